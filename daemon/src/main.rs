@@ -1,1 +1,68 @@
-fn main() {}
+//! The `hermesd` command.
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+use hermesd::{Result, backup, server, store::Kind, sys};
+use hermesd_proto::layout::{self, Root};
+
+/// The only writer of Hermes Agent's state. Runs in the foreground, and is ready once its socket answers.
+#[derive(Parser)]
+#[command(version)]
+struct Args {
+    /// The Hermes home; all profiles of its root are served [default: $HERMES_HOME, else ~/.hermes]
+    #[arg(long, value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// Where to listen [default: /tmp/hermesd-UID/HASH.sock]
+    #[arg(long, value_name = "PATH", env = "HERMESD_SOCKET")]
+    socket: Option<PathBuf>,
+    /// Refuse other writers at once, even if one of them has a database open
+    #[arg(long)]
+    force: bool,
+    /// Print who holds each database as JSON, without opening any, and exit
+    #[arg(long, conflicts_with = "backup")]
+    holders: bool,
+    /// Back up every profile without taking ownership, and exit
+    #[arg(long)]
+    backup: bool,
+}
+
+fn main() -> ExitCode {
+    match run(Args::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            _ = writeln!(std::io::stderr(), "hermesd: {error}\n{}", error.what_to_do());
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: Args) -> Result<()> {
+    let root = Root::of(&layout::home(args.home.as_deref())?);
+    if args.holders {
+        print_holders(&root)
+    } else if args.backup {
+        backup::once(&root)
+    } else {
+        server::run(root, args.socket, args.force)
+    }
+}
+
+/// An array of `{profile, name, path, holders}`, one for each database that exists.
+fn print_holders(root: &Root) -> Result<()> {
+    let others = root.profiles_dir().read_dir().into_iter().flatten().flatten();
+    let profiles = [layout::DEFAULT_PROFILE.to_owned()].into_iter().chain(others.filter_map(|entry| entry.file_name().into_string().ok()));
+    let mut databases = Vec::new();
+    for profile in profiles {
+        for path in Kind::ALL.map(|kind| root.home_of(&profile).join(kind.file())) {
+            let Ok(real_path) = path.canonicalize() else { continue };
+            databases.push(serde_json::json!({
+                "profile": profile,
+                "name": path.strip_prefix(root.path()).unwrap_or(&path).to_string_lossy(),
+                "path": path.to_string_lossy(),
+                "holders": sys::holders(&real_path),
+            }));
+        }
+    }
+    Ok(writeln!(std::io::stdout(), "{}", serde_json::Value::from(databases))?)
+}

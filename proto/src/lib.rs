@@ -1,0 +1,27 @@
+//! What the daemon and its clients agree on: the `hermes.v1` API and where files live.
+
+pub mod layout;
+
+/// Types, clients and servers generated from `hermes/v1/*.proto`.
+#[allow(clippy::all, clippy::unwrap_used, rustdoc::all)]
+pub mod v1 {
+    tonic::include_proto!("hermes.v1");
+}
+
+/// The encoded descriptors of the API, comments included.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The full name of each service.
+pub const SERVICES: &[&str] = include!(concat!(env!("OUT_DIR"), "/services.rs"));
+
+/// The largest gRPC message that either side accepts.
+pub const MAX_FRAME_BYTES: usize = 160 << 20;
+
+/// The `domain` of the `google.rpc.ErrorInfo` attached to every error that the daemon raises.
+pub const ERROR_DOMAIN: &str = "hermesd";
+
+/// The key of the remedy in that `ErrorInfo`'s metadata.
+pub const REMEDY_KEY: &str = "remedy";
+
+/// The release that this code belongs to.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

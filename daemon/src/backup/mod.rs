@@ -1,0 +1,24 @@
+//! Placeholder.
+
+use std::sync::Arc;
+
+use crate::{Daemon, Result};
+
+#[derive(Default)]
+pub struct Backups {}
+
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {}
+
+pub fn reload(_daemon: &Arc<Daemon>) {}
+
+pub fn start(_daemon: &Arc<Daemon>) -> Result<()> {
+    Ok(())
+}
+
+pub fn stop(_daemon: &Arc<Daemon>) {}
+
+pub fn once(_root: &hermesd_proto::layout::Root) -> Result<()> {
+    Err(crate::Error::new(crate::Reason::Unsupported, "backups are not built yet"))
+}

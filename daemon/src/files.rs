@@ -1,0 +1,63 @@
+//! Durable file operations, shared by everything that writes outside SQLite.
+
+use std::{
+    fs::{DirBuilder, File},
+    io::Write,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+
+use crate::error::{At, Result};
+
+/// Replaces `path` whole, with mode 0600. After a crash it has either its old or its new bytes.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut staged = stage(path)?;
+    staged.write_all(bytes).at(path)?;
+    commit(staged, path)
+}
+
+/// A temporary file beside `path`, removed on drop unless it is passed to [`commit`].
+pub fn stage(path: &Path) -> Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(".hermesd-").suffix(".tmp").tempfile_in(parent(path)).at(path)
+}
+
+/// Syncs a staged file, renames it to `path` and syncs the folder.
+pub fn commit(staged: NamedTempFile, path: &Path) -> Result<()> {
+    staged.as_file().sync_all().at(path)?;
+    staged.persist(path).map_err(|failure| failure.error).at(path)?;
+    sync_parent(path)
+}
+
+/// Makes the creation, renaming or removal of `path` durable.
+pub fn sync_parent(path: &Path) -> Result<()> {
+    File::open(parent(path)).and_then(|folder| folder.sync_all()).at(parent(path))
+}
+
+/// Creates a folder and its missing parents, for the owner alone.
+pub fn create_dirs(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)
+}
+
+/// `path` with `suffix` added to its name, as in `state.db-wal`.
+pub fn sidecar(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// The size of a file, or 0 if there is none.
+pub fn size(path: &Path) -> u64 {
+    path.metadata().map_or(0, |metadata| metadata.len())
+}
+
+/// The bytes that this user may still write on the filesystem of an existing path.
+pub fn free_space(path: &Path) -> Result<u64> {
+    let stat = rustix::fs::statvfs(path).map_err(std::io::Error::from).at(path)?;
+    Ok(stat.f_bavail.saturating_mul(stat.f_frsize))
+}
+
+pub fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new("."))
+}

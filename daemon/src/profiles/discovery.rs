@@ -1,0 +1,122 @@
+//! Keeps the set of profiles and stores in step with the folders on disk.
+
+use std::{collections::BTreeSet, ffi::OsStr, fs, path::Path, sync::Arc, thread, time::Duration};
+
+use hermesd_proto::layout::{self, DEFAULT_PROFILE};
+use parking_lot::Mutex;
+
+use super::{Profile, Profiles};
+use crate::{
+    Result, files,
+    notifier::{Interest, Subscription},
+    store::{self, Cancel},
+    wakeup,
+};
+
+/// A folder under `profiles/` is a profile once it holds one of these.
+const MARKS: [&str; 6] = ["config.yaml", ".env", "SOUL.md", "profile.yaml", "auth.json", "state.db"];
+
+/// Other entries whose appearance can mean a new profile or database.
+const OF_INTEREST: [&str; 4] = ["profiles", "cron", "executions.db", "shared-state.db"];
+
+/// Lets a burst of events, such as the copying of a profile, count as one.
+const SETTLE: Duration = Duration::from_millis(30);
+
+impl Profiles {
+    /// Opens what is there now, and whatever appears later. `gone` is cancelled if the root is removed.
+    pub fn start(self: &Arc<Self>, gone: Cancel) -> Result<()> {
+        let mut watches = self.watch_folders();
+        self.rescan(None);
+        self.get(DEFAULT_PROFILE)?.state()?;
+        let profiles = Arc::clone(self);
+        wakeup::spawn("discovery", move || {
+            while profiles.discovery.wait(None) {
+                thread::sleep(SETTLE);
+                if !profiles.env.root.path().exists() {
+                    tracing::warn!("the Hermes root is gone");
+                    return gone.cancel();
+                }
+                // Watches come first, so that nothing can appear unseen between them and the scan.
+                drop(std::mem::replace(&mut watches, profiles.watch_folders()));
+                profiles.rescan(None);
+            }
+        })?;
+        Ok(())
+    }
+
+    fn watch_folders(self: &Arc<Self>) -> Vec<Subscription> {
+        let root = &self.env.root;
+        let homes = self.folder_names().into_iter().chain([DEFAULT_PROFILE.to_owned()]).map(|name| root.home_of(&name));
+        let filtered = homes.flat_map(|home| [home.join("cron"), home]).map(|folder| (folder, false));
+        let unfiltered = [root.profiles_dir(), root.profiles_dir().join(".deleted")].map(|folder| (folder, true));
+        let watches = filtered.chain(unfiltered).filter_map(|(folder, everything)| {
+            let profiles = Arc::downgrade(self);
+            let on_entry = move |name: Option<&OsStr>| {
+                let matters = |name: &OsStr| MARKS.iter().chain(&OF_INTEREST).any(|known| name == *known);
+                if let Some(profiles) = profiles.upgrade().filter(|_| everything || name.is_none_or(matters)) {
+                    profiles.discovery.wake();
+                }
+            };
+            // A folder that does not exist yet shows up in its parent.
+            self.env.notifier.watch(&folder, Interest::Entries, on_entry).ok()
+        });
+        // The kernel reports nothing about a deleted folder for as long as the daemon holds it open.
+        let (profiles, own_name) = (Arc::downgrade(self), root.path().file_name().map(ToOwned::to_owned));
+        let above = self.env.notifier.watch(files::parent(root.path()), Interest::Entries, move |name| {
+            if let Some(profiles) = profiles.upgrade().filter(|_| name == own_name.as_deref()) {
+                profiles.discovery.wake();
+            }
+        });
+        watches.chain(above.ok()).collect()
+    }
+
+    fn folder_names(&self) -> BTreeSet<String> {
+        let entries = fs::read_dir(self.env.root.profiles_dir()).into_iter().flatten().flatten();
+        let names = entries.filter(|entry| entry.path().is_dir()).filter_map(|entry| entry.file_name().into_string().ok());
+        names.filter(|name| name != DEFAULT_PROFILE && layout::profile_name(name).as_ref() == Some(name)).collect()
+    }
+
+    /// A folder that a client has `asked` for by name counts even while it is still empty.
+    pub(super) fn rescan(&self, asked: Option<&str>) {
+        let released = self.changing.lock();
+        let root = &self.env.root;
+        let mut present = self.folder_names();
+        present.retain(|name| {
+            let known = self.known.lock().contains_key(name);
+            !released.contains(name)
+                && !root.profiles_dir().join(".deleted").join(name).exists()
+                && (known || asked == Some(name) || is_marked(&root.home_of(name)))
+        });
+        present.insert(DEFAULT_PROFILE.to_owned());
+
+        // Closing comes first: a renamed profile's files are still fenced under its old name.
+        let gone: Vec<_> = self.known.lock().extract_if(.., |name, _| !present.contains(name)).collect();
+        let mut changed = !gone.is_empty();
+        for (name, profile) in gone {
+            tracing::info!(profile = name, "letting go of the profile");
+            profile.close();
+            self.env.findings.clear_where(|finding| finding.profile == name);
+        }
+        store::forget_stores(root, |profile| !root.home_of(profile).exists());
+
+        for name in present {
+            let profile = Arc::clone(self.known.lock().entry(name).or_insert_with_key(|name| {
+                changed = true;
+                let stores = Mutex::new(Some(Default::default()));
+                Arc::new(Profile { name: name.clone(), home: root.home_of(name), env: Arc::clone(&self.env), stores })
+            }));
+            for kind in profile.kinds().filter(|kind| profile.home.join(kind.file()).exists()) {
+                if let Err(error) = profile.store(kind) {
+                    tracing::error!(profile = profile.name, %error, "cannot open {}", kind.file());
+                }
+            }
+        }
+        if changed {
+            self.listeners.lock().iter().for_each(|listener| listener());
+        }
+    }
+}
+
+fn is_marked(home: &Path) -> bool {
+    MARKS.iter().any(|mark| home.join(mark).exists())
+}

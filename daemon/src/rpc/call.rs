@@ -1,0 +1,139 @@
+//! Running a call's blocking work off the async runtime.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tokio::sync::mpsc;
+use tokio_stream::Stream;
+use tokio_util::sync::DropGuard;
+use tonic::{Request, Response, Status};
+
+use crate::{
+    Daemon, Error, Reason, Result,
+    clients::Peer,
+    store::{Cancel, Who},
+};
+
+/// Replies that a stream may have in hand before its producer waits.
+const BUFFERED_REPLIES: usize = 2;
+
+/// A producer gives up on a client that reads nothing for this long, since it may pin a snapshot.
+const STALLED_CLIENT: Duration = Duration::from_secs(600);
+
+/// Implements every service.
+#[derive(Clone)]
+pub struct Rpc {
+    pub daemon: Arc<Daemon>,
+}
+
+/// The sending end of a streamed reply.
+pub struct Replies<T> {
+    sender: mpsc::Sender<Result<T, Status>>,
+    cancel: Cancel,
+    runtime: tokio::runtime::Handle,
+}
+
+/// A streamed reply. Dropping it cancels the work behind it.
+pub struct ReplyStream<T> {
+    receiver: mpsc::Receiver<Result<T, Status>>,
+    _cancel: DropGuard,
+}
+
+impl Rpc {
+    /// Runs `work` on a thread. Its token is cancelled if the client goes away.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arc<Daemon>, &Cancel) -> Result<T> + Send + 'static,
+    ) -> Result<Response<T>, Status> {
+        let (daemon, cancel) = (self.accepting()?, Cancel::new());
+        let _guard = cancel.clone().drop_guard();
+        let done = self.daemon.calls.spawn_blocking(move || work(&daemon, &cancel)).await;
+        Ok(Response::new(done.map_err(|_| Error::internal("the call panicked"))??))
+    }
+
+    /// Runs `work` on a thread and streams what it sends; its error ends the stream. Its token is
+    /// cancelled if the client goes away or the daemon stops.
+    pub fn streaming<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arc<Daemon>, &Cancel, &Replies<T>) -> Result<()> + Send + 'static,
+    ) -> Result<Response<ReplyStream<T>>, Status> {
+        let daemon = self.accepting()?;
+        let (replies, stream) = self.channel();
+        let (cancel, last) = (replies.cancel.clone(), replies.sender.clone());
+        let task = self.daemon.calls.spawn_blocking(move || work(&daemon, &cancel, &replies));
+        let shutdown = self.daemon.shutdown.clone();
+        tokio::spawn(async move {
+            if let Err(error) = task.await.unwrap_or_else(|_| Err(Error::internal("the call panicked"))) {
+                let stopped = error.reason == Reason::Cancelled && shutdown.is_cancelled();
+                _ = last.send(Err(if stopped { stopping() } else { error }.into())).await;
+            }
+        });
+        Ok(Response::new(stream))
+    }
+
+    /// Both ends of a streamed reply, for a producer that is async.
+    pub fn channel<T>(&self) -> (Replies<T>, ReplyStream<T>) {
+        let (sender, receiver) = mpsc::channel(BUFFERED_REPLIES);
+        let cancel = self.daemon.shutdown.child_token();
+        let stream = ReplyStream { receiver, _cancel: cancel.clone().drop_guard() };
+        (Replies { sender, cancel, runtime: self.daemon.runtime.clone() }, stream)
+    }
+
+    fn accepting(&self) -> Result<Arc<Daemon>> {
+        if self.daemon.shutdown.is_cancelled() { Err(stopping()) } else { Ok(Arc::clone(&self.daemon)) }
+    }
+}
+
+fn stopping() -> Error {
+    Error::new(Reason::Unavailable, "the daemon is stopping")
+}
+
+impl<T> Replies<T> {
+    /// Blocks while the client is behind. Fails once the call is cancelled.
+    pub fn send(&self, reply: T) -> Result<()> {
+        self.runtime.block_on(async {
+            let sent = tokio::time::timeout(STALLED_CLIENT, self.send_async(reply)).await;
+            sent.unwrap_or_else(|_| Err(Error::new(Reason::Cancelled, "the client stopped reading")))
+        })
+    }
+
+    /// For progress: the reply is dropped if the client is behind.
+    pub fn offer(&self, reply: T) {
+        _ = self.sender.try_send(Ok(reply));
+    }
+
+    pub async fn send_async(&self, reply: T) -> Result<()> {
+        tokio::select! {
+            biased;
+            sent = self.sender.send(Ok(reply)) => sent.map_err(|_| Error::cancelled()),
+            () = self.cancel.cancelled() => Err(Error::cancelled()),
+        }
+    }
+
+    /// Resolves when the client has gone or the daemon stops; in the second case it tells the client.
+    pub async fn ended(&self) {
+        self.cancel.cancelled().await;
+        _ = self.sender.try_send(Err(stopping().into()));
+    }
+}
+
+impl<T> Stream for ReplyStream<T> {
+    type Item = Result<T, Status>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.receiver.poll_recv(context)
+    }
+}
+
+/// The caller's pid, unless it is in a pid namespace that the daemon cannot see into.
+pub fn peer_pid<T>(request: &Request<T>) -> Option<u32> {
+    request.extensions().get::<Peer>()?.pid
+}
+
+pub fn who<T>(request: &Request<T>, what: &'static str) -> Who {
+    Who::client(peer_pid(request), what)
+}

@@ -1,0 +1,44 @@
+//! Conversions for the messages of `common.proto`.
+
+use hermesd_proto::v1 as pb;
+
+use crate::{
+    findings::{Finding, Severity},
+    store::{State, Store},
+};
+
+impl From<Finding> for pb::Finding {
+    fn from(finding: Finding) -> Self {
+        let Finding { id, subject, profile, severity, message, remedy, since } = finding;
+        let severity = match severity {
+            Severity::Info => pb::Severity::Info,
+            Severity::Warning => pb::Severity::Warning,
+            Severity::Error => pb::Severity::Error,
+        };
+        Self { id: id.to_owned(), severity: severity.into(), message, remedy, profile, subject, since }
+    }
+}
+
+/// Reads file sizes, so it belongs in blocking work.
+impl From<&Store> for pb::StoreInfo {
+    fn from(store: &Store) -> Self {
+        let info = store.info();
+        let state = match info.state {
+            State::Owned => pb::StoreState::Owned,
+            State::Shared => pb::StoreState::Shared,
+            State::Damaged => pb::StoreState::Damaged,
+        };
+        Self {
+            profile: store.profile.clone(),
+            name: store.name.clone(),
+            path: store.path.display().to_string(),
+            state: state.into(),
+            journal_mode: info.journal_mode.map_or("", |mode| mode.name()).to_owned(),
+            size_bytes: info.size_bytes,
+            wal_bytes: info.wal_bytes,
+            filesystem: info.filesystem.name,
+            queue_depth: info.queue_depth.try_into().unwrap_or(u32::MAX),
+            problem: info.problem.map(|problem| problem.message).unwrap_or_default(),
+        }
+    }
+}

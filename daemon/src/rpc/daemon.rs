@@ -1,0 +1,43 @@
+//! The `Daemon` service.
+
+use hermesd_proto::v1::{
+    self as pb,
+    daemon_server::{self, DaemonServer},
+};
+use tonic::{Request, Response, Status, service::RoutesBuilder};
+
+use super::{Rpc, serve};
+use crate::Daemon;
+
+pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
+    serve!(routes, DaemonServer, rpc);
+}
+
+impl From<&Daemon> for pb::DaemonInfo {
+    fn from(daemon: &Daemon) -> Self {
+        Self {
+            version: hermesd_proto::VERSION.to_owned(),
+            pid: std::process::id(),
+            root: daemon.root.path().display().to_string(),
+            socket: daemon.socket.display().to_string(),
+            started_at: daemon.started_at,
+            sqlite_version: rusqlite::version().to_owned(),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl daemon_server::Daemon for Rpc {
+    async fn get_daemon(&self, _: Request<pb::GetDaemonRequest>) -> Result<Response<pb::GetDaemonResponse>, Status> {
+        Ok(Response::new(pb::GetDaemonResponse { daemon: Some(self.daemon.as_ref().into()) }))
+    }
+
+    async fn reload_daemon(&self, _: Request<pb::ReloadDaemonRequest>) -> Result<Response<pb::ReloadDaemonResponse>, Status> {
+        self.blocking(|daemon, _| daemon.reload().map(|()| pb::ReloadDaemonResponse {})).await
+    }
+
+    async fn stop_daemon(&self, _: Request<pb::StopDaemonRequest>) -> Result<Response<pb::StopDaemonResponse>, Status> {
+        self.daemon.shutdown.cancel();
+        Ok(Response::new(pb::StopDaemonResponse { pid: std::process::id() }))
+    }
+}

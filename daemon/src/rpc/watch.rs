@@ -1,0 +1,102 @@
+//! The `Watch` service.
+
+use std::sync::Arc;
+
+use hermesd_proto::{
+    v1::{
+        self as pb,
+        watch_server::{Watch, WatchServer},
+    },
+};
+use tonic::{Request, Response, Status, service::RoutesBuilder};
+
+use super::{Replies, ReplyStream, Rpc, serve};
+use crate::{
+    Result,
+    watch::{Event, Feed, Op, Topic},
+};
+
+pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
+    serve!(routes, WatchServer, rpc);
+}
+
+#[tonic::async_trait]
+impl Watch for Rpc {
+    type WatchChangesStream = ReplyStream<pb::WatchChangesResponse>;
+
+    async fn watch_changes(&self, request: Request<pb::WatchChangesRequest>) -> Result<Response<Self::WatchChangesStream>, Status> {
+        let mut request = request.into_inner();
+        let typed = request.profile.clone();
+        request.profile = self.blocking(move |daemon, _| Ok(daemon.profiles.get(&typed)?.name.clone())).await?.into_inner();
+        let (replies, stream) = self.channel();
+        let feed = Arc::clone(&self.daemon.feed);
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = replies.ended() => {}
+                _ = follow(&feed, &request, &replies) => replies.ended().await,
+            }
+        });
+        Ok(Response::new(stream))
+    }
+}
+
+async fn follow(feed: &Feed, request: &pb::WatchChangesRequest, replies: &Replies<pb::WatchChangesResponse>) -> Result<()> {
+    let mut revisions = feed.subscribe();
+    let mut position = match &request.after {
+        None => Some(feed.revision()),
+        Some(after) => (after.epoch == feed.epoch()).then_some(after.revision),
+    };
+    let mut first = true;
+    loop {
+        let latest = *revisions.borrow_and_update();
+        let events = position.and_then(|revision| feed.since(revision));
+        let revision = events.as_ref().and_then(|events| events.last().map(|event| event.revision).or(position)).unwrap_or(latest);
+        let resync = events.is_none();
+        let changes: Vec<_> = events.into_iter().flatten().filter(|event| is_wanted(request, event)).map(Into::into).collect();
+        if std::mem::take(&mut first) || resync || !changes.is_empty() {
+            let position = Some(pb::Position { epoch: feed.epoch().to_owned(), revision });
+            replies.send_async(pb::WatchChangesResponse { changes, position, resync }).await?;
+        }
+        position = Some(revision);
+        revisions.changed().await.map_err(crate::Error::internal)?;
+    }
+}
+
+fn is_wanted(request: &pb::WatchChangesRequest, event: &Event) -> bool {
+    let topic = event.change.topic;
+    (event.profile.is_empty() || *event.profile == request.profile)
+        && (request.topics.is_empty() || topic == Topic::Store || request.topics.contains(&wire_topic(topic).into()))
+}
+
+fn wire_topic(topic: Topic) -> pb::Topic {
+    match topic {
+        Topic::Session => pb::Topic::Session,
+        Topic::Message => pb::Topic::Message,
+        Topic::Job => pb::Topic::Job,
+        Topic::Run => pb::Topic::Run,
+        Topic::Lease => pb::Topic::Lease,
+        Topic::Status => pb::Topic::Status,
+        Topic::Finding => pb::Topic::Finding,
+        Topic::Store => pb::Topic::Store,
+    }
+}
+
+impl From<Event> for pb::Change {
+    fn from(Event { revision, profile, change, time }: Event) -> Self {
+        let operation = match change.op {
+            Op::Created => pb::Operation::Created,
+            Op::Updated => pb::Operation::Updated,
+            Op::Deleted => pb::Operation::Deleted,
+        };
+        Self {
+            revision,
+            profile: profile.to_string(),
+            topic: wire_topic(change.topic).into(),
+            operation: operation.into(),
+            id: change.id,
+            parent_id: change.parent_id,
+            time,
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The life of the process: claim the root, listen, serve, drain, stop.
+
+mod connection;
+pub mod logging;
+mod owner;
+mod signals;
+mod socket;
+mod supervision;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use hermesd_proto::layout::Root;
+use rustix::{
+    fs::Mode,
+    process::{Resource, Rlimit},
+};
+use tokio::time::{sleep, timeout};
+
+use self::{owner::Claim, signals::Signals, socket::Socket};
+use crate::{Daemon, Error, Result, rpc, settings::Settings, sys::service};
+
+/// How long a stop waits for calls under way.
+const DRAIN: Duration = Duration::from_secs(10);
+
+/// How long it then gives their replies to leave. Idle clients never answer the goodbye.
+const FLUSH: Duration = Duration::from_millis(100);
+
+/// Every waiting write holds a thread, and reads must still find one.
+const BLOCKING_THREADS: usize = 8192;
+
+/// Large enough that a message of a few megabytes needs no round trips.
+const WINDOW_BYTES: u32 = 4 << 20;
+
+pub fn run(root: Root, socket: Option<PathBuf>, force: bool) -> Result<()> {
+    let inherited = service::inherited_listener()?;
+    let signals = Signals::register()?;
+    rustix::process::umask(Mode::from_raw_mode(0o077));
+    raise_open_file_limit();
+    let settings = Settings::load(&root.settings_file())?;
+    logging::init(settings.log.level.0);
+
+    let mut claim = Claim::take(&root)?;
+    let socket = Socket::open(inherited, socket, &root)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .max_blocking_threads(BLOCKING_THREADS)
+        .enable_all()
+        .build()?;
+    let daemon = Daemon::new(root, socket.path().to_path_buf(), force, settings, runtime.handle().clone())?;
+    claim.announce(&daemon)?;
+
+    let outcome = {
+        let _context = runtime.enter();
+        signals.forward(&daemon).and_then(|()| daemon.start())
+    };
+    let outcome = outcome.and_then(|()| runtime.block_on(serve(&daemon, socket)));
+    daemon.shutdown.cancel();
+    daemon.stop();
+    runtime.shutdown_background();
+    tracing::info!("stopped");
+    outcome
+}
+
+async fn serve(daemon: &Arc<Daemon>, socket: Socket) -> Result<()> {
+    let server = tonic::transport::Server::builder()
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(4 * WINDOW_BYTES)
+        .max_frame_size(1 << 20)
+        .add_routes(rpc::routes(daemon).await?)
+        .serve_with_incoming_shutdown(socket.accept(daemon)?, daemon.shutdown.cancelled());
+    supervision::start(daemon);
+    service::ready();
+    tracing::info!(root = %daemon.root.path().display(), socket = %daemon.socket.display(), "ready");
+
+    let drained = async {
+        daemon.shutdown.cancelled().await;
+        service::stopping();
+        daemon.calls.close();
+        if timeout(DRAIN, daemon.calls.wait()).await.is_err() {
+            tracing::warn!(calls = daemon.calls.len(), "stopping with calls unfinished");
+        }
+    };
+    tokio::pin!(server, drained);
+    tokio::select! {
+        biased;
+        () = &mut drained => {
+            tokio::select! { _ = server => {}, () = sleep(FLUSH) => {} }
+            Ok(())
+        }
+        ended = &mut server => {
+            daemon.shutdown.cancel();
+            drained.await;
+            ended.map_err(Error::internal)
+        }
+    }
+}
+
+/// Each SQL stream holds a socket and two files, and the usual soft limit is 1,024.
+fn raise_open_file_limit() {
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    for wanted in [65_536, 10_240] {
+        let current = Some(limit.maximum.unwrap_or(wanted).min(wanted));
+        if current <= limit.current || rustix::process::setrlimit(Resource::Nofile, Rlimit { current, ..limit }).is_ok() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! SIGTERM and SIGINT stop the daemon; SIGHUP reloads its settings.
+
+use std::sync::Arc;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+
+use crate::{Daemon, Result, sys::service, wakeup};
+
+pub struct Signals(signal_hook::iterator::Signals);
+
+impl Signals {
+    /// From here on signals are kept until [`Signals::forward`] acts on them. SIGXFSZ is caught so
+    /// that a file size limit fails the write instead of killing the daemon.
+    pub fn register() -> Result<Self> {
+        Ok(Self(signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP, SIGXFSZ])?))
+    }
+
+    pub fn forward(mut self, daemon: &Arc<Daemon>) -> Result<()> {
+        let daemon = Arc::clone(daemon);
+        wakeup::spawn("signals", move || {
+            let _context = daemon.runtime.enter();
+            for signal in self.0.forever() {
+                match signal {
+                    SIGHUP => {
+                        service::reloading();
+                        // A mistake has been raised as a finding.
+                        _ = daemon.reload();
+                        service::ready();
+                    }
+                    SIGTERM | SIGINT => daemon.shutdown.cancel(),
+                    _ => {}
+                }
+            }
+        })?;
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! What the service manager hears while the daemon runs: a status line, and the watchdog.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{Daemon, findings::Severity, sys::service, watch::Topic};
+
+pub fn start(daemon: &Arc<Daemon>) {
+    if service::is_supervised() {
+        tokio::spawn(report_status(Arc::clone(daemon)));
+    }
+    if let Some(period) = service::watchdog() {
+        tokio::spawn(feed_watchdog(Arc::clone(daemon), period));
+    }
+}
+
+async fn report_status(daemon: Arc<Daemon>) {
+    let mut revisions = daemon.feed.subscribe();
+    let mut said = String::new();
+    loop {
+        let seen = *revisions.borrow_and_update();
+        let line = status_line(&daemon);
+        if line != said {
+            service::status(&line);
+            said = line;
+        }
+        let mut checked = seen;
+        while let Some(events) = daemon.feed.since(checked)
+            && !events.iter().any(|event| matches!(event.change.topic, Topic::Finding | Topic::Store))
+        {
+            checked = events.last().map_or(checked, |event| event.revision);
+            if revisions.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+fn status_line(daemon: &Daemon) -> String {
+    let serving = format!("Serving {} databases", daemon.profiles.stores().len());
+    let findings = daemon.findings.all();
+    let mut problems: Vec<_> = findings.iter().filter(|it| it.severity > Severity::Info).map(|it| it.id).collect();
+    problems.dedup();
+    if problems.is_empty() { serving } else { format!("{serving}; see `hermesctl doctor`: {}", problems.join(", ")) }
+}
+
+/// Runs on the async runtime, so that the watchdog also stops if that is stuck.
+async fn feed_watchdog(daemon: Arc<Daemon>, period: Duration) {
+    let mut ticks = tokio::time::interval(period / 3);
+    loop {
+        ticks.tick().await;
+        let stores = daemon.profiles.stores();
+        let stalled: Vec<_> = stores.iter().filter(|store| store.stalled_for() >= period).collect();
+        match stalled.first() {
+            None => service::alive(),
+            Some(store) => tracing::error!(store = store.name, "the writer is wedged; not feeding the watchdog"),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Placeholder.
+
+use std::sync::Arc;
+
+use crate::{Daemon, Result};
+
+#[derive(Default)]
+pub struct Status {}
+
+pub fn start(_daemon: &Arc<Daemon>) -> Result<()> {
+    Ok(())
+}
+
+pub fn stop(_daemon: &Arc<Daemon>) {}

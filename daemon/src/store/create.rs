@@ -1,0 +1,68 @@
+//! Making a new database, and telling a new one from one that has lost its contents.
+
+use std::{fs, io};
+
+use rusqlite::OpenFlags;
+
+use super::{Kind, Store, conn::open_plain, markers::Marker};
+use crate::{Error, Reason, Result, files, findings::Severity};
+
+/// The schema of a new `state.db`. Hermes 0.13 and later open it as their own and migrate it.
+pub const STATE_SCHEMA: &str = include_str!("schema.sql");
+
+const STARTED_EMPTY: &str = "store_started_empty";
+
+impl Store {
+    pub(super) fn create_if_absent(&self) -> Result<()> {
+        let seen = self.is_marked(Marker::Seen);
+        let size = match self.path.metadata() {
+            Ok(metadata) => Some(metadata.len()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(error.into()),
+        };
+        if size.unwrap_or(0) == 0 {
+            // SQLite would discard the WAL of an empty database, and with it what can be salvaged.
+            if files::size(&self.sidecar("-wal")) > 0 || (seen && size.is_some()) {
+                return Err(Error::new(Reason::NotADatabase, "the file held history and is now empty or missing"));
+            }
+            self.create(size.is_some())?;
+            if self.kind == Kind::State && (seen || size.is_some()) {
+                let found = if size.is_some() { "an empty file" } else { "no file" };
+                let finding = self.finding(STARTED_EMPTY, Severity::Warning, format!("found {found}, and began a new store"));
+                let remedy = format!("If it held history, see `{} backup list`.", self.hermesctl());
+                self.env.findings.raise(finding.remedy(remedy));
+            }
+        }
+        if !seen && let Err(error) = self.mark(Marker::Seen) {
+            tracing::warn!(store = self.name, %error, "cannot record that the store exists");
+        }
+        Ok(())
+    }
+
+    /// Builds the file aside, since Hermes throws away a database that it finds empty.
+    fn create(&self, over_empty_file: bool) -> Result<()> {
+        let path = self.real_path();
+        let folder = files::parent(&path);
+        // Not `create_dirs`: a profile that has been deleted must stay deleted.
+        if folder != self.home && !folder.exists() {
+            fs::create_dir(folder)?;
+        }
+        let staged = files::stage(&path)?;
+        let conn = open_plain(staged.path(), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let schema = if self.kind == Kind::State { STATE_SCHEMA } else { "" };
+        conn.execute_batch(&format!(
+            "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY;
+             BEGIN; PRAGMA user_version = 0; {schema} COMMIT; PRAGMA journal_mode = {}",
+            self.preferred_mode().name()
+        ))?;
+        conn.close().map_err(|(_, error)| error)?;
+        if over_empty_file {
+            return files::commit(staged, &path);
+        }
+        staged.as_file().sync_all()?;
+        match staged.persist_noclobber(&path) {
+            Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error.into()),
+            _ => files::sync_parent(&path),
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! The write gate: a bounded, first-come-first-served queue for a database's one write slot.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::{Cancel, WRITE_WAIT, Who, pulse::Pulse};
+use crate::{Error, Reason, Result};
+
+const MAX_WAITERS: usize = 4096;
+
+/// The longest that a write waits behind a long job, such as the vacuum of a very large store.
+const LONG_JOB_WAIT: Duration = Duration::from_secs(6 * 3600);
+
+/// How often a waiter looks whether its caller has given up.
+const CANCEL_CHECK: Duration = Duration::from_millis(100);
+
+/// How to wait for the write slot.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub since: Instant,
+    pub timeout: Duration,
+    pub cancel: Option<Cancel>,
+    /// Go to the front of the queue, and do not count as a reason to evict an idle holder.
+    pub housekeeping: bool,
+    /// For repair and restore.
+    pub despite_damage: bool,
+}
+
+impl Default for Wait {
+    fn default() -> Self {
+        Self::at_most(WRITE_WAIT)
+    }
+}
+
+impl Wait {
+    pub fn at_most(timeout: Duration) -> Self {
+        Self { since: Instant::now(), timeout, cancel: None, housekeeping: false, despite_damage: false }
+    }
+
+    pub fn or_until(self, cancel: &Cancel) -> Self {
+        Self { cancel: Some(cancel.clone()), ..self }
+    }
+
+    pub fn despite_damage(self) -> Self {
+        Self { despite_damage: true, ..self }
+    }
+
+    pub(super) fn housekeeping(timeout: Duration) -> Self {
+        Self { housekeeping: true, ..Self::at_most(timeout) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SlotHolder {
+    pub who: Who,
+    pub since: Instant,
+}
+
+struct Holding {
+    holder: SlotHolder,
+    long_job: bool,
+    /// `None` while the daemon is not the one who has to act.
+    pulse: Option<Pulse>,
+    last_beat: (u64, Instant),
+}
+
+struct Waiter {
+    turn: Arc<Condvar>,
+    housekeeping: bool,
+}
+
+#[derive(Default)]
+struct Line {
+    holding: Option<Holding>,
+    waiting: VecDeque<Waiter>,
+    long_job_ended: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Gate(Arc<Mutex<Line>>);
+
+/// The write slot, released on drop.
+pub struct Turn(Arc<Mutex<Line>>);
+
+impl Gate {
+    /// `revoked` ends the wait of a connection that is about to be closed.
+    pub fn enter(&self, who: &Who, wait: &Wait, revoked: Option<&Cancel>) -> Result<Turn> {
+        let mut line = self.0.lock();
+        if line.holding.is_some() || !line.waiting.is_empty() {
+            if line.waiting.len() >= MAX_WAITERS {
+                return Err(Error::new(Reason::Busy, format!("database is busy: {MAX_WAITERS} writes are waiting")));
+            }
+            let turn = Arc::new(Condvar::new());
+            let waiter = Waiter { turn: Arc::clone(&turn), housekeeping: wait.housekeeping };
+            if wait.housekeeping { line.waiting.push_front(waiter) } else { line.waiting.push_back(waiter) }
+            let is_me = |waiter: &Waiter| Arc::ptr_eq(&waiter.turn, &turn);
+            while line.holding.is_some() || !line.waiting.front().is_some_and(is_me) {
+                if let Some(refusal) = line.refusal(wait, revoked) {
+                    line.waiting.retain(|waiter| !is_me(waiter));
+                    line.call_next();
+                    return Err(refusal);
+                }
+                turn.wait_for(&mut line, CANCEL_CHECK.min(wait.timeout));
+            }
+            line.waiting.pop_front();
+        }
+        let (now, pulse) = (Instant::now(), Pulse::of_this_thread());
+        line.holding = Some(Holding {
+            holder: SlotHolder { who: who.clone(), since: now },
+            long_job: false,
+            last_beat: (pulse.count(), now),
+            pulse: Some(pulse),
+        });
+        Ok(Turn(Arc::clone(&self.0)))
+    }
+
+    pub fn depth(&self) -> usize {
+        self.0.lock().waiting.len()
+    }
+
+    pub fn holder(&self) -> Option<SlotHolder> {
+        self.0.lock().holding.as_ref().map(|holding| holding.holder.clone())
+    }
+
+    /// For how long the holder has made no progress, as far as calls to this function have seen.
+    pub fn stalled_for(&self) -> Duration {
+        let mut line = self.0.lock();
+        let Some(Holding { pulse: Some(pulse), last_beat, .. }) = &mut line.holding else { return Duration::ZERO };
+        if pulse.count() != last_beat.0 {
+            *last_beat = (pulse.count(), Instant::now());
+        }
+        last_beat.1.elapsed()
+    }
+}
+
+impl Line {
+    fn refusal(&self, wait: &Wait, revoked: Option<&Cancel>) -> Option<Error> {
+        if wait.cancel.as_ref().is_some_and(Cancel::is_cancelled) {
+            return Some(Error::cancelled());
+        }
+        if revoked.is_some_and(Cancel::is_cancelled) {
+            return Some(super::lifecycle::reopening());
+        }
+        let behind_long_job = self.holding.as_ref().is_some_and(|holding| holding.long_job) && !wait.housekeeping;
+        let expired = if behind_long_job {
+            wait.since.elapsed() >= LONG_JOB_WAIT
+        } else {
+            wait.since.max(self.long_job_ended.unwrap_or(wait.since)).elapsed() >= wait.timeout
+        };
+        expired.then(|| {
+            let cause = self.holding.as_ref().map_or("other writes".to_owned(), |holding| holding.holder.who.to_string());
+            Error::new(Reason::Busy, format!("database is locked: waited {:.0?} behind {cause}", wait.since.elapsed()))
+        })
+    }
+
+    fn call_next(&self) {
+        if let (None, Some(next)) = (&self.holding, self.waiting.front()) {
+            next.turn.notify_one();
+        }
+    }
+}
+
+impl Turn {
+    pub fn has_waiters(&self) -> bool {
+        self.0.lock().waiting.iter().any(|waiter| !waiter.housekeeping)
+    }
+
+    pub fn long_job(&self) {
+        if let Some(holding) = &mut self.0.lock().holding {
+            holding.long_job = true;
+        }
+    }
+
+    /// Whether the watchdog should expect this thread to make progress inside SQLite.
+    pub fn watched(&self, watched: bool) {
+        if let Some(holding) = &mut self.0.lock().holding {
+            holding.pulse = watched.then(Pulse::of_this_thread);
+            holding.last_beat.1 = Instant::now();
+        }
+    }
+
+    pub fn held_for(&self) -> Duration {
+        self.0.lock().holding.as_ref().map_or(Duration::ZERO, |holding| holding.holder.since.elapsed())
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let mut line = self.0.lock();
+        if line.holding.take().is_some_and(|holding| holding.long_job) {
+            line.long_job_ended = Some(Instant::now());
+        }
+        line.call_next();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    fn who() -> Who {
+        Who::client(Some(7), "a test")
+    }
+
+    #[test]
+    fn turns_come_in_order_of_arrival() {
+        let (gate, order) = (Gate::default(), Mutex::new(Vec::new()));
+        let first = gate.enter(&who(), &Wait::default(), None).unwrap();
+        thread::scope(|scope| {
+            for n in 0..8 {
+                let (gate, order) = (&gate, &order);
+                scope.spawn(move || {
+                    let _turn = gate.enter(&who(), &Wait::default(), None).unwrap();
+                    order.lock().push(n);
+                });
+                while gate.depth() <= n {
+                    thread::yield_now();
+                }
+            }
+            drop(first);
+        });
+        assert_eq!(*order.lock(), (0..8).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_timeout_names_the_holder_and_leaves_the_queue() {
+        let gate = Gate::default();
+        let _turn = gate.enter(&who(), &Wait::default(), None).unwrap();
+        let error = gate.enter(&who(), &Wait::at_most(Duration::ZERO), None).err().unwrap();
+        assert!(error.message.ends_with("behind a test (pid 7)"), "{error}");
+        assert_eq!(gate.depth(), 0);
+    }
+
+    #[test]
+    fn nobody_times_out_behind_a_long_job() {
+        let gate = Gate::default();
+        let turn = gate.enter(&who(), &Wait::default(), None).unwrap();
+        turn.long_job();
+        let overdue = Wait { since: Instant::now() - Duration::from_secs(2), ..Wait::at_most(Duration::from_secs(1)) };
+        assert!(gate.0.lock().refusal(&overdue, None).is_none());
+    }
+}

@@ -1,0 +1,107 @@
+//! When a store counts as damaged, and what its errors tell the user.
+
+use std::{cell::Cell, sync::Arc, time::Duration};
+
+use super::{Store, lifecycle::Phase};
+use crate::{Error, Reason, findings::Severity};
+
+const DAMAGED: &str = "store_damaged";
+const DISK_FULL: &str = "disk_full";
+
+thread_local! {
+    /// Triage reads the store, and must not be started again by what it finds.
+    static IN_TRIAGE: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Store {
+    /// The error that writes get while the store is damaged.
+    pub fn damage(&self) -> Option<Error> {
+        self.damage.lock().clone()
+    }
+
+    /// Stops writes until [`Store::clear_damage`] or a reopening. The first cause stands.
+    pub fn mark_damaged(&self, cause: Error) {
+        let cause = self.explain(cause);
+        let mut damage = self.damage.lock();
+        if damage.is_none() {
+            self.report_damage(&cause);
+            *damage = Some(cause);
+        }
+    }
+
+    pub fn clear_damage(&self) {
+        *self.damage.lock() = None;
+        self.env.findings.clear(DAMAGED, &self.name);
+    }
+
+    pub(super) fn report_damage(&self, cause: &Error) {
+        let what = cause.message.strip_prefix(&format!("{}: ", self.name)).unwrap_or(&cause.message);
+        let finding = self.finding(DAMAGED, Severity::Error, format!("{what}; writes are refused"));
+        self.env.findings.raise(finding.remedy(cause.what_to_do()));
+    }
+
+    pub(super) fn sync_failed(&self, cause: &Error) {
+        tracing::error!(store = self.name, %cause, "a sync failed");
+        let remedy = "Check the storage device and free space, then restart the daemon.";
+        self.mark_damaged(Error::new(Reason::StoreDamaged, "a sync to storage failed").remedy(remedy));
+    }
+
+    /// Draws the consequences of an error from this store. Call it without the write slot.
+    /// Returns true if the cause has been removed and the write is worth another try.
+    pub fn observe(self: &Arc<Self>, error: &Error) -> bool {
+        if error.sqlite_code.is_none() {
+            return false;
+        }
+        match error.reason {
+            Reason::StoreDamaged | Reason::IndexDamaged | Reason::NotADatabase => return self.triage(error),
+            Reason::OutcomeUnknown => self.sync_failed(error),
+            Reason::DiskFull => {
+                let finding = self.finding(DISK_FULL, Severity::Error, "a write failed because the disk is full");
+                self.env.findings.raise(finding.remedy(error.what_to_do()));
+                self.keeper.after_next_write_clear(DISK_FULL);
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn triage(self: &Arc<Self>, error: &Error) -> bool {
+        if self.damage().is_some() || IN_TRIAGE.replace(true) {
+            return false;
+        }
+        let cured = match self.env.triage.get() {
+            Some(triage) => triage(self, error),
+            None => {
+                self.mark_damaged(error.clone());
+                false
+            }
+        };
+        IN_TRIAGE.set(false);
+        cured
+    }
+
+    /// Names the store in an error about its files, and makes the remedy fit its profile.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        use Reason::{Busy, DiskFull, IndexDamaged, Io, NotADatabase, ReadOnly, StoreDamaged};
+        let about_files = matches!(error.reason, DiskFull | IndexDamaged | Io | NotADatabase | ReadOnly | StoreDamaged);
+        let mut error = match error.reason {
+            Busy if error.sqlite_code.is_some() => error.context("another writer, outside the daemon, has the store"),
+            _ if about_files && !error.message.contains(&self.name) => error.context(&self.name),
+            _ => error,
+        };
+        if about_files && !error.what_to_do().contains("hermesctl -p ") {
+            let remedy = error.what_to_do().replace("`hermesctl", &format!("`{}", self.hermesctl()));
+            error = error.remedy(remedy);
+        }
+        error
+    }
+
+    /// For how long the writer or its sync has been stuck. A busy writer is not stuck.
+    pub fn stalled_for(&self) -> Duration {
+        let syncer = match &*self.phase.lock() {
+            Phase::Open(live) => Some(Arc::clone(&live.syncer)),
+            _ => None,
+        };
+        self.gate.stalled_for().max(syncer.map_or(Duration::ZERO, |syncer| syncer.stalled_for()))
+    }
+}

@@ -1,0 +1,210 @@
+//! Each store's background thread: checkpoints, checks on its files, and scans for holders.
+//! It sleeps with no timer unless something has just happened.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use super::{Checkpoint, Checkpointed, Store, live::WAL_SIZE_LIMIT};
+use crate::{
+    Reason, Result, files,
+    findings::Severity,
+    notifier::{Interest, Subscription},
+    sys,
+    wakeup::Wakeup,
+};
+
+/// WAL frames between checkpoints: 8 MB, at Hermes's page size.
+const CHECKPOINT_FRAMES: u32 = 2000;
+
+/// A scan reads all of `/proc`, and every opening of the file asks for one.
+const SCAN_SPACING: Duration = Duration::from_millis(500);
+
+/// How long after the last call the store gives its memory back.
+const IDLE_AFTER: Duration = Duration::from_secs(2);
+
+/// No event says that a reader has let go of an oversized WAL, so that is retried.
+const PINNED_RETRY: Duration = Duration::from_secs(2);
+
+const CHECKPOINT_FAILING: &str = "checkpoint_failing";
+const NOT_WATCHED: &str = "files_not_watched";
+
+#[derive(Default)]
+pub struct Keeper {
+    wakeup: Wakeup,
+    due: Mutex<Due>,
+}
+
+#[derive(Default)]
+struct Due {
+    rewatch: bool,
+    check_files: bool,
+    scan: Option<Instant>,
+    last_scan: Option<Instant>,
+    checkpoint: Option<Instant>,
+    /// The length of the WAL when the last checkpoint was asked for.
+    frames_then: u32,
+    last_used: Option<Instant>,
+    clear_after_write: Option<&'static str>,
+    clear_now: Option<&'static str>,
+}
+
+impl Keeper {
+    fn ask(&self, change: impl FnOnce(&mut Due)) {
+        change(&mut self.due.lock());
+        self.wakeup.wake();
+    }
+
+    pub fn check_files(&self) {
+        self.ask(|due| due.check_files = true);
+    }
+
+    pub fn opened(&self) {
+        self.ask(|due| (due.rewatch, due.frames_then) = (true, 0));
+    }
+
+    pub fn scan_later(&self) {
+        self.ask(|due| due.scan = Some(Instant::now() + SCAN_SPACING));
+    }
+
+    fn scan(&self) {
+        self.ask(|due| due.scan = Some(due.last_scan.map_or_else(Instant::now, |last| last + SCAN_SPACING)));
+    }
+
+    pub fn used(&self) {
+        if self.due.lock().last_used.replace(Instant::now()).is_none() {
+            self.wakeup.wake();
+        }
+    }
+
+    pub fn wrote(&self, frames: u32) {
+        self.used();
+        let mut due = self.due.lock();
+        if frames < due.frames_then {
+            due.frames_then = 0;
+        }
+        if frames - due.frames_then >= CHECKPOINT_FRAMES {
+            (due.frames_then, due.checkpoint) = (frames, Some(Instant::now()));
+            self.wakeup.wake();
+        }
+        if let Some(finding) = due.clear_after_write.take() {
+            due.clear_now = Some(finding);
+            self.wakeup.wake();
+        }
+    }
+
+    /// A checkpoint lets the WAL be reused, which may be all that a full disk needs.
+    pub fn after_next_write_clear(&self, finding: &'static str) {
+        self.ask(|due| (due.clear_after_write, due.checkpoint) = (Some(finding), Some(Instant::now())));
+    }
+
+    pub fn stop(&self) {
+        self.wakeup.stop();
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        let due = self.due.lock();
+        [due.scan, due.checkpoint, due.last_used.map(|last| last + IDLE_AFTER)].into_iter().flatten().min()
+    }
+
+    fn take<T>(&self, take: impl FnOnce(&mut Due) -> T) -> T {
+        take(&mut self.due.lock())
+    }
+}
+
+impl Store {
+    pub(super) fn run_keeper(self: &Arc<Self>) {
+        let keeper = &self.keeper;
+        let mut watches = Vec::new();
+        let mut last_checkpoint = Checkpointed::default();
+        let elapsed = |time: &mut Option<Instant>, after| time.take_if(|time| *time + after <= Instant::now()).is_some();
+        while keeper.wakeup.wait(keeper.next_deadline()) {
+            if keeper.take(|due| std::mem::take(&mut due.rewatch)) {
+                self.watch_files(&mut watches);
+            }
+            if keeper.take(|due| std::mem::take(&mut due.check_files)) {
+                self.check_files();
+            }
+            if let Some(finding) = keeper.take(|due| due.clear_now.take()) {
+                self.env.findings.clear(finding, &self.name);
+            }
+            if keeper.take(|due| elapsed(&mut due.checkpoint, Duration::ZERO)) {
+                last_checkpoint = self.keep_wal_small(last_checkpoint);
+            }
+            if keeper.take(|due| elapsed(&mut due.scan, Duration::ZERO)) {
+                keeper.take(|due| due.last_scan = Some(Instant::now()));
+                if let Err(error) = self.review_holders() {
+                    tracing::warn!(store = self.name, %error, "cannot take over yet");
+                }
+            }
+            if keeper.take(|due| elapsed(&mut due.last_used, IDLE_AFTER)) {
+                self.release_memory();
+            }
+        }
+    }
+
+    fn watch_files(&self, watches: &mut Vec<Subscription>) {
+        let path = self.real_path();
+        let names = ["", "-wal", "-shm"].map(|suffix| files::sidecar(&path, suffix).file_name().map(ToOwned::to_owned));
+        let (on_entry, on_open) = (Arc::clone(&self.keeper), Arc::clone(&self.keeper));
+        let entries = self.env.notifier.watch(files::parent(&path), Interest::Entries, move |name| {
+            if name.is_none() || names.iter().any(|ours| ours.as_deref() == name) {
+                on_entry.check_files();
+                on_entry.scan();
+            }
+        });
+        let opens = self.env.notifier.watch(&path, Interest::Opens, move |_| on_open.scan());
+        match [entries, opens].into_iter().take(if path.exists() { 2 } else { 1 }).collect::<Result<_>>() {
+            Ok(renewed) => *watches = renewed,
+            Err(error) if self.home.exists() => {
+                let finding = self.finding(NOT_WATCHED, Severity::Warning, format!("changes to it go unnoticed ({error})"));
+                self.env.findings.raise(finding.remedy("Raise fs.inotify.max_user_watches, then restart the daemon."));
+            }
+            Err(_) => {}
+        }
+        // A writer that left before the watch was set raised no event.
+        if self.live_now().is_some_and(|live| !live.fence.is_up()) {
+            self.keeper.scan_later();
+        }
+    }
+
+    fn keep_wal_small(self: &Arc<Self>, last: Checkpointed) -> Checkpointed {
+        let Some(live) = self.live_now().filter(|_| self.damage().is_none()) else { return last };
+        // SQLite only cuts the file back at the next commit, which may be long in coming.
+        let oversized = files::size(&live.opener.sidecar("-wal")) > 4 * WAL_SIZE_LIMIT;
+        let mode = if oversized { Checkpoint::Truncate } else { Checkpoint::Restart };
+        let outcome = self.routine_checkpoint(&live, last, mode);
+        drop(live);
+        match outcome {
+            Ok(done) => {
+                self.env.findings.clear(CHECKPOINT_FAILING, &self.name);
+                if (done.busy || !done.complete()) && done.wal_bytes_after > WAL_SIZE_LIMIT {
+                    self.keeper.take(|due| _ = due.checkpoint.get_or_insert(Instant::now() + PINNED_RETRY));
+                }
+                done
+            }
+            Err(error) if error.reason == Reason::Unavailable => last,
+            Err(error) => {
+                let finding = self.finding(CHECKPOINT_FAILING, Severity::Warning, format!("a checkpoint failed: {error}"));
+                self.env.findings.raise(finding.remedy(error.what_to_do()));
+                if error.reason != Reason::DiskFull {
+                    self.observe(&error);
+                }
+                last
+            }
+        }
+    }
+
+    fn release_memory(&self) {
+        if let Some(live) = self.live_now() {
+            live.readers.shrink();
+            if let Some(Some(writer)) = live.writer.try_lock().as_deref() {
+                _ = writer.sqlite.release_memory();
+            }
+        }
+        sys::release_memory();
+    }
+}

@@ -1,0 +1,215 @@
+//! Opening a store, taking it offline for work on its files, and closing it.
+
+use std::{
+    fs::File,
+    path::Path,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, fence, gate::Turn, live::Live, stamp::Stamp};
+use crate::{Error, Reason, Result, wakeup, watch::Op};
+
+/// How long revoked connections get to close.
+const CLOSE_WAIT: Duration = Duration::from_secs(10);
+
+/// How long a call waits for a store that is being restored or repaired.
+const OFFLINE_WAIT: Duration = Duration::from_secs(6 * 3600);
+
+pub enum Phase {
+    /// Not open at the moment; calls wait.
+    Offline,
+    Open(Arc<Live>),
+    /// SQLite cannot open the file; calls fail.
+    Unusable {
+        cause: Error,
+        /// The file as it was found, if a change to it is a reason to try again.
+        retry: Option<Option<Stamp>>,
+        _fence: Vec<File>,
+    },
+    Closed,
+}
+
+pub fn reopening() -> Error {
+    Error::new(Reason::Unavailable, "the store is being reopened")
+}
+
+pub fn closed() -> Error {
+    Error::new(Reason::Unavailable, "the store has been closed")
+}
+
+impl Store {
+    /// Opens the database, creating it if need be. One that cannot be opened becomes `damaged`.
+    pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
+        self.open();
+        let (writer, keeper) = (Arc::clone(self), Arc::clone(self));
+        wakeup::spawn("writer", move || writer.run_writer())?;
+        wakeup::spawn("keeper", move || keeper.run_keeper())?;
+        Ok(())
+    }
+
+    pub(super) fn live(&self) -> Result<Arc<Live>> {
+        // Freeing space or changing a file's mode raises no event, so a request is the cue to retry.
+        let passing = |phase: &Phase| {
+            use Reason::{Busy, DiskFull, Io, ReadOnly};
+            matches!(phase, Phase::Unusable { cause, retry: Some(_), .. } if matches!(cause.reason, Busy | DiskFull | Io | ReadOnly))
+        };
+        let failed_in_passing = || passing(&self.phase.lock());
+        if failed_in_passing()
+            && let Ok(_turn) = self.exclusive(&Who::daemon("reopening"), &Wait::default())
+            && failed_in_passing()
+        {
+            self.enter(Phase::Offline);
+            self.open();
+        }
+        let mut phase = self.phase.lock();
+        self.phase_changed.wait_while_for(&mut phase, |phase| matches!(phase, Phase::Offline), OFFLINE_WAIT);
+        match &*phase {
+            Phase::Open(live) => Ok(Arc::clone(live)),
+            Phase::Unusable { cause, .. } => Err(cause.clone()),
+            Phase::Offline => Err(reopening()),
+            Phase::Closed => Err(closed()),
+        }
+    }
+
+    pub(super) fn live_now(&self) -> Option<Arc<Live>> {
+        match &*self.phase.lock() {
+            Phase::Open(live) => Some(Arc::clone(live)),
+            _ => None,
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(*self.phase.lock(), Phase::Closed)
+    }
+
+    pub(super) fn enter(&self, next: Phase) -> Phase {
+        let previous = std::mem::replace(&mut *self.phase.lock(), next);
+        self.phase_changed.notify_all();
+        previous
+    }
+
+    /// From `Offline` to `Open` or `Unusable`.
+    pub(super) fn open(&self) {
+        *self.damage.lock() = None;
+        match self.create_if_absent().and_then(|()| self.open_and_take_over()) {
+            Ok(live) => {
+                self.clear_damage();
+                self.enter(Phase::Open(Arc::new(live)));
+            }
+            // SQLite's code is dropped so that callers do not take this for new damage.
+            Err(cause) => self.give_up(Error::new(cause.reason, &cause.message).remedy(cause.what_to_do()), true),
+        }
+        self.keeper.opened();
+        self.announce(Op::Updated);
+    }
+
+    pub(super) fn give_up(&self, cause: Error, retry: bool) {
+        let cause = self.explain(cause);
+        self.report_damage(&cause);
+        let _fence = self.hold_off_writers();
+        self.enter(Phase::Unusable { cause, retry: retry.then(|| Stamp::at(&self.path)), _fence });
+    }
+
+    /// While the store is not open: refuses SQLite writers, this process included, until dropped.
+    pub fn hold_off_writers(&self) -> Vec<File> {
+        fence::around_unusable(&self.path, &self.sidecar("-shm"))
+    }
+
+    /// Takes the write slot for work that closes the database.
+    pub(super) fn exclusive(&self, who: &Who, wait: &Wait) -> Result<Turn> {
+        let turn = self.gate.enter(who, wait, None)?;
+        turn.long_job();
+        turn.watched(false);
+        if self.is_closed() { Err(closed()) } else { Ok(turn) }
+    }
+
+    /// Goes `Offline` and closes every connection, after moving the WAL into the main file if the
+    /// store is sound. The caller holds the write slot. Returns false if a connection is still open.
+    pub(super) fn retire(&self, _: &Turn) -> bool {
+        let Phase::Open(live) = self.enter(Phase::Offline) else { return true };
+        live.opener.revoked.cancel();
+        let deadline = Instant::now() + CLOSE_WAIT;
+        while Arc::strong_count(&live) > 1 && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(2));
+        }
+        live.syncer.settle(self, self.flush(&live));
+        Arc::into_inner(live).is_some()
+    }
+
+    /// Makes every commit durable in files that a later opening will find.
+    fn flush(&self, live: &Live) -> Result<()> {
+        let emptied = match self.damage() {
+            Some(damage) => Err(damage),
+            None => live.checkpoint(Checkpoint::Truncate),
+        };
+        match (emptied, &live.syncer.wal) {
+            (Ok(done), _) if done.complete() => Ok(()),
+            (_, None) => Ok(()),
+            (_, Some((wal, _))) if live.tampering().is_none() => Ok(wal.sync_data()?),
+            (Ok(_), _) => Err(Error::new(Reason::Busy, "a reader kept the WAL from being moved into the database")),
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    pub(super) fn await_retirement(&self, live: &Arc<Live>, timeout: Duration) {
+        let still_open = |phase: &mut Phase| matches!(phase, Phase::Open(open) if Arc::ptr_eq(open, live));
+        self.phase_changed.wait_while_for(&mut self.phase.lock(), still_open, timeout);
+    }
+
+    /// Closes the database, runs `work` on its files, and opens it again, with any damage forgotten.
+    /// Calls wait meanwhile and SQL streams end. The fence is down during `work`, and the WAL is
+    /// empty unless the store is damaged or an outside reader pins it.
+    pub fn offline<T>(&self, who: &Who, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        let turn = self.exclusive(who, &Wait::default())?;
+        let result = match self.retire(&turn) {
+            true => work(&self.path),
+            false => Err(Error::new(Reason::Busy, "a long read of the store did not stop")),
+        };
+        self.open();
+        result
+    }
+
+    /// Converts the file, unless another process has it open.
+    pub fn set_journal_mode(&self, who: &Who, mode: JournalMode) -> Result<()> {
+        if self.live()?.mode == mode {
+            return Ok(());
+        }
+        if let Some(damage) = self.damage() {
+            return Err(damage);
+        }
+        if let Some(holder) = self.holders().first() {
+            let who = holder.pid.map_or("another process".to_owned(), |pid| format!("pid {pid}"));
+            let refusal = Error::new(Reason::Conflict, format!("{who} has {} open", self.name));
+            return Err(refusal.remedy("Stop it and try again; `hermesctl doctor` lists the holders."));
+        }
+        self.offline(who, |_| self.convert(mode).and_then(|()| self.remember_choice(mode)))
+    }
+
+    /// Finishes the writes that were accepted, empties the WAL and lets go of the files for good.
+    pub(crate) fn close(&self, patience: Duration) {
+        self.queue.close();
+        self.keeper.stop();
+        let deadline = Instant::now() + patience.min(WRITE_WAIT);
+        while self.queue.depth() > 0 && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(2));
+        }
+        let who = Who::daemon("closing");
+        let mut turn = self.exclusive(&who, &Wait::at_most(deadline.saturating_duration_since(Instant::now())));
+        if turn.is_err()
+            && let Some(live) = self.live_now()
+        {
+            live.opener.revoked.cancel();
+            drop(live);
+            turn = self.exclusive(&who, &Wait::at_most(CLOSE_WAIT));
+        }
+        match &turn {
+            Ok(turn) => _ = self.retire(turn),
+            Err(error) => tracing::warn!(store = self.name, %error, "closed without a checkpoint"),
+        }
+        self.enter(Phase::Closed);
+        self.env.findings.clear_where(|finding| finding.subject == self.name);
+        self.announce(Op::Deleted);
+    }
+}

@@ -1,0 +1,66 @@
+//! What the daemon remembers about a database between runs: empty files, named after it, in
+//! folders of `<root>/hermesd`. Nothing of this is kept inside Hermes's own files.
+
+use std::{fs, path::PathBuf};
+
+use hermesd_proto::layout::Root;
+
+use super::Store;
+use crate::{Result, files};
+
+#[derive(Clone, Copy)]
+pub enum Marker {
+    /// The daemon has found or made it, so an empty file in its place is a loss.
+    Seen,
+    /// The daemon switched it to WAL on taking over, and `uninstall` switches it back.
+    Converted,
+    /// The user asked for the rollback journal.
+    RollbackJournal,
+}
+
+impl Marker {
+    fn folder(self, root: &Root) -> PathBuf {
+        match self {
+            Self::Seen => root.daemon_dir().join("seen"),
+            Self::Converted => root.converted_dir(),
+            Self::RollbackJournal => root.daemon_dir().join("rollback-journal"),
+        }
+    }
+}
+
+impl Store {
+    /// The store's name as one file name, such as `profiles+work+state.db`.
+    pub fn flat_name(&self) -> String {
+        self.name.replace('/', "+")
+    }
+
+    fn marker(&self, marker: Marker) -> PathBuf {
+        marker.folder(&self.env.root).join(self.flat_name())
+    }
+
+    pub(super) fn is_marked(&self, marker: Marker) -> bool {
+        self.marker(marker).exists()
+    }
+
+    pub(super) fn mark(&self, marker: Marker) -> Result<()> {
+        files::create_dirs(&marker.folder(&self.env.root))?;
+        files::replace(&self.marker(marker), b"")
+    }
+
+    pub(super) fn unmark(&self, marker: Marker) {
+        _ = fs::remove_file(self.marker(marker));
+    }
+}
+
+/// Drops the markers of profiles that are gone, so that a later one of the same name starts afresh.
+pub fn forget_stores(root: &Root, is_gone: impl Fn(&str) -> bool) {
+    for marker in [Marker::Seen, Marker::Converted, Marker::RollbackJournal] {
+        for entry in fs::read_dir(marker.folder(root)).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let profile = name.to_str().and_then(|name| name.strip_prefix("profiles+")?.split('+').next());
+            if profile.is_some_and(&is_gone) {
+                _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! One database that the daemon owns: its state, its readers and its one writer at a time.
+//!
+//! Every call here blocks; the async side goes through `rpc::blocking`.
+
+mod changes;
+mod checkpoint;
+mod cjk;
+mod conn;
+mod create;
+mod fence;
+mod gate;
+mod health;
+mod keeper;
+mod lifecycle;
+mod live;
+mod locks;
+mod markers;
+mod pulse;
+mod readers;
+pub mod receipts;
+mod rescue;
+pub mod schema;
+mod stamp;
+mod syncer;
+mod takeover;
+mod vfs;
+mod writer;
+
+use std::{
+    borrow::Cow,
+    fmt,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+pub use checkpoint::{Checkpoint, Checkpointed};
+pub use conn::{Conn, PROGRESS_STEPS, Slot, open_plain};
+pub use create::STATE_SCHEMA;
+pub use gate::{SlotHolder, Wait};
+use hermesd_proto::layout::Root;
+use parking_lot::{Condvar, Mutex};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+pub use markers::forget_stores;
+pub use pulse::beat;
+pub use syncer::Ticket;
+
+use self::{gate::Gate, keeper::Keeper, lifecycle::Phase, writer::Queue};
+use crate::{
+    Error, files,
+    findings::{Finding, Findings, Severity},
+    notifier::Notifier,
+    sys::{self, Filesystem},
+    watch::{Change, Feed, Op, Topic},
+};
+
+/// Stops a query or a job when cancelled.
+pub type Cancel = tokio_util::sync::CancellationToken;
+
+/// How long a write waits for its turn, not counting the time that a long daemon job holds it.
+pub const WRITE_WAIT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// A profile's sessions.
+    State,
+    /// A profile's cron runs.
+    Ledger,
+    /// Coordination between profiles; only the root has one.
+    Shared,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::State, Self::Ledger, Self::Shared];
+
+    /// The file's path below its home.
+    pub fn file(self) -> &'static str {
+        match self {
+            Self::State => "state.db",
+            Self::Ledger => "cron/executions.db",
+            Self::Shared => "shared-state.db",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Owned,
+    Shared,
+    Damaged,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JournalMode {
+    Wal,
+    Delete,
+}
+
+impl JournalMode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Wal => "wal",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// On whose behalf a write is made.
+#[derive(Clone, Debug)]
+pub struct Who {
+    /// `None` for the daemon itself, and for a client in another pid namespace.
+    pub pid: Option<u32>,
+    /// What is being done, in a few words and with no content.
+    pub what: Cow<'static, str>,
+}
+
+impl Who {
+    pub fn daemon(what: &'static str) -> Self {
+        Self { pid: None, what: what.into() }
+    }
+
+    pub fn client(pid: Option<u32>, what: impl Into<Cow<'static, str>>) -> Self {
+        Self { pid, what: what.into() }
+    }
+}
+
+impl fmt::Display for Who {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pid {
+            Some(pid) => write!(formatter, "{} (pid {pid})", self.what),
+            None => formatter.write_str(&self.what),
+        }
+    }
+}
+
+/// Decides what corruption means. Returns true if only a search index was hurt and has been put
+/// out of the way, so that the failed write can be tried again; otherwise marks the store damaged.
+pub type Triage = Box<dyn Fn(&Arc<Store>, &Error) -> bool + Send + Sync>;
+
+/// What every store of a daemon shares.
+pub struct Env {
+    pub root: Root,
+    pub findings: Arc<Findings>,
+    pub feed: Arc<Feed>,
+    pub notifier: Arc<Notifier>,
+    /// Keep the fence up even though another process has the file open for writing.
+    pub force: bool,
+    pub triage: OnceLock<Triage>,
+}
+
+/// Latencies in seconds, for metrics.
+pub struct Latencies {
+    /// How long the write slot was held.
+    pub commit: Histogram,
+    pub sync: Histogram,
+}
+
+pub struct Info {
+    pub state: State,
+    /// `None` if the file cannot be opened.
+    pub journal_mode: Option<JournalMode>,
+    pub size_bytes: u64,
+    pub wal_bytes: u64,
+    pub filesystem: Filesystem,
+    pub queue_depth: usize,
+    pub writer: Option<SlotHolder>,
+    pub problem: Option<Error>,
+}
+
+pub struct Store {
+    pub profile: String,
+    pub kind: Kind,
+    /// The path below the root, which is the subject of this store's findings.
+    pub name: String,
+    pub path: PathBuf,
+    pub home: PathBuf,
+    pub latencies: Latencies,
+    env: Arc<Env>,
+    filesystem: Filesystem,
+    gate: Gate,
+    phase: Mutex<Phase>,
+    phase_changed: Condvar,
+    damage: Mutex<Option<Error>>,
+    queue: Queue,
+    keeper: Arc<Keeper>,
+}
+
+impl Store {
+    /// A store that is not open yet: calls wait until [`Store::start`] has run.
+    pub(crate) fn new(env: &Arc<Env>, profile: &str, kind: Kind) -> Arc<Self> {
+        let home = env.root.home_of(profile);
+        let path = home.join(kind.file());
+        let histogram = || Histogram::new(exponential_buckets(0.000_25, 2.0, 16));
+        Arc::new(Self {
+            profile: profile.to_owned(),
+            kind,
+            name: path.strip_prefix(env.root.path()).unwrap_or(&path).display().to_string(),
+            filesystem: sys::filesystem(&path),
+            path,
+            home,
+            latencies: Latencies { commit: histogram(), sync: histogram() },
+            env: Arc::clone(env),
+            gate: Gate::default(),
+            phase: Mutex::new(Phase::Offline),
+            phase_changed: Condvar::new(),
+            damage: Mutex::default(),
+            queue: Queue::default(),
+            keeper: Arc::default(),
+        })
+    }
+
+    /// Never waits for a writer.
+    pub fn info(&self) -> Info {
+        let (live, unusable) = match &*self.phase.lock() {
+            Phase::Open(live) => (Some(Arc::clone(live)), None),
+            Phase::Unusable { cause, .. } => (None, Some(cause.clone())),
+            Phase::Offline | Phase::Closed => (None, None),
+        };
+        let problem = self.damage().or(unusable);
+        let state = match &live {
+            _ if problem.is_some() => State::Damaged,
+            Some(live) if !live.fence.is_up() => State::Shared,
+            _ => State::Owned,
+        };
+        Info {
+            state,
+            journal_mode: live.map(|live| live.mode),
+            size_bytes: files::size(&self.path),
+            wal_bytes: files::size(&self.sidecar("-wal")),
+            filesystem: self.filesystem.clone(),
+            queue_depth: self.gate.depth() + self.queue.depth(),
+            writer: self.gate.holder(),
+            problem,
+        }
+    }
+
+    /// The path of `-wal`, `-shm` or `-journal`. SQLite keeps them beside the target of a link.
+    pub fn sidecar(&self, suffix: &str) -> PathBuf {
+        files::sidecar(&self.real_path(), suffix)
+    }
+
+    fn real_path(&self) -> PathBuf {
+        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+    }
+
+    /// The other processes that have the files open or locked.
+    pub fn holders(&self) -> Vec<sys::Holder> {
+        sys::holders(&self.real_path())
+    }
+
+    /// A finding about this store.
+    pub fn finding(&self, id: &'static str, severity: Severity, message: impl fmt::Display) -> Finding {
+        Finding::new(id, severity, format!("{}: {message}", self.name)).subject(&self.name).profile(&self.profile)
+    }
+
+    /// `hermesctl`, with the option that selects this store's profile.
+    pub fn hermesctl(&self) -> String {
+        match self.profile.as_str() {
+            hermesd_proto::layout::DEFAULT_PROFILE => "hermesctl".to_owned(),
+            name => format!("hermesctl -p {name}"),
+        }
+    }
+
+    /// Tells watchers and caches to read again whatever came from this store.
+    pub fn announce(&self, op: Op) {
+        self.env.feed.publish(&self.profile, Change::new(Topic::Store, op, &self.name));
+    }
+}

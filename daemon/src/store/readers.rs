@@ -1,0 +1,89 @@
+//! The pool of read-only connections, opened on demand.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::{Condvar, Mutex};
+use rusqlite::Connection;
+
+use super::{Cancel, Store, conn::PROGRESS_STEPS, lifecycle, live::Live};
+use crate::{Error, Reason, Result};
+
+/// High enough that slow queries do not make quick ones wait.
+const MAX_READERS: usize = 64;
+const MAX_IDLE: usize = 4;
+const READER_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Pool {
+    state: Mutex<State>,
+    returned: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    idle: Vec<Connection>,
+    lent: usize,
+}
+
+/// Counts as lent until dropped, whatever happens to the connection.
+struct Loan<'a>(&'a Pool);
+
+impl Store {
+    /// Runs `query` on one snapshot. It never waits for a writer in WAL mode, and `cancel` interrupts it.
+    pub fn read<T>(self: &Arc<Self>, cancel: &Cancel, query: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let live = self.live()?;
+        let result = live.readers.read(&live, cancel, query);
+        let revoked = live.opener.revoked.is_cancelled();
+        drop(live);
+        self.keeper.used();
+        result.map_err(|error| match error.reason {
+            Reason::Cancelled if revoked => lifecycle::reopening(),
+            _ => {
+                self.observe(&error);
+                self.explain(error)
+            }
+        })
+    }
+}
+
+impl Pool {
+    fn read<T>(&self, live: &Live, cancel: &Cancel, query: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let (_loan, idle) = self.borrow()?;
+        let mut conn = idle.map_or_else(|| live.opener.reader(), Ok)?;
+        let (cancel, revoked) = (cancel.clone(), live.opener.revoked.clone());
+        conn.progress_handler(PROGRESS_STEPS, Some(move || cancel.is_cancelled() || revoked.is_cancelled()))?;
+        conn.prepare_cached("BEGIN")?.execute([])?;
+        let result = query(&conn);
+        conn.progress_handler(0, None::<fn() -> bool>)?;
+        if conn.is_autocommit() || conn.prepare_cached("ROLLBACK").and_then(|mut end| end.execute([])).is_ok() {
+            let mut state = self.state.lock();
+            if state.idle.len() < MAX_IDLE {
+                state.idle.push(conn);
+            }
+        }
+        result
+    }
+
+    fn borrow(&self) -> Result<(Loan<'_>, Option<Connection>)> {
+        let mut state = self.state.lock();
+        if self.returned.wait_while_for(&mut state, |state| state.lent >= MAX_READERS, READER_WAIT).timed_out() {
+            return Err(Error::new(Reason::Busy, format!("{MAX_READERS} reads are already running")));
+        }
+        state.lent += 1;
+        Ok((Loan(self), state.idle.pop()))
+    }
+
+    /// Keeps one connection, with its parsed schema and statements but without its cached pages.
+    pub fn shrink(&self) {
+        let mut state = self.state.lock();
+        state.idle.truncate(1);
+        state.idle.iter().for_each(|conn| _ = conn.release_memory());
+    }
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().lent -= 1;
+        self.0.returned.notify_one();
+    }
+}

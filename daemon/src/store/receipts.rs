@@ -1,0 +1,95 @@
+//! Receipts: expiring rows of `state_meta`, written in the same transaction as the write that they
+//! stand for, so that a client can learn after a crash whether that write landed.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Store, Who};
+use crate::{Error, Result, clock};
+
+const PREFIX: &str = "hermesd.receipt.";
+/// The first key after all that start with the prefix.
+const PREFIX_END: &str = "hermesd.receipt/";
+
+const LIFETIME_SECONDS: f64 = 24.0 * 3600.0;
+pub const MAX_REQUEST_ID_BYTES: usize = 200;
+
+/// How many of the oldest receipts each new one checks for expiry. More than one, so that they go
+/// faster than new ones come, with no timer and no pause.
+const SWEPT_PER_WRITE: i64 = 4;
+
+/// Stores or overwrites a receipt. The value is its expiry, a space, and `text`.
+pub fn put(conn: &Connection, key: &str, text: &str) -> Result<()> {
+    let value = format!("{:.0} {text}", clock::now() + LIFETIME_SECONDS);
+    conn.prepare_cached("INSERT INTO state_meta (key, value) VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET value = ?2")?
+        .execute((format!("{PREFIX}{key}"), value))?;
+    Ok(())
+}
+
+pub fn get(conn: &Connection, key: &str) -> Result<Option<String>> {
+    let mut query = conn.prepare_cached("SELECT value FROM state_meta WHERE key = ?1")?;
+    let value: Option<String> = query.query_one([format!("{PREFIX}{key}")], |row| row.get(0)).optional()?;
+    Ok(value.and_then(|value| Some(value.split_once(' ')?.1.to_owned())))
+}
+
+/// Removes the expired ones among the oldest receipts. Call it when adding one under a new key.
+pub fn sweep(conn: &Connection) -> Result<()> {
+    // Rowids follow the order of arrival. The `+` keeps SQLite from sorting the key index instead.
+    conn.prepare_cached(
+        "DELETE FROM state_meta WHERE CAST(value AS REAL) < ?3 AND rowid IN
+           (SELECT rowid FROM state_meta WHERE +key > ?1 AND +key < ?2 ORDER BY rowid LIMIT ?4)",
+    )?
+    .execute((PREFIX, PREFIX_END, clock::now(), SWEPT_PER_WRITE))?;
+    Ok(())
+}
+
+impl Store {
+    /// [`Store::write`], applied once for each request id: a repeat gets the first one's result.
+    /// An empty id asks for no receipt.
+    pub fn write_once<T: Serialize + DeserializeOwned + Send + 'static>(
+        self: &Arc<Self>,
+        who: Who,
+        request_id: &str,
+        mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if request_id.is_empty() {
+            return self.write(who, write);
+        }
+        if request_id.len() > MAX_REQUEST_ID_BYTES {
+            return Err(Error::invalid(format!("a request id has at most {MAX_REQUEST_ID_BYTES} bytes")));
+        }
+        let key = format!("request.{request_id}");
+        self.write(who, move |conn| {
+            if let Some(earlier) = get(conn, &key)? {
+                return serde_json::from_str(&earlier)
+                    .map_err(|_| Error::invalid("this request id was used for another kind of request"));
+            }
+            let result = write(conn)?;
+            put(conn, &key, &serde_json::to_string(&result)?)?;
+            sweep(conn)?;
+            Ok(result)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_expired_receipts_are_swept() {
+        let conn = Connection::open_in_memory().unwrap();
+        conn.execute_batch(
+            "CREATE TABLE state_meta (key TEXT PRIMARY KEY, value TEXT);
+             INSERT INTO state_meta VALUES ('hermesd.receipt.old', '5 x'), ('hermesd.other', '5'), ('last_vacuum', '5')",
+        )
+        .unwrap();
+        put(&conn, "new", "a b").unwrap();
+        sweep(&conn).unwrap();
+        assert_eq!(get(&conn, "old").unwrap(), None);
+        assert_eq!(get(&conn, "new").unwrap().as_deref(), Some("a b"));
+        assert_eq!(conn.query_one("SELECT count(*) FROM state_meta", [], |row| row.get::<_, i64>(0)).unwrap(), 3);
+    }
+}

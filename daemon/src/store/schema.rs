@@ -1,0 +1,109 @@
+//! What a store's schema has. Hermes adds columns and tables without raising its version number, so
+//! code asks for features and never for versions.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use rusqlite::Connection;
+
+use crate::Result;
+
+const CACHED: usize = 16;
+
+/// How the search indexes hold their text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FtsLayout {
+    /// Layout 0: each index stores its own copy, in one column.
+    Inline,
+    /// Layout 1: external content, with tool calls in the trigram index.
+    External,
+    /// Layout 2: the trigram index has content and tool name only.
+    Trimmed,
+    /// Layout 3: content comes from the view `messages_fts_src`, which cuts tool rows short.
+    Compact,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Object {
+    kind: String,
+    name: String,
+    sql: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Schema {
+    objects: Vec<Object>,
+    columns: BTreeMap<String, Vec<String>>,
+}
+
+impl Schema {
+    /// The schema that `conn` sees now. It is cached by file and `PRAGMA schema_version`.
+    pub fn of(conn: &Connection) -> Result<Arc<Self>> {
+        // The count and length tell a restored file from its predecessor with the same version.
+        let mut fingerprint = conn.prepare_cached(
+            "SELECT (SELECT schema_version FROM pragma_schema_version), count(*), total(length(sql)) FROM main.sqlite_master",
+        )?;
+        let fingerprint: (i64, i64, f64) = fingerprint.query_one([], |row| row.try_into())?;
+        let Some(path) = conn.path().filter(|path| !path.is_empty()) else { return Ok(Arc::new(Self::read(conn)?)) };
+
+        type Entry = (String, (i64, i64, f64), Arc<Schema>);
+        static CACHE: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
+        if let Some((.., schema)) = CACHE.lock().iter().find(|entry| entry.0 == path && entry.1 == fingerprint) {
+            return Ok(Arc::clone(schema));
+        }
+        let schema = Arc::new(Self::read(conn)?);
+        let mut cache = CACHE.lock();
+        cache.retain(|entry| entry.0 != path);
+        cache.truncate(CACHED - 1);
+        cache.insert(0, (path.to_owned(), fingerprint, Arc::clone(&schema)));
+        Ok(schema)
+    }
+
+    fn read(conn: &Connection) -> Result<Self> {
+        let objects: Vec<Object> = conn
+            .prepare("SELECT type, name, coalesce(sql, '') FROM main.sqlite_master")?
+            .query_map([], |row| Ok(Object { kind: row.get(0)?, name: row.get(1)?, sql: row.get(2)? }))?
+            .collect::<Result<_, _>>()?;
+        let mut column_names = conn.prepare("SELECT name FROM pragma_table_info(?1, 'main')")?;
+        let mut columns = BTreeMap::new();
+        // A virtual table's columns cannot be asked for when its index is broken.
+        for table in objects.iter().filter(|it| it.kind == "table" && !it.sql.starts_with("CREATE VIRTUAL")) {
+            let names = column_names.query_map([&table.name], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            columns.insert(table.name.clone(), names);
+        }
+        Ok(Self { objects, columns })
+    }
+
+    /// Whether there is a table, view, index or trigger of this name.
+    pub fn has(&self, name: &str) -> bool {
+        self.sql(name).is_some()
+    }
+
+    /// The statement that created an object.
+    pub fn sql(&self, name: &str) -> Option<&str> {
+        self.objects.iter().find(|object| object.name == name).map(|object| object.sql.as_str())
+    }
+
+    /// The columns of an ordinary table, in the file's order. Empty if there is no such table.
+    pub fn columns(&self, table: &str) -> &[String] {
+        self.columns.get(table).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has_column(&self, table: &str, column: &str) -> bool {
+        self.columns(table).iter().any(|name| name == column)
+    }
+
+    /// `None` if there is no word index.
+    pub fn fts_layout(&self) -> Option<FtsLayout> {
+        let words = self.sql("messages_fts")?;
+        Some(if !words.contains("tool_name") {
+            FtsLayout::Inline
+        } else if words.contains("messages_fts_src") {
+            FtsLayout::Compact
+        } else if self.sql("messages_fts_trigram").is_some_and(|trigrams| trigrams.contains("tool_calls")) {
+            FtsLayout::External
+        } else {
+            FtsLayout::Trimmed
+        })
+    }
+}

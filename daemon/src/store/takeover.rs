@@ -1,0 +1,157 @@
+//! Becoming a database's only writer, in the journal mode that its filesystem can bear.
+
+use rusqlite::OpenFlags;
+
+use super::{
+    JournalMode, Store, Who,
+    conn::open_plain,
+    live::{self, Live},
+    markers::Marker,
+};
+use crate::{
+    Error, Reason, Result,
+    findings::Severity,
+    hermes_config,
+    sys::{FilesystemClass, Holder},
+};
+
+const SHARED: &str = "store_shared";
+const OUTSIDE_WRITER: &str = "outside_writer";
+const UNSAFE_WAL: &str = "wal_on_unsafe_filesystem";
+const ROLLBACK_JOURNAL: &str = "rollback_journal";
+
+const RESTART_IT: &str =
+    "Stop that process. If it is Hermes, run `hermesctl setup` and start it again, so that it writes through the daemon.";
+
+impl Store {
+    pub(super) fn open_and_take_over(&self) -> Result<Live> {
+        let mut live = Live::open(self)?;
+        if self.wants_conversion(&live) && self.holders().is_empty() {
+            drop(live);
+            match self.convert(JournalMode::Wal) {
+                Ok(()) => self.mark(Marker::Converted)?,
+                Err(error) => tracing::warn!(store = self.name, %error, "staying in rollback-journal mode"),
+            }
+            live = Live::open(self)?;
+        }
+        self.judge_filesystem(live.mode);
+        self.take_over(&live)?;
+        Ok(live)
+    }
+
+    /// Raises the fence, *then* looks for writers, so that none can slip in between. Call this with
+    /// the write slot held or before the store opens.
+    pub(super) fn take_over(&self, live: &Live) -> Result<()> {
+        let raised = live.fence.raise()?;
+        let writers = self.outside_writers();
+        if raised && (writers.is_empty() || self.env.force) {
+            live.restamp();
+            self.env.findings.clear(SHARED, &self.name);
+            self.report_outside_writers(&writers);
+            return Ok(());
+        }
+        live.fence.lower()?;
+        let message = format!("{} has it open for writing, so other writers are not refused yet", names(&writers));
+        self.env.findings.raise(self.finding(SHARED, Severity::Warning, message).remedy(RESTART_IT));
+        if writers.is_empty() {
+            self.keeper.scan_later();
+        }
+        Ok(())
+    }
+
+    /// Runs when someone has opened or closed the file.
+    pub(super) fn review_holders(&self) -> Result<()> {
+        let Some(live) = self.live_now() else { return Ok(()) };
+        let writers = self.outside_writers();
+        if live.fence.is_up() {
+            self.report_outside_writers(&writers);
+        } else if writers.is_empty() || self.env.force {
+            let who = Who::daemon("taking over");
+            // The process that has just left may have changed the mode, or kept us from changing it.
+            if live::journal_mode(&live.fence.main)? != live.mode || self.wants_conversion(&live) {
+                drop(live);
+                return self.offline(&who, |_| Ok(()));
+            }
+            let _turn = self.gate.enter(&who, &super::Wait::default(), Some(&live.opener.revoked))?;
+            self.take_over(&live)?;
+        }
+        Ok(())
+    }
+
+    fn outside_writers(&self) -> Vec<Holder> {
+        self.holders().into_iter().filter(|holder| holder.writable).collect()
+    }
+
+    fn report_outside_writers(&self, writers: &[Holder]) {
+        if writers.is_empty() {
+            return self.env.findings.clear(OUTSIDE_WRITER, &self.name);
+        }
+        let message = format!("{} has it open for writing; its writes are refused", names(writers));
+        self.env.findings.raise(self.finding(OUTSIDE_WRITER, Severity::Warning, message).remedy(RESTART_IT));
+    }
+
+    /// The mode for a new database, and for a rollback-journal one on taking over.
+    pub(super) fn preferred_mode(&self) -> JournalMode {
+        let config = hermes_config::read(&self.home).unwrap_or_default();
+        let pinned = config["database"]["journal_mode"].as_str().is_some_and(|mode| mode.trim().eq_ignore_ascii_case("delete"));
+        let chosen = self.is_marked(Marker::RollbackJournal);
+        if pinned || chosen || !self.filesystem.suits_wal() { JournalMode::Delete } else { JournalMode::Wal }
+    }
+
+    fn wants_conversion(&self, live: &Live) -> bool {
+        live.mode == JournalMode::Delete && self.preferred_mode() == JournalMode::Wal
+    }
+
+    /// The store must be closed.
+    pub(super) fn convert(&self, mode: JournalMode) -> Result<()> {
+        let conn = open_plain(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        conn.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")?;
+        let now: String = conn.pragma_update_and_check(None, "journal_mode", mode.name(), |row| row.get(0))?;
+        if now != mode.name() {
+            return Err(Error::new(Reason::Unsupported, format!("SQLite kept the journal mode {now}")));
+        }
+        Ok(())
+    }
+
+    /// Keeps a mode that the user asked for from being undone at the next opening or by `uninstall`.
+    pub(super) fn remember_choice(&self, mode: JournalMode) -> Result<()> {
+        self.unmark(Marker::Converted);
+        self.unmark(Marker::RollbackJournal);
+        if mode == JournalMode::Delete { self.mark(Marker::RollbackJournal) } else { Ok(()) }
+    }
+
+    fn judge_filesystem(&self, mode: JournalMode) {
+        let name = &self.filesystem.name;
+        let kind = match self.filesystem.class {
+            FilesystemClass::Native => return,
+            FilesystemClass::CrossVm => "a mount shared with a virtual machine",
+            FilesystemClass::Network => "a network filesystem",
+            FilesystemClass::Fuse => "a FUSE filesystem",
+        };
+        let (finding, settled) = match mode {
+            JournalMode::Wal => {
+                let message = format!("it is in WAL mode on {name}, {kind}, where WAL can corrupt it unnoticed");
+                let remedy = format!(
+                    "Run `{} db journal-mode delete` and set `database.journal_mode: delete` in config.yaml, \
+                     or move the Hermes home to a native volume.",
+                    self.hermesctl()
+                );
+                (self.finding(UNSAFE_WAL, Severity::Error, message).remedy(remedy), ROLLBACK_JOURNAL)
+            }
+            JournalMode::Delete => {
+                let message = format!("it is on {name}, {kind}, so it uses the slower rollback journal (DELETE mode)");
+                let remedy = "Move the Hermes home to a native volume to get WAL.";
+                (self.finding(ROLLBACK_JOURNAL, Severity::Warning, message).remedy(remedy), UNSAFE_WAL)
+            }
+        };
+        self.env.findings.clear(settled, &self.name);
+        self.env.findings.raise(finding);
+    }
+}
+
+fn names(holders: &[Holder]) -> String {
+    match holders {
+        [] => Holder::default().to_string(),
+        _ => holders.iter().map(Holder::to_string).collect::<Vec<_>>().join(" and "),
+    }
+}

@@ -1,0 +1,189 @@
+//! Typed writes. One thread runs them, and those that arrive together share a commit and a sync.
+
+use std::{
+    collections::VecDeque,
+    panic::{self, AssertUnwindSafe},
+    sync::{Arc, mpsc},
+    time::{Duration, Instant},
+};
+
+use parking_lot::{Condvar, Mutex};
+use rusqlite::Connection;
+
+use super::{Store, Ticket, Wait, Who, conn::Handle, lifecycle};
+use crate::{Error, Reason, Result};
+
+const MAX_QUEUED: usize = 4096;
+const MAX_BATCH: usize = 64;
+
+/// No further write joins a transaction that has been open this long.
+const BATCH_TIME: Duration = Duration::from_millis(10);
+
+/// How often a write follows a store through being reopened.
+const REOPEN_TRIES: usize = 3;
+
+type Work = Box<dyn FnMut(&Connection) -> Result<()> + Send>;
+
+struct Job {
+    who: Who,
+    wait: Wait,
+    work: Work,
+    reply: mpsc::SyncSender<(Work, Result<Ticket>)>,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<Waiting>,
+    filled: Condvar,
+}
+
+#[derive(Default)]
+struct Waiting {
+    jobs: VecDeque<Job>,
+    closed: bool,
+}
+
+impl Store {
+    /// Runs `write` atomically, with foreign keys on, and returns once it is on stable storage.
+    /// An error from it undoes what it did. It must not begin or end a transaction, and it is run
+    /// again from the start in the rare case that a neighbour's failure undid it.
+    pub fn write<T: Send + 'static>(
+        self: &Arc<Self>,
+        who: Who,
+        mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let value = Arc::new(Mutex::new(None));
+        let out = Arc::clone(&value);
+        let mut work: Work = Box::new(move |conn| write(conn).map(|result| *out.lock() = Some(result)));
+        let (mut reopened, mut triaged) = (0, false);
+        loop {
+            let (reply, replied) = mpsc::sync_channel(1);
+            self.queue.push(Job { who: who.clone(), wait: Wait::default(), work, reply })?;
+            let outcome;
+            (work, outcome) = replied.recv().map_err(|_| Error::internal("the writer has stopped"))?;
+            match outcome {
+                Ok(ticket) => ticket.wait()?,
+                Err(error) if error.reason == Reason::Unavailable && reopened < REOPEN_TRIES => {
+                    reopened += 1;
+                    continue;
+                }
+                Err(error) if !triaged && self.observe(&error) => {
+                    triaged = true;
+                    continue;
+                }
+                Err(error) => return Err(self.explain(error)),
+            }
+            return value.lock().take().ok_or_else(|| Error::internal("a write gave no result"));
+        }
+    }
+
+    pub(super) fn run_writer(self: &Arc<Self>) {
+        while let Some(first) = self.queue.next() {
+            let mut batch = vec![first];
+            let outcome = self.commit(&mut batch);
+            batch.into_iter().for_each(|job| job.answer(outcome.clone()));
+        }
+    }
+
+    /// Runs the one job in `batch` and any that follow it. Those left in it share the outcome.
+    fn commit(self: &Arc<Self>, batch: &mut Vec<Job>) -> Result<Ticket> {
+        let (who, wait) = (batch[0].who.clone(), batch[0].wait.clone());
+        let live = self.live()?;
+        let turn = self.gate.enter(&who, &wait, Some(&live.opener.revoked))?;
+        let mut writer = live.writer.lock();
+        let handle = match &mut *writer {
+            Some(handle) => handle,
+            empty => {
+                let handle = Handle::open(&live)?;
+                handle.sqlite.execute_batch("PRAGMA foreign_keys = ON")?;
+                empty.insert(handle)
+            }
+        };
+        let slot = handle.admit(self, &live, turn, &wait)?;
+        let outcome = self.transact(handle, batch);
+        if !handle.sqlite.is_autocommit() && run(&handle.sqlite, "ROLLBACK").is_err() {
+            *writer = None;
+        }
+        outcome.map(|()| slot.finish())
+    }
+
+    fn transact(&self, handle: &Handle, batch: &mut Vec<Job>) -> Result<()> {
+        let conn = &handle.sqlite;
+        run(conn, "BEGIN IMMEDIATE")?;
+        let began = Instant::now();
+        batch[0].run(conn)?;
+        while batch.len() < MAX_BATCH
+            && began.elapsed() < BATCH_TIME
+            && let Some(mut job) = self.queue.pop()
+        {
+            let mark = handle.changes.mark();
+            match run(conn, "SAVEPOINT job").and_then(|()| job.run(conn)).and_then(|()| run(conn, "RELEASE job")) {
+                Ok(()) => batch.push(job),
+                Err(error) => {
+                    job.answer(Err(error.clone()));
+                    handle.changes.rewind(mark);
+                    if conn.execute_batch("ROLLBACK TO job; RELEASE job").is_err() {
+                        // SQLite undid the whole transaction, through no fault of the others in it.
+                        self.queue.put_back(batch.drain(..));
+                        return Err(error);
+                    }
+                }
+            }
+        }
+        run(conn, "COMMIT")
+    }
+}
+
+fn run(conn: &Connection, sql: &str) -> Result<()> {
+    Ok(conn.prepare_cached(sql)?.execute([]).map(drop)?)
+}
+
+impl Job {
+    fn run(&mut self, conn: &Connection) -> Result<()> {
+        panic::catch_unwind(AssertUnwindSafe(|| (self.work)(conn))).unwrap_or_else(|_| Err(Error::internal("a write panicked")))
+    }
+
+    fn answer(self, outcome: Result<Ticket>) {
+        _ = self.reply.send((self.work, outcome));
+    }
+}
+
+impl Queue {
+    pub fn depth(&self) -> usize {
+        self.state.lock().jobs.len()
+    }
+
+    pub fn close(&self) {
+        self.state.lock().closed = true;
+        self.filled.notify_all();
+    }
+
+    fn push(&self, job: Job) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.closed {
+            return Err(lifecycle::closed());
+        }
+        if state.jobs.len() >= MAX_QUEUED {
+            return Err(Error::new(Reason::Busy, format!("database is busy: {MAX_QUEUED} writes are waiting")));
+        }
+        state.jobs.push_back(job);
+        self.filled.notify_one();
+        Ok(())
+    }
+
+    fn pop(&self) -> Option<Job> {
+        self.state.lock().jobs.pop_front()
+    }
+
+    fn put_back(&self, jobs: impl DoubleEndedIterator<Item = Job>) {
+        let mut state = self.state.lock();
+        jobs.rev().for_each(|job| state.jobs.push_front(job));
+    }
+
+    /// Waits for a job. `None` once the queue is closed and empty.
+    fn next(&self) -> Option<Job> {
+        let mut state = self.state.lock();
+        self.filled.wait_while(&mut state, |state| state.jobs.is_empty() && !state.closed);
+        state.jobs.pop_front()
+    }
+}

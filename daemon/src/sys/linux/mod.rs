@@ -1,0 +1,13 @@
+//! Linux: procfs, inotify, pidfd and systemd.
+
+mod file_events;
+mod holders;
+mod memory;
+mod mounts;
+pub mod process;
+pub mod service;
+
+pub use file_events::{FileEvents, WatchId};
+pub use holders::holders;
+pub use memory::release_memory;
+pub use mounts::filesystem;

@@ -1,0 +1,49 @@
+//! Facts about other processes. A pid alone is no identity: pair it with the start time.
+
+use std::{io, os::fd::OwnedFd};
+
+use procfs::process::Process;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use tokio::io::{Interest, unix::AsyncFd};
+
+/// When a process started, in both forms that Hermes records.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Start {
+    /// Clock ticks since boot, as in the gateway's status and the cron ledger.
+    pub ticks: u64,
+    /// Unix seconds as psutil computes them, as in leases.
+    pub epoch: f64,
+}
+
+fn open(pid: u32) -> Option<Process> {
+    Process::new(i32::try_from(pid).ok()?).ok()
+}
+
+/// `None` if no such process is running. A zombie is not running.
+pub fn start(pid: u32) -> Option<Start> {
+    let stat = open(pid)?.stat().ok().filter(|stat| !matches!(stat.state, 'Z' | 'X'))?;
+    let since_boot = stat.starttime as f64 / procfs::ticks_per_second() as f64;
+    Some(Start { ticks: stat.starttime, epoch: procfs::boot_time_secs().ok()? as f64 + since_boot })
+}
+
+/// The start of the command line. The rest is left out, since arguments can hold prompts and keys.
+pub fn command(pid: u32) -> Option<String> {
+    let process = open(pid)?;
+    let words = process.cmdline().ok().filter(|words| !words.is_empty());
+    words.map(|words| crate::sys::summarize_command(&words)).or_else(|| Some(process.stat().ok()?.comm))
+}
+
+/// Tells when one process ends, without polling.
+pub struct Exit(OwnedFd);
+
+impl Exit {
+    /// Check [`start`] after this call, not before, to be sure that it is the process you meant.
+    pub fn watch(pid: u32) -> io::Result<Self> {
+        let pid = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(Self(pidfd_open(pid, PidfdFlags::empty())?))
+    }
+
+    pub async fn wait(self) -> io::Result<()> {
+        AsyncFd::with_interest(self.0, Interest::READABLE)?.readable().await.map(drop)
+    }
+}

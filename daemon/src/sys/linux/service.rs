@@ -1,0 +1,61 @@
+//! The service manager: systemd's notifications, socket activation and journal.
+
+use std::{io, os::unix::net::UnixListener, time::Duration};
+
+use sd_notify::NotifyState;
+use tracing_subscriber::{Layer, Registry};
+
+/// What systemd tells this process alone. Remove these from the environment of a child.
+pub const PRIVATE_VARIABLES: [&str; 7] =
+    ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "LISTEN_FDS", "LISTEN_PID", "LISTEN_FDNAMES", "JOURNAL_STREAM"];
+
+pub fn is_supervised() -> bool {
+    std::env::var_os("NOTIFY_SOCKET").is_some()
+}
+
+pub fn ready() {
+    notify(&[NotifyState::Ready]);
+}
+
+pub fn status(text: &str) {
+    notify(&[NotifyState::Status(text)]);
+}
+
+pub fn reloading() {
+    if let Ok(now) = NotifyState::monotonic_usec_now() {
+        notify(&[NotifyState::Reloading, now]);
+    }
+}
+
+pub fn stopping() {
+    notify(&[NotifyState::Stopping]);
+}
+
+/// How long the service manager waits for [`alive`] before it kills the daemon.
+pub fn watchdog() -> Option<Duration> {
+    sd_notify::watchdog_enabled()
+}
+
+pub fn alive() {
+    notify(&[NotifyState::Watchdog]);
+}
+
+fn notify(state: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(state) {
+        tracing::warn!(%error, "cannot notify the service manager");
+    }
+}
+
+/// The socket that the service manager passed in. Call this before any thread starts.
+pub fn inherited_listener() -> io::Result<Option<UnixListener>> {
+    listenfd::ListenFd::from_env().take_unix_listener(0)
+}
+
+/// Structured logging, when standard error leads to the journal anyway.
+pub fn journal() -> Option<Box<dyn Layer<Registry> + Send + Sync>> {
+    let stderr = rustix::fs::fstat(io::stderr()).ok()?;
+    if std::env::var("JOURNAL_STREAM").ok()? != format!("{}:{}", stderr.st_dev, stderr.st_ino) {
+        return None;
+    }
+    Some(tracing_journald::layer().ok()?.with_field_prefix(None).boxed())
+}

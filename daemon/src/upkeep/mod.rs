@@ -1,0 +1,20 @@
+//! Placeholder.
+
+use std::sync::Arc;
+
+use crate::{Daemon, Result};
+
+#[derive(Default)]
+pub struct Upkeep {}
+
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {}
+
+pub fn reload(_daemon: &Arc<Daemon>) {}
+
+pub fn start(_daemon: &Arc<Daemon>) -> Result<()> {
+    Ok(())
+}
+
+pub fn stop(_daemon: &Arc<Daemon>) {}

@@ -1,0 +1,175 @@
+//! Where a Hermes root, its profiles, the daemon's own files and its socket are.
+
+use std::{
+    env, fs, io,
+    path::{self, Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// The profile whose home is the root itself.
+pub const DEFAULT_PROFILE: &str = "default";
+
+/// The folder that holds the default profile and, under `profiles/`, all others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Root(PathBuf);
+
+/// `owner.json`: which daemon serves the root. It is a hint for clients, never a lock.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    pub pid: u32,
+    pub host: String,
+    pub root: PathBuf,
+    pub socket: PathBuf,
+    pub version: String,
+    pub started_at: f64,
+}
+
+/// `setup.json`: what `hermesctl setup` installed. A root that has one is "set up".
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    pub python: Option<PathBuf>,
+    pub hermes: Option<PathBuf>,
+    pub hermesd: Option<PathBuf>,
+    /// `systemd-user`, `systemd-system`, `launchd` or `on-demand`.
+    pub service: String,
+    pub socket: Option<PathBuf>,
+    #[serde(flatten)]
+    pub other: serde_json::Map<String, serde_json::Value>,
+}
+
+/// The Hermes home to use: `given`, else `$HERMES_HOME`, else `~/.hermes`.
+pub fn home(given: Option<&Path>) -> io::Result<PathBuf> {
+    let from_env = env::var_os("HERMES_HOME").filter(|home| !home.to_string_lossy().trim().is_empty());
+    let home = given.map(Path::to_path_buf).or(from_env.map(PathBuf::from)).or_else(standard_root);
+    resolve(&home.ok_or_else(|| io::Error::other("no home directory is known; pass --home"))?)
+}
+
+fn standard_root() -> Option<PathBuf> {
+    Some(env::home_dir()?.join(".hermes"))
+}
+
+/// `path` made absolute, with the links in as much of it as exists resolved.
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let path = path::absolute(path)?;
+    let resolved = path.ancestors().find_map(|existing| {
+        let mut real = existing.canonicalize().ok()?;
+        real.extend(path.strip_prefix(existing).ok()?);
+        Some(real)
+    });
+    Ok(resolved.unwrap_or(path))
+}
+
+/// A profile name as Hermes spells it, or `None` if Hermes would refuse it. Empty means the default.
+pub fn profile_name(typed: &str) -> Option<String> {
+    let name = typed.trim().to_ascii_lowercase();
+    if name.is_empty() {
+        return Some(DEFAULT_PROFILE.to_owned());
+    }
+    let well_formed = name.len() <= 64
+        && !name.starts_with(['_', '-'])
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'));
+    well_formed.then_some(name)
+}
+
+impl Root {
+    /// The root that a resolved Hermes home belongs to, by Hermes's own rule.
+    pub fn of(home: &Path) -> Self {
+        let standard = standard_root().and_then(|root| resolve(&root).ok()).filter(|root| home.starts_with(root));
+        let above_profiles = home.parent().filter(|parent| parent.ends_with("profiles")).and_then(Path::parent);
+        Self(standard.unwrap_or_else(|| above_profiles.unwrap_or(home).to_path_buf()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn profiles_dir(&self) -> PathBuf {
+        self.0.join("profiles")
+    }
+
+    /// The home of a profile whose name has passed [`profile_name`].
+    pub fn home_of(&self, profile: &str) -> PathBuf {
+        if profile == DEFAULT_PROFILE { self.0.clone() } else { self.profiles_dir().join(profile) }
+    }
+
+    /// The profile that `hermes` picks for `home` when it is given no `-p`.
+    pub fn selected_profile(&self, home: &Path) -> String {
+        let named = home.strip_prefix(self.profiles_dir()).ok().and_then(|rest| rest.iter().next());
+        let name = match named {
+            Some(name) => name.to_string_lossy().into_owned(),
+            None => fs::read_to_string(self.0.join("active_profile")).unwrap_or_default(),
+        };
+        let name = name.trim_start_matches('\u{feff}').trim();
+        profile_name(name).unwrap_or_else(|| name.to_owned())
+    }
+
+    /// The folder of the daemon's own files.
+    pub fn daemon_dir(&self) -> PathBuf {
+        self.0.join("hermesd")
+    }
+
+    pub fn owner_file(&self) -> PathBuf {
+        self.daemon_dir().join("owner.json")
+    }
+
+    pub fn setup_file(&self) -> PathBuf {
+        self.daemon_dir().join("setup.json")
+    }
+
+    pub fn settings_file(&self) -> PathBuf {
+        self.daemon_dir().join("config.toml")
+    }
+
+    /// Holds one empty file for each database that the daemon switched to WAL on taking over.
+    pub fn converted_dir(&self) -> PathBuf {
+        self.daemon_dir().join("converted")
+    }
+
+    /// The daemon's record, unless it came here with a copy of another root.
+    pub fn owner(&self) -> Option<Owner> {
+        let owner: Owner = serde_json::from_slice(&fs::read(self.owner_file()).ok()?).ok()?;
+        (owner.root == self.0).then_some(owner)
+    }
+
+    pub fn setup(&self) -> Option<Setup> {
+        serde_json::from_slice(&fs::read(self.setup_file()).ok()?).ok()
+    }
+
+    /// A short name for this root that does not depend on the length of its path.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(&Sha256::digest(self.0.as_os_str().as_encoded_bytes())[..8])
+    }
+
+    /// Where the daemon listens unless told otherwise. It is outside the root because a socket
+    /// there breaks `hermes backup`, and because VM mounts cannot hold one.
+    pub fn default_socket(&self) -> PathBuf {
+        let uid = rustix::process::geteuid().as_raw();
+        PathBuf::from(format!("/tmp/hermesd-{uid}/{}.sock", self.fingerprint()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn profile_names_follow_hermes() {
+        assert_eq!(profile_name(" Work ").as_deref(), Some("work"));
+        assert_eq!(profile_name("").as_deref(), Some("default"));
+        for bad in ["../x", "-x", "a b", "é", &"x".repeat(65)] {
+            assert_eq!(profile_name(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_profile_home_belongs_to_its_grandparent() {
+        let home = Path::new("/srv/agent/profiles/work");
+        let root = Root::of(home);
+        assert_eq!(root.path(), Path::new("/srv/agent"));
+        assert_eq!(root.selected_profile(home), "work");
+    }
+}
