@@ -35,7 +35,11 @@ pub struct Registration {
 
 impl Clients {
     pub fn register(self: &Arc<Self>, pid: Option<u32>) -> Registration {
-        let peer = Peer { connection: self.serial.fetch_add(1, Ordering::Relaxed), pid, connected_at: clock::now() };
+        let peer = Peer {
+            connection: self.serial.fetch_add(1, Ordering::Relaxed),
+            pid,
+            connected_at: clock::now(),
+        };
         self.connected.lock().insert(peer.connection, peer.clone());
         Registration { peer, clients: Arc::clone(self) }
     }

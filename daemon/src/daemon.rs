@@ -55,7 +55,13 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(root: Root, socket: PathBuf, force: bool, settings: Settings, runtime: tokio::runtime::Handle) -> Result<Arc<Self>> {
+    pub fn new(
+        root: Root,
+        socket: PathBuf,
+        force: bool,
+        settings: Settings,
+        runtime: tokio::runtime::Handle,
+    ) -> Result<Arc<Self>> {
         let feed = Arc::new(Feed::default());
         let findings = Arc::new(Findings::new(Arc::clone(&feed)));
         let notifier = Notifier::start()?;
@@ -127,7 +133,10 @@ impl Daemon {
     pub fn reload(self: &Arc<Self>) -> Result<()> {
         let settings = Settings::load(&self.root.settings_file()).inspect_err(|error| {
             let message = format!("the earlier settings stay in force: {error}");
-            self.findings.raise(Finding::new(SETTINGS_INVALID, Severity::Warning, message).remedy(error.what_to_do()));
+            self.findings.raise(
+                Finding::new(SETTINGS_INVALID, Severity::Warning, message)
+                    .remedy(error.what_to_do()),
+            );
         })?;
         self.findings.clear(SETTINGS_INVALID, "");
         logging::set_level(settings.log.level.0);

@@ -45,7 +45,9 @@ impl Reason {
         match self {
             Self::InvalidArgument => ("INVALID_ARGUMENT", "Correct the request and try again."),
             Self::NotFound => ("NOT_FOUND", "Check the name and the profile."),
-            Self::ProfileNotFound => ("PROFILE_NOT_FOUND", "Run `hermesctl profiles` to see the names."),
+            Self::ProfileNotFound => {
+                ("PROFILE_NOT_FOUND", "Run `hermesctl profiles` to see the names.")
+            }
             Self::Ambiguous => ("AMBIGUOUS", "Give the whole id."),
             Self::AlreadyExists => ("ALREADY_EXISTS", "Choose another name."),
             Self::Conflict => ("CONFLICT", "Run `hermesctl status` to see what is in the way."),
@@ -54,13 +56,19 @@ impl Reason {
             Self::Unavailable => ("UNAVAILABLE", "Try again in a moment."),
             Self::Cancelled => ("CANCELLED", "Run it again."),
             Self::Unsupported => ("UNSUPPORTED", DOCTOR),
-            Self::ReadOnly => ("READ_ONLY", "Make the Hermes home and its files writable by this user."),
+            Self::ReadOnly => {
+                ("READ_ONLY", "Make the Hermes home and its files writable by this user.")
+            }
             Self::DiskFull => ("DISK_FULL", "Free some space; writes resume by themselves."),
             Self::Io => ("IO", DOCTOR),
             Self::NotADatabase => ("NOT_A_DATABASE", REPAIR),
             Self::StoreDamaged => ("STORE_DAMAGED", REPAIR),
-            Self::IndexDamaged => ("INDEX_DAMAGED", "Run `hermesctl sessions repair`; transcripts are not affected."),
-            Self::OutcomeUnknown => ("OUTCOME_UNKNOWN", "Run `hermesctl doctor`, then retry with the same request id."),
+            Self::IndexDamaged => {
+                ("INDEX_DAMAGED", "Run `hermesctl sessions repair`; transcripts are not affected.")
+            }
+            Self::OutcomeUnknown => {
+                ("OUTCOME_UNKNOWN", "Run `hermesctl doctor`, then retry with the same request id.")
+            }
             Self::Internal => ("INTERNAL", "Report this with the output of `hermesctl dump`."),
         }
     }
@@ -122,7 +130,7 @@ impl Error {
 
     /// The error that SQLite means by an extended result code.
     pub fn from_sqlite(code: i32, message: String) -> Self {
-        let reason = match (code, ffi::Error::new(code).code) {
+        let reason = match (code, ffi::Error::new(code.max(ffi::SQLITE_ERROR)).code) {
             (ffi::SQLITE_CORRUPT_VTAB, _) => Reason::IndexDamaged,
             (ffi::SQLITE_IOERR_FSYNC | ffi::SQLITE_IOERR_DIR_FSYNC, _) => Reason::OutcomeUnknown,
             (ffi::SQLITE_IOERR_SHMSIZE, _) | (_, ErrorCode::DiskFull) => Reason::DiskFull,
@@ -151,10 +159,13 @@ impl std::error::Error for Error {}
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         match error {
-            rusqlite::Error::SqliteFailure(cause, message) => {
-                Self::from_sqlite(cause.extended_code, message.unwrap_or_else(|| cause.to_string()))
+            rusqlite::Error::SqliteFailure(cause, message) => Self::from_sqlite(
+                cause.extended_code.get(),
+                message.unwrap_or_else(|| cause.to_string()),
+            ),
+            rusqlite::Error::SqlInputError { error, msg, .. } => {
+                Self::from_sqlite(error.extended_code.get(), msg)
             }
-            rusqlite::Error::SqlInputError { error, msg, .. } => Self::from_sqlite(error.extended_code, msg),
             other => Self::internal(other),
         }
     }

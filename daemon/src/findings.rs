@@ -33,7 +33,15 @@ pub struct Finding {
 impl Finding {
     pub fn new(id: &'static str, severity: Severity, message: impl Into<String>) -> Self {
         let (subject, profile, remedy) = Default::default();
-        Self { id, subject, profile, severity, message: message.into(), remedy, since: clock::now() }
+        Self {
+            id,
+            subject,
+            profile,
+            severity,
+            message: message.into(),
+            remedy,
+            since: clock::now(),
+        }
     }
 
     pub fn subject(self, subject: impl Into<String>) -> Self {
@@ -102,6 +110,9 @@ impl Findings {
     }
 
     fn publish(&self, finding: &Finding, op: Op) {
-        self.feed.publish(&finding.profile, Change::new(Topic::Finding, op, finding.id).within(&finding.subject));
+        self.feed.publish(
+            &finding.profile,
+            Change::new(Topic::Finding, op, finding.id).within(&finding.subject),
+        );
     }
 }

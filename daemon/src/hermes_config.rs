@@ -14,11 +14,15 @@ pub fn read(home: &Path) -> Result<Value> {
         read => read.at(&path)?,
     };
     // As in Hermes's loader, the last of two equal keys wins.
-    let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    let options =
+        serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
     serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
         // The parser's own message quotes the file, which holds keys.
-        let place = error.location().map_or(String::new(), |at| format!(" at line {}, column {}", at.line(), at.column()));
-        Error::invalid(format!("{} is not valid YAML{place}", path.display())).remedy("Correct that file.")
+        let place = error
+            .location()
+            .map_or(String::new(), |at| format!(" at line {}, column {}", at.line(), at.column()));
+        Error::invalid(format!("{} is not valid YAML{place}", path.display()))
+            .remedy("Correct that file.")
     })
 }
 

@@ -51,7 +51,9 @@ fn run(args: Args) -> Result<()> {
 /// An array of `{profile, name, path, holders}`, one for each database that exists.
 fn print_holders(root: &Root) -> Result<()> {
     let others = root.profiles_dir().read_dir().into_iter().flatten().flatten();
-    let profiles = [layout::DEFAULT_PROFILE.to_owned()].into_iter().chain(others.filter_map(|entry| entry.file_name().into_string().ok()));
+    let profiles = [layout::DEFAULT_PROFILE.to_owned()]
+        .into_iter()
+        .chain(others.filter_map(|entry| entry.file_name().into_string().ok()));
     let mut databases = Vec::new();
     for profile in profiles {
         for path in Kind::ALL.map(|kind| root.home_of(&profile).join(kind.file())) {

@@ -33,7 +33,9 @@ pub struct Subscription {
 impl Notifier {
     pub fn start() -> Result<Arc<Self>> {
         let events = FileEvents::new().map_err(|error| {
-            crate::Error::from(error).context("cannot watch files").remedy("Raise fs.inotify.max_user_instances.")
+            crate::Error::from(error)
+                .context("cannot watch files")
+                .remedy("Raise fs.inotify.max_user_instances.")
         })?;
         let notifier = Arc::new(Self { events, callbacks: Mutex::default() });
         let running = Arc::clone(&notifier);

@@ -55,7 +55,8 @@ impl Settings {
             // The parser's own message quotes the line, which may hold a secret.
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
-            Error::invalid(format!("{}, line {line}: {}", path.display(), error.message())).remedy(fix())
+            Error::invalid(format!("{}, line {line}: {}", path.display(), error.message()))
+                .remedy(fix())
         })
     }
 }

@@ -43,6 +43,9 @@ impl Wakeup {
 }
 
 /// Starts a named thread.
-pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> crate::Result<std::thread::JoinHandle<()>> {
+pub fn spawn(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> crate::Result<std::thread::JoinHandle<()>> {
     Ok(std::thread::Builder::new().name(name.to_owned()).spawn(body)?)
 }

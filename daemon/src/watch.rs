@@ -120,7 +120,8 @@ mod tests {
     #[test]
     fn a_watcher_resumes_or_learns_that_it_cannot() {
         let feed = Feed::default();
-        let changes = (0..RETAINED + 2).map(|n| Change::new(Topic::Session, Op::Created, n.to_string()));
+        let changes =
+            (0..RETAINED + 2).map(|n| Change::new(Topic::Session, Op::Created, n.to_string()));
         feed.publish_all("default", changes);
         assert!(feed.since(1).is_none());
         assert_eq!(feed.since(2).unwrap()[0].change.id, "2");

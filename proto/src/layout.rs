@@ -43,7 +43,8 @@ pub struct Setup {
 
 /// The Hermes home to use: `given`, else `$HERMES_HOME`, else `~/.hermes`.
 pub fn home(given: Option<&Path>) -> io::Result<PathBuf> {
-    let from_env = env::var_os("HERMES_HOME").filter(|home| !home.to_string_lossy().trim().is_empty());
+    let from_env =
+        env::var_os("HERMES_HOME").filter(|home| !home.to_string_lossy().trim().is_empty());
     let home = given.map(Path::to_path_buf).or(from_env.map(PathBuf::from)).or_else(standard_root);
     resolve(&home.ok_or_else(|| io::Error::other("no home directory is known; pass --home"))?)
 }
@@ -78,8 +79,11 @@ pub fn profile_name(typed: &str) -> Option<String> {
 impl Root {
     /// The root that a resolved Hermes home belongs to, by Hermes's own rule.
     pub fn of(home: &Path) -> Self {
-        let standard = standard_root().and_then(|root| resolve(&root).ok()).filter(|root| home.starts_with(root));
-        let above_profiles = home.parent().filter(|parent| parent.ends_with("profiles")).and_then(Path::parent);
+        let standard = standard_root()
+            .and_then(|root| resolve(&root).ok())
+            .filter(|root| home.starts_with(root));
+        let above_profiles =
+            home.parent().filter(|parent| parent.ends_with("profiles")).and_then(Path::parent);
         Self(standard.unwrap_or_else(|| above_profiles.unwrap_or(home).to_path_buf()))
     }
 

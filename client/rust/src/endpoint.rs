@@ -36,8 +36,14 @@ impl Endpoint {
     /// the one that the root's daemon has recorded.
     pub fn locate(home: Option<&Path>, socket: Option<&Path>) -> Result<Self, Error> {
         let home = layout::home(home).map_err(Error::invalid)?;
-        let from_env = env::var_os("HERMESD_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from);
-        Ok(Self { root: Root::of(&home), home, socket: socket.map(Path::to_path_buf).or(from_env), may_start: true })
+        let from_env =
+            env::var_os("HERMESD_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from);
+        Ok(Self {
+            root: Root::of(&home),
+            home,
+            socket: socket.map(Path::to_path_buf).or(from_env),
+            may_start: true,
+        })
     }
 
     /// Ignores `$HERMESD_SOCKET`, for a process that serves several roots.
@@ -66,7 +72,10 @@ impl Endpoint {
         }
         let recorded = self.root.owner().map(|owner| owner.socket);
         let of_service = self.root.setup().and_then(|setup| setup.socket);
-        let mut sockets: Vec<_> = [recorded, of_service, Some(self.root.default_socket())].into_iter().flatten().collect();
+        let mut sockets: Vec<_> = [recorded, of_service, Some(self.root.default_socket())]
+            .into_iter()
+            .flatten()
+            .collect();
         sockets.dedup();
         sockets
     }
@@ -91,8 +100,12 @@ impl Endpoint {
             Ok(stream) => return Ok(stream),
             Err(failure) => failure,
         };
-        let on_demand = self.root.setup().filter(|setup| setup.service == "on-demand" && self.may_start && self.socket.is_none());
-        let Some(program) = on_demand.and_then(|setup| setup.hermesd) else { return Err(self.diagnose(&failure)) };
+        let on_demand = self.root.setup().filter(|setup| {
+            setup.service == "on-demand" && self.may_start && self.socket.is_none()
+        });
+        let Some(program) = on_demand.and_then(|setup| setup.hermesd) else {
+            return Err(self.diagnose(&failure));
+        };
         let log = self.root.daemon_dir().join("hermesd.log");
         let not_started = |cause: &dyn std::fmt::Display| {
             let remedy = format!("See {}, or run `hermesctl setup` again.", log.display());
@@ -126,23 +139,44 @@ impl Endpoint {
     fn spawn(&self, program: &Path, log: &Path) -> io::Result<()> {
         fs::metadata(program)?;
         let append = fs::metadata(log).is_ok_and(|log| log.len() < MAX_LOG_BYTES);
-        let log = fs::File::options().create(true).write(true).append(append).truncate(!append).mode(0o600).open(log)?;
+        let log = fs::File::options()
+            .create(true)
+            .write(true)
+            .append(append)
+            .truncate(!append)
+            .mode(0o600)
+            .open(log)?;
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", r#""$0" --home "$1" &"#]).arg(program).arg(self.root.path());
-        shell.env_remove("HERMESD_SOCKET").env_remove("NOTIFY_SOCKET").env_remove("WATCHDOG_USEC").current_dir("/");
-        shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).process_group(0).status().map(drop)
+        shell
+            .env_remove("HERMESD_SOCKET")
+            .env_remove("NOTIFY_SOCKET")
+            .env_remove("WATCHDOG_USEC")
+            .current_dir("/");
+        shell
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(log)
+            .process_group(0)
+            .status()
+            .map(drop)
     }
 
     fn diagnose(&self, failure: &io::Error) -> Error {
         let root = self.root.path().display();
-        let place = self.socket.as_ref().map_or(format!("for {root}"), |socket| format!("at {}", socket.display()));
+        let place = self
+            .socket
+            .as_ref()
+            .map_or(format!("for {root}"), |socket| format!("at {}", socket.display()));
         if !matches!(failure.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) {
             let remedy = "Run this as the user who owns the Hermes home, and check --socket and HERMESD_SOCKET.";
             return Error::unreachable(format!("cannot reach hermesd {place}: {failure}"), remedy);
         }
         let remedy = match self.root.setup().as_ref().map(|setup| setup.service.as_str()) {
             Some(_) => "Start it with `hermesctl daemon start`.".to_owned(),
-            None => format!("Run `hermesctl setup` to install it as a service, or `hermesd --home {root}` to run it by hand."),
+            None => format!(
+                "Run `hermesctl setup` to install it as a service, or `hermesd --home {root}` to run it by hand."
+            ),
         };
         Error::unreachable(format!("hermesd is not running {place}"), remedy)
     }
@@ -154,5 +188,8 @@ fn check_peer(stream: UnixStream) -> io::Result<UnixStream> {
     if peer == me || peer == 0 || me == 0 {
         return Ok(stream);
     }
-    Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("the socket belongs to uid {peer}")))
+    Err(io::Error::new(
+        io::ErrorKind::PermissionDenied,
+        format!("the socket belongs to uid {peer}"),
+    ))
 }

@@ -19,7 +19,12 @@ impl Error {
     const UNREACHABLE: &str = "UNREACHABLE";
     const CONNECTION_LOST: &str = "CONNECTION_LOST";
 
-    fn new(code: Code, reason: &str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+    fn new(
+        code: Code,
+        reason: &str,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
         Self { code, reason: reason.to_owned(), message: message.into(), remedy: remedy.into() }
     }
 
@@ -28,7 +33,12 @@ impl Error {
     }
 
     pub(crate) fn invalid(message: impl ToString) -> Self {
-        Self::new(Code::InvalidArgument, "INVALID_ARGUMENT", message.to_string(), "Correct the request and try again.")
+        Self::new(
+            Code::InvalidArgument,
+            "INVALID_ARGUMENT",
+            message.to_string(),
+            "Correct the request and try again.",
+        )
     }
 
     /// Whether the daemon was not there, went away during the call, or is stopping.
@@ -45,10 +55,18 @@ impl Error {
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
         let (code, message) = (status.code(), status.message());
-        if let Some(mut info) = status.get_details_error_info().filter(|info| info.domain == ERROR_DOMAIN) {
-            return Self::new(code, &info.reason, message, info.metadata.remove(REMEDY_KEY).unwrap_or_default());
+        if let Some(mut info) =
+            status.get_details_error_info().filter(|info| info.domain == ERROR_DOMAIN)
+        {
+            return Self::new(
+                code,
+                &info.reason,
+                message,
+                info.metadata.remove(REMEDY_KEY).unwrap_or_default(),
+            );
         }
-        let mut causes = std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
+        let mut causes =
+            std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
         if let Some(own) = causes.find_map(|cause| cause.downcast_ref::<Self>()) {
             return own.clone();
         }
@@ -56,11 +74,17 @@ impl From<Status> for Error {
             Code::Unimplemented => Self::new(
                 code,
                 "DAEMON_TOO_OLD",
-                format!("the running daemon is older than this client ({VERSION}) and does not have this call"),
+                format!(
+                    "the running daemon is older than this client ({VERSION}) and does not have this call"
+                ),
                 "Restart it with `hermesctl daemon restart`.",
             ),
-            Code::OutOfRange => Self::new(code, "TOO_LARGE", message, "Send or ask for less at a time."),
-            Code::DeadlineExceeded => Self::new(code, "TIMEOUT", message, "Run `hermesctl doctor`."),
+            Code::OutOfRange => {
+                Self::new(code, "TOO_LARGE", message, "Send or ask for less at a time.")
+            }
+            Code::DeadlineExceeded => {
+                Self::new(code, "TIMEOUT", message, "Run `hermesctl doctor`.")
+            }
             _ => Self::new(
                 Code::Unavailable,
                 Self::CONNECTION_LOST,

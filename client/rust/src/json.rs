@@ -4,7 +4,9 @@
 use std::sync::OnceLock;
 
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions};
+use prost_reflect::{
+    DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
+};
 use serde_json::Value;
 use tonic::{
     Request, Status, Streaming,
@@ -25,29 +27,44 @@ impl Client {
 
     /// Calls a method with any number of replies.
     pub async fn stream_json(&self, method: &str, request: Value) -> Result<JsonStream, Error> {
-        let method = find(method).ok_or_else(|| Error::invalid(format!("there is no method {method}")))?;
-        let request = DynamicMessage::deserialize(method.input(), request).map_err(Error::invalid)?;
-        let path = format!("/{}/{}", method.parent_service().full_name(), method.name()).parse().map_err(Error::invalid)?;
-        let mut grpc = tonic::client::Grpc::new(self.channel()).max_decoding_message_size(MAX_FRAME_BYTES);
+        let method =
+            find(method).ok_or_else(|| Error::invalid(format!("there is no method {method}")))?;
+        let request =
+            DynamicMessage::deserialize(method.input(), request).map_err(Error::invalid)?;
+        let path = format!("/{}/{}", method.parent_service().full_name(), method.name())
+            .parse()
+            .map_err(Error::invalid)?;
+        let mut grpc =
+            tonic::client::Grpc::new(self.channel()).max_decoding_message_size(MAX_FRAME_BYTES);
         grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-        let replies = grpc.server_streaming(Request::new(request), path, Dynamic(method.output())).await?;
+        let replies =
+            grpc.server_streaming(Request::new(request), path, Dynamic(method.output())).await?;
         Ok(JsonStream(replies.into_inner()))
     }
 }
 
 impl JsonStream {
     pub async fn next(&mut self) -> Result<Option<Value>, Error> {
-        let options = SerializeOptions::new().use_proto_field_name(true).stringify_64_bit_integers(false).skip_default_fields(false);
+        let options = SerializeOptions::new()
+            .use_proto_field_name(true)
+            .stringify_64_bit_integers(false)
+            .skip_default_fields(false);
         let reply = self.0.message().await?;
-        reply.map(|reply| reply.serialize_with_options(serde_json::value::Serializer, &options)).transpose().map_err(Error::invalid)
+        reply
+            .map(|reply| reply.serialize_with_options(serde_json::value::Serializer, &options))
+            .transpose()
+            .map_err(Error::invalid)
     }
 }
 
 fn find(name: &str) -> Option<MethodDescriptor> {
     static POOL: OnceLock<Option<DescriptorPool>> = OnceLock::new();
-    let pool = POOL.get_or_init(|| DescriptorPool::decode(hermesd_proto::DESCRIPTORS).ok()).as_ref()?;
+    let pool =
+        POOL.get_or_init(|| DescriptorPool::decode(hermesd_proto::DESCRIPTORS).ok()).as_ref()?;
     let (service, method) = name.split_once('/')?;
-    pool.get_service_by_name(&format!("hermes.v1.{service}"))?.methods().find(|candidate| candidate.name() == method)
+    pool.get_service_by_name(&format!("hermes.v1.{service}"))?
+        .methods()
+        .find(|candidate| candidate.name() == method)
 }
 
 /// A codec for replies of one type, known only at run time.
@@ -73,7 +90,11 @@ impl Encoder for Dynamic {
     type Item = DynamicMessage;
     type Error = Status;
 
-    fn encode(&mut self, message: DynamicMessage, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+    fn encode(
+        &mut self,
+        message: DynamicMessage,
+        buffer: &mut EncodeBuf<'_>,
+    ) -> Result<(), Status> {
         message.encode(buffer).map_err(|error| Status::internal(error.to_string()))
     }
 }
@@ -83,6 +104,8 @@ impl Decoder for Dynamic {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<DynamicMessage>, Status> {
-        DynamicMessage::decode(self.0.clone(), buffer).map(Some).map_err(|error| Status::internal(error.to_string()))
+        DynamicMessage::decode(self.0.clone(), buffer)
+            .map(Some)
+            .map_err(|error| Status::internal(error.to_string()))
     }
 }

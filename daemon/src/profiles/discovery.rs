@@ -14,7 +14,8 @@ use crate::{
 };
 
 /// A folder under `profiles/` is a profile once it holds one of these.
-const MARKS: [&str; 6] = ["config.yaml", ".env", "SOUL.md", "profile.yaml", "auth.json", "state.db"];
+const MARKS: [&str; 6] =
+    ["config.yaml", ".env", "SOUL.md", "profile.yaml", "auth.json", "state.db"];
 
 /// Other entries whose appearance can mean a new profile or database.
 const OF_INTEREST: [&str; 4] = ["profiles", "cron", "executions.db", "shared-state.db"];
@@ -46,14 +47,23 @@ impl Profiles {
 
     fn watch_folders(self: &Arc<Self>) -> Vec<Subscription> {
         let root = &self.env.root;
-        let homes = self.folder_names().into_iter().chain([DEFAULT_PROFILE.to_owned()]).map(|name| root.home_of(&name));
-        let filtered = homes.flat_map(|home| [home.join("cron"), home]).map(|folder| (folder, false));
-        let unfiltered = [root.profiles_dir(), root.profiles_dir().join(".deleted")].map(|folder| (folder, true));
+        let homes = self
+            .folder_names()
+            .into_iter()
+            .chain([DEFAULT_PROFILE.to_owned()])
+            .map(|name| root.home_of(&name));
+        let filtered =
+            homes.flat_map(|home| [home.join("cron"), home]).map(|folder| (folder, false));
+        let unfiltered = [root.profiles_dir(), root.profiles_dir().join(".deleted")]
+            .map(|folder| (folder, true));
         let watches = filtered.chain(unfiltered).filter_map(|(folder, everything)| {
             let profiles = Arc::downgrade(self);
             let on_entry = move |name: Option<&OsStr>| {
-                let matters = |name: &OsStr| MARKS.iter().chain(&OF_INTEREST).any(|known| name == *known);
-                if let Some(profiles) = profiles.upgrade().filter(|_| everything || name.is_none_or(matters)) {
+                let matters =
+                    |name: &OsStr| MARKS.iter().chain(&OF_INTEREST).any(|known| name == *known);
+                if let Some(profiles) =
+                    profiles.upgrade().filter(|_| everything || name.is_none_or(matters))
+                {
                     profiles.discovery.wake();
                 }
             };
@@ -61,19 +71,27 @@ impl Profiles {
             self.env.notifier.watch(&folder, Interest::Entries, on_entry).ok()
         });
         // The kernel reports nothing about a deleted folder for as long as the daemon holds it open.
-        let (profiles, own_name) = (Arc::downgrade(self), root.path().file_name().map(ToOwned::to_owned));
-        let above = self.env.notifier.watch(files::parent(root.path()), Interest::Entries, move |name| {
-            if let Some(profiles) = profiles.upgrade().filter(|_| name == own_name.as_deref()) {
-                profiles.discovery.wake();
-            }
-        });
+        let (profiles, own_name) =
+            (Arc::downgrade(self), root.path().file_name().map(ToOwned::to_owned));
+        let above =
+            self.env.notifier.watch(files::parent(root.path()), Interest::Entries, move |name| {
+                if let Some(profiles) = profiles.upgrade().filter(|_| name == own_name.as_deref()) {
+                    profiles.discovery.wake();
+                }
+            });
         watches.chain(above.ok()).collect()
     }
 
     fn folder_names(&self) -> BTreeSet<String> {
         let entries = fs::read_dir(self.env.root.profiles_dir()).into_iter().flatten().flatten();
-        let names = entries.filter(|entry| entry.path().is_dir()).filter_map(|entry| entry.file_name().into_string().ok());
-        names.filter(|name| name != DEFAULT_PROFILE && layout::profile_name(name).as_ref() == Some(name)).collect()
+        let names = entries
+            .filter(|entry| entry.path().is_dir())
+            .filter_map(|entry| entry.file_name().into_string().ok());
+        names
+            .filter(|name| {
+                name != DEFAULT_PROFILE && layout::profile_name(name).as_ref() == Some(name)
+            })
+            .collect()
     }
 
     /// A folder that a client has `asked` for by name counts even while it is still empty.
@@ -90,7 +108,8 @@ impl Profiles {
         present.insert(DEFAULT_PROFILE.to_owned());
 
         // Closing comes first: a renamed profile's files are still fenced under its old name.
-        let gone: Vec<_> = self.known.lock().extract_if(.., |name, _| !present.contains(name)).collect();
+        let gone: Vec<_> =
+            self.known.lock().extract_if(.., |name, _| !present.contains(name)).collect();
         let mut changed = !gone.is_empty();
         for (name, profile) in gone {
             tracing::info!(profile = name, "letting go of the profile");
@@ -103,7 +122,12 @@ impl Profiles {
             let profile = Arc::clone(self.known.lock().entry(name).or_insert_with_key(|name| {
                 changed = true;
                 let stores = Mutex::new(Some(Default::default()));
-                Arc::new(Profile { name: name.clone(), home: root.home_of(name), env: Arc::clone(&self.env), stores })
+                Arc::new(Profile {
+                    name: name.clone(),
+                    home: root.home_of(name),
+                    env: Arc::clone(&self.env),
+                    stores,
+                })
             }));
             for kind in profile.kinds().filter(|kind| profile.home.join(kind.file()).exists()) {
                 if let Err(error) = profile.store(kind) {

@@ -104,7 +104,8 @@ impl Profiles {
     /// The profile of this name; empty means the default one. A known one costs no disk access.
     pub fn get(&self, typed: &str) -> Result<Arc<Profile>> {
         let name = layout::profile_name(typed).ok_or_else(|| {
-            Error::invalid("a profile name is up to 64 letters, digits, `_` and `-`").remedy(not_found("").what_to_do())
+            Error::invalid("a profile name is up to 64 letters, digits, `_` and `-`")
+                .remedy(not_found("").what_to_do())
         })?;
         let known = || self.known.lock().get(&name).cloned();
         known()
@@ -136,8 +137,13 @@ impl Profiles {
     /// The store for a database path, created if need be, or `None` if the daemon does not serve it.
     pub fn store_at(&self, path: &Path) -> Result<Option<Arc<Store>>> {
         let (root, path) = (&self.env.root, layout::resolve(path)?);
-        let same = |candidate: PathBuf| layout::resolve(&candidate).is_ok_and(|candidate| candidate == path);
-        let named = path.strip_prefix(root.profiles_dir()).ok().and_then(|rest| rest.iter().next()?.to_str());
+        let same = |candidate: PathBuf| {
+            layout::resolve(&candidate).is_ok_and(|candidate| candidate == path)
+        };
+        let named = path
+            .strip_prefix(root.profiles_dir())
+            .ok()
+            .and_then(|rest| rest.iter().next()?.to_str());
         let named = named.and_then(|name| self.get(name).ok());
         for profile in named.into_iter().chain(self.all()) {
             if let Some(kind) = profile.kinds().find(|kind| same(profile.home.join(kind.file()))) {
@@ -151,7 +157,8 @@ impl Profiles {
     pub fn release(self: &Arc<Self>, typed: &str) -> Result<Released> {
         let name = self.get(typed)?.name.clone();
         if name == DEFAULT_PROFILE {
-            return Err(Error::invalid("the default profile cannot be released").remedy("Stop the daemon instead."));
+            return Err(Error::invalid("the default profile cannot be released")
+                .remedy("Stop the daemon instead."));
         }
         self.changing.lock().push(name.clone());
         self.rescan(None);
@@ -167,7 +174,9 @@ impl Profiles {
         self.discovery.stop();
         let _changing = self.changing.lock();
         let all = self.all();
-        std::thread::scope(|scope| all.iter().for_each(|profile| _ = scope.spawn(|| profile.close())));
+        std::thread::scope(|scope| {
+            all.iter().for_each(|profile| _ = scope.spawn(|| profile.close()))
+        });
     }
 }
 

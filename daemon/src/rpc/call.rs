@@ -67,7 +67,9 @@ impl Rpc {
         let task = self.daemon.calls.spawn_blocking(move || work(&daemon, &cancel, &replies));
         let shutdown = self.daemon.shutdown.clone();
         tokio::spawn(async move {
-            if let Err(error) = task.await.unwrap_or_else(|_| Err(Error::internal("the call panicked"))) {
+            if let Err(error) =
+                task.await.unwrap_or_else(|_| Err(Error::internal("the call panicked")))
+            {
                 let stopped = error.reason == Reason::Cancelled && shutdown.is_cancelled();
                 _ = last.send(Err(if stopped { stopping() } else { error }.into())).await;
             }
@@ -84,7 +86,11 @@ impl Rpc {
     }
 
     fn accepting(&self) -> Result<Arc<Daemon>> {
-        if self.daemon.shutdown.is_cancelled() { Err(stopping()) } else { Ok(Arc::clone(&self.daemon)) }
+        if self.daemon.shutdown.is_cancelled() {
+            Err(stopping())
+        } else {
+            Ok(Arc::clone(&self.daemon))
+        }
     }
 }
 
@@ -97,7 +103,9 @@ impl<T> Replies<T> {
     pub fn send(&self, reply: T) -> Result<()> {
         self.runtime.block_on(async {
             let sent = tokio::time::timeout(STALLED_CLIENT, self.send_async(reply)).await;
-            sent.unwrap_or_else(|_| Err(Error::new(Reason::Cancelled, "the client stopped reading")))
+            sent.unwrap_or_else(|_| {
+                Err(Error::new(Reason::Cancelled, "the client stopped reading"))
+            })
         })
     }
 

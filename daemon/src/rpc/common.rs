@@ -15,7 +15,15 @@ impl From<Finding> for pb::Finding {
             Severity::Warning => pb::Severity::Warning,
             Severity::Error => pb::Severity::Error,
         };
-        Self { id: id.to_owned(), severity: severity.into(), message, remedy, profile, subject, since }
+        Self {
+            id: id.to_owned(),
+            severity: severity.into(),
+            message,
+            remedy,
+            profile,
+            subject,
+            since,
+        }
     }
 }
 

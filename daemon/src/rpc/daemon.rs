@@ -28,15 +28,32 @@ impl From<&Daemon> for pb::DaemonInfo {
 
 #[tonic::async_trait]
 impl daemon_server::Daemon for Rpc {
-    async fn get_daemon(&self, _: Request<pb::GetDaemonRequest>) -> Result<Response<pb::GetDaemonResponse>, Status> {
+    async fn get_daemon(
+        &self,
+        _: Request<pb::GetDaemonRequest>,
+    ) -> Result<Response<pb::GetDaemonResponse>, Status> {
         Ok(Response::new(pb::GetDaemonResponse { daemon: Some(self.daemon.as_ref().into()) }))
     }
 
-    async fn reload_daemon(&self, _: Request<pb::ReloadDaemonRequest>) -> Result<Response<pb::ReloadDaemonResponse>, Status> {
+    async fn list_findings(
+        &self,
+        _: Request<pb::ListFindingsRequest>,
+    ) -> Result<Response<pb::ListFindingsResponse>, Status> {
+        let findings = self.daemon.findings.all().into_iter().map(Into::into).collect();
+        Ok(Response::new(pb::ListFindingsResponse { findings }))
+    }
+
+    async fn reload_daemon(
+        &self,
+        _: Request<pb::ReloadDaemonRequest>,
+    ) -> Result<Response<pb::ReloadDaemonResponse>, Status> {
         self.blocking(|daemon, _| daemon.reload().map(|()| pb::ReloadDaemonResponse {})).await
     }
 
-    async fn stop_daemon(&self, _: Request<pb::StopDaemonRequest>) -> Result<Response<pb::StopDaemonResponse>, Status> {
+    async fn stop_daemon(
+        &self,
+        _: Request<pb::StopDaemonRequest>,
+    ) -> Result<Response<pb::StopDaemonResponse>, Status> {
         self.daemon.shutdown.cancel();
         Ok(Response::new(pb::StopDaemonResponse { pid: std::process::id() }))
     }

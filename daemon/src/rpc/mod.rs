@@ -27,7 +27,9 @@ use crate::{Daemon, Error, Result};
 /// Serves `Rpc` as one generated service, such as `serve!(routes, SessionsServer, rpc)`.
 macro_rules! serve {
     ($routes:expr, $server:ident, $rpc:expr) => {
-        _ = $routes.add_service($server::new($rpc.clone()).max_decoding_message_size(hermesd_proto::MAX_FRAME_BYTES))
+        _ = $routes.add_service(
+            $server::new($rpc.clone()).max_decoding_message_size(hermesd_proto::MAX_FRAME_BYTES),
+        )
     };
 }
 pub(crate) use serve;

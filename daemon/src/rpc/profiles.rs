@@ -14,7 +14,10 @@ pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
 
 #[tonic::async_trait]
 impl Profiles for Rpc {
-    async fn list_profiles(&self, _: Request<pb::ListProfilesRequest>) -> Result<Response<pb::ListProfilesResponse>, Status> {
+    async fn list_profiles(
+        &self,
+        _: Request<pb::ListProfilesRequest>,
+    ) -> Result<Response<pb::ListProfilesResponse>, Status> {
         self.blocking(|daemon, _| {
             let profiles = daemon.profiles.current().into_iter().map(|profile| pb::Profile {
                 name: profile.name.clone(),
@@ -28,7 +31,10 @@ impl Profiles for Rpc {
 
     type ReleaseProfileStream = ReplyStream<pb::ReleaseProfileResponse>;
 
-    async fn release_profile(&self, request: Request<pb::ReleaseProfileRequest>) -> Result<Response<Self::ReleaseProfileStream>, Status> {
+    async fn release_profile(
+        &self,
+        request: Request<pb::ReleaseProfileRequest>,
+    ) -> Result<Response<Self::ReleaseProfileStream>, Status> {
         let name = request.into_inner().profile;
         self.streaming(move |daemon, _, replies| {
             let _released = daemon.profiles.release(&name)?;

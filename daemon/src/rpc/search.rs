@@ -5,7 +5,9 @@ use tonic::{Request, Response, Status};
 
 use super::Rpc;
 
-pub async fn search_messages(_rpc: &Rpc, _request: Request<pb::SearchMessagesRequest>) -> Result<Response<pb::SearchMessagesResponse>, Status> {
+pub async fn search_messages(
+    _rpc: &Rpc,
+    _request: Request<pb::SearchMessagesRequest>,
+) -> Result<Response<pb::SearchMessagesResponse>, Status> {
     Err(Status::unimplemented("not built yet"))
 }
-

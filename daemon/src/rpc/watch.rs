@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use hermesd_proto::{
-    v1::{
-        self as pb,
-        watch_server::{Watch, WatchServer},
-    },
+use hermesd_proto::v1::{
+    self as pb,
+    watch_server::{Watch, WatchServer},
 };
 use tonic::{Request, Response, Status, service::RoutesBuilder};
 
@@ -24,10 +22,16 @@ pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
 impl Watch for Rpc {
     type WatchChangesStream = ReplyStream<pb::WatchChangesResponse>;
 
-    async fn watch_changes(&self, request: Request<pb::WatchChangesRequest>) -> Result<Response<Self::WatchChangesStream>, Status> {
+    async fn watch_changes(
+        &self,
+        request: Request<pb::WatchChangesRequest>,
+    ) -> Result<Response<Self::WatchChangesStream>, Status> {
         let mut request = request.into_inner();
         let typed = request.profile.clone();
-        request.profile = self.blocking(move |daemon, _| Ok(daemon.profiles.get(&typed)?.name.clone())).await?.into_inner();
+        request.profile = self
+            .blocking(move |daemon, _| Ok(daemon.profiles.get(&typed)?.name.clone()))
+            .await?
+            .into_inner();
         let (replies, stream) = self.channel();
         let feed = Arc::clone(&self.daemon.feed);
         tokio::spawn(async move {
@@ -41,7 +45,11 @@ impl Watch for Rpc {
     }
 }
 
-async fn follow(feed: &Feed, request: &pb::WatchChangesRequest, replies: &Replies<pb::WatchChangesResponse>) -> Result<()> {
+async fn follow(
+    feed: &Feed,
+    request: &pb::WatchChangesRequest,
+    replies: &Replies<pb::WatchChangesResponse>,
+) -> Result<()> {
     let mut revisions = feed.subscribe();
     let mut position = match &request.after {
         None => Some(feed.revision()),
@@ -51,9 +59,17 @@ async fn follow(feed: &Feed, request: &pb::WatchChangesRequest, replies: &Replie
     loop {
         let latest = *revisions.borrow_and_update();
         let events = position.and_then(|revision| feed.since(revision));
-        let revision = events.as_ref().and_then(|events| events.last().map(|event| event.revision).or(position)).unwrap_or(latest);
+        let revision = events
+            .as_ref()
+            .and_then(|events| events.last().map(|event| event.revision).or(position))
+            .unwrap_or(latest);
         let resync = events.is_none();
-        let changes: Vec<_> = events.into_iter().flatten().filter(|event| is_wanted(request, event)).map(Into::into).collect();
+        let changes: Vec<_> = events
+            .into_iter()
+            .flatten()
+            .filter(|event| is_wanted(request, event))
+            .map(Into::into)
+            .collect();
         if std::mem::take(&mut first) || resync || !changes.is_empty() {
             let position = Some(pb::Position { epoch: feed.epoch().to_owned(), revision });
             replies.send_async(pb::WatchChangesResponse { changes, position, resync }).await?;
@@ -66,7 +82,9 @@ async fn follow(feed: &Feed, request: &pb::WatchChangesRequest, replies: &Replie
 fn is_wanted(request: &pb::WatchChangesRequest, event: &Event) -> bool {
     let topic = event.change.topic;
     (event.profile.is_empty() || *event.profile == request.profile)
-        && (request.topics.is_empty() || topic == Topic::Store || request.topics.contains(&wire_topic(topic).into()))
+        && (request.topics.is_empty()
+            || topic == Topic::Store
+            || request.topics.contains(&wire_topic(topic).into()))
 }
 
 fn wire_topic(topic: Topic) -> pb::Topic {

@@ -3,7 +3,9 @@
 use std::sync::OnceLock;
 
 use tracing::Level;
-use tracing_subscriber::{Layer, Registry, filter::Targets, fmt, layer::SubscriberExt, reload, util::SubscriberInitExt};
+use tracing_subscriber::{
+    Layer, Registry, filter::Targets, fmt, layer::SubscriberExt, reload, util::SubscriberInitExt,
+};
 
 use crate::sys::service;
 
@@ -11,7 +13,8 @@ static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 pub fn init(level: Level) {
     let (filter, handle) = reload::Layer::new(targets(level));
-    let output = service::journal().unwrap_or_else(|| fmt::layer().with_target(false).with_writer(std::io::stderr).boxed());
+    let output = service::journal()
+        .unwrap_or_else(|| fmt::layer().with_target(false).with_writer(std::io::stderr).boxed());
     if tracing_subscriber::registry().with(output.with_filter(filter)).try_init().is_ok() {
         _ = FILTER.set(handle);
     }

@@ -46,7 +46,8 @@ pub fn run(root: Root, socket: Option<PathBuf>, force: bool) -> Result<()> {
         .max_blocking_threads(BLOCKING_THREADS)
         .enable_all()
         .build()?;
-    let daemon = Daemon::new(root, socket.path().to_path_buf(), force, settings, runtime.handle().clone())?;
+    let daemon =
+        Daemon::new(root, socket.path().to_path_buf(), force, settings, runtime.handle().clone())?;
     claim.announce(&daemon)?;
 
     let outcome = {
@@ -100,7 +101,9 @@ fn raise_open_file_limit() {
     let limit = rustix::process::getrlimit(Resource::Nofile);
     for wanted in [65_536, 10_240] {
         let current = Some(limit.maximum.unwrap_or(wanted).min(wanted));
-        if current <= limit.current || rustix::process::setrlimit(Resource::Nofile, Rlimit { current, ..limit }).is_ok() {
+        if current <= limit.current
+            || rustix::process::setrlimit(Resource::Nofile, Rlimit { current, ..limit }).is_ok()
+        {
             return;
         }
     }

@@ -33,11 +33,18 @@ impl Claim {
         let folder = File::open(path).at(path)?;
         let owner = folder.metadata()?.uid();
         if rustix::process::geteuid().is_root() && owner != 0 {
-            let refusal = Error::new(Reason::Conflict, format!("{} belongs to uid {owner}", path.display()));
-            return Err(refusal.remedy("Run hermesd as that user: files made by root would lock Hermes out."));
+            let refusal =
+                Error::new(Reason::Conflict, format!("{} belongs to uid {owner}", path.display()));
+            return Err(refusal
+                .remedy("Run hermesd as that user: files made by root would lock Hermes out."));
         }
         rustix::fs::access(path, Access::WRITE_OK).map_err(std::io::Error::from).at(path)?;
-        match folder.try_lock() {
+        // `hermesctl daemon stop` takes the lock for an instant, to see whether it is free.
+        let locked = folder.try_lock().or_else(|_| {
+            thread::sleep(Duration::from_millis(20));
+            folder.try_lock()
+        });
+        match locked {
             Ok(()) => Ok(Self { root: root.clone(), announced: false, _folder: folder }),
             Err(TryLockError::WouldBlock) => Err(already_running(root)),
             Err(TryLockError::Error(error)) => Err(error).at(path),
@@ -55,9 +62,12 @@ impl Claim {
             started_at: daemon.started_at,
         };
         let json = serde_json::to_vec_pretty(&owner)?;
-        match files::create_dirs(&self.root.daemon_dir()).and_then(|()| files::replace(&self.root.owner_file(), &json)) {
+        match files::create_dirs(&self.root.daemon_dir())
+            .and_then(|()| files::replace(&self.root.owner_file(), &json))
+        {
             Err(error) if error.reason == Reason::DiskFull => {
-                let finding = Finding::new("owner_not_recorded", Severity::Warning, error.to_string());
+                let finding =
+                    Finding::new("owner_not_recorded", Severity::Warning, error.to_string());
                 daemon.findings.raise(finding.remedy("Free some space, then restart the daemon."));
             }
             written => written.map(|()| self.announced = true)?,
@@ -76,12 +86,20 @@ impl Drop for Claim {
 
 /// The other daemon may have taken the lock a moment ago and not have said who it is yet.
 fn already_running(root: &Root) -> Error {
-    let running = || root.owner().map(|owner| owner.pid).filter(|&pid| process::start(pid).is_some());
-    let pid = (0..20).find_map(|_| running().or_else(|| {
-        thread::sleep(Duration::from_millis(50));
-        None
-    }));
-    let who = pid.or_else(|| Some(root.owner()?.pid)).map_or(String::new(), |pid| format!(" (pid {pid})"));
-    Error::new(Reason::AlreadyExists, format!("another hermesd{who} already serves {}", root.path().display()))
-        .remedy("Use that one, or stop it with `hermesctl daemon stop`.")
+    let running =
+        || root.owner().map(|owner| owner.pid).filter(|&pid| process::start(pid).is_some());
+    let pid = (0..20).find_map(|_| {
+        running().or_else(|| {
+            thread::sleep(Duration::from_millis(50));
+            None
+        })
+    });
+    let who = pid
+        .or_else(|| Some(root.owner()?.pid))
+        .map_or(String::new(), |pid| format!(" (pid {pid})"));
+    Error::new(
+        Reason::AlreadyExists,
+        format!("another hermesd{who} already serves {}", root.path().display()),
+    )
+    .remedy("Use that one, or stop it with `hermesctl daemon stop`.")
 }

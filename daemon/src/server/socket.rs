@@ -42,11 +42,19 @@ struct SocketFile {
 }
 
 impl Socket {
-    pub fn open(inherited: Option<UnixListener>, given: Option<PathBuf>, root: &Root) -> Result<Self> {
+    pub fn open(
+        inherited: Option<UnixListener>,
+        given: Option<PathBuf>,
+        root: &Root,
+    ) -> Result<Self> {
         if let Some(listener) = inherited {
             let path = listener.local_addr()?.as_pathname().map(Path::to_path_buf);
-            let path = path.ok_or_else(|| Error::invalid("the socket from the service manager has no path"))?;
-            return Ok(Self { listener, file: SocketFile { path, made: None, private_folder: false } });
+            let path = path
+                .ok_or_else(|| Error::invalid("the socket from the service manager has no path"))?;
+            return Ok(Self {
+                listener,
+                file: SocketFile { path, made: None, private_folder: false },
+            });
         }
         let private_folder = given.is_none();
         Self::bind(given.map_or_else(|| Ok(root.default_socket()), path::absolute)?, private_folder)
@@ -59,8 +67,11 @@ impl Socket {
     /// The process's umask keeps the socket private between `bind` and `chmod`.
     fn bind(path: PathBuf, private_folder: bool) -> Result<Self> {
         let elsewhere = "Choose another path with --socket or HERMESD_SOCKET.";
-        let refuse = |reason, what: &str| Error::new(reason, format!("{}: {what}", path.display())).remedy(elsewhere);
-        let address = SocketAddr::from_pathname(&path).map_err(|_| refuse(Reason::InvalidArgument, "too long for a socket"))?;
+        let refuse = |reason, what: &str| {
+            Error::new(reason, format!("{}: {what}", path.display())).remedy(elsewhere)
+        };
+        let address = SocketAddr::from_pathname(&path)
+            .map_err(|_| refuse(Reason::InvalidArgument, "too long for a socket"))?;
         let folder = files::parent(&path);
         files::create_dirs(folder)?;
         if private_folder {
@@ -92,18 +103,23 @@ impl Socket {
         daemon.calls.clone().spawn(async move {
             let mut socket = Some(self);
             while let Some(current) = socket.take() {
-                socket = current.accept_while_named(&daemon, &accepted).await.unwrap_or_else(|error| {
-                    tracing::error!(%error, "cannot listen any more");
-                    daemon.shutdown.cancel();
-                    None
-                });
+                socket =
+                    current.accept_while_named(&daemon, &accepted).await.unwrap_or_else(|error| {
+                        tracing::error!(%error, "cannot listen any more");
+                        daemon.shutdown.cancel();
+                        None
+                    });
             }
         });
         Ok(ReceiverStream::new(connections))
     }
 
     /// Returns the socket that takes this one's place, or `None` when the daemon stops.
-    async fn accept_while_named(self, daemon: &Daemon, accepted: &mpsc::Sender<io::Result<Connection>>) -> Result<Option<Self>> {
+    async fn accept_while_named(
+        self,
+        daemon: &Daemon,
+        accepted: &mpsc::Sender<io::Result<Connection>>,
+    ) -> Result<Option<Self>> {
         let Self { listener, file } = self;
         listener.set_nonblocking(true)?;
         let listener = tokio::net::UnixListener::from_std(listener)?;
@@ -131,7 +147,10 @@ impl Socket {
         tokio::time::sleep(ACCEPT_PAUSE).await;
         let (path, private_folder) = (file.path.clone(), file.private_folder);
         drop(file);
-        tokio::task::spawn_blocking(move || Self::bind(path, private_folder)).await.map_err(Error::internal)?.map(Some)
+        tokio::task::spawn_blocking(move || Self::bind(path, private_folder))
+            .await
+            .map_err(Error::internal)?
+            .map(Some)
     }
 }
 
@@ -143,9 +162,14 @@ impl SocketFile {
                 lost.notify_one();
             }
         };
-        let watch = daemon.notifier.watch(files::parent(&self.path), Interest::Entries, check.clone());
+        let watch =
+            daemon.notifier.watch(files::parent(&self.path), Interest::Entries, check.clone());
         check(None);
-        watch.inspect_err(|error| tracing::warn!(%error, "a removal of the socket would go unnoticed")).ok()
+        watch
+            .inspect_err(
+                |error| tracing::warn!(%error, "a removal of the socket would go unnoticed"),
+            )
+            .ok()
     }
 }
 

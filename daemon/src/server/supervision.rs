@@ -25,7 +25,9 @@ async fn report_status(daemon: Arc<Daemon>) {
         }
         let mut checked = seen;
         while let Some(events) = daemon.feed.since(checked)
-            && !events.iter().any(|event| matches!(event.change.topic, Topic::Finding | Topic::Store))
+            && !events
+                .iter()
+                .any(|event| matches!(event.change.topic, Topic::Finding | Topic::Store))
         {
             checked = events.last().map_or(checked, |event| event.revision);
             if revisions.changed().await.is_err() {
@@ -38,9 +40,14 @@ async fn report_status(daemon: Arc<Daemon>) {
 fn status_line(daemon: &Daemon) -> String {
     let serving = format!("Serving {} databases", daemon.profiles.stores().len());
     let findings = daemon.findings.all();
-    let mut problems: Vec<_> = findings.iter().filter(|it| it.severity > Severity::Info).map(|it| it.id).collect();
+    let mut problems: Vec<_> =
+        findings.iter().filter(|it| it.severity > Severity::Info).map(|it| it.id).collect();
     problems.dedup();
-    if problems.is_empty() { serving } else { format!("{serving}; see `hermesctl doctor`: {}", problems.join(", ")) }
+    if problems.is_empty() {
+        serving
+    } else {
+        format!("{serving}; see `hermesctl doctor`: {}", problems.join(", "))
+    }
 }
 
 /// Runs on the async runtime, so that the watchdog also stops if that is stuck.
@@ -52,7 +59,10 @@ async fn feed_watchdog(daemon: Arc<Daemon>, period: Duration) {
         let stalled: Vec<_> = stores.iter().filter(|store| store.stalled_for() >= period).collect();
         match stalled.first() {
             None => service::alive(),
-            Some(store) => tracing::error!(store = store.name, "the writer is wedged; not feeding the watchdog"),
+            Some(store) => tracing::error!(
+                store = store.name,
+                "the writer is wedged; not feeding the watchdog"
+            ),
         }
     }
 }

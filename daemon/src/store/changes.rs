@@ -22,8 +22,11 @@ const TABLES: [(&str, Topic, Option<&str>); 3] = [
     ("messages", Topic::Message, Some("session_id")),
     ("executions", Topic::Run, Some("job_id")),
 ];
-const OPS: [(&str, Op, &str); 3] =
-    [("INSERT", Op::Created, "new"), ("UPDATE", Op::Updated, "new"), ("DELETE", Op::Deleted, "old")];
+const OPS: [(&str, Op, &str); 3] = [
+    ("INSERT", Op::Created, "new"),
+    ("UPDATE", Op::Updated, "new"),
+    ("DELETE", Op::Deleted, "old"),
+];
 
 #[derive(Clone, Default)]
 pub struct Recorder(Arc<Mutex<Vec<Change>>>);
@@ -32,16 +35,24 @@ impl Recorder {
     pub fn attach(conn: &mut Connection) -> Result<Self> {
         let recorder = Self::default();
         let changes = recorder.clone();
-        conn.create_scalar_function("hermesd_changed", 4, FunctionFlags::SQLITE_UTF8, move |call| {
-            let mut changes = changes.0.lock();
-            let table = TABLES.get(usize::from(call.get::<u8>(0)?));
-            if let (Some(table), Some(op)) = (table, OPS.get(usize::from(call.get::<u8>(1)?)))
-                && changes.len() <= MAX_CHANGES
-            {
-                changes.push(Change::new(table.1, op.1, text(call.get_raw(2))).within(text(call.get_raw(3))));
-            }
-            Ok(0)
-        })?;
+        conn.create_scalar_function(
+            "hermesd_changed",
+            4,
+            FunctionFlags::SQLITE_UTF8,
+            move |call| {
+                let mut changes = changes.0.lock();
+                let table = TABLES.get(usize::from(call.get::<u8>(0)?));
+                if let (Some(table), Some(op)) = (table, OPS.get(usize::from(call.get::<u8>(1)?)))
+                    && changes.len() <= MAX_CHANGES
+                {
+                    changes.push(
+                        Change::new(table.1, op.1, text(call.get_raw(2)))
+                            .within(text(call.get_raw(3))),
+                    );
+                }
+                Ok(0)
+            },
+        )?;
         let changes = recorder.clone();
         conn.rollback_hook(Some(move || changes.rewind(0)))?;
         Ok(recorder)
@@ -61,8 +72,11 @@ impl Recorder {
         if changes.len() > MAX_CHANGES {
             return vec![Change::new(Topic::Store, Op::Updated, store_name)];
         }
-        let created: HashSet<_> =
-            changes.iter().filter(|change| change.op == Op::Created).map(|change| (change.topic, change.id.clone())).collect();
+        let created: HashSet<_> = changes
+            .iter()
+            .filter(|change| change.op == Op::Created)
+            .map(|change| (change.topic, change.id.clone()))
+            .collect();
         let mut updated = HashSet::new();
         changes.retain(|change| {
             change.op != Op::Updated || {
@@ -81,7 +95,9 @@ pub fn install_triggers(conn: &Connection) -> Result<()> {
          WHERE t.type = 'table' AND t.name = ?1 AND c.name = ?2",
     )?;
     for (table_index, (table, _, parent)) in TABLES.into_iter().enumerate() {
-        if !has_column.exists([table, "id"])? || !has_column.exists([table, parent.unwrap_or("id")])? {
+        if !has_column.exists([table, "id"])?
+            || !has_column.exists([table, parent.unwrap_or("id")])?
+        {
             continue;
         }
         for (op_index, (verb, _, row)) in OPS.into_iter().enumerate() {
@@ -100,6 +116,8 @@ fn text(value: ValueRef<'_>) -> String {
         ValueRef::Null => String::new(),
         ValueRef::Integer(number) => number.to_string(),
         ValueRef::Real(number) => number.to_string(),
-        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+            String::from_utf8_lossy(bytes).into_owned()
+        }
     }
 }

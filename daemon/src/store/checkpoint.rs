@@ -2,11 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    JournalMode, Store, Wait, Who,
-    live::Live,
-    stamp::Stamp,
-};
+use super::{JournalMode, Store, Wait, Who, live::Live, stamp::Stamp};
 use crate::{Error, Reason, Result};
 
 /// How long a checkpoint that holds the write slot waits for readers to move on.
@@ -49,7 +45,8 @@ impl Checkpointed {
 impl Store {
     /// Does nothing in rollback-journal mode.
     pub fn checkpoint(self: &Arc<Self>, mode: Checkpoint) -> Result<Checkpointed> {
-        let outcome = self.live().and_then(|live| self.checkpoint_gently(&live, mode, &Wait::default()));
+        let outcome =
+            self.live().and_then(|live| self.checkpoint_gently(&live, mode, &Wait::default()));
         outcome.map_err(|error| {
             self.observe(&error);
             self.explain(error)
@@ -57,7 +54,12 @@ impl Store {
     }
 
     /// The keeper's checkpoint. It leaves writers alone while a reader pins the WAL anyway.
-    pub(super) fn routine_checkpoint(&self, live: &Live, last: Checkpointed, mode: Checkpoint) -> Result<Checkpointed> {
+    pub(super) fn routine_checkpoint(
+        &self,
+        live: &Live,
+        last: Checkpointed,
+        mode: Checkpoint,
+    ) -> Result<Checkpointed> {
         let done = self.checkpoint_gently(live, Checkpoint::Passive, &Wait::default())?;
         if !done.complete() && done.copied == last.copied {
             return Ok(done);
@@ -69,7 +71,12 @@ impl Store {
     }
 
     /// Does the bulk of the copying and syncing before it takes the write slot.
-    fn checkpoint_gently(&self, live: &Live, mode: Checkpoint, wait: &Wait) -> Result<Checkpointed> {
+    fn checkpoint_gently(
+        &self,
+        live: &Live,
+        mode: Checkpoint,
+        wait: &Wait,
+    ) -> Result<Checkpointed> {
         if let Some(damage) = self.damage() {
             return Err(damage);
         }
@@ -86,7 +93,8 @@ impl Store {
             self.sync_failed(&cause.into());
             Error::new(Reason::Io, "the checkpoint could not be synced")
         })?;
-        let _turn = self.gate.enter(&Who::daemon("a checkpoint"), wait, Some(&live.opener.revoked))?;
+        let _turn =
+            self.gate.enter(&Who::daemon("a checkpoint"), wait, Some(&live.opener.revoked))?;
         Ok(Checkpointed { wal_bytes_before: first.wal_bytes_before, ..live.checkpoint(mode)? })
     }
 }

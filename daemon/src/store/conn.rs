@@ -94,14 +94,22 @@ impl Handle {
                 Ok(())
             }))?;
         }
-        let handle = Self { changes: Recorder::attach(&mut sqlite)?, sqlite, permit, triggers_for: Cell::new(None) };
+        let handle = Self {
+            changes: Recorder::attach(&mut sqlite)?,
+            sqlite,
+            permit,
+            triggers_for: Cell::new(None),
+        };
         handle.follow_schema()?;
         Ok(handle)
     }
 
     fn follow_schema(&self) -> Result<()> {
         if self.sqlite.is_autocommit() {
-            let version = self.sqlite.prepare_cached("PRAGMA main.schema_version")?.query_one([], |row| row.get(0))?;
+            let version = self
+                .sqlite
+                .prepare_cached("PRAGMA main.schema_version")?
+                .query_one([], |row| row.get(0))?;
             if self.triggers_for.get() != Some(version) {
                 changes::install_triggers(&self.sqlite)?;
                 self.triggers_for.set(Some(version));
@@ -111,7 +119,13 @@ impl Handle {
     }
 
     /// Turns a place at the head of the gate into the right to write.
-    pub fn admit(&self, store: &Arc<Store>, live: &Arc<Live>, turn: Turn, wait: &Wait) -> Result<Slot> {
+    pub fn admit(
+        &self,
+        store: &Arc<Store>,
+        live: &Arc<Live>,
+        turn: Turn,
+        wait: &Wait,
+    ) -> Result<Slot> {
         if live.opener.revoked.is_cancelled() {
             return Err(lifecycle::reopening());
         }

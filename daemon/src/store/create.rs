@@ -23,12 +23,19 @@ impl Store {
         if size.unwrap_or(0) == 0 {
             // SQLite would discard the WAL of an empty database, and with it what can be salvaged.
             if files::size(&self.sidecar("-wal")) > 0 || (seen && size.is_some()) {
-                return Err(Error::new(Reason::NotADatabase, "the file held history and is now empty or missing"));
+                return Err(Error::new(
+                    Reason::NotADatabase,
+                    "the file held history and is now empty or missing",
+                ));
             }
             self.create(size.is_some())?;
             if self.kind == Kind::State && (seen || size.is_some()) {
                 let found = if size.is_some() { "an empty file" } else { "no file" };
-                let finding = self.finding(STARTED_EMPTY, Severity::Warning, format!("found {found}, and began a new store"));
+                let finding = self.finding(
+                    STARTED_EMPTY,
+                    Severity::Warning,
+                    format!("found {found}, and began a new store"),
+                );
                 let remedy = format!("If it held history, see `{} backup list`.", self.hermesctl());
                 self.env.findings.raise(finding.remedy(remedy));
             }
@@ -61,7 +68,9 @@ impl Store {
         }
         staged.as_file().sync_all()?;
         match staged.persist_noclobber(&path) {
-            Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error.into()),
+            Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => {
+                Err(failure.error.into())
+            }
             _ => files::sync_parent(&path),
         }
     }

@@ -3,12 +3,7 @@
 //! Closing any descriptor on a file drops the process's POSIX locks on it, so the descriptors here
 //! must outlive every connection, and nothing else in the daemon opens a live database or `-shm`.
 
-use std::{
-    fs::File,
-    io,
-    path::Path,
-    sync::Arc,
-};
+use std::{fs::File, io, path::Path, sync::Arc};
 
 use super::{JournalMode, locks::Locks};
 use crate::sys::{Lock, bytes, set_lock};
@@ -63,8 +58,9 @@ impl Fence {
 
 /// Keeps writers of either journal mode off a file that SQLite cannot open, as far as it can.
 pub fn around_unusable(main: &Path, shm: &Path) -> Vec<File> {
-    let fenced = [(main, bytes::RESERVED), (shm, bytes::WAL_WRITE_AND_CHECKPOINT)].map(|(path, range)| {
-        open(path).ok().filter(|file| set_lock(file, range, Lock::Write).unwrap_or(false))
-    });
+    let fenced =
+        [(main, bytes::RESERVED), (shm, bytes::WAL_WRITE_AND_CHECKPOINT)].map(|(path, range)| {
+            open(path).ok().filter(|file| set_lock(file, range, Lock::Write).unwrap_or(false))
+        });
     fenced.into_iter().flatten().collect()
 }

@@ -39,7 +39,13 @@ impl Default for Wait {
 
 impl Wait {
     pub fn at_most(timeout: Duration) -> Self {
-        Self { since: Instant::now(), timeout, cancel: None, housekeeping: false, despite_damage: false }
+        Self {
+            since: Instant::now(),
+            timeout,
+            cancel: None,
+            housekeeping: false,
+            despite_damage: false,
+        }
     }
 
     pub fn or_until(self, cancel: &Cancel) -> Self {
@@ -93,11 +99,18 @@ impl Gate {
         let mut line = self.0.lock();
         if line.holding.is_some() || !line.waiting.is_empty() {
             if line.waiting.len() >= MAX_WAITERS {
-                return Err(Error::new(Reason::Busy, format!("database is busy: {MAX_WAITERS} writes are waiting")));
+                return Err(Error::new(
+                    Reason::Busy,
+                    format!("database is busy: {MAX_WAITERS} writes are waiting"),
+                ));
             }
             let turn = Arc::new(Condvar::new());
             let waiter = Waiter { turn: Arc::clone(&turn), housekeeping: wait.housekeeping };
-            if wait.housekeeping { line.waiting.push_front(waiter) } else { line.waiting.push_back(waiter) }
+            if wait.housekeeping {
+                line.waiting.push_front(waiter)
+            } else {
+                line.waiting.push_back(waiter)
+            }
             let is_me = |waiter: &Waiter| Arc::ptr_eq(&waiter.turn, &turn);
             while line.holding.is_some() || !line.waiting.front().is_some_and(is_me) {
                 if let Some(refusal) = line.refusal(wait, revoked) {
@@ -130,7 +143,9 @@ impl Gate {
     /// For how long the holder has made no progress, as far as calls to this function have seen.
     pub fn stalled_for(&self) -> Duration {
         let mut line = self.0.lock();
-        let Some(Holding { pulse: Some(pulse), last_beat, .. }) = &mut line.holding else { return Duration::ZERO };
+        let Some(Holding { pulse: Some(pulse), last_beat, .. }) = &mut line.holding else {
+            return Duration::ZERO;
+        };
         if pulse.count() != last_beat.0 {
             *last_beat = (pulse.count(), Instant::now());
         }
@@ -146,15 +161,22 @@ impl Line {
         if revoked.is_some_and(Cancel::is_cancelled) {
             return Some(super::lifecycle::reopening());
         }
-        let behind_long_job = self.holding.as_ref().is_some_and(|holding| holding.long_job) && !wait.housekeeping;
+        let behind_long_job =
+            self.holding.as_ref().is_some_and(|holding| holding.long_job) && !wait.housekeeping;
         let expired = if behind_long_job {
             wait.since.elapsed() >= LONG_JOB_WAIT
         } else {
             wait.since.max(self.long_job_ended.unwrap_or(wait.since)).elapsed() >= wait.timeout
         };
         expired.then(|| {
-            let cause = self.holding.as_ref().map_or("other writes".to_owned(), |holding| holding.holder.who.to_string());
-            Error::new(Reason::Busy, format!("database is locked: waited {:.0?} behind {cause}", wait.since.elapsed()))
+            let cause = self
+                .holding
+                .as_ref()
+                .map_or("other writes".to_owned(), |holding| holding.holder.who.to_string());
+            Error::new(
+                Reason::Busy,
+                format!("database is locked: waited {:.0?} behind {cause}", wait.since.elapsed()),
+            )
         })
     }
 
@@ -185,7 +207,11 @@ impl Turn {
     }
 
     pub fn held_for(&self) -> Duration {
-        self.0.lock().holding.as_ref().map_or(Duration::ZERO, |holding| holding.holder.since.elapsed())
+        self.0
+            .lock()
+            .holding
+            .as_ref()
+            .map_or(Duration::ZERO, |holding| holding.holder.since.elapsed())
     }
 }
 
@@ -243,7 +269,10 @@ mod tests {
         let gate = Gate::default();
         let turn = gate.enter(&who(), &Wait::default(), None).unwrap();
         turn.long_job();
-        let overdue = Wait { since: Instant::now() - Duration::from_secs(2), ..Wait::at_most(Duration::from_secs(1)) };
+        let overdue = Wait {
+            since: Instant::now() - Duration::from_secs(2),
+            ..Wait::at_most(Duration::from_secs(1))
+        };
         assert!(gate.0.lock().refusal(&overdue, None).is_none());
     }
 }

@@ -35,7 +35,8 @@ impl Store {
     }
 
     pub(super) fn report_damage(&self, cause: &Error) {
-        let what = cause.message.strip_prefix(&format!("{}: ", self.name)).unwrap_or(&cause.message);
+        let what =
+            cause.message.strip_prefix(&format!("{}: ", self.name)).unwrap_or(&cause.message);
         let finding = self.finding(DAMAGED, Severity::Error, format!("{what}; writes are refused"));
         self.env.findings.raise(finding.remedy(cause.what_to_do()));
     }
@@ -43,7 +44,9 @@ impl Store {
     pub(super) fn sync_failed(&self, cause: &Error) {
         tracing::error!(store = self.name, %cause, "a sync failed");
         let remedy = "Check the storage device and free space, then restart the daemon.";
-        self.mark_damaged(Error::new(Reason::StoreDamaged, "a sync to storage failed").remedy(remedy));
+        self.mark_damaged(
+            Error::new(Reason::StoreDamaged, "a sync to storage failed").remedy(remedy),
+        );
     }
 
     /// Draws the consequences of an error from this store. Call it without the write slot.
@@ -53,10 +56,16 @@ impl Store {
             return false;
         }
         match error.reason {
-            Reason::StoreDamaged | Reason::IndexDamaged | Reason::NotADatabase => return self.triage(error),
+            Reason::StoreDamaged | Reason::IndexDamaged | Reason::NotADatabase => {
+                return self.triage(error);
+            }
             Reason::OutcomeUnknown => self.sync_failed(error),
             Reason::DiskFull => {
-                let finding = self.finding(DISK_FULL, Severity::Error, "a write failed because the disk is full");
+                let finding = self.finding(
+                    DISK_FULL,
+                    Severity::Error,
+                    "a write failed because the disk is full",
+                );
                 self.env.findings.raise(finding.remedy(error.what_to_do()));
                 self.keeper.after_next_write_clear(DISK_FULL);
             }
@@ -83,14 +92,20 @@ impl Store {
     /// Names the store in an error about its files, and makes the remedy fit its profile.
     pub(super) fn explain(&self, error: Error) -> Error {
         use Reason::{Busy, DiskFull, IndexDamaged, Io, NotADatabase, ReadOnly, StoreDamaged};
-        let about_files = matches!(error.reason, DiskFull | IndexDamaged | Io | NotADatabase | ReadOnly | StoreDamaged);
+        let about_files = matches!(
+            error.reason,
+            DiskFull | IndexDamaged | Io | NotADatabase | ReadOnly | StoreDamaged
+        );
         let mut error = match error.reason {
-            Busy if error.sqlite_code.is_some() => error.context("another writer, outside the daemon, has the store"),
+            Busy if error.sqlite_code.is_some() => {
+                error.context("another writer, outside the daemon, has the store")
+            }
             _ if about_files && !error.message.contains(&self.name) => error.context(&self.name),
             _ => error,
         };
         if about_files && !error.what_to_do().contains("hermesctl -p ") {
-            let remedy = error.what_to_do().replace("`hermesctl", &format!("`{}", self.hermesctl()));
+            let remedy =
+                error.what_to_do().replace("`hermesctl", &format!("`{}", self.hermesctl()));
             error = error.remedy(remedy);
         }
         error

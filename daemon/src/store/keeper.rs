@@ -71,7 +71,9 @@ impl Keeper {
     }
 
     fn scan(&self) {
-        self.ask(|due| due.scan = Some(due.last_scan.map_or_else(Instant::now, |last| last + SCAN_SPACING)));
+        self.ask(|due| {
+            due.scan = Some(due.last_scan.map_or_else(Instant::now, |last| last + SCAN_SPACING))
+        });
     }
 
     pub fn used(&self) {
@@ -98,7 +100,9 @@ impl Keeper {
 
     /// A checkpoint lets the WAL be reused, which may be all that a full disk needs.
     pub fn after_next_write_clear(&self, finding: &'static str) {
-        self.ask(|due| (due.clear_after_write, due.checkpoint) = (Some(finding), Some(Instant::now())));
+        self.ask(|due| {
+            (due.clear_after_write, due.checkpoint) = (Some(finding), Some(Instant::now()))
+        });
     }
 
     pub fn stop(&self) {
@@ -107,7 +111,10 @@ impl Keeper {
 
     fn next_deadline(&self) -> Option<Instant> {
         let due = self.due.lock();
-        [due.scan, due.checkpoint, due.last_used.map(|last| last + IDLE_AFTER)].into_iter().flatten().min()
+        [due.scan, due.checkpoint, due.last_used.map(|last| last + IDLE_AFTER)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn take<T>(&self, take: impl FnOnce(&mut Due) -> T) -> T {
@@ -120,7 +127,9 @@ impl Store {
         let keeper = &self.keeper;
         let mut watches = Vec::new();
         let mut last_checkpoint = Checkpointed::default();
-        let elapsed = |time: &mut Option<Instant>, after| time.take_if(|time| *time + after <= Instant::now()).is_some();
+        let elapsed = |time: &mut Option<Instant>, after| {
+            time.take_if(|time| *time + after <= Instant::now()).is_some()
+        };
         while keeper.wakeup.wait(keeper.next_deadline()) {
             if keeper.take(|due| std::mem::take(&mut due.rewatch)) {
                 self.watch_files(&mut watches);
@@ -148,20 +157,32 @@ impl Store {
 
     fn watch_files(&self, watches: &mut Vec<Subscription>) {
         let path = self.real_path();
-        let names = ["", "-wal", "-shm"].map(|suffix| files::sidecar(&path, suffix).file_name().map(ToOwned::to_owned));
+        let names = ["", "-wal", "-shm"]
+            .map(|suffix| files::sidecar(&path, suffix).file_name().map(ToOwned::to_owned));
         let (on_entry, on_open) = (Arc::clone(&self.keeper), Arc::clone(&self.keeper));
-        let entries = self.env.notifier.watch(files::parent(&path), Interest::Entries, move |name| {
-            if name.is_none() || names.iter().any(|ours| ours.as_deref() == name) {
-                on_entry.check_files();
-                on_entry.scan();
-            }
-        });
+        let entries =
+            self.env.notifier.watch(files::parent(&path), Interest::Entries, move |name| {
+                if name.is_none() || names.iter().any(|ours| ours.as_deref() == name) {
+                    on_entry.check_files();
+                    on_entry.scan();
+                }
+            });
         let opens = self.env.notifier.watch(&path, Interest::Opens, move |_| on_open.scan());
-        match [entries, opens].into_iter().take(if path.exists() { 2 } else { 1 }).collect::<Result<_>>() {
+        match [entries, opens]
+            .into_iter()
+            .take(if path.exists() { 2 } else { 1 })
+            .collect::<Result<_>>()
+        {
             Ok(renewed) => *watches = renewed,
             Err(error) if self.home.exists() => {
-                let finding = self.finding(NOT_WATCHED, Severity::Warning, format!("changes to it go unnoticed ({error})"));
-                self.env.findings.raise(finding.remedy("Raise fs.inotify.max_user_watches, then restart the daemon."));
+                let finding = self.finding(
+                    NOT_WATCHED,
+                    Severity::Warning,
+                    format!("changes to it go unnoticed ({error})"),
+                );
+                self.env.findings.raise(
+                    finding.remedy("Raise fs.inotify.max_user_watches, then restart the daemon."),
+                );
             }
             Err(_) => {}
         }
@@ -182,13 +203,19 @@ impl Store {
             Ok(done) => {
                 self.env.findings.clear(CHECKPOINT_FAILING, &self.name);
                 if (done.busy || !done.complete()) && done.wal_bytes_after > WAL_SIZE_LIMIT {
-                    self.keeper.take(|due| _ = due.checkpoint.get_or_insert(Instant::now() + PINNED_RETRY));
+                    self.keeper.take(|due| {
+                        _ = due.checkpoint.get_or_insert(Instant::now() + PINNED_RETRY)
+                    });
                 }
                 done
             }
             Err(error) if error.reason == Reason::Unavailable => last,
             Err(error) => {
-                let finding = self.finding(CHECKPOINT_FAILING, Severity::Warning, format!("a checkpoint failed: {error}"));
+                let finding = self.finding(
+                    CHECKPOINT_FAILING,
+                    Severity::Warning,
+                    format!("a checkpoint failed: {error}"),
+                );
                 self.env.findings.raise(finding.remedy(error.what_to_do()));
                 if error.reason != Reason::DiskFull {
                     self.observe(&error);

@@ -8,7 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, fence, gate::Turn, live::Live, stamp::Stamp};
+use super::{
+    Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, fence, gate::Turn, live::Live,
+    stamp::Stamp,
+};
 use crate::{Error, Reason, Result, wakeup, watch::Op};
 
 /// How long revoked connections get to close.
@@ -64,7 +67,11 @@ impl Store {
             self.open();
         }
         let mut phase = self.phase.lock();
-        self.phase_changed.wait_while_for(&mut phase, |phase| matches!(phase, Phase::Offline), OFFLINE_WAIT);
+        self.phase_changed.wait_while_for(
+            &mut phase,
+            |phase| matches!(phase, Phase::Offline),
+            OFFLINE_WAIT,
+        );
         match &*phase {
             Phase::Open(live) => Ok(Arc::clone(live)),
             Phase::Unusable { cause, .. } => Err(cause.clone()),
@@ -99,7 +106,8 @@ impl Store {
                 self.enter(Phase::Open(Arc::new(live)));
             }
             // SQLite's code is dropped so that callers do not take this for new damage.
-            Err(cause) => self.give_up(Error::new(cause.reason, &cause.message).remedy(cause.what_to_do()), true),
+            Err(cause) => self
+                .give_up(Error::new(cause.reason, &cause.message).remedy(cause.what_to_do()), true),
         }
         self.keeper.opened();
         self.announce(Op::Updated);
@@ -148,13 +156,17 @@ impl Store {
             (Ok(done), _) if done.complete() => Ok(()),
             (_, None) => Ok(()),
             (_, Some((wal, _))) if live.tampering().is_none() => Ok(wal.sync_data()?),
-            (Ok(_), _) => Err(Error::new(Reason::Busy, "a reader kept the WAL from being moved into the database")),
+            (Ok(_), _) => Err(Error::new(
+                Reason::Busy,
+                "a reader kept the WAL from being moved into the database",
+            )),
             (Err(error), _) => Err(error),
         }
     }
 
     pub(super) fn await_retirement(&self, live: &Arc<Live>, timeout: Duration) {
-        let still_open = |phase: &mut Phase| matches!(phase, Phase::Open(open) if Arc::ptr_eq(open, live));
+        let still_open =
+            |phase: &mut Phase| matches!(phase, Phase::Open(open) if Arc::ptr_eq(open, live));
         self.phase_changed.wait_while_for(&mut self.phase.lock(), still_open, timeout);
     }
 
@@ -182,7 +194,9 @@ impl Store {
         if let Some(holder) = self.holders().first() {
             let who = holder.pid.map_or("another process".to_owned(), |pid| format!("pid {pid}"));
             let refusal = Error::new(Reason::Conflict, format!("{who} has {} open", self.name));
-            return Err(refusal.remedy("Stop it and try again; `hermesctl doctor` lists the holders."));
+            return Err(
+                refusal.remedy("Stop it and try again; `hermesctl doctor` lists the holders.")
+            );
         }
         self.offline(who, |_| self.convert(mode).and_then(|()| self.remember_choice(mode)))
     }
@@ -196,7 +210,8 @@ impl Store {
             thread::sleep(Duration::from_millis(2));
         }
         let who = Who::daemon("closing");
-        let mut turn = self.exclusive(&who, &Wait::at_most(deadline.saturating_duration_since(Instant::now())));
+        let mut turn = self
+            .exclusive(&who, &Wait::at_most(deadline.saturating_duration_since(Instant::now())));
         if turn.is_err()
             && let Some(live) = self.live_now()
         {

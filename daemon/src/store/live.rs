@@ -68,9 +68,14 @@ impl Live {
         let main = Arc::new(fence::open(&store.path)?);
         journal_mode(&main)?;
         let locks = Locks::new(Arc::clone(&main));
-        let opener = Opener { revoked: Cancel::new(), real_path: store.real_path(), locks: Arc::clone(&locks) };
+        let opener = Opener {
+            revoked: Cancel::new(),
+            real_path: store.real_path(),
+            locks: Arc::clone(&locks),
+        };
 
-        let anchor = opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE, &Arc::new(Permit::granted()))?;
+        let anchor =
+            opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE, &Arc::new(Permit::granted()))?;
         anchor.query_one("SELECT count(*) FROM sqlite_master", [], |_| Ok(()))?;
         // Rolling a hot journal back can change the header, so it is read again.
         let mode = journal_mode(&main)?;
@@ -113,13 +118,18 @@ impl Live {
         if self.stamp.try_lock().is_some_and(|stamp| self.is_overwritten(*stamp)) {
             return Some(Tampering::Overwritten);
         }
-        let shm_in_place = self.fence.shm.as_ref().is_none_or(|shm| stamp::is_at(shm, &self.opener.sidecar("-shm")));
+        let shm_in_place = self
+            .fence
+            .shm
+            .as_ref()
+            .is_none_or(|shm| stamp::is_at(shm, &self.opener.sidecar("-shm")));
         (!shm_in_place || !self.syncer.wal_is_in_place()).then_some(Tampering::SidecarDisplaced)
     }
 
     /// While the store is shared, others may write it.
     pub fn is_overwritten(&self, left_as: Option<Stamp>) -> bool {
-        self.fence.is_up() && left_as.zip(Stamp::of(&self.fence.main)).is_some_and(|(then, now)| then != now)
+        self.fence.is_up()
+            && left_as.zip(Stamp::of(&self.fence.main)).is_some_and(|(then, now)| then != now)
     }
 
     pub fn restamp(&self) {
@@ -144,12 +154,13 @@ impl Opener {
     }
 
     pub fn open(&self, flags: OpenFlags, permit: &Arc<Permit>) -> Result<Connection> {
-        let conn = vfs::open(&self.real_path, flags, FileLocks::new(&self.locks, permit))?;
+        let mut conn = vfs::open(&self.real_path, flags, FileLocks::new(&self.locks, permit))?;
         // The last connection to close would otherwise checkpoint and delete `-wal` and `-shm`:
         // a damaged store must not be written, and Hermes stops writing when those inodes change.
         conn.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         conn.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-        let (permit, revoked, mut since) = (Arc::clone(permit), self.revoked.clone(), Instant::now());
+        let (permit, revoked, mut since) =
+            (Arc::clone(permit), self.revoked.clone(), Instant::now());
         conn.busy_handler(Some(move |tries: i32| {
             if tries == 0 {
                 since = Instant::now();
@@ -172,7 +183,9 @@ pub fn prepare_for_writing(conn: &Connection, mode: JournalMode) -> Result<()> {
         JournalMode::Wal => "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0",
         JournalMode::Delete => "PRAGMA synchronous = EXTRA",
     };
-    Ok(conn.execute_batch(&format!("{durability}; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_SIZE_LIMIT}"))?)
+    Ok(conn.execute_batch(&format!(
+        "{durability}; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_SIZE_LIMIT}"
+    ))?)
 }
 
 /// The journal mode that the file's header states. It is never assumed.
@@ -182,7 +195,9 @@ pub fn journal_mode(main: &File) -> Result<JournalMode> {
     match header.strip_prefix(b"SQLite format 3\0") {
         Some([_, _, 2, 2]) => Ok(JournalMode::Wal),
         Some([_, _, 1, 1]) => Ok(JournalMode::Delete),
-        _ if length == 0 => Err(Error::new(Reason::NotADatabase, "the file held history and is now empty")),
+        _ if length == 0 => {
+            Err(Error::new(Reason::NotADatabase, "the file held history and is now empty"))
+        }
         _ => Err(Error::new(Reason::NotADatabase, "file is not a database")),
     }
 }

@@ -15,7 +15,8 @@ use std::{
 
 use parking_lot::Mutex;
 use rusqlite::ffi::{
-    SQLITE_BUSY, SQLITE_LOCK_EXCLUSIVE, SQLITE_LOCK_RESERVED, SQLITE_LOCK_SHARED, SQLITE_OK, SQLITE_SHM_LOCK,
+    SQLITE_BUSY, SQLITE_LOCK_EXCLUSIVE, SQLITE_LOCK_RESERVED, SQLITE_LOCK_SHARED, SQLITE_OK,
+    SQLITE_SHM_LOCK,
 };
 
 use super::JournalMode;
@@ -68,7 +69,10 @@ impl Locks {
     }
 
     /// Raises or lowers the fence while no lock request is under way. Returns whether it is up.
-    pub fn switch(&self, change: impl FnOnce() -> io::Result<Option<JournalMode>>) -> io::Result<bool> {
+    pub fn switch(
+        &self,
+        change: impl FnOnce() -> io::Result<Option<JournalMode>>,
+    ) -> io::Result<bool> {
         let mut table = self.table.lock();
         table.fenced = change()?;
         Ok(table.fenced.is_some())
@@ -90,23 +94,33 @@ impl FileLocks {
     }
 
     /// `xShmLock`. SQLite only ever locks the fenced slots exclusively.
-    pub fn shm(&mut self, first: c_int, count: c_int, flags: c_int, real: impl Fn(c_int, c_int) -> c_int) -> c_int {
+    pub fn shm(
+        &mut self,
+        first: c_int,
+        count: c_int,
+        flags: c_int,
+        real: impl Fn(c_int, c_int) -> c_int,
+    ) -> c_int {
         let end = first + count;
         let slots = (first..end.min(FENCED_SLOTS)).fold(0, |slots, slot| slots | 1 << slot);
         if slots == 0 {
             return real(first, count);
         }
         // WAL recovery asks for a range that reaches past the fenced slots.
-        let unfenced_part = || if end > FENCED_SLOTS { real(FENCED_SLOTS, end - FENCED_SLOTS) } else { SQLITE_OK };
+        let unfenced_part =
+            || if end > FENCED_SLOTS { real(FENCED_SLOTS, end - FENCED_SLOTS) } else { SQLITE_OK };
         let mut table = self.locks.table.lock();
         if flags & SQLITE_SHM_LOCK == 0 {
-            let code = if self.granted_here & slots != 0 { unfenced_part() } else { real(first, count) };
+            let code =
+                if self.granted_here & slots != 0 { unfenced_part() } else { real(first, count) };
             table.slots &= !(self.slots & slots);
             self.slots &= !slots;
             self.granted_here &= !slots;
             return code;
         }
-        if (slots & WRITE_SLOT != 0 && !self.permit.check()) || table.slots & slots & !self.slots != 0 {
+        if (slots & WRITE_SLOT != 0 && !self.permit.check())
+            || table.slots & slots & !self.slots != 0
+        {
             return SQLITE_BUSY;
         }
         let fenced = table.fenced == Some(JournalMode::Wal);

@@ -57,7 +57,8 @@ pub fn forget_stores(root: &Root, is_gone: impl Fn(&str) -> bool) {
     for marker in [Marker::Seen, Marker::Converted, Marker::RollbackJournal] {
         for entry in fs::read_dir(marker.folder(root)).into_iter().flatten().flatten() {
             let name = entry.file_name();
-            let profile = name.to_str().and_then(|name| name.strip_prefix("profiles+")?.split('+').next());
+            let profile =
+                name.to_str().and_then(|name| name.strip_prefix("profiles+")?.split('+').next());
             if profile.is_some_and(&is_gone) {
                 _ = fs::remove_file(entry.path());
             }

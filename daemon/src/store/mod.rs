@@ -39,9 +39,9 @@ pub use conn::{Conn, PROGRESS_STEPS, Slot, open_plain};
 pub use create::STATE_SCHEMA;
 pub use gate::{SlotHolder, Wait};
 use hermesd_proto::layout::Root;
+pub use markers::forget_stores;
 use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-pub use markers::forget_stores;
 pub use pulse::beat;
 pub use syncer::Ticket;
 
@@ -249,8 +249,15 @@ impl Store {
     }
 
     /// A finding about this store.
-    pub fn finding(&self, id: &'static str, severity: Severity, message: impl fmt::Display) -> Finding {
-        Finding::new(id, severity, format!("{}: {message}", self.name)).subject(&self.name).profile(&self.profile)
+    pub fn finding(
+        &self,
+        id: &'static str,
+        severity: Severity,
+        message: impl fmt::Display,
+    ) -> Finding {
+        Finding::new(id, severity, format!("{}: {message}", self.name))
+            .subject(&self.name)
+            .profile(&self.profile)
     }
 
     /// `hermesctl`, with the option that selects this store's profile.

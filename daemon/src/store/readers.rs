@@ -30,7 +30,11 @@ struct Loan<'a>(&'a Pool);
 
 impl Store {
     /// Runs `query` on one snapshot. It never waits for a writer in WAL mode, and `cancel` interrupts it.
-    pub fn read<T>(self: &Arc<Self>, cancel: &Cancel, query: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+    pub fn read<T>(
+        self: &Arc<Self>,
+        cancel: &Cancel,
+        query: impl FnOnce(&Connection) -> Result<T>,
+    ) -> Result<T> {
         let live = self.live()?;
         let result = live.readers.read(&live, cancel, query);
         let revoked = live.opener.revoked.is_cancelled();
@@ -47,15 +51,25 @@ impl Store {
 }
 
 impl Pool {
-    fn read<T>(&self, live: &Live, cancel: &Cancel, query: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+    fn read<T>(
+        &self,
+        live: &Live,
+        cancel: &Cancel,
+        query: impl FnOnce(&Connection) -> Result<T>,
+    ) -> Result<T> {
         let (_loan, idle) = self.borrow()?;
         let mut conn = idle.map_or_else(|| live.opener.reader(), Ok)?;
         let (cancel, revoked) = (cancel.clone(), live.opener.revoked.clone());
-        conn.progress_handler(PROGRESS_STEPS, Some(move || cancel.is_cancelled() || revoked.is_cancelled()))?;
+        conn.progress_handler(
+            PROGRESS_STEPS,
+            Some(move || cancel.is_cancelled() || revoked.is_cancelled()),
+        )?;
         conn.prepare_cached("BEGIN")?.execute([])?;
         let result = query(&conn);
         conn.progress_handler(0, None::<fn() -> bool>)?;
-        if conn.is_autocommit() || conn.prepare_cached("ROLLBACK").and_then(|mut end| end.execute([])).is_ok() {
+        if conn.is_autocommit()
+            || conn.prepare_cached("ROLLBACK").and_then(|mut end| end.execute([])).is_ok()
+        {
             let mut state = self.state.lock();
             if state.idle.len() < MAX_IDLE {
                 state.idle.push(conn);
@@ -66,8 +80,15 @@ impl Pool {
 
     fn borrow(&self) -> Result<(Loan<'_>, Option<Connection>)> {
         let mut state = self.state.lock();
-        if self.returned.wait_while_for(&mut state, |state| state.lent >= MAX_READERS, READER_WAIT).timed_out() {
-            return Err(Error::new(Reason::Busy, format!("{MAX_READERS} reads are already running")));
+        if self
+            .returned
+            .wait_while_for(&mut state, |state| state.lent >= MAX_READERS, READER_WAIT)
+            .timed_out()
+        {
+            return Err(Error::new(
+                Reason::Busy,
+                format!("{MAX_READERS} reads are already running"),
+            ));
         }
         state.lent += 1;
         Ok((Loan(self), state.idle.pop()))

@@ -30,7 +30,8 @@ pub fn put(conn: &Connection, key: &str, text: &str) -> Result<()> {
 
 pub fn get(conn: &Connection, key: &str) -> Result<Option<String>> {
     let mut query = conn.prepare_cached("SELECT value FROM state_meta WHERE key = ?1")?;
-    let value: Option<String> = query.query_one([format!("{PREFIX}{key}")], |row| row.get(0)).optional()?;
+    let value: Option<String> =
+        query.query_one([format!("{PREFIX}{key}")], |row| row.get(0)).optional()?;
     Ok(value.and_then(|value| Some(value.split_once(' ')?.1.to_owned())))
 }
 
@@ -58,13 +59,16 @@ impl Store {
             return self.write(who, write);
         }
         if request_id.len() > MAX_REQUEST_ID_BYTES {
-            return Err(Error::invalid(format!("a request id has at most {MAX_REQUEST_ID_BYTES} bytes")));
+            return Err(Error::invalid(format!(
+                "a request id has at most {MAX_REQUEST_ID_BYTES} bytes"
+            )));
         }
         let key = format!("request.{request_id}");
         self.write(who, move |conn| {
             if let Some(earlier) = get(conn, &key)? {
-                return serde_json::from_str(&earlier)
-                    .map_err(|_| Error::invalid("this request id was used for another kind of request"));
+                return serde_json::from_str(&earlier).map_err(|_| {
+                    Error::invalid("this request id was used for another kind of request")
+                });
             }
             let result = write(conn)?;
             put(conn, &key, &serde_json::to_string(&result)?)?;
@@ -90,6 +94,10 @@ mod tests {
         sweep(&conn).unwrap();
         assert_eq!(get(&conn, "old").unwrap(), None);
         assert_eq!(get(&conn, "new").unwrap().as_deref(), Some("a b"));
-        assert_eq!(conn.query_one("SELECT count(*) FROM state_meta", [], |row| row.get::<_, i64>(0)).unwrap(), 3);
+        assert_eq!(
+            conn.query_one("SELECT count(*) FROM state_meta", [], |row| row.get::<_, i64>(0))
+                .unwrap(),
+            3
+        );
     }
 }

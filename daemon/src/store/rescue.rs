@@ -29,11 +29,15 @@ const SIDECAR_REMOVED: &str = "wal_removed";
 
 impl Store {
     pub(super) fn check_files(&self) {
-        if !self.is_worth_reopening() && self.live_now().is_none_or(|live| live.tampering().is_none()) {
+        if !self.is_worth_reopening()
+            && self.live_now().is_none_or(|live| live.tampering().is_none())
+        {
             return;
         }
         // Asked again under the write slot, where no commit and no closing can be under way.
-        let Ok(turn) = self.exclusive(&Who::daemon("checking the files"), &Wait::default()) else { return };
+        let Ok(turn) = self.exclusive(&Who::daemon("checking the files"), &Wait::default()) else {
+            return;
+        };
         if self.is_worth_reopening() {
             self.enter(Phase::Offline);
             return self.open();
@@ -50,17 +54,24 @@ impl Store {
         if !self.home.exists() {
             drop(live);
             self.retire(&turn);
-            return self.give_up(Error::new(Reason::ProfileNotFound, "the profile's folder is gone"), false);
+            return self.give_up(
+                Error::new(Reason::ProfileNotFound, "the profile's folder is gone"),
+                false,
+            );
         }
         match live.tampering().unwrap_or(tampering) {
             Tampering::SidecarDisplaced if flushed => self.renew_sidecars(live, &turn),
-            Tampering::Overwritten => self.stand_down(live, &turn, "another program wrote into the file", None),
+            Tampering::Overwritten => {
+                self.stand_down(live, &turn, "another program wrote into the file", None)
+            }
             tampering => {
                 let what = match tampering {
                     Tampering::Displaced => "the file was deleted or replaced",
                     _ => "its -wal or -shm file was deleted or replaced",
                 };
-                let copy = self.save_copy(&live).inspect_err(|error| tracing::error!(%error, "cannot save a copy"));
+                let copy = self
+                    .save_copy(&live)
+                    .inspect_err(|error| tracing::error!(%error, "cannot save a copy"));
                 self.stand_down(live, &turn, what, copy.ok());
             }
         }
@@ -83,7 +94,9 @@ impl Store {
         let message = "its -wal or -shm file was deleted or replaced; every write was saved, and it has new ones";
         let remedy = "Find what removed it and stop that; restart Hermes processes that were running. \
                       This finding goes when the daemon restarts.";
-        self.env.findings.raise(self.finding(SIDECAR_REMOVED, Severity::Warning, message).remedy(remedy));
+        self.env
+            .findings
+            .raise(self.finding(SIDECAR_REMOVED, Severity::Warning, message).remedy(remedy));
     }
 
     /// Stops serving the store, and makes sure that its WAL is never replayed on another file.
@@ -123,7 +136,11 @@ impl Store {
         let target = self.rescue_path("")?;
         let staged = files::stage(&target)?;
         let mut copy = open_plain(staged.path(), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        Backup::new(&live.anchor.lock(), &mut copy)?.run_to_completion(i32::MAX, Duration::ZERO, None)?;
+        Backup::new(&live.anchor.lock(), &mut copy)?.run_to_completion(
+            i32::MAX,
+            Duration::ZERO,
+            None,
+        )?;
         copy.execute_batch("PRAGMA journal_mode = DELETE")?;
         drop(copy);
         files::commit(staged, &target)?;

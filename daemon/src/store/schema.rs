@@ -44,11 +44,15 @@ impl Schema {
             "SELECT (SELECT schema_version FROM pragma_schema_version), count(*), total(length(sql)) FROM main.sqlite_master",
         )?;
         let fingerprint: (i64, i64, f64) = fingerprint.query_one([], |row| row.try_into())?;
-        let Some(path) = conn.path().filter(|path| !path.is_empty()) else { return Ok(Arc::new(Self::read(conn)?)) };
+        let Some(path) = conn.path().filter(|path| !path.is_empty()) else {
+            return Ok(Arc::new(Self::read(conn)?));
+        };
 
         type Entry = (String, (i64, i64, f64), Arc<Schema>);
         static CACHE: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
-        if let Some((.., schema)) = CACHE.lock().iter().find(|entry| entry.0 == path && entry.1 == fingerprint) {
+        if let Some((.., schema)) =
+            CACHE.lock().iter().find(|entry| entry.0 == path && entry.1 == fingerprint)
+        {
             return Ok(Arc::clone(schema));
         }
         let schema = Arc::new(Self::read(conn)?);
@@ -62,13 +66,19 @@ impl Schema {
     fn read(conn: &Connection) -> Result<Self> {
         let objects: Vec<Object> = conn
             .prepare("SELECT type, name, coalesce(sql, '') FROM main.sqlite_master")?
-            .query_map([], |row| Ok(Object { kind: row.get(0)?, name: row.get(1)?, sql: row.get(2)? }))?
+            .query_map([], |row| {
+                Ok(Object { kind: row.get(0)?, name: row.get(1)?, sql: row.get(2)? })
+            })?
             .collect::<Result<_, _>>()?;
         let mut column_names = conn.prepare("SELECT name FROM pragma_table_info(?1, 'main')")?;
         let mut columns = BTreeMap::new();
         // A virtual table's columns cannot be asked for when its index is broken.
-        for table in objects.iter().filter(|it| it.kind == "table" && !it.sql.starts_with("CREATE VIRTUAL")) {
-            let names = column_names.query_map([&table.name], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        for table in
+            objects.iter().filter(|it| it.kind == "table" && !it.sql.starts_with("CREATE VIRTUAL"))
+        {
+            let names = column_names
+                .query_map([&table.name], |row| row.get(0))?
+                .collect::<Result<_, _>>()?;
             columns.insert(table.name.clone(), names);
         }
         Ok(Self { objects, columns })
@@ -100,7 +110,10 @@ impl Schema {
             FtsLayout::Inline
         } else if words.contains("messages_fts_src") {
             FtsLayout::Compact
-        } else if self.sql("messages_fts_trigram").is_some_and(|trigrams| trigrams.contains("tool_calls")) {
+        } else if self
+            .sql("messages_fts_trigram")
+            .is_some_and(|trigrams| trigrams.contains("tool_calls"))
+        {
             FtsLayout::External
         } else {
             FtsLayout::Trimmed

@@ -89,7 +89,10 @@ impl Syncer {
         progress.syncing_since = Some(began);
         let outcome = MutexGuard::unlocked(progress, || {
             // On macOS, `sync_data` is F_FULLFSYNC.
-            self.wal.as_ref().map_or(Ok(()), |(file, _)| file.sync_data()).map(|()| self.wal_is_in_place())
+            self.wal
+                .as_ref()
+                .map_or(Ok(()), |(file, _)| file.sync_data())
+                .map(|()| self.wal_is_in_place())
         });
         progress.syncing_since = None;
         store.latencies.sync.observe(began.elapsed().as_secs_f64());
@@ -113,7 +116,9 @@ impl Syncer {
 impl Progress {
     fn advance(&mut self, store: &Store, durable: u64) {
         self.durable = self.durable.max(durable);
-        while let Some((_, changes)) = self.unpublished.pop_front_if(|(commit, _)| *commit <= durable) {
+        while let Some((_, changes)) =
+            self.unpublished.pop_front_if(|(commit, _)| *commit <= durable)
+        {
             store.env.feed.publish_all(&store.profile, changes);
         }
     }
@@ -142,5 +147,8 @@ impl Ticket {
 /// The cause goes to the log alone: Hermes replays or gives up on certain words in an error.
 fn unknown(cause: &Error) -> Error {
     tracing::error!(%cause, "commits could not be made durable");
-    Error::new(Reason::OutcomeUnknown, "the write could not be confirmed on stable storage; it may or may not be kept")
+    Error::new(
+        Reason::OutcomeUnknown,
+        "the write could not be confirmed on stable storage; it may or may not be kept",
+    )
 }

@@ -20,8 +20,7 @@ const OUTSIDE_WRITER: &str = "outside_writer";
 const UNSAFE_WAL: &str = "wal_on_unsafe_filesystem";
 const ROLLBACK_JOURNAL: &str = "rollback_journal";
 
-const RESTART_IT: &str =
-    "Stop that process. If it is Hermes, run `hermesctl setup` and start it again, so that it writes through the daemon.";
+const RESTART_IT: &str = "Stop that process. If it is Hermes, run `hermesctl setup` and start it again, so that it writes through the daemon.";
 
 impl Store {
     pub(super) fn open_and_take_over(&self) -> Result<Live> {
@@ -30,7 +29,9 @@ impl Store {
             drop(live);
             match self.convert(JournalMode::Wal) {
                 Ok(()) => self.mark(Marker::Converted)?,
-                Err(error) => tracing::warn!(store = self.name, %error, "staying in rollback-journal mode"),
+                Err(error) => {
+                    tracing::warn!(store = self.name, %error, "staying in rollback-journal mode")
+                }
             }
             live = Live::open(self)?;
         }
@@ -51,8 +52,13 @@ impl Store {
             return Ok(());
         }
         live.fence.lower()?;
-        let message = format!("{} has it open for writing, so other writers are not refused yet", names(&writers));
-        self.env.findings.raise(self.finding(SHARED, Severity::Warning, message).remedy(RESTART_IT));
+        let message = format!(
+            "{} has it open for writing, so other writers are not refused yet",
+            names(&writers)
+        );
+        self.env
+            .findings
+            .raise(self.finding(SHARED, Severity::Warning, message).remedy(RESTART_IT));
         if writers.is_empty() {
             self.keeper.scan_later();
         }
@@ -72,7 +78,8 @@ impl Store {
                 drop(live);
                 return self.offline(&who, |_| Ok(()));
             }
-            let _turn = self.gate.enter(&who, &super::Wait::default(), Some(&live.opener.revoked))?;
+            let _turn =
+                self.gate.enter(&who, &super::Wait::default(), Some(&live.opener.revoked))?;
             self.take_over(&live)?;
         }
         Ok(())
@@ -87,15 +94,23 @@ impl Store {
             return self.env.findings.clear(OUTSIDE_WRITER, &self.name);
         }
         let message = format!("{} has it open for writing; its writes are refused", names(writers));
-        self.env.findings.raise(self.finding(OUTSIDE_WRITER, Severity::Warning, message).remedy(RESTART_IT));
+        self.env
+            .findings
+            .raise(self.finding(OUTSIDE_WRITER, Severity::Warning, message).remedy(RESTART_IT));
     }
 
     /// The mode for a new database, and for a rollback-journal one on taking over.
     pub(super) fn preferred_mode(&self) -> JournalMode {
         let config = hermes_config::read(&self.home).unwrap_or_default();
-        let pinned = config["database"]["journal_mode"].as_str().is_some_and(|mode| mode.trim().eq_ignore_ascii_case("delete"));
+        let pinned = config["database"]["journal_mode"]
+            .as_str()
+            .is_some_and(|mode| mode.trim().eq_ignore_ascii_case("delete"));
         let chosen = self.is_marked(Marker::RollbackJournal);
-        if pinned || chosen || !self.filesystem.suits_wal() { JournalMode::Delete } else { JournalMode::Wal }
+        if pinned || chosen || !self.filesystem.suits_wal() {
+            JournalMode::Delete
+        } else {
+            JournalMode::Wal
+        }
     }
 
     fn wants_conversion(&self, live: &Live) -> bool {
@@ -106,9 +121,13 @@ impl Store {
     pub(super) fn convert(&self, mode: JournalMode) -> Result<()> {
         let conn = open_plain(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         conn.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")?;
-        let now: String = conn.pragma_update_and_check(None, "journal_mode", mode.name(), |row| row.get(0))?;
+        let now: String =
+            conn.pragma_update_and_check(None, "journal_mode", mode.name(), |row| row.get(0))?;
         if now != mode.name() {
-            return Err(Error::new(Reason::Unsupported, format!("SQLite kept the journal mode {now}")));
+            return Err(Error::new(
+                Reason::Unsupported,
+                format!("SQLite kept the journal mode {now}"),
+            ));
         }
         Ok(())
     }
@@ -130,18 +149,28 @@ impl Store {
         };
         let (finding, settled) = match mode {
             JournalMode::Wal => {
-                let message = format!("it is in WAL mode on {name}, {kind}, where WAL can corrupt it unnoticed");
+                let message = format!(
+                    "it is in WAL mode on {name}, {kind}, where WAL can corrupt it unnoticed"
+                );
                 let remedy = format!(
                     "Run `{} db journal-mode delete` and set `database.journal_mode: delete` in config.yaml, \
                      or move the Hermes home to a native volume.",
                     self.hermesctl()
                 );
-                (self.finding(UNSAFE_WAL, Severity::Error, message).remedy(remedy), ROLLBACK_JOURNAL)
+                (
+                    self.finding(UNSAFE_WAL, Severity::Error, message).remedy(remedy),
+                    ROLLBACK_JOURNAL,
+                )
             }
             JournalMode::Delete => {
-                let message = format!("it is on {name}, {kind}, so it uses the slower rollback journal (DELETE mode)");
+                let message = format!(
+                    "it is on {name}, {kind}, so it uses the slower rollback journal (DELETE mode)"
+                );
                 let remedy = "Move the Hermes home to a native volume to get WAL.";
-                (self.finding(ROLLBACK_JOURNAL, Severity::Warning, message).remedy(remedy), UNSAFE_WAL)
+                (
+                    self.finding(ROLLBACK_JOURNAL, Severity::Warning, message).remedy(remedy),
+                    UNSAFE_WAL,
+                )
             }
         };
         self.env.findings.clear(settled, &self.name);

@@ -39,7 +39,8 @@ struct Shim {
 pub fn open(path: &Path, flags: OpenFlags, locks: FileLocks) -> Result<Connection> {
     register()?;
     OPENING.set(Some(locks));
-    let opened = Connection::open_with_flags_and_vfs(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX, NAME);
+    let opened =
+        Connection::open_with_flags_and_vfs(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX, NAME);
     OPENING.set(None);
     Ok(opened?)
 }
@@ -52,7 +53,9 @@ pub fn register() -> Result<()> {
     let code = *CODE.get_or_init(|| unsafe {
         ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0 as c_int);
         ffi::sqlite3_config(ffi::SQLITE_CONFIG_STMTJRNL_SPILL, STATEMENT_JOURNAL_BYTES);
-        let Some(&unix) = ffi::sqlite3_vfs_find(c"unix".as_ptr()).as_ref() else { return ffi::SQLITE_ERROR };
+        let Some(&unix) = ffi::sqlite3_vfs_find(c"unix".as_ptr()).as_ref() else {
+            return ffi::SQLITE_ERROR;
+        };
         _ = UNIX_OPEN.set(unix.xOpen);
         let shim = sqlite3_vfs {
             szOsFile: unix.szOsFile + size_of::<Shim>() as c_int,
@@ -63,10 +66,20 @@ pub fn register() -> Result<()> {
         };
         ffi::sqlite3_vfs_register(Box::leak(Box::new(shim)), 0)
     });
-    if code == ffi::SQLITE_OK { Ok(()) } else { Err(Error::from_sqlite(code, "cannot register the VFS".into())) }
+    if code == ffi::SQLITE_OK {
+        Ok(())
+    } else {
+        Err(Error::from_sqlite(code, "cannot register the VFS".into()))
+    }
 }
 
-type Open = unsafe extern "C" fn(*mut sqlite3_vfs, *const c_char, *mut sqlite3_file, c_int, *mut c_int) -> c_int;
+type Open = unsafe extern "C" fn(
+    *mut sqlite3_vfs,
+    *const c_char,
+    *mut sqlite3_file,
+    c_int,
+    *mut c_int,
+) -> c_int;
 static UNIX_OPEN: OnceLock<Option<Open>> = OnceLock::new();
 
 fn real(file: *mut sqlite3_file) -> *mut sqlite3_file {
@@ -142,11 +155,13 @@ unsafe extern "C" fn open_file(
     // table tells SQLite that there is nothing to close after a failure.
     unsafe {
         let open = UNIX_OPEN.get().copied().flatten();
-        let code = open.map_or(ffi::SQLITE_CANTOPEN, |open| open(vfs, name, real(file), flags, out_flags));
+        let code =
+            open.map_or(ffi::SQLITE_CANTOPEN, |open| open(vfs, name, real(file), flags, out_flags));
         let opened = code == ffi::SQLITE_OK;
         let is_main = opened && flags & ffi::SQLITE_OPEN_MAIN_DB != 0;
         let base = sqlite3_file { pMethods: if opened { &raw const METHODS } else { ptr::null() } };
-        file.cast::<Shim>().write(Shim { base, locks: is_main.then(|| OPENING.take()).flatten().map(Box::new) });
+        file.cast::<Shim>()
+            .write(Shim { base, locks: is_main.then(|| OPENING.take()).flatten().map(Box::new) });
         code
     }
 }
@@ -182,7 +197,8 @@ unsafe extern "C" fn unlock(file: *mut sqlite3_file, level: c_int) -> c_int {
 
 unsafe extern "C" fn check_reserved(file: *mut sqlite3_file, out: *mut c_int) -> c_int {
     // SAFETY: called by SQLite on an open file.
-    let Some(reserved) = unsafe { locks(file) }.as_ref().and_then(|locks| locks.is_reserved()) else {
+    let Some(reserved) = unsafe { locks(file) }.as_ref().and_then(|locks| locks.is_reserved())
+    else {
         return real!(file, xCheckReservedLock(out), ffi::SQLITE_IOERR);
     };
     // SAFETY: SQLite passes a valid place for the answer.
@@ -190,7 +206,12 @@ unsafe extern "C" fn check_reserved(file: *mut sqlite3_file, out: *mut c_int) ->
     ffi::SQLITE_OK
 }
 
-unsafe extern "C" fn shm_lock(file: *mut sqlite3_file, first: c_int, count: c_int, flags: c_int) -> c_int {
+unsafe extern "C" fn shm_lock(
+    file: *mut sqlite3_file,
+    first: c_int,
+    count: c_int,
+    flags: c_int,
+) -> c_int {
     let real_lock = |first, count| real!(file, xShmLock(first, count, flags), ffi::SQLITE_IOERR);
     // SAFETY: called by SQLite on an open file.
     match unsafe { locks(file) } {
@@ -200,5 +221,5 @@ unsafe extern "C" fn shm_lock(file: *mut sqlite3_file, first: c_int, count: c_in
 }
 
 unsafe extern "C" fn shm_barrier(file: *mut sqlite3_file) {
-    real!(file, xShmBarrier(), ());
+    () = real!(file, xShmBarrier(), ());
 }

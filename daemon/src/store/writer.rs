@@ -54,13 +54,15 @@ impl Store {
     ) -> Result<T> {
         let value = Arc::new(Mutex::new(None));
         let out = Arc::clone(&value);
-        let mut work: Work = Box::new(move |conn| write(conn).map(|result| *out.lock() = Some(result)));
+        let mut work: Work =
+            Box::new(move |conn| write(conn).map(|result| *out.lock() = Some(result)));
         let (mut reopened, mut triaged) = (0, false);
         loop {
             let (reply, replied) = mpsc::sync_channel(1);
             self.queue.push(Job { who: who.clone(), wait: Wait::default(), work, reply })?;
             let outcome;
-            (work, outcome) = replied.recv().map_err(|_| Error::internal("the writer has stopped"))?;
+            (work, outcome) =
+                replied.recv().map_err(|_| Error::internal("the writer has stopped"))?;
             match outcome {
                 Ok(ticket) => ticket.wait()?,
                 Err(error) if error.reason == Reason::Unavailable && reopened < REOPEN_TRIES => {
@@ -117,7 +119,10 @@ impl Store {
             && let Some(mut job) = self.queue.pop()
         {
             let mark = handle.changes.mark();
-            match run(conn, "SAVEPOINT job").and_then(|()| job.run(conn)).and_then(|()| run(conn, "RELEASE job")) {
+            match run(conn, "SAVEPOINT job")
+                .and_then(|()| job.run(conn))
+                .and_then(|()| run(conn, "RELEASE job"))
+            {
                 Ok(()) => batch.push(job),
                 Err(error) => {
                     job.answer(Err(error.clone()));
@@ -140,7 +145,8 @@ fn run(conn: &Connection, sql: &str) -> Result<()> {
 
 impl Job {
     fn run(&mut self, conn: &Connection) -> Result<()> {
-        panic::catch_unwind(AssertUnwindSafe(|| (self.work)(conn))).unwrap_or_else(|_| Err(Error::internal("a write panicked")))
+        panic::catch_unwind(AssertUnwindSafe(|| (self.work)(conn)))
+            .unwrap_or_else(|_| Err(Error::internal("a write panicked")))
     }
 
     fn answer(self, outcome: Result<Ticket>) {
@@ -164,7 +170,10 @@ impl Queue {
             return Err(lifecycle::closed());
         }
         if state.jobs.len() >= MAX_QUEUED {
-            return Err(Error::new(Reason::Busy, format!("database is busy: {MAX_QUEUED} writes are waiting")));
+            return Err(Error::new(
+                Reason::Busy,
+                format!("database is busy: {MAX_QUEUED} writes are waiting"),
+            ));
         }
         state.jobs.push_back(job);
         self.filled.notify_one();

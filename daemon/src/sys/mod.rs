@@ -48,9 +48,14 @@ impl fmt::Display for Holder {
 /// A command line up to its first option or free text, which is enough to tell who it is.
 fn summarize_command(words: &[String]) -> String {
     let names_something = |word: &&String| {
-        *word == "-m" || (!word.starts_with('-') && !word.contains(|c: char| c.is_whitespace() || c == '='))
+        *word == "-m"
+            || (!word.starts_with('-') && !word.contains(|c: char| c.is_whitespace() || c == '='))
     };
-    let kept: Vec<_> = words.iter().take(1).chain(words.iter().skip(1).take(4).take_while(names_something)).collect();
+    let kept: Vec<_> = words
+        .iter()
+        .take(1)
+        .chain(words.iter().skip(1).take(4).take_while(names_something))
+        .collect();
     let rest = if kept.len() < words.len() { " …" } else { "" };
     kept.into_iter().map(String::as_str).collect::<Vec<_>>().join(" ") + rest
 }
@@ -75,10 +80,10 @@ impl Filesystem {
     pub fn named(name: &str) -> Self {
         use FilesystemClass::{CrossVm, Fuse, Native, Network};
         let class = match name.strip_prefix("fuse.").unwrap_or(name) {
-            "virtiofs" | "9p" | "drvfs" | "vboxsf" | "prl_fs" | "vmhgfs" | "vmhgfs-fuse" | "grpcfuse" | "osxfs"
-            | "fakeowner" => CrossVm,
-            "nfs" | "nfs4" | "cifs" | "smb3" | "smbfs" | "afpfs" | "webdav" | "afs" | "ceph" | "glusterfs"
-            | "lustre" | "sshfs" => Network,
+            "virtiofs" | "9p" | "drvfs" | "vboxsf" | "prl_fs" | "vmhgfs" | "vmhgfs-fuse"
+            | "grpcfuse" | "osxfs" | "fakeowner" => CrossVm,
+            "nfs" | "nfs4" | "cifs" | "smb3" | "smbfs" | "afpfs" | "webdav" | "afs" | "ceph"
+            | "glusterfs" | "lustre" | "sshfs" => Network,
             _ if name.contains("fuse") => Fuse,
             _ => Native,
         };
@@ -104,7 +109,8 @@ pub mod bytes {
 
     /// SQLite's names for the locks that a byte range of one of those files covers.
     pub fn names(in_shm: bool, range: &Range<u64>, exclusive: bool) -> Vec<&'static str> {
-        const SLOTS: [&str; 8] = ["write", "checkpoint", "recover", "read 0", "read 1", "read 2", "read 3", "read 4"];
+        const SLOTS: [&str; 8] =
+            ["write", "checkpoint", "recover", "read 0", "read 1", "read 2", "read 3", "read 4"];
         let named: Vec<_> = if in_shm {
             (120..).zip(SLOTS).collect()
         } else {
@@ -124,7 +130,17 @@ mod tests {
         for name in ["ext4", "btrfs", "xfs", "zfs", "tmpfs", "overlay", "apfs"] {
             assert!(Filesystem::named(name).suits_wal(), "{name}");
         }
-        for name in ["virtiofs", "9p", "fuse.grpcfuse", "nfs4", "cifs", "fuse", "fuseblk", "fuse.sshfs", "macfuse"] {
+        for name in [
+            "virtiofs",
+            "9p",
+            "fuse.grpcfuse",
+            "nfs4",
+            "cifs",
+            "fuse",
+            "fuseblk",
+            "fuse.sshfs",
+            "macfuse",
+        ] {
             assert!(!Filesystem::named(name).suits_wal(), "{name}");
         }
     }
@@ -137,7 +153,10 @@ mod tests {
 
     #[test]
     fn lock_bytes_have_sqlites_names() {
-        assert_eq!(bytes::names(true, &bytes::WAL_WRITE_AND_CHECKPOINT, true), ["write", "checkpoint"]);
+        assert_eq!(
+            bytes::names(true, &bytes::WAL_WRITE_AND_CHECKPOINT, true),
+            ["write", "checkpoint"]
+        );
         assert_eq!(bytes::names(false, &(0..u64::MAX), true), ["pending", "reserved", "exclusive"]);
         assert!(bytes::names(true, &bytes::WAL_IN_USE, false).is_empty());
     }

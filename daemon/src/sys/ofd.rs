@@ -31,5 +31,9 @@ pub fn set_lock(file: &File, range: Range<u64>, lock: Lock) -> io::Result<bool> 
         return Ok(true);
     }
     let error = io::Error::last_os_error();
-    if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) { Ok(false) } else { Err(error) }
+    if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) {
+        Ok(false)
+    } else {
+        Err(error)
+    }
 }

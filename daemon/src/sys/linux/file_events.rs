@@ -48,8 +48,13 @@ impl FileEvents {
         let mut reader = inotify::Reader::new(&self.0, &mut buffer);
         loop {
             match reader.next() {
-                Ok(event) if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => deliver(None, None),
-                Ok(event) => deliver(Some(event.wd()), event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()))),
+                Ok(event) if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => {
+                    deliver(None, None)
+                }
+                Ok(event) => deliver(
+                    Some(event.wd()),
+                    event.file_name().map(|name| OsStr::from_bytes(name.to_bytes())),
+                ),
                 Err(rustix::io::Errno::INTR) => {}
                 Err(error) => return error.into(),
             }

@@ -53,7 +53,9 @@ pub fn holders(database: &Path) -> Vec<Holder> {
             let Some(target) = target_of(pid, fd, &targets) else { continue };
             let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{fd}")).unwrap_or_default();
             let holder = found.entry(Some(pid)).or_default();
-            holder.files.extend(target.path.file_name().map(|name| name.to_string_lossy().into_owned()));
+            holder
+                .files
+                .extend(target.path.file_name().map(|name| name.to_string_lossy().into_owned()));
             holder.writable |= target.suffix.is_empty() && is_writable(&info);
             // A description lock has no pid in /proc/locks, but shows on the descriptor that has it.
             for lock in description_locks(&info, target) {
@@ -82,34 +84,47 @@ pub fn holders(database: &Path) -> Vec<Holder> {
 }
 
 fn numbered_entries(folder: &Path) -> impl Iterator<Item = u32> + use<> {
-    fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
 fn target_of(pid: u32, fd: u32, targets: &[Target]) -> Option<&Target> {
     use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
     // Without DONT_SYNC, someone's descriptor on a dead network mount would hang the scan.
-    let stat = statx(CWD, format!("/proc/{pid}/fd/{fd}"), AtFlags::STATX_DONT_SYNC, StatxFlags::INO).ok()?;
+    let stat =
+        statx(CWD, format!("/proc/{pid}/fd/{fd}"), AtFlags::STATX_DONT_SYNC, StatxFlags::INO)
+            .ok()?;
     let identity = (makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino);
     targets.iter().find(|target| target.identity == identity)
 }
 
 fn is_writable(fdinfo: &str) -> bool {
-    let flags = fdinfo.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+    let flags = fdinfo
+        .lines()
+        .find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
     flags.is_some_and(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY)
 }
 
 fn locks_on(targets: &[Target]) -> Vec<Held> {
     let on_target = |lock: &procfs::Lock| {
         let identity = (rustix::fs::makedev(lock.devmaj, lock.devmin), lock.inode);
-        lock.lock_type != LockType::FLock && targets.iter().any(|target| target.identity == identity)
+        lock.lock_type != LockType::FLock
+            && targets.iter().any(|target| target.identity == identity)
     };
     procfs::locks().unwrap_or_default().iter().filter(|lock| on_target(lock)).map(held).collect()
 }
 
 fn description_locks(fdinfo: &str, target: &Target) -> Vec<Held> {
     use procfs::FromBufRead;
-    let lines: String = fdinfo.lines().filter_map(|line| line.strip_prefix("lock:")).flat_map(|line| [line, "\n"]).collect();
-    let locks = procfs::Locks::from_buf_read(lines.as_bytes()).map(|locks| locks.0).unwrap_or_default();
+    let lines: String = fdinfo
+        .lines()
+        .filter_map(|line| line.strip_prefix("lock:"))
+        .flat_map(|line| [line, "\n"])
+        .collect();
+    let locks =
+        procfs::Locks::from_buf_read(lines.as_bytes()).map(|locks| locks.0).unwrap_or_default();
     let locks = locks.iter().filter(|lock| lock.lock_type != LockType::FLock);
     locks.map(|lock| Held { inode: target.identity.1, ..held(lock) }).collect()
 }
@@ -119,10 +134,12 @@ fn held(lock: &procfs::Lock) -> Held {
         pid: lock.pid.and_then(|pid| u32::try_from(pid).ok()).filter(|&pid| pid != 0),
         inode: lock.inode,
         range: lock.offset_first..lock.offset_last.map_or(u64::MAX, |last| last.saturating_add(1)),
-        exclusive: lock.kind == LockKind::Write,
+        exclusive: matches!(lock.kind, LockKind::Write),
     }
 }
 
 fn names(lock: &Held, target: &Target) -> impl Iterator<Item = String> + use<> {
-    bytes::names(target.suffix == "-shm", &lock.range, lock.exclusive).into_iter().map(str::to_owned)
+    bytes::names(target.suffix == "-shm", &lock.range, lock.exclusive)
+        .into_iter()
+        .map(str::to_owned)
 }

@@ -1,6 +1,11 @@
 //! Which filesystem holds a path.
 
-use std::{ffi::OsString, fs, os::unix::ffi::OsStringExt, path::{Path, PathBuf}};
+use std::{
+    ffi::OsString,
+    fs,
+    os::unix::ffi::OsStringExt,
+    path::{Path, PathBuf},
+};
 
 use crate::sys::Filesystem;
 
@@ -20,7 +25,9 @@ fn type_at(table: &[u8], path: &Path) -> Option<String> {
         path.starts_with(&point).then(|| (point.components().count(), kind))
     });
     // Of equals, `max_by_key` takes the last, which is the one mounted on top.
-    mounts.max_by_key(|(depth, _)| *depth).map(|(_, kind)| String::from_utf8_lossy(kind).into_owned())
+    mounts
+        .max_by_key(|(depth, _)| *depth)
+        .map(|(_, kind)| String::from_utf8_lossy(kind).into_owned())
 }
 
 /// The kernel writes space, tab, newline and backslash as a backslash and three octal digits.
@@ -55,7 +62,12 @@ mod tests {
 
     #[test]
     fn the_deepest_and_topmost_mount_counts() {
-        for (path, kind) in [("/mnt/my files/a", "virtiofs"), ("/mnt/my", "ext4"), ("/data/x", "nfs4"), ("/database", "ext4")] {
+        for (path, kind) in [
+            ("/mnt/my files/a", "virtiofs"),
+            ("/mnt/my", "ext4"),
+            ("/data/x", "nfs4"),
+            ("/database", "ext4"),
+        ] {
             assert_eq!(type_at(TABLE, Path::new(path)).as_deref(), Some(kind), "{path}");
         }
     }

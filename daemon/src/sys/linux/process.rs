@@ -30,7 +30,9 @@ pub fn start(pid: u32) -> Option<Start> {
 pub fn command(pid: u32) -> Option<String> {
     let process = open(pid)?;
     let words = process.cmdline().ok().filter(|words| !words.is_empty());
-    words.map(|words| crate::sys::summarize_command(&words)).or_else(|| Some(process.stat().ok()?.comm))
+    words
+        .map(|words| crate::sys::summarize_command(&words))
+        .or_else(|| Some(process.stat().ok()?.comm))
 }
 
 /// Tells when one process ends, without polling.
@@ -39,11 +41,15 @@ pub struct Exit(OwnedFd);
 impl Exit {
     /// Check [`start`] after this call, not before, to be sure that it is the process you meant.
     pub fn watch(pid: u32) -> io::Result<Self> {
-        let pid = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidInput)?;
+        let pid =
+            i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidInput)?;
         Ok(Self(pidfd_open(pid, PidfdFlags::empty())?))
     }
 
     pub async fn wait(self) -> io::Result<()> {
-        AsyncFd::with_interest(self.0, Interest::READABLE)?.readable().await.map(drop)
+        // SAFETY: an `OwnedFd` stays open, and stays the same descriptor, until it is dropped.
+        #[allow(unsafe_code)]
+        let descriptor = unsafe { AsyncFd::register_with_interest(self.0, Interest::READABLE) }?;
+        descriptor.readable().await.map(drop)
     }
 }
