@@ -1,1 +1,58 @@
+//! `hermesd._native`: the Rust client, as far as the Python package needs it. `_native.pyi` has the API.
 
+mod call;
+mod link;
+mod pipe;
+mod wire;
+
+use std::{
+    os::unix::net::UnixStream,
+    path::{Path, PathBuf},
+};
+
+use hermesd_client::{
+    Endpoint, Error,
+    layout::{self, Root},
+    v1::SqlMisuse,
+};
+use pyo3::prelude::*;
+
+mod raised {
+    pyo3::import_exception!(hermesd.errors, Error);
+    pyo3::import_exception!(hermesd.errors, Unavailable);
+}
+
+fn raise(error: Error) -> PyErr {
+    let (away, arguments) = (error.is_daemon_away(), (error.reason, error.message, error.remedy));
+    if away { raised::Unavailable::new_err(arguments) } else { raised::Error::new_err(arguments) }
+}
+
+/// `$HERMESD_SOCKET` counts only for the root that the environment names: a process can use several.
+fn endpoint(home: Option<&Path>) -> PyResult<Endpoint> {
+    let of_environment = Endpoint::locate(None, None);
+    let Some(home) = home else { return of_environment.map_err(raise) };
+    let root = Root::of(&layout::resolve(home)?);
+    Ok(of_environment.ok().filter(|endpoint| *endpoint.root() == root).unwrap_or_else(|| Endpoint::of_root(root)))
+}
+
+#[pyfunction]
+fn is_served(py: Python<'_>, root: PathBuf) -> PyResult<bool> {
+    let endpoint = endpoint(Some(&root))?;
+    let answers = |socket: &PathBuf| UnixStream::connect(socket).is_ok();
+    Ok(py.detach(|| {
+        endpoint.root().setup_file().exists() || (endpoint.root().owner().is_some() && endpoint.sockets().iter().any(answers))
+    }))
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(is_served, module)?)?;
+    module.add_class::<call::Call>()?;
+    module.add_class::<link::Link>()?;
+    module.add_class::<wire::Reply>()?;
+    module.add_class::<wire::Request>()?;
+    module.add("MISUSE_SEVERAL_STATEMENTS", SqlMisuse::SeveralStatements as i32)?;
+    module.add("MISUSE_PARAMETER_COUNT", SqlMisuse::ParameterCount as i32)?;
+    module.add("MISUSE_NOT_A_WRITE", SqlMisuse::NotAWrite as i32)?;
+    module.add("VERSION", hermesd_client::VERSION)
+}

@@ -1,7 +1,204 @@
-//! Placeholder.
+//! The `Sql` service.
 
-use tonic::service::RoutesBuilder;
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, pin::pin, sync::Arc, time::Duration};
 
-use super::Rpc;
+use hermesd_proto::v1::{
+    self as pb,
+    run_sql_request::Action as Wire,
+    sql_server::{Sql, SqlServer},
+    sql_value,
+};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming, service::RoutesBuilder};
 
-pub fn add(_routes: &mut RoutesBuilder, _rpc: &Rpc) {}
+use super::{Rpc, peer_pid, serve};
+use crate::{
+    Daemon, Error, Reason,
+    sql::{
+        self, Stream,
+        request::{self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting, Value},
+    },
+    store::Kind,
+};
+
+/// A client that leaves this many responses unread loses its stream.
+const UNREAD_RESPONSES: usize = 8;
+
+/// How long a transaction gets to finish once the daemon is stopping.
+const GRACE: Duration = Duration::from_secs(2);
+
+type Responses = mpsc::Sender<Result<pb::RunSqlResponse, Status>>;
+
+pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
+    serve!(routes, SqlServer, rpc);
+}
+
+#[tonic::async_trait]
+impl Sql for Rpc {
+    type RunSqlStream = ReceiverStream<Result<pb::RunSqlResponse, Status>>;
+
+    async fn run_sql(
+        &self,
+        request: Request<Streaming<pb::RunSqlRequest>>,
+    ) -> Result<Response<Self::RunSqlStream>, Status> {
+        let (daemon, pid) = (Arc::clone(&self.daemon), peer_pid(&request));
+        let (responses, receiver) = mpsc::channel(UNREAD_RESPONSES);
+        self.daemon.calls.spawn(async move {
+            let outcome = tokio::select! {
+                outcome = relay(&daemon, pid, request.into_inner(), &responses) => outcome,
+                () = responses.closed() => Ok(()),
+                () = async { daemon.shutdown.cancelled().await; tokio::time::sleep(GRACE).await } => Err(closed()),
+            };
+            if let Err(status) = outcome {
+                _ = responses.try_send(Err(status));
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(receiver)))
+    }
+
+    async fn report_missing_hooks(
+        &self,
+        request: Request<pb::ReportMissingHooksRequest>,
+    ) -> Result<Response<pb::ReportMissingHooksResponse>, Status> {
+        let report = request.into_inner();
+        let hooks = report.hooks.into_iter().map(|hook| (hook.module, hook.problem)).collect();
+        sql::report_missing_hooks(&self.daemon, &report.python, hooks)?;
+        Ok(Response::new(pb::ReportMissingHooksResponse {}))
+    }
+}
+
+fn closed() -> Status {
+    Error::new(Reason::Unavailable, "the daemon is stopping, or reopening the store").into()
+}
+
+/// Passes requests to the stream's thread. It keeps reading while one runs, to see an interrupt.
+async fn relay(
+    daemon: &Arc<Daemon>,
+    pid: Option<u32>,
+    mut requests: Streaming<pb::RunSqlRequest>,
+    responses: &Responses,
+) -> Result<(), Status> {
+    let Some(pb::RunSqlRequest { profile, action: Some(Wire::Open(first)), .. }) = requests.message().await? else {
+        return Err(Error::invalid("the first request of a stream must be `open`").into());
+    };
+    if daemon.shutdown.is_cancelled() {
+        return Err(closed());
+    }
+    let sender = responses.clone();
+    let send = move |reply: Reply| sender.try_send(Ok(reply.into())).is_ok();
+    let mut stream = Stream::open(daemon, pid, open(profile, first)?, send).await?;
+    let (mut ended, mut stopping, mut draining) = (pin!(stream.ended()), pin!(daemon.shutdown.cancelled()), false);
+    loop {
+        tokio::select! {
+            request = requests.message() => match request? {
+                Some(request) => pass_on(&mut stream, request)?,
+                None => break,
+            },
+            () = &mut ended => return Err(closed()),
+            () = &mut stopping, if !draining => {
+                draining = true;
+                stream.drain()?;
+            }
+        }
+    }
+    stream.finish().await;
+    Ok(())
+}
+
+fn pass_on(stream: &mut Stream, request: pb::RunSqlRequest) -> crate::Result<()> {
+    let pb::RunSqlRequest { sequence, impatient, trace, action, .. } = request;
+    let action = match action {
+        Some(Wire::Execute(execute)) => Action::Execute(Execute {
+            sql: execute.sql,
+            parameter_sets: execute.parameter_sets.into_iter().map(values).collect(),
+            begin: Some(execute.begin).filter(|begin| !begin.is_empty()),
+            many: execute.many,
+        }),
+        Some(Wire::Script(script)) => Action::Script(script),
+        Some(Wire::Fetch(cursor)) => Action::Fetch(cursor),
+        Some(Wire::CloseCursor(cursor)) => return stream.close_cursor(cursor),
+        Some(Wire::Interrupt(sequence)) => {
+            stream.interrupt(sequence);
+            return Ok(());
+        }
+        Some(Wire::Open(_)) | None => return Err(Error::invalid("the stream is open, and expects a statement")),
+    };
+    stream.request(request::Request { sequence, impatient, trace, action })
+}
+
+fn open(profile: String, open: pb::SqlOpen) -> crate::Result<Open> {
+    let kind = match pb::SqlDatabase::try_from(open.database).map_err(|_| Error::invalid("unknown database"))? {
+        pb::SqlDatabase::Unspecified | pb::SqlDatabase::State => Kind::State,
+        pb::SqlDatabase::CronLedger => Kind::Ledger,
+        pb::SqlDatabase::SharedState => Kind::Shared,
+    };
+    Ok(Open {
+        database: match open.path {
+            path if path.is_empty() => Database::Of { profile, kind },
+            path => Database::At(OsString::from_vec(path).into()),
+        },
+        read_only: open.read_only,
+        busy_timeout_ms: open.busy_timeout_ms,
+        receipt_id: Some(open.receipt_id).filter(|id| !id.is_empty()),
+        resume: open.resume.map(|resume| Resume {
+            in_transaction: resume.in_transaction,
+            unanswered: Some(resume.unanswered).filter(|sequence| *sequence != 0),
+            settings: resume.settings.into_iter().map(|pb::SqlSetting { name, sql }| Setting { name, sql }).collect(),
+            last_insert_rowid: resume.last_insert_rowid,
+            total_changes: resume.total_changes,
+        }),
+    })
+}
+
+fn values(row: pb::SqlRow) -> Vec<Value> {
+    let value = |wire: pb::SqlValue| match wire.value {
+        None => Value::Null,
+        Some(sql_value::Value::Integer(number)) => Value::Integer(number),
+        Some(sql_value::Value::Real(number)) => Value::Real(number),
+        Some(sql_value::Value::Text(bytes)) => Value::Text(bytes),
+        Some(sql_value::Value::Blob(bytes)) => Value::Blob(bytes),
+    };
+    row.values.into_iter().map(value).collect()
+}
+
+fn row(values: Vec<Value>) -> pb::SqlRow {
+    let wire = |value| match value {
+        Value::Null => None,
+        Value::Integer(number) => Some(sql_value::Value::Integer(number)),
+        Value::Real(number) => Some(sql_value::Value::Real(number)),
+        Value::Text(bytes) => Some(sql_value::Value::Text(bytes)),
+        Value::Blob(bytes) => Some(sql_value::Value::Blob(bytes)),
+    };
+    pb::SqlRow { values: values.into_iter().map(|value| pb::SqlValue { value: wire(value) }).collect() }
+}
+
+impl From<Reply> for pb::RunSqlResponse {
+    fn from(reply: Reply) -> Self {
+        let misuse = |misuse| match misuse {
+            None => pb::SqlMisuse::Unspecified,
+            Some(Misuse::SeveralStatements) => pb::SqlMisuse::SeveralStatements,
+            Some(Misuse::ParameterCount) => pb::SqlMisuse::ParameterCount,
+            Some(Misuse::NotAWrite) => pb::SqlMisuse::NotAWrite,
+        };
+        let column = |request::Column { name, declared_type }| pb::SqlColumn { name, declared_type };
+        Self {
+            error: reply.failure.map(|failure| pb::SqlError {
+                code: failure.code,
+                message: failure.message,
+                misuse: misuse(failure.misuse).into(),
+            }),
+            columns: reply.columns.into_iter().map(column).collect(),
+            rows: reply.rows.into_iter().map(row).collect(),
+            cursor: reply.cursor.unwrap_or(0),
+            changes: reply.changes,
+            last_insert_rowid: reply.last_insert_rowid,
+            total_changes: reply.total_changes,
+            in_transaction: reply.in_transaction,
+            holds_write_slot: reply.holds_write_slot,
+            parameter_names: reply.parameter_names,
+            settings: reply.settings.into_iter().map(|Setting { name, sql }| pb::SqlSetting { name, sql }).collect(),
+            trace: reply.trace,
+        }
+    }
+}

@@ -1,14 +1,112 @@
-//! Placeholder.
+//! SQL for clients that speak it. Each stream gets a SQLite connection and a thread of its own.
 
-use std::sync::Arc;
+mod compiler;
+mod counters;
+mod policy;
+mod receipt;
+pub mod request;
+mod rows;
+mod session;
+mod statement;
+mod stream;
+mod text;
+mod transaction;
 
-use crate::{Daemon, Result};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+pub use stream::Stream;
+
+use self::receipt::Claims;
+use crate::{
+    Daemon, Error, Reason, Result,
+    findings::{Finding, Severity},
+};
+
+const MAX_STREAMS: usize = 2048;
+
+const HOOK_MISSING: &str = "bridge_hook_missing";
+const MAX_MISSING_HOOKS: usize = 100;
+const MAX_REPORT_BYTES: usize = 4096;
 
 #[derive(Default)]
-pub struct Sql {}
+pub struct Sql {
+    streams: Mutex<Vec<Weak<Mutex<StreamInfo>>>>,
+    claims: Arc<Claims>,
+    evictions: Counter,
+}
+
+#[derive(Clone, Debug)]
+pub struct StreamInfo {
+    pub pid: Option<u32>,
+    /// The store's name; empty while it is being opened.
+    pub store: String,
+    pub activity: &'static str,
+    /// Since when it has held a snapshot or the write slot.
+    pub transaction_since: Option<Instant>,
+}
+
+/// Keeps a stream listed until it is dropped.
+struct Listing(Arc<Mutex<StreamInfo>>);
+
+impl Listing {
+    fn update(&self, change: impl FnOnce(&mut StreamInfo)) {
+        change(&mut self.0.lock());
+    }
+}
+
+impl Sql {
+    pub fn streams(&self) -> Vec<StreamInfo> {
+        self.streams.lock().iter().filter_map(Weak::upgrade).map(|info| info.lock().clone()).collect()
+    }
+
+    /// How many transactions have been rolled back for holding others up.
+    pub fn evictions(&self) -> u64 {
+        self.evictions.get()
+    }
+
+    fn admit(&self, pid: Option<u32>) -> Result<Listing> {
+        let mut streams = self.streams.lock();
+        streams.retain(|stream| stream.strong_count() > 0);
+        if streams.len() >= MAX_STREAMS {
+            return Err(Error::new(Reason::Busy, format!("hermesd already serves {MAX_STREAMS} SQL connections")));
+        }
+        let info = StreamInfo { pid, store: String::new(), activity: "opening", transaction_since: None };
+        let listing = Listing(Arc::new(Mutex::new(info)));
+        streams.push(Arc::downgrade(&listing.0));
+        Ok(listing)
+    }
+}
 
 pub fn start(_daemon: &Arc<Daemon>) -> Result<()> {
     Ok(())
 }
 
 pub fn stop(_daemon: &Arc<Daemon>) {}
+
+/// Raises a finding for each module of Hermes, given with its problem, that the bridge could not hook.
+pub fn report_missing_hooks(daemon: &Daemon, python: &str, hooks: Vec<(String, String)>) -> Result<()> {
+    let mut modules = BTreeMap::<String, Vec<String>>::new();
+    for (module, problem) in hooks {
+        modules.entry(module).or_default().push(problem);
+    }
+    let known = daemon.findings.all().iter().filter(|finding| finding.id == HOOK_MISSING).count();
+    for (module, problems) in modules.into_iter().take(MAX_MISSING_HOOKS.saturating_sub(known)) {
+        let message = format!(
+            "the bridge does not fit the Hermes in {python}: {module} {}. That code runs without the daemon",
+            problems.join(", and ")
+        );
+        if message.len() > MAX_REPORT_BYTES {
+            return Err(Error::new(Reason::TooLarge, format!("a report has at most {MAX_REPORT_BYTES} bytes a module")));
+        }
+        let remedy = "Update hermesd and run `hermesctl setup`, or go back to the earlier Hermes and restart the daemon.";
+        let finding = Finding::new(HOOK_MISSING, Severity::Warning, message).remedy(remedy);
+        daemon.findings.raise(finding.subject(format!("{module} in {python}")));
+    }
+    Ok(())
+}

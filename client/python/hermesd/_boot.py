@@ -1,0 +1,96 @@
+"""Watches imports, to hook `sqlite3` and Hermes's modules as they load.
+
+`hermesd.pth` runs this in every interpreter of the environment, so it imports nothing, not even
+`typing`, until one of those modules turns up.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# Hermes's other top-level names all start with "hermes_".
+_HERMES_PACKAGES = frozenset({"agent", "cron", "gateway", "tools", "tui_gateway"})
+
+
+def _hook_sqlite3(module: "Any") -> None:
+    stock = module.connect
+
+    def connect(*args: "Any", **kwargs: "Any") -> "Any":
+        from hermesd.sqlite import route
+
+        return route.connect(stock, args, kwargs)
+
+    connect.__doc__ = stock.__doc__
+    module.connect = module.dbapi2.connect = connect
+
+
+def _hook_for(name: str) -> "Callable[[ModuleType], None] | None":
+    if name == "sqlite3":
+        return _hook_sqlite3
+    # Other projects have a "tools" too. Every Hermes has "hermes_constants".
+    if name.startswith("hermes_") or (name.partition(".")[0] in _HERMES_PACKAGES and _has_hermes()):
+        from hermesd.hooks import _registry
+
+        return _registry.installer(name)
+    return None
+
+
+def _has_hermes() -> bool:
+    return "hermes_constants" in sys.modules or _find("hermes_constants", None, None) is not None
+
+
+def _find(name: str, path: "Sequence[str] | None", target: "ModuleType | None") -> "ModuleSpec | None":
+    for finder in sys.meta_path:
+        if not isinstance(finder, _Finder) and hasattr(finder, "find_spec"):
+            spec = finder.find_spec(name, path, target)
+            if spec is not None:
+                return spec
+    return None
+
+
+class _Loader:
+    """Stands in for a module's loader until the module runs, and hooks it afterwards."""
+
+    def __init__(self, loader: "Any", hook: "Callable[[ModuleType], None]") -> None:
+        self._loader = loader
+        self._hook = hook
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: "Any") -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._hook(module)
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        hook = _hook_for(name)
+        if hook is None:
+            return None
+        spec: Any = _find(name, path, target)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _Loader(spec.loader, hook)
+        found: ModuleSpec | None = spec
+        return found
+
+
+def _start() -> None:
+    loaded = list(sys.modules.items())
+    sys.meta_path.insert(0, _Finder())
+    # Hermes can add its environment with site.addsitedir() after it has imported some of these.
+    for name, module in loaded:
+        hook = _hook_for(name)
+        if hook is not None and module is not None:
+            hook(module)
+
+
+_start()

@@ -1,0 +1,1 @@
+"""A `sqlite3` connection whose statements run in the daemon."""

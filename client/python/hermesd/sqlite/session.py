@@ -1,0 +1,245 @@
+"""One connection's conversation with the daemon, carried across restarts and forks.
+
+A request whose answer is lost is sent again on a new stream, under the same receipt id and sequence
+number. The daemon knows from its receipt whether the request had committed, so it happens once.
+"""
+
+import os
+import sqlite3
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+
+from hermesd._native import Link, Reply, Request
+from hermesd._patience import configured_wait, persist
+from hermesd.errors import Error, Unavailable
+from hermesd.sqlite import failures
+
+_SENDS = 5  # a request that takes the daemon down with it must not do so for ever
+_SIGNAL_INTERVAL = 0.1
+_PROGRESS_INTERVAL = 0.005
+_STALE = 0.05  # after this long unused, check that a stream is alive before trusting a write to it
+_SILENCE = 10.0  # after this long without an answer, check that the daemon is alive
+_RECEIPT_LIFETIME = 3600.0  # the daemon keeps receipts for longer
+
+_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+# Hermes opens some connections for a single operation. Handing their receipt ids on, each with its
+# last sequence number, keeps the store to a few receipts a process.
+_spare_receipts: list[tuple[str, int]] = []
+# For each database: the receipt id of the session here that holds its write slot, and its thread.
+_writers: dict[str, tuple[str, int]] = {}
+
+
+class Session:
+    def __init__(self, root: str, path: str, busy_timeout: float) -> None:
+        self.path = path
+        self.in_transaction = False
+        self.holds_write_slot = False
+        self.total_changes = 0
+        self.closed = False
+        self.progress: Callable[[], object] | None = None
+        self.trace: Callable[[str], object] | None = None
+        self._root = root
+        self._busy_timeout = busy_timeout
+        self.last_insert_rowid = 0
+        self._settings: dict[str, str] = {}
+        self._link: Link | None = None
+        self._opened = False
+        self._last_heard = 0.0
+        self._in_doubt = False
+        self._lock = threading.RLock()
+        self._running = False
+        self._receipt, self._sequence = _take_receipt()
+        _sessions.add(self)
+        try:
+            self._open(0)
+        except Error as error:
+            raise failures.no_connection(error, in_doubt=False) from error
+
+    def run(self, request: Request) -> Reply:
+        """Sends a request and returns its reply, which may hold an error from SQLite."""
+        with self._lock:
+            if self.closed:
+                raise sqlite3.ProgrammingError("Cannot operate on a closed database.")
+            if self._running:
+                raise sqlite3.ProgrammingError("The connection is waiting for hermesd in an outer call.")
+            if self._in_doubt:
+                text = f"the connection to hermesd was lost and {failures.UNKNOWN_OUTCOME}; roll back first"
+                raise failures.from_code(sqlite3.SQLITE_ABORT, text)
+            self._running = True
+            try:
+                reply = self._deliver(request)
+            finally:
+                self._running = False
+        if self.trace is not None:
+            for sql in reply.trace:
+                with suppress(Exception):
+                    self.trace(sql)
+        return reply
+
+    def command(self, sql: str) -> None:
+        reply = self.run(Request.execute(sql, [()]))
+        if reply.error is not None:
+            raise failures.from_code(*reply.error)
+
+    def rollback(self) -> None:
+        """Ends the transaction, with or without a daemon: the end of a stream rolls back too."""
+        with self._lock:
+            if self.in_transaction and self._link is not None and self._link.is_alive():
+                with suppress(sqlite3.OperationalError):
+                    self.command("ROLLBACK")
+            if self.in_transaction:
+                self._disconnect()
+                self.in_transaction = self._in_doubt = False
+
+    def interrupt(self) -> None:
+        if (link := self._link) is not None:
+            link.interrupt(self._sequence)
+
+    def close_cursor(self, cursor: int) -> None:
+        """Takes no lock, so the garbage collector may call it at any moment."""
+        if (link := self._link) is not None:
+            link.close_cursor(cursor)
+
+    def close(self) -> None:
+        with self._lock:
+            if not self.closed:
+                self.closed = True
+                self._disconnect()
+                _spare_receipts.append((self._receipt, self._sequence))
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self.close()
+
+    def _deliver(self, request: Request) -> Reply:
+        self._sequence += 1
+        first_sent: float | None = None
+        try:
+            if self._link is not None and time.monotonic() - self._last_heard > _STALE and not self._link.is_alive():
+                self._disconnect()
+            for _ in range(_SENDS):
+                link = self._link or self._open(0 if first_sent is None else self._sequence)
+                if first_sent is None:
+                    first_sent = time.time()
+                elif time.time() - first_sent > _RECEIPT_LIFETIME:
+                    break
+                try:
+                    return self._note(self._exchange(link, request))
+                except Unavailable:
+                    self._disconnect()
+            raise Unavailable("UNAVAILABLE", "the daemon did not answer")
+        except BaseException as error:
+            # Also for KeyboardInterrupt: ending the stream stops the statement and frees the write slot.
+            self._disconnect()
+            self._in_doubt = self.in_transaction and first_sent is not None
+            if isinstance(error, Error):
+                raise failures.no_connection(error, in_doubt=first_sent is not None) from error
+            raise
+
+    def _exchange(self, link: Link, request: Request) -> Reply:
+        writer = _writers.get(self.path)
+        impatient = writer is not None and writer[0] != self._receipt and writer[1] == threading.get_ident()
+        interval = _SIGNAL_INTERVAL if self.progress is None else _PROGRESS_INTERVAL
+        reply = link.send(request, self._sequence, impatient, self.trace is not None, interval)
+        heard = time.monotonic()
+        while reply is None:
+            if self._progress_says_stop():
+                link.interrupt(self._sequence)
+            if time.monotonic() - heard > _SILENCE:
+                self._check_daemon()
+                heard = time.monotonic()
+            reply = link.receive(interval)
+        self._last_heard = time.monotonic()
+        return reply
+
+    def _check_daemon(self) -> None:
+        """A statement may take any time, but a daemon that is frozen must not hold Hermes for ever."""
+        from hermesd.client import Client
+
+        try:
+            Client(self._root).call("Daemon/GetDaemon", timeout=configured_wait(), wait=False)
+        except Error as error:
+            # Any other failure says nothing about the stream, whose own end would have been seen.
+            if error.reason == "TIMEOUT":
+                raise Unavailable(error.reason, error.message) from None
+
+    def _progress_says_stop(self) -> bool:
+        try:
+            return self.progress is not None and bool(self.progress())
+        except Exception:
+            return True
+
+    def _note(self, reply: Reply) -> Reply:
+        self.in_transaction = reply.in_transaction
+        self.total_changes = reply.total_changes
+        self.last_insert_rowid = reply.last_insert_rowid
+        self._settings.update(reply.settings)
+        if reply.holds_write_slot:
+            self.holds_write_slot = True
+            _writers[self.path] = (self._receipt, threading.get_ident())
+        elif self.holds_write_slot:
+            self._forget_write_slot()
+        return reply
+
+    def _forget_write_slot(self) -> None:
+        self.holds_write_slot = False
+        if _writers.get(self.path, ("", 0))[0] == self._receipt:
+            _writers.pop(self.path, None)
+
+    def _open(self, unanswered: int) -> Link:
+        settings = list(self._settings.items())
+        resume = (self.in_transaction, unanswered, settings, self.last_insert_rowid, self.total_changes)
+        request = Request.open(
+            os.fsencode(self.path), self._busy_timeout, self._receipt, resume if self._opened else None
+        )
+
+        def attempt() -> Link:
+            # Kept before it is open, so that a fork in between finds it.
+            link = self._link = Link(self._root)
+            try:
+                self._exchange(link, request)
+            except BaseException:
+                self._disconnect()
+                raise
+            return link
+
+        link = persist(self._root, attempt)
+        self._opened = True
+        # Not loaded means that this process is not Hermes.
+        if (hooks := sys.modules.get("hermesd.hooks._registry")) is not None:
+            hooks.report(self._root)
+        return link
+
+    def _disconnect(self) -> None:
+        link, self._link = self._link, None
+        self._forget_write_slot()
+        if link is not None:
+            link.close()
+
+    def _start_over_in_child(self) -> None:
+        """The stream and its transaction stay the parent's; the child connects anew when it needs to."""
+        self._lock = threading.RLock()
+        self._running = False
+        self._disconnect()
+        self._receipt, self._sequence = _take_receipt()
+
+
+def _take_receipt() -> tuple[str, int]:
+    try:
+        return _spare_receipts.pop()
+    except IndexError:
+        return os.urandom(12).hex(), 0
+
+
+def _after_fork() -> None:
+    _spare_receipts.clear()
+    _writers.clear()
+    for session in list(_sessions):
+        session._start_over_in_child()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,89 @@
+//! Compiles a client's SQL under the policy, and keeps the statements that come again.
+
+use std::{collections::HashMap, rc::Rc};
+
+use super::{
+    policy::{Answer, Policy},
+    request::{Failure, Misuse},
+    statement::{Source, Statement},
+    text::{self, Verb},
+};
+use crate::{
+    Result,
+    store::{Conn, Kind},
+};
+
+const CACHED_STATEMENTS: usize = 128;
+const MAX_CACHED_BYTES: usize = 16 << 10;
+
+pub struct Compiled {
+    pub statement: Statement,
+    pub sql: String,
+    pub verb: Verb,
+    /// Sure to write. Any other statement is first tried without the write slot.
+    pub needs_slot: bool,
+    pub setting: Option<&'static str>,
+    pub answer: Option<Answer>,
+    pub merges_search_index: bool,
+    last_used: u64,
+}
+
+pub struct Compiler {
+    conn: Rc<Conn>,
+    policy: Policy,
+    cache: HashMap<String, Compiled>,
+    uses: u64,
+}
+
+impl Compiler {
+    pub fn new(conn: &Rc<Conn>) -> Result<Self> {
+        Ok(Self { policy: Policy::attach(conn)?, conn: Rc::clone(conn), cache: HashMap::new(), uses: 0 })
+    }
+
+    /// The one statement in `sql`, if it has any. Pass it to [`Compiler::keep`] after use.
+    pub fn one(&mut self, sql: &str) -> Result<Option<Compiled>, Failure> {
+        if let Some(cached) = self.cache.remove(sql) {
+            return Ok(Some(cached));
+        }
+        let (compiled, end) = self.next(sql, &Source::new(sql)?, 0)?;
+        if !text::is_blank(sql.get(end..).unwrap_or_default()) {
+            return Err(Failure::misuse(Misuse::SeveralStatements, "only one statement can run at a time"));
+        }
+        Ok(compiled.map(|compiled| Compiled { sql: sql.to_owned(), ..compiled }))
+    }
+
+    /// The statement of a script that starts at byte `start`, and where it ends.
+    pub fn next(&self, script: &str, source: &Source, start: usize) -> Result<(Option<Compiled>, usize), Failure> {
+        let (outcome, seen) = self.policy.watch(|| Statement::compile(&self.conn, source, start));
+        let (statement, end) = outcome.map_err(|failure| seen.refusal.map_or(failure, Failure::refused))?;
+        let sql = script.get(start..end).unwrap_or_default();
+        let verb = text::verb(sql);
+        let changes_rows = verb == Verb::Rows && seen.changes_rows;
+        let compiled = statement.map(|statement| Compiled {
+            needs_slot: verb == Verb::Begin { writing: true } || (changes_rows && !statement.is_read_only()),
+            merges_search_index: changes_rows && self.conn.store().kind == Kind::State && text::merges_search_index(sql),
+            setting: seen.setting.filter(|_| verb == Verb::Pragma),
+            answer: seen.answer.filter(|_| verb == Verb::Pragma),
+            sql: sql.to_owned(),
+            last_used: 0,
+            statement,
+            verb,
+        });
+        Ok((compiled, end))
+    }
+
+    pub fn keep(&mut self, mut compiled: Compiled) {
+        // What a pragma or a schema change does is partly settled as it is compiled.
+        if matches!(compiled.verb, Verb::Pragma | Verb::Other) || compiled.sql.len() > MAX_CACHED_BYTES {
+            return;
+        }
+        if self.cache.len() >= CACHED_STATEMENTS {
+            let oldest = self.cache.values().map(|cached| cached.last_used).min();
+            self.cache.retain(|_, cached| Some(cached.last_used) != oldest);
+        }
+        compiled.statement.clear();
+        self.uses += 1;
+        compiled.last_used = self.uses;
+        self.cache.insert(compiled.sql.clone(), compiled);
+    }
+}

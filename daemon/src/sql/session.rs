@@ -1,0 +1,349 @@
+//! One client's connection: carries out its requests, one at a time.
+
+use std::{collections::HashMap, rc::Rc, sync::Arc, time::Duration};
+
+use rusqlite::ffi;
+
+use super::{
+    compiler::{Compiled, Compiler},
+    policy::Answer,
+    receipt::{Progress, Receipt},
+    request::{Action, Execute, Failure, Misuse, Open, Reply, Request, Resume, Setting},
+    rows,
+    statement::{self, Source},
+    text::{self, Verb},
+    transaction::{Call, Transactions},
+};
+use crate::{
+    Daemon, Error, Result,
+    store::{Cancel, Conn, JournalMode, Slot},
+    upkeep,
+};
+
+const MAX_OPEN_CURSORS: usize = 64;
+
+pub struct Session {
+    daemon: Arc<Daemon>,
+    conn: Rc<Conn>,
+    compiler: Compiler,
+    /// Statements with rows left, by the sequence number of the request that ran them.
+    cursors: HashMap<u64, Compiled>,
+    read_only: bool,
+    busy_timeout_ms: u32,
+    /// The client's transaction was rolled back behind its back. Until it rolls back too, every
+    /// statement fails with this: the rest of that transaction must not run on its own.
+    aborted: Option<Failure>,
+    /// What a lost stream had committed of the request that is about to come again.
+    landed: Option<Progress>,
+    transactions: Transactions,
+}
+
+/// A request and its reply, while the one is turned into the other.
+struct Work {
+    call: Call,
+    trace: bool,
+    reply: Reply,
+}
+
+impl Session {
+    pub fn open(daemon: &Arc<Daemon>, conn: Conn, open: Open, receipt: Option<Receipt>) -> Result<Self> {
+        let conn = Rc::new(conn);
+        let mut session = Self {
+            daemon: Arc::clone(daemon),
+            compiler: Compiler::new(&conn)?,
+            cursors: HashMap::new(),
+            read_only: open.read_only,
+            busy_timeout_ms: open.busy_timeout_ms,
+            aborted: None,
+            landed: None,
+            transactions: Transactions::new(&conn, open.read_only, receipt)?,
+            conn,
+        };
+        if let Some(resume) = open.resume {
+            session.resume(resume)?;
+        }
+        Ok(session)
+    }
+
+    fn resume(&mut self, resume: Resume) -> Result<()> {
+        for setting in &resume.settings {
+            self.set_again(&setting.sql).map_err(|failure| Error::invalid(failure.message))?;
+        }
+        if let Some(sequence) = resume.unanswered {
+            let receipt = self.transactions.receipt.as_ref();
+            let receipt = receipt.ok_or_else(|| Error::invalid("a request can only be resumed with a receipt id"))?;
+            self.landed = receipt.read(&self.conn, sequence)?;
+        }
+        let (total, rowid) = self.landed.map_or((resume.total_changes, resume.last_insert_rowid), |landed| {
+            (landed.total_changes, landed.last_insert_rowid)
+        });
+        self.transactions.counters.set(&self.conn, total, rowid);
+        if resume.in_transaction && self.landed.is_none() {
+            self.aborted = Some(Failure::rolled_back("the connection was lost"));
+        }
+        Ok(())
+    }
+
+    /// Compiling is all that a pragma of the connection takes.
+    fn set_again(&mut self, sql: &str) -> Result<Option<Setting>, Failure> {
+        let compiled = self.compiler.one(sql)?;
+        if let Some(Answer::BusyTimeout(Some(ms))) = compiled.as_ref().and_then(|compiled| compiled.answer.as_ref()) {
+            self.busy_timeout_ms = *ms;
+        }
+        Ok(compiled.and_then(|compiled| Some(Setting { name: compiled.setting?.to_owned(), sql: compiled.sql })))
+    }
+
+    /// `None` if the connection is finished, and the client has to send the request on another.
+    pub fn serve(&mut self, request: Request, cancel: Cancel) -> Option<Reply> {
+        let Request { sequence, impatient, trace, action } = request;
+        let patience = impatient.then(|| Duration::from_millis(self.busy_timeout_ms.into()));
+        let landed = self.landed.take().filter(|landed| landed.sequence == sequence);
+        let progress = landed.unwrap_or(Progress { sequence, ..Progress::default() });
+        let mut work = Work { call: Call { cancel, patience, progress }, trace, reply: Reply::default() };
+        let outcome = match (action, self.aborted.clone()) {
+            (Action::Fetch(cursor), _) => self.fetch(cursor, &mut work),
+            (Action::Execute(execute), Some(_)) if text::verb(&execute.sql) == Verb::Rollback => {
+                self.aborted = None;
+                Ok(())
+            }
+            (_, Some(failure)) => Err(failure),
+            _ if progress.failed => Err(Failure::new(ffi::SQLITE_CONSTRAINT, "constraint failed")),
+            (Action::Execute(execute), None) => self.execute(&execute, &mut work),
+            (Action::Script(script), None) => self.script(&script, &mut work),
+        };
+        let failure = self.transactions.sync().err().or(outcome.err());
+        if self.transactions.finished {
+            return None;
+        }
+        Some(Reply { failure, ..self.with_state(work.reply) })
+    }
+
+    pub fn with_state(&self, reply: Reply) -> Reply {
+        Reply {
+            last_insert_rowid: self.conn.last_insert_rowid(),
+            total_changes: self.transactions.counters.total(&self.conn),
+            in_transaction: self.aborted.is_some() || !self.conn.is_autocommit(),
+            holds_write_slot: self.slot().is_some(),
+            ..reply
+        }
+    }
+
+    fn execute(&mut self, execute: &Execute, work: &mut Work) -> Result<(), Failure> {
+        if execute.parameter_sets.len() > 1 && !execute.many {
+            return Err(Failure::refused("several parameter sets need `many`"));
+        }
+        let compiled = self.compiler.one(&execute.sql).map_err(|failure| self.triage(failure))?;
+        if execute.many && compiled.as_ref().is_none_or(|compiled| compiled.statement.is_read_only()) {
+            return Err(Failure::misuse(Misuse::NotAWrite, "only a statement that writes can be repeated"));
+        }
+        let Some(mut compiled) = compiled else {
+            let blank = execute.parameter_sets.iter().all(Vec::is_empty);
+            return if blank { Ok(()) } else { Err(Failure::misuse(Misuse::ParameterCount, "there is no statement")) };
+        };
+        let outcome = self.execute_sets(&mut compiled, execute, work);
+        work.reply.changes = work.call.progress.changes;
+        match outcome {
+            Ok(true) => self.park(compiled, work.call.progress.sequence, &mut work.reply),
+            _ => {
+                self.compiler.keep(compiled);
+                outcome.map(drop)
+            }
+        }
+    }
+
+    /// Returns whether rows are left.
+    fn execute_sets(&mut self, compiled: &mut Compiled, execute: &Execute, work: &mut Work) -> Result<bool, Failure> {
+        let (sets, landed) = (&execute.parameter_sets, work.call.progress.done);
+        if landed > 0 && !execute.many && !compiled.statement.columns().is_empty() {
+            return Err(Failure::refused("the statement was committed, but its rows were lost when hermesd restarted"));
+        }
+        let mut begin = match &execute.begin {
+            Some(sql) if self.conn.is_autocommit() && landed == 0 => {
+                let begin = self.compiler.one(sql)?.filter(|begin| matches!(begin.verb, Verb::Begin { .. }));
+                Some(begin.ok_or_else(|| Failure::refused("`begin` must be a BEGIN statement"))?)
+            }
+            _ => None,
+        };
+        let count = compiled.statement.parameter_count();
+        let fitting = sets.iter().take_while(|set| set.len() == count).count();
+        let mut rows_left = false;
+        for set in sets.iter().take(fitting).skip(landed) {
+            work.call.progress.done += 1;
+            compiled.statement.bind(set)?;
+            rows_left = self.run(compiled, begin.take(), !execute.many, work)?;
+        }
+        // The transaction begins even if nothing runs in it, as in Python's `sqlite3`.
+        if let Some(mut begin) = begin {
+            self.run(&mut begin, None, false, work)?;
+        }
+        if sets.is_empty() || fitting < sets.len() {
+            work.reply.parameter_names = compiled.statement.parameter_names();
+        }
+        if fitting < sets.len() {
+            return Err(Failure::misuse(Misuse::ParameterCount, format!("the statement takes {count} parameters")));
+        }
+        Ok(rows_left)
+    }
+
+    fn script(&mut self, script: &str, work: &mut Work) -> Result<(), Failure> {
+        let source = Source::new(script)?;
+        let mut start = work.call.progress.done;
+        // The part that had been committed is not run again, but it may have set pragmas.
+        let mut from = 0;
+        for (at, _) in script.get(..start).unwrap_or_default().match_indices(';') {
+            let sql = &script[from..=at];
+            if statement::is_complete(sql) {
+                if text::verb(sql) == Verb::Pragma {
+                    work.reply.settings.extend(self.set_again(sql)?);
+                }
+                from = at + 1;
+            }
+        }
+        while start < script.len() {
+            let (compiled, end) = self.compiler.next(script, &source, start).map_err(|failure| self.triage(failure))?;
+            (start, work.call.progress.done) = (end, end);
+            let Some(mut compiled) = compiled else { break };
+            self.run(&mut compiled, None, false, work)?;
+        }
+        Ok(())
+    }
+
+    /// Runs one bound statement, or what the daemon does in its place. Returns whether rows are left.
+    fn run(
+        &mut self,
+        compiled: &mut Compiled,
+        mut begin: Option<Compiled>,
+        with_rows: bool,
+        work: &mut Work,
+    ) -> Result<bool, Failure> {
+        if work.trace {
+            let statements = begin.iter().chain([&*compiled]);
+            work.reply.trace.extend(statements.map(|compiled| compiled.statement.expanded()));
+        }
+        // Inside a transaction, SQLite ignores a change of `foreign_keys`.
+        if let Some(name) = compiled.setting.filter(|name| *name != "foreign_keys" || self.conn.is_autocommit()) {
+            work.reply.settings.push(Setting { name: name.to_owned(), sql: compiled.sql.clone() });
+        }
+        let mut stand_in = match self.stand_in(compiled, work)? {
+            Some(sql) => self.compiler.one(&sql)?,
+            None => None,
+        };
+        let compiled = stand_in.as_mut().unwrap_or(compiled);
+
+        let (reply, mut rows_left) = (&mut work.reply, false);
+        let outcome = self.transactions.run(compiled, begin.as_mut(), &mut work.call, &mut |statement| {
+            if with_rows { rows::read(statement, reply).map(|left| rows_left = left) } else { rows::discard(statement) }
+        });
+        if let Some(begin) = begin {
+            self.compiler.keep(begin);
+        }
+        if with_rows {
+            reply.columns = compiled.statement.columns();
+        }
+        let changes_rows = compiled.verb == Verb::Rows && !compiled.statement.is_read_only();
+        match outcome {
+            Ok(()) if changes_rows => work.call.progress.changes += self.transactions.counters.changes(&self.conn),
+            Ok(()) => {}
+            Err(failure) => return Err(self.triage(failure)),
+        }
+        Ok(rows_left)
+    }
+
+    /// Does the daemon's part of a statement that is not run as it stands, and returns what to run instead.
+    fn stand_in(&mut self, compiled: &Compiled, work: &Work) -> Result<Option<String>, Failure> {
+        const NOTHING: &str = "PRAGMA hermesd_nothing";
+        let store = self.conn.store();
+        let nothing = || Ok(Some(NOTHING.to_owned()));
+        match compiled.verb {
+            Verb::Vacuum { into: true } => {
+                return Err(Failure::refused("hermesd does not allow VACUUM INTO; use `hermesctl backup create`"));
+            }
+            // Otherwise SQLite refuses it, in its own words.
+            Verb::Vacuum { .. } if !self.read_only && self.conn.is_autocommit() && self.cursors.is_empty() => {
+                upkeep::vacuum(&self.daemon, store, &work.call.cancel, &mut |_| {})?;
+                return nothing();
+            }
+            _ if compiled.merges_search_index && !self.read_only => {
+                upkeep::request_merge(&self.daemon, store);
+                return nothing();
+            }
+            _ => {}
+        }
+        Ok(compiled.answer.as_ref().map(|answer| match *answer {
+            Answer::Nothing => NOTHING.to_owned(),
+            Answer::Report(name) => format!("PRAGMA {name}"),
+            // The level that gives a client of SQLite what the daemon gives: every commit is synced.
+            Answer::Synchronous if self.conn.journal_mode() == JournalMode::Wal => "SELECT 2 AS synchronous".to_owned(),
+            Answer::Synchronous => "SELECT 3 AS synchronous".to_owned(),
+            Answer::BusyTimeout(ms) => {
+                self.busy_timeout_ms = ms.unwrap_or(self.busy_timeout_ms);
+                format!("SELECT {} AS timeout", self.busy_timeout_ms)
+            }
+            // The store checkpoints by itself. This reports how far it has come.
+            Answer::Checkpoint => "PRAGMA main.wal_checkpoint(NOOP)".to_owned(),
+        }))
+    }
+
+    /// Lets the store draw its conclusions from an error. If that cures it, the client is told to
+    /// try again: on hearing of corruption, Hermes would rebuild the index in one go, or stop writing.
+    fn triage(&mut self, failure: Failure) -> Failure {
+        let corrupt = matches!(failure.primary_code(), ffi::SQLITE_CORRUPT | ffi::SQLITE_NOTADB);
+        let in_transaction = !self.conn.is_autocommit();
+        if corrupt {
+            self.cursors.clear();
+            self.transactions.roll_back();
+        }
+        let cured = self.conn.store().observe(&Error::from_sqlite(failure.code, failure.message.clone()));
+        let failure = if cured { Failure::rolled_back("it had to replace a search index") } else { failure };
+        if corrupt && in_transaction {
+            self.aborted = Some(failure.clone());
+        }
+        failure
+    }
+
+    fn fetch(&mut self, cursor: u64, work: &mut Work) -> Result<(), Failure> {
+        let lost = || Failure::new(ffi::SQLITE_ABORT, "the rest of the rows was lost with the connection to hermesd");
+        let mut compiled = self.cursors.remove(&cursor).ok_or_else(lost)?;
+        let read = || rows::read(&mut compiled.statement, &mut work.reply);
+        match self.transactions.interruptibly(&work.call.cancel, read) {
+            Ok(true) => self.park(compiled, cursor, &mut work.reply),
+            Ok(false) => Ok(()),
+            Err(failure) => Err(self.triage(failure)),
+        }
+    }
+
+    fn park(&mut self, compiled: Compiled, cursor: u64, reply: &mut Reply) -> Result<(), Failure> {
+        if self.cursors.len() >= MAX_OPEN_CURSORS || cursor == 0 {
+            reply.rows.clear();
+            let text = format!("a long result needs a sequence number, and at most {MAX_OPEN_CURSORS} can be half read");
+            return Err(Failure::refused(text));
+        }
+        self.cursors.insert(cursor, compiled);
+        reply.cursor = Some(cursor);
+        Ok(())
+    }
+
+    pub fn close_cursor(&mut self, cursor: u64) {
+        self.cursors.remove(&cursor);
+    }
+
+    /// Rolls back and frees the write slot, while the client stays in its transaction.
+    pub fn evict(&mut self, why: &str) {
+        self.cursors.clear();
+        self.transactions.roll_back();
+        self.aborted = Some(Failure::rolled_back(why));
+    }
+
+    pub fn slot(&self) -> Option<&Slot> {
+        self.transactions.slot()
+    }
+
+    /// Whether the connection holds a snapshot, which keeps the WAL from being emptied.
+    pub fn has_snapshot(&self) -> bool {
+        self.slot().is_some() || statement::is_reading(&self.conn)
+    }
+
+    pub fn release_memory(&self) {
+        _ = self.conn.release_memory();
+    }
+}

@@ -1,0 +1,239 @@
+//! The thread that serves one stream, and takes the write slot back from a client that has stalled.
+
+use std::{
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
+    time::{Duration, Instant},
+};
+
+use tokio::sync::oneshot;
+
+use super::{
+    Listing,
+    request::{Database, Open, Reply, Request},
+    session::Session,
+};
+use crate::{
+    Daemon, Error, Reason, Result,
+    findings::Severity,
+    store::{Cancel, Kind, Store, Who},
+    sys, wakeup,
+};
+
+/// A client that holds the write slot loses it once it has been silent this long and another waits.
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
+
+/// The same for all pauses of one transaction together, so that a trickle of statements is no loophole.
+const PAUSES_LIMIT: Duration = Duration::from_secs(15);
+
+/// How often a holder looks for waiters. Shorter pauses are not counted.
+const TICK: Duration = Duration::from_millis(100);
+
+/// How long a quiet connection keeps its page cache.
+const CACHE_LIFETIME: Duration = Duration::from_secs(2);
+
+/// A client sends one request at a time; the rest is for closing cursors.
+const INBOX: usize = 128;
+
+const EVICTED: &str = "transaction_evicted";
+const EVICTION_SHOWN_FOR: Duration = Duration::from_secs(3600);
+
+enum Message {
+    Request(Request, Cancel),
+    CloseCursor(u64),
+    /// The daemon is stopping: end as soon as no write is under way.
+    Drain,
+}
+
+/// The async side's end of a stream. Dropping it rolls back and closes the connection.
+pub struct Stream {
+    inbox: mpsc::SyncSender<Message>,
+    end: Cancel,
+    revoked: Cancel,
+    running: Option<(u64, Cancel)>,
+}
+
+impl Stream {
+    /// Opens the connection on a thread of its own. `send` gets each reply there, starting with the
+    /// one to `open`, and returns false if the client is not reading.
+    pub async fn open(
+        daemon: &Arc<Daemon>,
+        pid: Option<u32>,
+        open: Open,
+        send: impl Fn(Reply) -> bool + Send + 'static,
+    ) -> Result<Self> {
+        let listing = daemon.sql.admit(pid)?;
+        let (inbox, messages) = mpsc::sync_channel(INBOX);
+        let (opened, revoked) = oneshot::channel();
+        let mut stream = Self { inbox, end: Cancel::new(), revoked: Cancel::new(), running: None };
+        let (daemon, end) = (Arc::clone(daemon), stream.end.clone());
+        wakeup::spawn("sql", move || {
+            let _ending = end.clone().drop_guard();
+            match connect(&daemon, pid, open, &end) {
+                Ok((session, store, revoked)) => {
+                    listing.update(|info| info.store.clone_from(&store.name));
+                    if opened.send(Ok(revoked)).is_ok() && send(session.with_state(Reply::default())) {
+                        Server { daemon, store, pid, listing, end, session }.run(&messages, &send);
+                    }
+                }
+                Err(error) => _ = opened.send(Err(error)),
+            }
+        })?;
+        stream.revoked = revoked.await.map_err(Error::internal)??;
+        Ok(stream)
+    }
+
+    pub fn request(&mut self, request: Request) -> Result<()> {
+        let cancel = self.end.child_token();
+        self.running = Some((request.sequence, cancel.clone()));
+        self.post(Message::Request(request, cancel))
+    }
+
+    pub fn close_cursor(&self, cursor: u64) -> Result<()> {
+        self.post(Message::CloseCursor(cursor))
+    }
+
+    pub fn interrupt(&self, sequence: u64) {
+        if let Some((_, cancel)) = self.running.as_ref().filter(|(running, _)| *running == sequence) {
+            cancel.cancel();
+        }
+    }
+
+    pub fn drain(&self) -> Result<()> {
+        self.post(Message::Drain)
+    }
+
+    /// Lets the requests that have been sent finish, unless the result is dropped first.
+    pub async fn finish(mut self) {
+        self.inbox = mpsc::sync_channel(0).0;
+        self.ended().await;
+    }
+
+    /// Resolves when the stream cannot go on. The client is then to open another.
+    pub fn ended(&self) -> impl Future<Output = ()> + use<> {
+        let (end, revoked) = (self.end.clone(), self.revoked.clone());
+        async move { _ = end.run_until_cancelled(revoked.cancelled()).await }
+    }
+
+    fn post(&self, message: Message) -> Result<()> {
+        self.inbox.try_send(message).map_err(|error| match error {
+            mpsc::TrySendError::Full(_) => Error::invalid("wait for each response before sending the next request"),
+            mpsc::TrySendError::Disconnected(_) => Error::new(Reason::Unavailable, "the connection has been closed"),
+        })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.end.cancel();
+    }
+}
+
+fn connect(daemon: &Arc<Daemon>, pid: Option<u32>, open: Open, end: &Cancel) -> Result<(Session, Arc<Store>, Cancel)> {
+    let receipt = open.receipt_id.as_ref().map(|id| daemon.sql.claims.take(id, end)).transpose()?;
+    let store = match &open.database {
+        Database::Of { kind: Kind::Shared, .. } => daemon.profiles.get("")?.store(Kind::Shared)?,
+        Database::Of { profile, kind } => daemon.profiles.get(profile)?.store(*kind)?,
+        Database::At(path) => daemon.profiles.store_at(path)?.ok_or_else(|| {
+            Error::new(Reason::ProfileNotFound, "this daemon serves no profile that the database belongs to")
+        })?,
+    };
+    let conn = store.connect(Who::client(pid, "an SQL connection")).inspect_err(|error| _ = store.observe(error))?;
+    let revoked = conn.revoked().clone();
+    Ok((Session::open(daemon, conn, open, receipt)?, store, revoked))
+}
+
+struct Server {
+    daemon: Arc<Daemon>,
+    store: Arc<Store>,
+    pid: Option<u32>,
+    listing: Listing,
+    end: Cancel,
+    session: Session,
+}
+
+impl Server {
+    fn run(&mut self, messages: &mpsc::Receiver<Message>, send: &impl Fn(Reply) -> bool) {
+        let (mut draining, mut pauses) = (false, Duration::ZERO);
+        while !(draining && self.session.slot().is_none()) {
+            match self.wait(messages, &mut pauses) {
+                Some(Message::Request(request, cancel)) if !self.end.is_cancelled() => {
+                    self.listing.update(|info| info.activity = "running a statement");
+                    let reply = self.session.serve(request, cancel);
+                    // A statement that was cut short because the stream is ending has not failed.
+                    if !reply.is_some_and(|reply| !self.end.is_cancelled() && send(reply)) {
+                        return;
+                    }
+                }
+                Some(Message::CloseCursor(cursor)) => self.session.close_cursor(cursor),
+                Some(Message::Drain) => draining = true,
+                Some(Message::Request(..)) | None => return,
+            }
+        }
+    }
+
+    /// Waits for the client. `pauses` is how long this transaction has kept others waiting so.
+    fn wait(&mut self, messages: &mpsc::Receiver<Message>, pauses: &mut Duration) -> Option<Message> {
+        let since = Instant::now();
+        self.list_as_idle();
+        while let Some(slot) = self.session.slot() {
+            slot.awaiting_client(true);
+            match messages.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) => {}
+                received => {
+                    slot.awaiting_client(false);
+                    return received.ok();
+                }
+            }
+            if slot.has_waiters() {
+                *pauses += TICK;
+                if since.elapsed() >= IDLE_LIMIT || *pauses >= PAUSES_LIMIT {
+                    self.evict(since.elapsed().max(*pauses));
+                }
+            }
+        }
+        *pauses = Duration::ZERO;
+        match messages.recv_timeout(CACHE_LIFETIME) {
+            Err(RecvTimeoutError::Timeout) => self.session.release_memory(),
+            received => return received.ok(),
+        }
+        messages.recv().ok()
+    }
+
+    fn list_as_idle(&self) {
+        let (writing, snapshot) = (self.session.slot().is_some(), self.session.has_snapshot());
+        self.listing.update(|info| {
+            info.activity = match (writing, snapshot) {
+                (true, _) => "idle in a write transaction",
+                (false, true) => "idle in a read transaction",
+                (false, false) => "idle",
+            };
+            info.transaction_since = snapshot.then(|| info.transaction_since.unwrap_or_else(Instant::now));
+        });
+    }
+
+    fn evict(&mut self, idle: Duration) {
+        let seconds = idle.as_secs();
+        self.session.evict(&format!("it was idle for {seconds} s while others waited"));
+        self.list_as_idle();
+        self.daemon.sql.evictions.inc();
+
+        let process = self.pid.map_or("a process in another pid namespace".to_owned(), |pid| format!("pid {pid}"));
+        let command = self.pid.and_then(sys::process::command).map(|line| format!(" ({line})")).unwrap_or_default();
+        let message = format!(
+            "{process}{command} was idle for {seconds} s inside a write transaction while others waited, \
+             and was rolled back"
+        );
+        let subject = format!("{}, {process}", self.store.name);
+        let remedy = "If the process is stopped or hung, resume or end it. Hermes repeats the transaction by itself.";
+        let finding = self.store.finding(EVICTED, Severity::Warning, message).subject(&subject).remedy(remedy);
+        self.daemon.findings.raise(finding);
+        let findings = Arc::clone(&self.daemon.findings);
+        self.daemon.runtime.spawn(async move {
+            tokio::time::sleep(EVICTION_SHOWN_FOR).await;
+            findings.clear(EVICTED, &subject);
+        });
+    }
+}

@@ -1,0 +1,281 @@
+//! Ties a connection's transactions to the write slot, the receipt and the sync.
+//!
+//! The slot is held exactly while SQLite's write lock is. A write outside a transaction gets one of
+//! its own, so that its receipt commits with it.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use rusqlite::ffi;
+
+use super::{
+    compiler::Compiled,
+    counters::Counters,
+    receipt::{Progress, Receipt},
+    request::Failure,
+    statement::{self, Statement},
+    text::{self, Verb},
+};
+use crate::{
+    Reason, Result,
+    store::{self, Cancel, Conn, JournalMode, Slot, Ticket, Wait},
+};
+
+/// The request that is being served.
+pub struct Call {
+    pub cancel: Cancel,
+    /// Set if the holder of the slot is the caller itself.
+    pub patience: Option<Duration>,
+    /// What a commit made now would record.
+    pub progress: Progress,
+}
+
+/// What is known of a transaction that holds the slot.
+struct Writing {
+    slot: Slot,
+    total_changes: u64,
+    /// Read before the first statement that might change it.
+    schema_version: Option<i64>,
+}
+
+pub struct Transactions {
+    conn: Rc<Conn>,
+    pub counters: Counters,
+    read_only: bool,
+    writing: Option<Writing>,
+    /// The open savepoints, each with its place in the record of changes.
+    savepoints: Vec<(String, usize)>,
+    /// The latest commit that is not yet known to be durable.
+    ticket: Option<Ticket>,
+    /// Stops the statement that is running. Empty while one runs that must finish.
+    interruptible: Arc<Mutex<Option<Cancel>>>,
+    /// Set when the connection can no longer be used, and the client has to open another.
+    pub finished: bool,
+    /// Last, so that no successor reads the receipt while this could still write it.
+    pub receipt: Option<Receipt>,
+}
+
+impl Transactions {
+    pub fn new(conn: &Rc<Conn>, read_only: bool, receipt: Option<Receipt>) -> Result<Self> {
+        let interruptible = Arc::new(Mutex::new(None));
+        let current = Arc::clone(&interruptible);
+        let stop = move || {
+            store::beat();
+            current.lock().as_ref().is_some_and(Cancel::is_cancelled)
+        };
+        conn.progress_handler(store::PROGRESS_STEPS, Some(stop))?;
+        Ok(Self {
+            counters: Counters::attach(conn)?,
+            conn: Rc::clone(conn),
+            read_only,
+            writing: None,
+            savepoints: Vec::new(),
+            ticket: None,
+            interruptible,
+            finished: false,
+            receipt,
+        })
+    }
+
+    pub fn slot(&self) -> Option<&Slot> {
+        self.writing.as_ref().map(|writing| &writing.slot)
+    }
+
+    /// Runs a bound statement, after `begin` if that is given. `read` steps it as far as it likes,
+    /// but to the end if it writes.
+    pub fn run(
+        &mut self,
+        compiled: &mut Compiled,
+        begin: Option<&mut Compiled>,
+        call: &mut Call,
+        read: &mut dyn FnMut(&mut Statement) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let outcome = (|| {
+            if let Some(begin) = begin {
+                // In this order, the change feed sees tables that the connection has just created.
+                if compiled.needs_slot {
+                    self.take_slot(call)?;
+                }
+                self.attempt(begin, call, &mut |begin| begin.step().map(drop))?;
+            }
+            self.attempt(compiled, call, read)
+        })();
+        if !statement::is_writing(&self.conn)
+            && let Some(writing) = self.writing.take()
+            && outcome.is_ok()
+            && matches!(compiled.verb, Verb::Commit | Verb::Release)
+        {
+            self.ticket = Some(writing.slot.finish());
+        }
+        if self.conn.is_autocommit() {
+            self.savepoints.clear();
+        }
+        outcome
+    }
+
+    fn attempt(
+        &mut self,
+        compiled: &mut Compiled,
+        call: &mut Call,
+        read: &mut dyn FnMut(&mut Statement) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        if !compiled.needs_slot && self.writing.is_none() {
+            // SQLite asks for the write lock before it does anything else.
+            match self.step(compiled, call, read) {
+                Err(failure) if failure.code == ffi::SQLITE_BUSY && !compiled.statement.is_read_only() => {}
+                outcome => return outcome,
+            }
+        }
+        self.take_slot(call)?;
+        if !self.conn.is_autocommit() || matches!(compiled.verb, Verb::Begin { .. }) {
+            return self.step(compiled, call, read);
+        }
+        self.execute("BEGIN IMMEDIATE")?;
+        let outcome = self.step(compiled, call, read);
+        // With OR FAIL, a statement that fails keeps what it has changed.
+        if outcome.as_ref().is_err_and(|failure| failure.primary_code() != ffi::SQLITE_CONSTRAINT) {
+            self.roll_back();
+        } else if !self.conn.is_autocommit() {
+            call.progress.failed = outcome.is_err();
+            self.commit_alone(call)?;
+        }
+        outcome
+    }
+
+    fn commit_alone(&mut self, call: &Call) -> Result<(), Failure> {
+        let changes = self.counters.changes(&self.conn);
+        let progress = Progress { changes: call.progress.changes + changes, ..call.progress };
+        if let Err(failure) = self.write_receipt(progress).and_then(|()| self.execute("COMMIT")) {
+            self.roll_back();
+            self.counters.take_back_changes(&self.conn, changes);
+            return Err(failure);
+        }
+        // FTS5 runs statements of its own as it commits.
+        self.counters.set_changes(&self.conn, changes);
+        self.ticket = self.writing.take().map(|writing| writing.slot.finish());
+        Ok(())
+    }
+
+    fn step(
+        &mut self,
+        compiled: &mut Compiled,
+        call: &Call,
+        read: &mut dyn FnMut(&mut Statement) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let mark = self.conn.mark_changes();
+        let outcome = match compiled.verb {
+            // These are not interrupted: SQLite would report it for a commit that has happened.
+            Verb::Commit | Verb::Release => {
+                // A RELEASE commits if a savepoint began the transaction. If not, this does no harm.
+                if compiled.verb == Verb::Commit || self.savepoint(&compiled.sql) == Some(0) {
+                    self.write_receipt(call.progress)?;
+                }
+                read(&mut compiled.statement)
+            }
+            Verb::Begin { .. } | Verb::Rollback | Verb::Savepoint | Verb::RollbackTo => read(&mut compiled.statement),
+            verb => {
+                if verb == Verb::Other
+                    && let Some(Writing { schema_version: version @ None, .. }) = &mut self.writing
+                {
+                    *version = Some(schema_version(&self.conn)?);
+                }
+                self.interruptibly(&call.cancel, || read(&mut compiled.statement))
+            }
+        };
+        match (compiled.verb, &outcome) {
+            (Verb::Rows, Err(_)) if self.conn.changes() == 0 => self.conn.rewind_changes(mark),
+            (Verb::Savepoint, Ok(())) => self.savepoints.push((text::savepoint_name(&compiled.sql), mark)),
+            (Verb::Release, Ok(())) => self.savepoints.truncate(self.savepoint(&compiled.sql).unwrap_or(0)),
+            (Verb::RollbackTo, Ok(())) => {
+                if let Some(index) = self.savepoint(&compiled.sql) {
+                    self.savepoints.truncate(index + 1);
+                    self.conn.rewind_changes(self.savepoints[index].1);
+                }
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    fn savepoint(&self, sql: &str) -> Option<usize> {
+        let name = text::savepoint_name(sql);
+        self.savepoints.iter().rposition(|(open, _)| *open == name)
+    }
+
+    pub fn interruptibly<T>(&self, cancel: &Cancel, work: impl FnOnce() -> T) -> T {
+        *self.interruptible.lock() = Some(cancel.clone());
+        let result = work();
+        *self.interruptible.lock() = None;
+        result
+    }
+
+    fn take_slot(&mut self, call: &Call) -> Result<(), Failure> {
+        if self.writing.is_some() {
+            return Ok(());
+        }
+        if self.read_only {
+            return Err(Failure::new(ffi::SQLITE_READONLY, "attempt to write a readonly database"));
+        }
+        // With a rollback journal, the holder cannot commit until this reader lets go.
+        let deadlock = self.conn.journal_mode() == JournalMode::Delete && statement::is_reading(&self.conn);
+        let patience = if deadlock { Some(Duration::ZERO) } else { call.patience };
+        let wait = patience.map_or_else(Wait::default, |limit| Wait { housekeeping: true, ..Wait::at_most(limit) });
+        let slot = self.conn.acquire(&wait.or_until(&call.cancel)).map_err(|error| match error.reason {
+            Reason::Busy if patience.is_some() => Failure::new(ffi::SQLITE_BUSY, "database is locked"),
+            // In its own words, the damage would make Hermes stop writing even after a repair.
+            Reason::StoreDamaged | Reason::NotADatabase if self.conn.store().damage().is_some() => {
+                let text = "hermesd refuses writes because the store is damaged. Run `hermesctl doctor`";
+                Failure::new(ffi::SQLITE_READONLY, text)
+            }
+            reason => {
+                self.finished |= reason == Reason::Unavailable;
+                error.into()
+            }
+        })?;
+        self.writing = Some(Writing { slot, total_changes: self.conn.total_changes(), schema_version: None });
+        Ok(())
+    }
+
+    /// A transaction that changed neither rows nor schema is safe to run twice, and stays unwritten.
+    fn write_receipt(&mut self, progress: Progress) -> Result<(), Failure> {
+        let (Some(writing), Some(receipt), conn) = (&self.writing, &mut self.receipt, &self.conn) else { return Ok(()) };
+        let schema_changed = || writing.schema_version.map_or(Ok(false), |old| schema_version(conn).map(|new| new != old));
+        if conn.total_changes() == writing.total_changes && !schema_changed()? {
+            return Ok(());
+        }
+        let (last_insert_rowid, total_changes) = (conn.last_insert_rowid(), self.counters.total(conn));
+        let progress = Progress { last_insert_rowid, total_changes, ..progress };
+        Ok(self.counters.unnoticed(conn, || receipt.write(conn, progress))?)
+    }
+
+    fn execute(&self, sql: &str) -> Result<(), Failure> {
+        Ok(self.conn.prepare_cached(sql)?.execute([]).map(drop)?)
+    }
+
+    pub fn roll_back(&mut self) {
+        if !self.conn.is_autocommit() && self.execute("ROLLBACK").is_err() && !self.conn.is_autocommit() {
+            self.finished = true;
+        }
+        self.savepoints.clear();
+        self.writing = None;
+    }
+
+    /// Waits until what has been committed is on stable storage.
+    pub fn sync(&mut self) -> Result<(), Failure> {
+        let Some(ticket) = self.ticket.take() else { return Ok(()) };
+        let outcome = ticket.wait_unless_orphaned();
+        // The store has to be reopened first. The client then learns the outcome from its receipt.
+        self.finished |= outcome.is_none();
+        Ok(outcome.unwrap_or(Ok(()))?)
+    }
+}
+
+fn schema_version(conn: &Conn) -> rusqlite::Result<i64> {
+    conn.prepare_cached("PRAGMA main.schema_version")?.query_one([], |row| row.get(0))
+}
+
+impl Drop for Transactions {
+    fn drop(&mut self) {
+        self.roll_back();
+    }
+}
