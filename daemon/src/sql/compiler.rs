@@ -8,10 +8,7 @@ use super::{
     statement::{Source, Statement},
     text::{self, Verb},
 };
-use crate::{
-    Result,
-    store::{Conn, Kind},
-};
+use crate::store::{Conn, Kind};
 
 const CACHED_STATEMENTS: usize = 128;
 const MAX_CACHED_BYTES: usize = 16 << 10;
@@ -36,8 +33,8 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    pub fn new(conn: &Rc<Conn>) -> Result<Self> {
-        Ok(Self { policy: Policy::attach(conn)?, conn: Rc::clone(conn), cache: HashMap::new(), uses: 0 })
+    pub fn new(conn: &Rc<Conn>, policy: Policy) -> Self {
+        Self { policy, conn: Rc::clone(conn), cache: HashMap::new(), uses: 0 }
     }
 
     /// The one statement in `sql`, if it has any. Pass it to [`Compiler::keep`] after use.

@@ -34,9 +34,8 @@ pub struct Counters(Arc<Mutex<Corrections>>);
 impl Counters {
     pub fn attach(conn: &Connection) -> Result<Self> {
         let shared = Arc::new(Mutex::new(Corrections::default()));
-        let functions: [(&str, fn(&Corrections, &Connection) -> i64); 2] =
-            [("changes", Corrections::changes), ("total_changes", Corrections::total)];
-        for (name, read) in functions {
+        let changes: fn(&Corrections, &Connection) -> i64 = Corrections::changes;
+        for (name, read) in [("changes", changes), ("total_changes", Corrections::total)] {
             let corrections = Arc::clone(&shared);
             let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_INNOCUOUS;
             conn.create_scalar_function(name, 0, flags, move |call| {

@@ -2,6 +2,7 @@
 
 mod compiler;
 mod counters;
+mod interrupts;
 mod policy;
 mod receipt;
 pub mod request;

@@ -73,7 +73,7 @@ pub struct Seen {
 pub struct Policy(Arc<Mutex<Seen>>);
 
 impl Policy {
-    pub fn attach(conn: &Connection) -> Result<Self> {
+    pub fn attach(conn: &mut Connection) -> Result<Self> {
         let seen = Arc::new(Mutex::new(Seen::default()));
         let notes = Arc::clone(&seen);
         conn.authorizer(Some(move |context: AuthContext<'_>| judge(&context, &mut notes.lock())))?;

@@ -6,7 +6,8 @@ use rusqlite::ffi;
 
 use super::{
     compiler::{Compiled, Compiler},
-    policy::Answer,
+    interrupts::Interrupts,
+    policy::{Answer, Policy},
     receipt::{Progress, Receipt},
     request::{Action, Execute, Failure, Misuse, Open, Reply, Request, Resume, Setting},
     rows,
@@ -46,17 +47,18 @@ struct Work {
 }
 
 impl Session {
-    pub fn open(daemon: &Arc<Daemon>, conn: Conn, open: Open, receipt: Option<Receipt>) -> Result<Self> {
+    pub fn open(daemon: &Arc<Daemon>, mut conn: Conn, open: Open, receipt: Option<Receipt>) -> Result<Self> {
+        let (policy, interrupts) = (Policy::attach(&mut conn)?, Interrupts::attach(&mut conn)?);
         let conn = Rc::new(conn);
         let mut session = Self {
             daemon: Arc::clone(daemon),
-            compiler: Compiler::new(&conn)?,
+            compiler: Compiler::new(&conn, policy),
             cursors: HashMap::new(),
             read_only: open.read_only,
             busy_timeout_ms: open.busy_timeout_ms,
             aborted: None,
             landed: None,
-            transactions: Transactions::new(&conn, open.read_only, receipt)?,
+            transactions: Transactions::new(&conn, interrupts, open.read_only, receipt)?,
             conn,
         };
         if let Some(resume) = open.resume {
@@ -305,7 +307,7 @@ impl Session {
         let lost = || Failure::new(ffi::SQLITE_ABORT, "the rest of the rows was lost with the connection to hermesd");
         let mut compiled = self.cursors.remove(&cursor).ok_or_else(lost)?;
         let read = || rows::read(&mut compiled.statement, &mut work.reply);
-        match self.transactions.interruptibly(&work.call.cancel, read) {
+        match self.transactions.interrupts.allowed(&work.call.cancel, read) {
             Ok(true) => self.park(compiled, cursor, &mut work.reply),
             Ok(false) => Ok(()),
             Err(failure) => Err(self.triage(failure)),

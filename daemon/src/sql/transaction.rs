@@ -3,14 +3,14 @@
 //! The slot is held exactly while SQLite's write lock is. A write outside a transaction gets one of
 //! its own, so that its receipt commits with it.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
-use parking_lot::Mutex;
 use rusqlite::ffi;
 
 use super::{
     compiler::Compiled,
     counters::Counters,
+    interrupts::Interrupts,
     receipt::{Progress, Receipt},
     request::Failure,
     statement::{self, Statement},
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Reason, Result,
-    store::{self, Cancel, Conn, JournalMode, Slot, Ticket, Wait},
+    store::{Cancel, Conn, JournalMode, Slot, Ticket, Wait},
 };
 
 /// The request that is being served.
@@ -47,8 +47,7 @@ pub struct Transactions {
     savepoints: Vec<(String, usize)>,
     /// The latest commit that is not yet known to be durable.
     ticket: Option<Ticket>,
-    /// Stops the statement that is running. Empty while one runs that must finish.
-    interruptible: Arc<Mutex<Option<Cancel>>>,
+    pub interrupts: Interrupts,
     /// Set when the connection can no longer be used, and the client has to open another.
     pub finished: bool,
     /// Last, so that no successor reads the receipt while this could still write it.
@@ -56,14 +55,7 @@ pub struct Transactions {
 }
 
 impl Transactions {
-    pub fn new(conn: &Rc<Conn>, read_only: bool, receipt: Option<Receipt>) -> Result<Self> {
-        let interruptible = Arc::new(Mutex::new(None));
-        let current = Arc::clone(&interruptible);
-        let stop = move || {
-            store::beat();
-            current.lock().as_ref().is_some_and(Cancel::is_cancelled)
-        };
-        conn.progress_handler(store::PROGRESS_STEPS, Some(stop))?;
+    pub fn new(conn: &Rc<Conn>, interrupts: Interrupts, read_only: bool, receipt: Option<Receipt>) -> Result<Self> {
         Ok(Self {
             counters: Counters::attach(conn)?,
             conn: Rc::clone(conn),
@@ -71,7 +63,7 @@ impl Transactions {
             writing: None,
             savepoints: Vec::new(),
             ticket: None,
-            interruptible,
+            interrupts,
             finished: false,
             receipt,
         })
@@ -179,7 +171,7 @@ impl Transactions {
                 {
                     *version = Some(schema_version(&self.conn)?);
                 }
-                self.interruptibly(&call.cancel, || read(&mut compiled.statement))
+                self.interrupts.allowed(&call.cancel, || read(&mut compiled.statement))
             }
         };
         match (compiled.verb, &outcome) {
@@ -200,13 +192,6 @@ impl Transactions {
     fn savepoint(&self, sql: &str) -> Option<usize> {
         let name = text::savepoint_name(sql);
         self.savepoints.iter().rposition(|(open, _)| *open == name)
-    }
-
-    pub fn interruptibly<T>(&self, cancel: &Cancel, work: impl FnOnce() -> T) -> T {
-        *self.interruptible.lock() = Some(cancel.clone());
-        let result = work();
-        *self.interruptible.lock() = None;
-        result
     }
 
     fn take_slot(&mut self, call: &Call) -> Result<(), Failure> {

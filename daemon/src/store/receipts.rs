@@ -28,6 +28,11 @@ pub fn put(conn: &Connection, key: &str, text: &str) -> Result<()> {
     Ok(())
 }
 
+pub fn remove(conn: &Connection, key: &str) -> Result<()> {
+    conn.execute("DELETE FROM state_meta WHERE key = ?1", [format!("{PREFIX}{key}")])?;
+    Ok(())
+}
+
 pub fn get(conn: &Connection, key: &str) -> Result<Option<String>> {
     let mut query = conn.prepare_cached("SELECT value FROM state_meta WHERE key = ?1")?;
     let value: Option<String> =

@@ -127,6 +127,16 @@ impl Progress {
 impl Ticket {
     /// Returns once the commit is on stable storage and its changes are in the feed.
     pub fn wait(self) -> Result<()> {
+        self.wait_for_sync(true).map(drop)
+    }
+
+    /// For a caller that holds a connection. `None` if the WAL was unlinked: the commit is then
+    /// settled as the store closes, and that waits for the connection.
+    pub fn wait_unless_orphaned(self) -> Option<Result<()>> {
+        self.wait_for_sync(false).map(|durable| durable.then_some(())).transpose()
+    }
+
+    fn wait_for_sync(self, even_orphaned: bool) -> Result<bool> {
         let Self { store, syncer, commit } = self;
         let deadline = Instant::now() + SYNC_WAIT;
         let mut progress = syncer.progress.lock();
@@ -134,13 +144,16 @@ impl Ticket {
             if let Some(failure) = &progress.failure {
                 return Err(failure.clone());
             }
+            if progress.orphaned && !even_orphaned {
+                return Ok(false);
+            }
             if progress.syncing_since.is_none() && !progress.orphaned {
                 syncer.sync(&store, &mut progress);
             } else if syncer.advanced.wait_until(&mut progress, deadline).timed_out() {
                 return Err(unknown(&Error::new(Reason::Io, "the sync has not returned")));
             }
         }
-        Ok(())
+        Ok(true)
     }
 }
 

@@ -18,3 +18,14 @@ pub fn start(_daemon: &Arc<Daemon>) -> Result<()> {
 }
 
 pub fn stop(_daemon: &Arc<Daemon>) {}
+
+pub fn request_merge(_daemon: &Arc<Daemon>, _store: &Arc<crate::store::Store>) {}
+
+pub fn vacuum(
+    _daemon: &Arc<Daemon>,
+    _store: &Arc<crate::store::Store>,
+    _cancel: &crate::store::Cancel,
+    _progress: &mut dyn FnMut(()),
+) -> Result<()> {
+    Err(crate::Error::new(crate::Reason::Unsupported, "not built yet"))
+}

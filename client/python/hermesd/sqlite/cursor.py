@@ -27,6 +27,7 @@ class _Kind(Enum):
     CHANGE = auto()  # opens an implicit transaction and sets `rowcount`
     ROLLBACK = auto()
     VACUUM_INTO = auto()
+    BLANK = auto()
     OTHER = auto()
 
 
@@ -39,7 +40,7 @@ def _classify(sql: str) -> _Kind:
         return _Kind.ROLLBACK
     if re.match(r"vacuum\s+(main\s+)?into\b", text):
         return _Kind.VACUUM_INTO
-    return _Kind.OTHER
+    return _Kind.OTHER if text.strip("; \t\n\f\r") else _Kind.BLANK
 
 
 class _Remainder:
@@ -111,7 +112,8 @@ class Cursor(sqlite3.Cursor):
                     self.rowcount, self.__result.changes = 0, reply.changes
                 else:
                     self.rowcount = reply.changes
-        self.lastrowid = session.last_insert_rowid
+        if kind is not _Kind.BLANK:
+            self.lastrowid = session.last_insert_rowid
         return self
 
     def executemany(self, sql: str, seq_of_parameters: Iterable[Any], /) -> Self:
