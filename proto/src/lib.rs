@@ -17,6 +17,9 @@ pub const SERVICES: &[&str] = include!(concat!(env!("OUT_DIR"), "/services.rs"))
 /// The largest gRPC message that either side accepts.
 pub const MAX_FRAME_BYTES: usize = 160 << 20;
 
+/// The most that one stored message may hold: 64 MiB of content, and room for its other columns.
+pub const MAX_MESSAGE_BYTES: usize = 80 << 20;
+
 /// The `domain` of the `google.rpc.ErrorInfo` attached to every error that the daemon raises.
 pub const ERROR_DOMAIN: &str = "hermesd";
 

@@ -1,14 +1,83 @@
-//! Placeholder.
+//! Sessions and their messages, with Hermes's semantics on every schema.
+//!
+//! Reading: `session` and `lineage` give rows and conversations to `list`, `get`, `messages`, `filter`
+//! and `export`. Short writes: `edit`, `title` and `append`. Long writes: `delete`, `prune` and `import`
+//! each run as a `job`, which keeps unfinished work out of sight with `pending`.
+
+pub mod append;
+pub mod cell;
+pub mod content;
+mod decode;
+pub mod delete;
+pub mod edit;
+mod encode;
+pub mod export;
+pub mod filter;
+pub mod get;
+mod guards;
+pub mod import;
+pub mod job;
+pub mod layout;
+pub mod lineage;
+pub mod list;
+pub mod messages;
+pub mod pending;
+mod preview;
+pub mod prune;
+mod recency;
+mod record;
+mod redact;
+pub mod session;
+mod title;
+mod transcripts;
 
 use std::sync::Arc;
 
-use crate::{Daemon, Result};
+use crate::{
+    Daemon, Result,
+    store::{Cancel, Kind, State, Store, Who},
+};
 
 #[derive(Default)]
-pub struct Sessions {}
+pub struct Sessions {
+    running: job::Running,
+    recency: recency::Recency,
+}
 
-pub fn start(_daemon: &Arc<Daemon>) -> Result<()> {
+/// Removes, in the background, what a crash left parked.
+pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
+    let handle = Arc::clone(daemon);
+    let sweep = move || {
+        for store in handle.profiles.stores().iter().filter(|store| store.kind == Kind::State) {
+            job::Job::begin(&handle, store, Who::daemon("finishing a delete")).abandon();
+        }
+    };
+    daemon.calls.spawn_blocking_on(sweep, &daemon.runtime);
     Ok(())
 }
 
+/// Jobs watch `daemon.shutdown` and stop between two slices.
 pub fn stop(_daemon: &Arc<Daemon>) {}
+
+/// One page of a store's conversations.
+pub fn list(
+    daemon: &Daemon,
+    store: &Arc<Store>,
+    query: &list::Query,
+    cancel: &Cancel,
+) -> Result<list::Page> {
+    let revision = daemon.feed.revision();
+    // The feed does not hear of what other processes write to a store that is not fenced yet.
+    let followed = query.recent && store.info().state == State::Owned;
+    store.read(cancel, |conn| {
+        list::list(conn, query, |layout| match followed {
+            true => {
+                daemon.sessions.recency.times(conn, layout, &daemon.feed, &store.profile, revision)
+            }
+            false => {
+                daemon.sessions.recency.forget(&store.profile);
+                recency::scan(conn, layout)
+            }
+        })
+    })
+}

@@ -1,11 +1,27 @@
 //! `hermesctl sessions`.
 
+mod append;
+mod archive;
 mod browse;
+mod common;
+mod create;
+mod delete;
+mod end;
+mod export;
+mod filters;
+mod import;
+mod list;
 mod optimize;
 mod optimize_storage;
+mod pin;
+mod prune;
+mod rename;
+pub mod render;
 mod repair;
 mod search;
+mod show;
 mod stats;
+mod when;
 
 use anyhow::Result;
 
@@ -19,10 +35,38 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// List conversations, newest first
+    List(list::Args),
+    /// Print a conversation
+    Show(show::Args),
     /// Find messages by their text
     Search(search::Args),
     /// Pick a session from a list with a preview
     Browse(browse::Args),
+    /// Start an empty session and print its id
+    Create(create::Args),
+    /// Add a message to a conversation
+    Append(append::Args),
+    /// Mark a conversation as ended
+    End(end::Args),
+    /// Set a conversation's title
+    Rename(rename::Args),
+    /// Hide conversations from lists
+    Archive(archive::Args),
+    /// Bring archived conversations back
+    Unarchive(archive::Args),
+    /// Keep conversations from being pruned
+    Pin(pin::Args),
+    /// Remove a pin
+    Unpin(pin::Args),
+    /// Delete whole conversations, with their subagent runs
+    Delete(delete::Args),
+    /// Delete ended conversations by filter; with none, those last active over 90 days ago
+    Prune(prune::Args),
+    /// Write sessions as JSONL, Markdown or HTML
+    Export(export::Args),
+    /// Store the sessions of a JSONL export
+    Import(import::Args),
     /// Count sessions and messages
     Stats(stats::Args),
     /// Merge the search indexes and give free space back
@@ -35,6 +79,20 @@ enum Command {
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     match args.command {
+        Command::List(args) => list::run(args, context).await,
+        Command::Show(args) => show::run(args, context).await,
+        Command::Create(args) => create::run(args, context).await,
+        Command::Append(args) => append::run(args, context).await,
+        Command::End(args) => end::run(args, context).await,
+        Command::Rename(args) => rename::run(args, context).await,
+        Command::Archive(args) => archive::run(args, context, false).await,
+        Command::Unarchive(args) => archive::run(args, context, true).await,
+        Command::Pin(args) => pin::run(args, context, false).await,
+        Command::Unpin(args) => pin::run(args, context, true).await,
+        Command::Delete(args) => delete::run(args, context).await,
+        Command::Prune(args) => prune::run(args, context).await,
+        Command::Export(args) => export::run(args, context).await,
+        Command::Import(args) => import::run(args, context).await,
         Command::Search(args) => search::run(args, context).await,
         Command::Browse(args) => browse::run(args, context).await,
         Command::Stats(args) => stats::run(args, context).await,

@@ -1,0 +1,94 @@
+//! What the session commands share: finding the session that the user means, and telling about it.
+
+use anyhow::{Context as _, Result};
+use hermesd_client::{
+    Client, stub,
+    v1::{self, sessions_client::SessionsClient},
+};
+use serde_json::value::RawValue;
+use tonic::transport::Channel;
+
+use crate::{context::Context, exit, output};
+
+pub fn sessions(client: &Client) -> SessionsClient<Channel> {
+    stub!(SessionsClient, client)
+}
+
+/// The session that a reference names. Later calls must use this `profile`, which the reference can change.
+pub struct Named {
+    pub profile: String,
+    pub session: v1::Session,
+    /// From root to tip.
+    pub lineage: Vec<v1::Session>,
+    pub children: Vec<v1::Session>,
+    pub resume_id: String,
+}
+
+impl Named {
+    pub async fn find(client: &Client, context: &Context, reference: &str) -> Result<Self> {
+        let request = v1::GetSessionRequest {
+            profile: context.profile.clone(),
+            session: reference.to_owned(),
+            include_row_json: context.json,
+        };
+        let v1::GetSessionResponse { profile, session, lineage, children, resume_id } =
+            sessions(client).get_session(request).await?.into_inner();
+        Ok(Self {
+            profile,
+            session: session.context("the daemon sent no session")?,
+            lineage,
+            children,
+            resume_id,
+        })
+    }
+
+    /// The sessions that several references name, which must be in one profile.
+    pub async fn find_all(
+        client: &Client,
+        context: &Context,
+        references: &[String],
+    ) -> Result<(String, Vec<Self>)> {
+        let mut found: Vec<Self> = Vec::new();
+        for reference in references {
+            found.push(Self::find(client, context, reference).await?);
+        }
+        let profile = found.first().map_or(&context.profile, |first| &first.profile).clone();
+        if found.iter().any(|named| named.profile != profile) {
+            return Err(exit::usage(
+                "those sessions are in different profiles",
+                "Run the command once for each profile.",
+            ));
+        }
+        Ok((profile, found))
+    }
+
+    /// Where the conversation goes on, and whose title a list shows.
+    pub fn tip(&self) -> &v1::Session {
+        self.lineage.last().unwrap_or(&self.session)
+    }
+}
+
+/// Such as `1 session` or `1,200 sessions`.
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(0);
+    format!("{} {noun}{}", output::count(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn minute(time: Option<f64>) -> String {
+    time.map_or("?".to_owned(), |time| output::local_time(time, "%Y-%m-%d %H:%M"))
+}
+
+pub fn warn_unreadable(session: &v1::Session) {
+    if !session.unreadable_columns.is_empty() {
+        output::warn(&format!(
+            "session {} has unreadable values in {}",
+            session.id,
+            session.unreadable_columns.join(", ")
+        ));
+    }
+}
+
+/// JSON from the daemon, to be printed as it is.
+pub fn raw(json: String) -> Result<Box<RawValue>> {
+    Ok(RawValue::from_string(json)?)
+}

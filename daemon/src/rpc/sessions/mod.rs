@@ -1,0 +1,273 @@
+//! The `Sessions` service.
+
+mod convert;
+mod streams;
+
+use hermesd_proto::v1::{
+    self as pb,
+    sessions_server::{Sessions, SessionsServer},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use tonic::{Request, Response, Status, Streaming, service::RoutesBuilder};
+
+use super::{ReplyStream, Rpc, insights, search, serve, who};
+use crate::{
+    sessions::{
+        self,
+        append::Batch,
+        edit::{self, Flag},
+        get::{self, View},
+        layout::Layout,
+        messages,
+    },
+    store::Who,
+};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
+    serve!(routes, SessionsServer, rpc);
+}
+
+/// Where a write goes, on whose behalf, and under which request id.
+struct Target {
+    profile: String,
+    who: Who,
+    request_id: String,
+}
+
+impl Rpc {
+    /// Makes one write to a profile's store. `write` is given the profile's name.
+    async fn write<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        target: Target,
+        mut write: impl FnMut(&rusqlite::Connection, &str) -> crate::Result<T> + Send + 'static,
+    ) -> Reply<T> {
+        self.blocking(move |daemon, _| {
+            let store = daemon.profiles.get(&target.profile)?.state()?;
+            let profile = store.profile.clone();
+            store.write_once(target.who, &target.request_id, move |conn| write(conn, &profile))
+        })
+        .await
+    }
+
+    /// As `write`, for one that gives a session's id; answers with that session.
+    async fn write_session(
+        &self,
+        target: Target,
+        write: impl FnMut(&rusqlite::Connection, &str) -> crate::Result<String> + Send + 'static,
+    ) -> Reply<Option<pb::Session>> {
+        let profile = target.profile.clone();
+        let id = self.write(target, write).await?.into_inner();
+        self.blocking(move |daemon, cancel| {
+            let store = daemon.profiles.get(&profile)?.state()?;
+            store.read(cancel, |conn| Ok(Some(View::by_id(conn, &*Layout::of(conn)?, &id)?.into())))
+        })
+        .await
+    }
+}
+
+#[tonic::async_trait]
+impl Sessions for Rpc {
+    type MatchSessionsStream = ReplyStream<pb::MatchSessionsResponse>;
+    type DeleteSessionsStream = ReplyStream<pb::DeleteSessionsResponse>;
+    type PruneSessionsStream = ReplyStream<pb::PruneSessionsResponse>;
+    type ExportSessionsStream = ReplyStream<pb::ExportSessionsResponse>;
+    type ImportSessionsStream = ReplyStream<pb::ImportSessionsResponse>;
+
+    async fn list_sessions(
+        &self,
+        request: Request<pb::ListSessionsRequest>,
+    ) -> Reply<pb::ListSessionsResponse> {
+        let request = request.into_inner();
+        self.blocking(move |daemon, cancel| {
+            let store = daemon.profiles.get(&request.profile)?.state()?;
+            let page = sessions::list(daemon, &store, &request.into(), cancel)?;
+            Ok(pb::ListSessionsResponse {
+                sessions: convert::all(page.sessions),
+                next_cursor: page.next_cursor,
+            })
+        })
+        .await
+    }
+
+    async fn get_session(
+        &self,
+        request: Request<pb::GetSessionRequest>,
+    ) -> Reply<pb::GetSessionResponse> {
+        let request = request.into_inner();
+        self.blocking(move |daemon, cancel| {
+            let (profile, reference) = get::split_reference(&request.session);
+            let store = daemon.profiles.get(profile.unwrap_or(&request.profile))?.state()?;
+            let found =
+                store.read(cancel, |conn| get::get(conn, reference, request.include_row_json))?;
+            Ok(pb::GetSessionResponse {
+                profile: store.profile.clone(),
+                session: Some(found.session.into()),
+                lineage: convert::all(found.lineage),
+                children: convert::all(found.children),
+                resume_id: found.resume_id,
+            })
+        })
+        .await
+    }
+
+    async fn list_messages(
+        &self,
+        request: Request<pb::ListMessagesRequest>,
+    ) -> Reply<pb::ListMessagesResponse> {
+        let request = request.into_inner();
+        self.blocking(move |daemon, cancel| {
+            let store = daemon.profiles.get(&request.profile)?.state()?;
+            let page = store.read(cancel, |conn| messages::page(conn, &request.into()))?;
+            Ok(pb::ListMessagesResponse {
+                messages: convert::all(page.messages),
+                has_more: page.has_more,
+            })
+        })
+        .await
+    }
+
+    async fn create_session(
+        &self,
+        request: Request<pb::CreateSessionRequest>,
+    ) -> Reply<pb::CreateSessionResponse> {
+        let (who, request) = (who(&request, "creating a session"), request.into_inner());
+        let target = Target {
+            who,
+            profile: request.profile.clone(),
+            request_id: request.request_id.clone(),
+        };
+        let new = edit::NewSession::from(request);
+        let reply = self
+            .write_session(target, move |conn, profile| edit::create(conn, profile, new.clone()))
+            .await?;
+        Ok(reply.map(|session| pb::CreateSessionResponse { session }))
+    }
+
+    async fn append_messages(
+        &self,
+        request: Request<pb::AppendMessagesRequest>,
+    ) -> Reply<pb::AppendMessagesResponse> {
+        let who = who(&request, "appending messages");
+        let pb::AppendMessagesRequest { profile, request_id, session_id, messages } =
+            request.into_inner();
+        self.blocking(move |daemon, _| {
+            let (store, batch) =
+                (daemon.profiles.get(&profile)?.state()?, Batch::new(convert::all(messages))?);
+            let message_ids = store
+                .write_once(who, &request_id, move |conn| batch.clone().store(conn, &session_id))?;
+            Ok(pb::AppendMessagesResponse { message_ids })
+        })
+        .await
+    }
+
+    async fn end_session(
+        &self,
+        request: Request<pb::EndSessionRequest>,
+    ) -> Reply<pb::EndSessionResponse> {
+        let who = who(&request, "ending a session");
+        let pb::EndSessionRequest { profile, request_id, session_id, end_reason } =
+            request.into_inner();
+        let end = move |conn: &_, _: &_| {
+            edit::end(conn, &session_id, &end_reason).map(|()| session_id.clone())
+        };
+        let reply = self.write_session(Target { profile, who, request_id }, end).await?;
+        Ok(reply.map(|session| pb::EndSessionResponse { session }))
+    }
+
+    async fn rename_session(
+        &self,
+        request: Request<pb::RenameSessionRequest>,
+    ) -> Reply<pb::RenameSessionResponse> {
+        let who = who(&request, "renaming a session");
+        let pb::RenameSessionRequest { profile, request_id, session_id, title } =
+            request.into_inner();
+        let rename = move |conn: &_, _: &_| {
+            edit::rename(conn, &session_id, &title).map(|()| session_id.clone())
+        };
+        let reply = self.write_session(Target { profile, who, request_id }, rename).await?;
+        Ok(reply.map(|session| pb::RenameSessionResponse { session }))
+    }
+
+    async fn archive_sessions(
+        &self,
+        request: Request<pb::ArchiveSessionsRequest>,
+    ) -> Reply<pb::ArchiveSessionsResponse> {
+        let who = who(&request, "archiving sessions");
+        let pb::ArchiveSessionsRequest { profile, request_id, session_ids, unarchive } =
+            request.into_inner();
+        let archive =
+            move |conn: &_, _: &_| edit::flag(conn, &session_ids, Flag::Archived, !unarchive);
+        let reply = self.write(Target { profile, who, request_id }, archive).await?;
+        Ok(reply.map(|changed| pb::ArchiveSessionsResponse { changed }))
+    }
+
+    async fn pin_sessions(
+        &self,
+        request: Request<pb::PinSessionsRequest>,
+    ) -> Reply<pb::PinSessionsResponse> {
+        let who = who(&request, "pinning sessions");
+        let pb::PinSessionsRequest { profile, request_id, session_ids, unpin } =
+            request.into_inner();
+        let pin = move |conn: &_, _: &_| edit::flag(conn, &session_ids, Flag::Pinned, !unpin);
+        let reply = self.write(Target { profile, who, request_id }, pin).await?;
+        Ok(reply.map(|changed| pb::PinSessionsResponse { changed }))
+    }
+
+    async fn match_sessions(
+        &self,
+        request: Request<pb::MatchSessionsRequest>,
+    ) -> Reply<Self::MatchSessionsStream> {
+        streams::match_sessions(self, request.into_inner())
+    }
+
+    async fn delete_sessions(
+        &self,
+        request: Request<pb::DeleteSessionsRequest>,
+    ) -> Reply<Self::DeleteSessionsStream> {
+        streams::delete(self, who(&request, "deleting sessions"), request.into_inner())
+    }
+
+    async fn prune_sessions(
+        &self,
+        request: Request<pb::PruneSessionsRequest>,
+    ) -> Reply<Self::PruneSessionsStream> {
+        streams::prune(self, who(&request, "pruning sessions"), request.into_inner())
+    }
+
+    async fn export_sessions(
+        &self,
+        request: Request<pb::ExportSessionsRequest>,
+    ) -> Reply<Self::ExportSessionsStream> {
+        streams::export(self, request.into_inner())
+    }
+
+    async fn import_sessions(
+        &self,
+        request: Request<Streaming<pb::ImportSessionsRequest>>,
+    ) -> Reply<Self::ImportSessionsStream> {
+        streams::import(self, who(&request, "importing sessions"), request.into_inner())
+    }
+
+    async fn search_messages(
+        &self,
+        request: Request<pb::SearchMessagesRequest>,
+    ) -> Reply<pb::SearchMessagesResponse> {
+        search::search_messages(self, request).await
+    }
+
+    async fn get_stats(
+        &self,
+        request: Request<pb::GetStatsRequest>,
+    ) -> Reply<pb::GetStatsResponse> {
+        insights::get_stats(self, request).await
+    }
+
+    async fn get_insights(
+        &self,
+        request: Request<pb::GetInsightsRequest>,
+    ) -> Reply<pb::GetInsightsResponse> {
+        insights::get_insights(self, request).await
+    }
+}

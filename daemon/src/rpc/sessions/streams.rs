@@ -1,0 +1,196 @@
+//! The calls of the `Sessions` service that stream.
+
+use std::{
+    fs::File,
+    io::Write,
+    time::{Duration, Instant},
+};
+
+use hermesd_proto::v1::{
+    self as pb, delete_sessions_response::Event as DeleteEvent,
+    import_sessions_response::Event as ImportEvent, prune_sessions_response::Event as PruneEvent,
+};
+use tonic::Streaming;
+
+use super::{Reply, convert};
+use crate::{
+    Daemon, Error, Reason, Result,
+    rpc::{Replies, ReplyStream, Rpc},
+    sessions::{
+        delete::{self, Delete},
+        export::{self, Export},
+        filter::{self, Selection},
+        import::{self, Import},
+        prune::{self, Prune},
+    },
+    store::{Cancel, Who},
+};
+
+const MATCHES_PER_REPLY: usize = 1000;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long an upload may pause.
+const STALLED_UPLOAD: Duration = Duration::from_secs(600);
+
+/// Offers a job's progress to the client, a few times a second.
+fn reporter<T>(
+    replies: &Replies<T>,
+    wrap: impl Fn(pb::Progress) -> T,
+) -> impl FnMut(&'static str, u64, u64) {
+    let mut last = Instant::now();
+    move |step, done, total| {
+        if last.elapsed() >= PROGRESS_INTERVAL {
+            last = Instant::now();
+            replies.offer(wrap(pb::Progress { step: step.to_owned(), done, total }));
+        }
+    }
+}
+
+fn send_selection(
+    selection: Selection,
+    send: impl Fn(Vec<pb::MatchedSession>, Vec<pb::SparedSession>) -> Result<()>,
+) -> Result<()> {
+    for matches in selection.matches.chunks(MATCHES_PER_REPLY) {
+        send(convert::all(matches.to_vec()), Vec::new())?;
+    }
+    selection
+        .spared
+        .chunks(MATCHES_PER_REPLY)
+        .try_for_each(|spared| send(Vec::new(), spared.iter().map(convert::spared).collect()))
+}
+
+pub fn match_sessions(
+    rpc: &Rpc,
+    request: pb::MatchSessionsRequest,
+) -> Reply<ReplyStream<pb::MatchSessionsResponse>> {
+    rpc.streaming(move |daemon, cancel, replies| {
+        let store = daemon.profiles.get(&request.profile)?.state()?;
+        let (archived, filter) =
+            (request.archived().into(), request.filter.unwrap_or_default().into());
+        let selection = store
+            .read(cancel, |conn| filter::matching(conn, &filter, archived, request.include_open))?;
+        send_selection(selection, |sessions, spared| {
+            replies.send(pb::MatchSessionsResponse { sessions, spared })
+        })
+    })
+}
+
+pub fn delete(
+    rpc: &Rpc,
+    who: Who,
+    request: pb::DeleteSessionsRequest,
+) -> Reply<ReplyStream<pb::DeleteSessionsResponse>> {
+    let pb::DeleteSessionsRequest { profile, request_id, session_ids, dry_run, expected_messages } =
+        request;
+    let request = Delete { request_id, session_ids, expected_messages };
+    let reply = |event, session_ids| pb::DeleteSessionsResponse { event: Some(event), session_ids };
+    rpc.streaming(move |daemon, cancel, replies| {
+        let store = daemon.profiles.get(&profile)?.state()?;
+        if dry_run {
+            let plan = store.read(cancel, |conn| delete::plan(conn, &request))?;
+            return replies.send(reply(DeleteEvent::Removed(plan.totals.into()), plan.session_ids));
+        }
+        let mut report =
+            reporter(replies, |progress| reply(DeleteEvent::Progress(progress), Vec::new()));
+        let removed = delete::run(daemon, &store, who, &request, cancel, &mut report)?;
+        replies.send(reply(DeleteEvent::Removed(removed.into()), Vec::new()))
+    })
+}
+
+pub fn prune(
+    rpc: &Rpc,
+    who: Who,
+    request: pb::PruneSessionsRequest,
+) -> Reply<ReplyStream<pb::PruneSessionsResponse>> {
+    let prune = Prune {
+        filter: request.filter.unwrap_or_default().into(),
+        include_archived: request.include_archived,
+        include_abandoned: request.include_abandoned,
+        only: request.only_session_ids.into_iter().collect(),
+    };
+    let reply = |event| pb::PruneSessionsResponse { event: Some(event), ..Default::default() };
+    rpc.streaming(move |daemon, cancel, replies| {
+        let store = daemon.profiles.get(&request.profile)?.state()?;
+        let (selection, removed) = if request.dry_run {
+            let plan = prune::plan(daemon, &store, &prune, cancel)?;
+            (plan.selection, plan.totals)
+        } else {
+            let mut report = reporter(replies, |progress| reply(PruneEvent::Progress(progress)));
+            let outcome = prune::run(daemon, &store, who, &prune, cancel, &mut report)?;
+            (Selection { matches: Vec::new(), spared: outcome.spared }, outcome.removed)
+        };
+        send_selection(selection, |sessions, spared| {
+            replies.send(pb::PruneSessionsResponse { sessions, spared, event: None })
+        })?;
+        replies.send(reply(PruneEvent::Removed(removed.into())))
+    })
+}
+
+pub fn export(
+    rpc: &Rpc,
+    request: pb::ExportSessionsRequest,
+) -> Reply<ReplyStream<pb::ExportSessionsResponse>> {
+    let as_records = request.encoding() == pb::ExportEncoding::Records;
+    let export = Export {
+        session_ids: request.session_ids,
+        as_records,
+        redact: request.redact,
+        only_live: request.only_live,
+    };
+    rpc.streaming(move |daemon, cancel, replies| {
+        let store = daemon.profiles.get(&request.profile)?.state()?;
+        export::run(&store, &export, cancel, &mut |piece| replies.send(piece.into()))
+    })
+}
+
+pub fn import(
+    rpc: &Rpc,
+    who: Who,
+    mut upload: Streaming<pb::ImportSessionsRequest>,
+) -> Reply<ReplyStream<pb::ImportSessionsResponse>> {
+    let reply = |event| pb::ImportSessionsResponse { event: Some(event) };
+    rpc.streaming(move |daemon, cancel, replies| {
+        let first = next_part(daemon, cancel, &mut upload)?;
+        let store = daemon.profiles.get(&first.profile)?.state()?;
+        let options = Import { skip_bad_lines: first.skip_bad_lines, dry_run: first.dry_run };
+        let file = receive(daemon, cancel, first, &mut upload)?;
+        let mut report = reporter(replies, |progress| reply(ImportEvent::Progress(progress)));
+        let imported = import::run(daemon, &store, who, &file, options, cancel, &mut report)?;
+        replies.send(reply(ImportEvent::Imported(imported.into())))
+    })
+}
+
+/// Puts the upload in a file with no name, which goes with the call even if the daemon is killed.
+fn receive(
+    daemon: &Daemon,
+    cancel: &Cancel,
+    mut part: pb::ImportSessionsRequest,
+    upload: &mut Streaming<pb::ImportSessionsRequest>,
+) -> Result<File> {
+    let mut file = tempfile::tempfile_in(daemon.root.daemon_dir())?;
+    loop {
+        file.write_all(&part.jsonl)?;
+        if part.last {
+            return Ok(file);
+        }
+        part = next_part(daemon, cancel, upload)?;
+    }
+}
+
+fn next_part(
+    daemon: &Daemon,
+    cancel: &Cancel,
+    upload: &mut Streaming<pb::ImportSessionsRequest>,
+) -> Result<pb::ImportSessionsRequest> {
+    let next = daemon.runtime.block_on(cancel.run_until_cancelled(async {
+        tokio::time::timeout(STALLED_UPLOAD, upload.message()).await
+    }));
+    match next.ok_or_else(Error::cancelled)? {
+        Ok(Ok(Some(part))) => Ok(part),
+        _ => Err(Error::new(
+            Reason::InvalidArgument,
+            "the upload broke off before its last part; nothing was imported",
+        )
+        .remedy("Send it again, with `last` set in its last request.")),
+    }
+}

@@ -1,0 +1,45 @@
+//! What stands in the way of removing a session.
+
+use rusqlite::Connection;
+
+use super::{filter::Spare, layout::Layout};
+use crate::{Result, clock};
+
+/// Hermes's own leases, by table and the column that names the session. They expire after five minutes.
+const LEASES: [(&str, &str); 2] =
+    [("compression_locks", "session_id"), ("session_turn_leases", "conversation_id")];
+
+/// Schema 32 forbids deleting a session that these name. Hermes moves their rows to tombstones first,
+/// in a format that it does not publish, so such sessions are left to it.
+const LEDGERS: [(&str, &str); 2] =
+    [("session_admissions", "target_session_id"), ("worker_executions", "session_id")];
+
+pub fn obstacle(conn: &Connection, layout: &Layout, ids: &[String]) -> Result<Option<Spare>> {
+    let present = |(table, _): &(&str, &str)| layout.schema.has(table);
+    for (table, column) in LEASES.into_iter().filter(present) {
+        let mut held = conn.prepare_cached(&format!(
+            "SELECT 1 FROM {table} WHERE {column} = ?1 AND expires_at BETWEEN ?2 AND 4.2e9"
+        ))?;
+        for id in ids {
+            if held.exists((id, clock::now()))? {
+                return Ok(Some(Spare::InUse));
+            }
+        }
+    }
+    for (table, column) in LEDGERS.into_iter().filter(present) {
+        let mut named =
+            conn.prepare_cached(&format!("SELECT 1 FROM {table} WHERE {column} = ?1"))?;
+        for id in ids {
+            if named.exists([id])? {
+                return Ok(Some(Spare::GatewayHistory));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// How many message rows these sessions have. `message_count` leaves some out.
+pub fn count_messages(conn: &Connection, ids: &[String]) -> Result<i64> {
+    let mut count = conn.prepare_cached("SELECT count(*) FROM messages WHERE session_id = ?1")?;
+    ids.iter().map(|id| Ok(count.query_row([id], |row| row.get::<_, i64>(0))?)).sum()
+}

@@ -1,0 +1,135 @@
+//! Imports a JSONL export: checks all of it, then stores it a conversation at a time.
+
+mod lines;
+mod rows;
+mod steps;
+mod survey;
+
+use std::{fs::File, ops::RangeInclusive, sync::Arc};
+
+use rusqlite::Connection;
+
+use self::{
+    rows::{Notes, Rows},
+    steps::Steps,
+    survey::Entry,
+};
+use super::{
+    job::{Job, Report},
+    layout::Layout,
+    session,
+};
+use crate::{
+    Daemon, Result,
+    store::{Cancel, Store, Who},
+};
+
+#[derive(Clone, Copy)]
+pub struct Import {
+    pub skip_bad_lines: bool,
+    pub dry_run: bool,
+}
+
+/// `ImportedSessions` in `sessions.proto` describes the fields.
+#[derive(Debug, Default)]
+pub struct Imported {
+    pub sessions: usize,
+    pub messages: usize,
+    pub skipped: usize,
+    pub bad_lines: usize,
+    pub warnings: Vec<String>,
+}
+
+pub fn run(
+    daemon: &Daemon,
+    store: &Arc<Store>,
+    who: Who,
+    file: &File,
+    import: Import,
+    cancel: &Cancel,
+    report: Report<'_>,
+) -> Result<Imported> {
+    let layout = store.read(cancel, Layout::of)?;
+    let survey = survey::survey(file, &layout, import.skip_bad_lines, cancel, report)?;
+    let mut imported =
+        Imported { bad_lines: survey.bad_lines, warnings: survey.warnings, ..Imported::default() };
+    let (mut entries, mut notes) = (Vec::new(), Notes::default());
+    store.read(cancel, |conn| {
+        for mut entry in survey.entries {
+            if session::find(conn, &layout, &entry.id)?.is_some() {
+                imported.skipped += 1;
+            } else {
+                imported.messages += entry.messages;
+                notes.absorb(std::mem::take(&mut entry.notes));
+                entries.push(entry);
+            }
+        }
+        Ok(())
+    })?;
+    imported.sessions = entries.len();
+
+    if !import.dry_run && !entries.is_empty() {
+        let job = Job::begin(daemon, store, who.clone());
+        job.sweep()?;
+        let keep_ids = match survey.message_ids {
+            Some(ids) => store.write(who, move |conn| reserve(conn, &ids))?,
+            None => false,
+        };
+        let mut steps = Steps::new(&job, Arc::clone(&layout), cancel);
+        let mut progress =
+            |written: usize| report("storing messages", written as u64, imported.messages as u64);
+        if let Err(error) = store_all(&mut steps, file, &layout, entries, keep_ids, &mut progress) {
+            job.abandon();
+            return Err(error.context(format!(
+                "stopped after importing {} of {} sessions",
+                steps.sessions_shown, imported.sessions
+            )));
+        }
+        notes.absorb(steps.notes);
+    }
+    imported.warnings.extend(notes.into_warnings());
+    Ok(imported)
+}
+
+/// Sets these message ids aside for the import, if the store has never used them or any later one.
+fn reserve(conn: &Connection, ids: &RangeInclusive<i64>) -> Result<bool> {
+    let used: i64 = conn.query_row(
+        "SELECT max((SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'messages'), coalesce(max(id), 0)) FROM messages",
+        [],
+        |row| row.get(0),
+    )?;
+    if used >= *ids.start() {
+        return Ok(false);
+    }
+    conn.execute("DELETE FROM sqlite_sequence WHERE name = 'messages'", [])?;
+    conn.execute("INSERT INTO sqlite_sequence (name, seq) VALUES ('messages', ?1)", [ids.end()])?;
+    Ok(true)
+}
+
+fn store_all(
+    steps: &mut Steps<'_>,
+    file: &File,
+    layout: &Layout,
+    entries: Vec<Entry>,
+    keep_ids: bool,
+    progress: &mut dyn FnMut(usize),
+) -> Result<()> {
+    for conversation in survey::conversations(entries) {
+        let mut heads = Vec::new();
+        for Entry { id, line, stub, .. } in conversation {
+            steps.park(&id, stub);
+            let mut rows = Rows::new(layout, line.number);
+            let fields = lines::read(file, &line, &mut |fields| {
+                let Some(mut message) = rows.message(fields, &id)? else { return Ok(()) };
+                if !keep_ids {
+                    message.take(&layout.messages, "id");
+                }
+                progress(steps.messages_written);
+                steps.fill(&id, message)
+            })?;
+            heads.push(rows.head(fields)?);
+        }
+        steps.show(heads)?;
+    }
+    steps.flush()
+}

@@ -1,0 +1,145 @@
+//! Deletes the conversations that a filter selects. Retention calls this too.
+
+use std::{collections::HashSet, sync::Arc};
+
+use rusqlite::Connection;
+
+use super::{
+    filter::{self, Choice, Filter, Selection, Spare, Verdict},
+    guards,
+    job::{Claim, Job, Outcome, Removed, Report},
+    layout::Layout,
+    lineage::{CARRIED_ON, Conversation},
+    session::{self, Kind},
+};
+use crate::{
+    Daemon, Result, clock,
+    store::{Cancel, Store, Who},
+};
+
+const DAY: f64 = 86_400.0;
+const DEFAULT_AGE: f64 = 90.0 * DAY;
+
+/// An unattended run that has been silent this long is not coming back.
+const ABANDONED_AFTER: f64 = DAY;
+const UNATTENDED_SOURCES: [&str; 3] = ["cron", "subagent", "tool"];
+
+#[derive(Clone, Default)]
+pub struct Prune {
+    /// With no condition at all: last active more than 90 days ago.
+    pub filter: Filter,
+    pub include_archived: bool,
+    /// Also take what [`is_abandoned`].
+    pub include_abandoned: bool,
+    /// If not empty, only the conversations with these tips.
+    pub only: HashSet<String>,
+}
+
+/// A prune with its default settled, and what it must leave alone.
+struct Rule {
+    prune: Prune,
+    /// Sessions that a running process has open.
+    leased: HashSet<String>,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub selection: Selection,
+    pub totals: Removed,
+}
+
+/// Whether this is a cron, subagent or tool run that stopped without being marked as ended. Chats stay
+/// open for months by design, so they never count.
+pub fn is_abandoned(conversation: &Conversation, now: f64) -> bool {
+    let root = conversation.root();
+    !conversation.ended()
+        && (UNATTENDED_SOURCES.contains(&root.source.as_str()) || root.kind == Kind::Delegate)
+        && !conversation.members.iter().any(|member| member.has_unreadable_date())
+        && conversation.last_active().is_some_and(|active| active < now - ABANDONED_AFTER)
+}
+
+impl Rule {
+    fn new(_daemon: &Daemon, _store: &Store, prune: &Prune) -> Result<Self> {
+        prune.filter.check()?;
+        let mut prune = prune.clone();
+        if prune.filter == Filter::default() {
+            prune.filter.active_before = Some(clock::now() - DEFAULT_AGE);
+        }
+        Ok(Self { prune, leased: HashSet::new() })
+    }
+
+    fn choose(
+        &self,
+        conn: &Connection,
+        layout: &Layout,
+        conversation: &Conversation,
+    ) -> Result<Choice> {
+        let (prune, members) = (&self.prune, &conversation.members);
+        let eligible = (conversation.ended()
+            || (prune.include_abandoned && is_abandoned(conversation, clock::now())))
+            && (prune.include_archived || !members.iter().any(|member| member.archived))
+            && (prune.only.is_empty() || prune.only.contains(&conversation.tip().id));
+        Ok(match if eligible { prune.filter.judge(conversation) } else { Verdict::NoMatch } {
+            Verdict::NoMatch => Choice::Pass,
+            Verdict::UnreadableDate => Choice::Spare(Spare::UnreadableDate),
+            Verdict::Match if members.iter().any(|member| member.pinned) => {
+                Choice::Spare(Spare::Pinned)
+            }
+            Verdict::Match if members.iter().any(|member| self.leased.contains(&member.id)) => {
+                Choice::Spare(Spare::InUse)
+            }
+            Verdict::Match => guards::obstacle(conn, layout, &conversation.ids())?
+                .map_or(Choice::Take, Choice::Spare),
+        })
+    }
+}
+
+/// What pruning would remove and spare.
+pub fn plan(daemon: &Daemon, store: &Arc<Store>, prune: &Prune, cancel: &Cancel) -> Result<Plan> {
+    let rule = Rule::new(daemon, store, prune)?;
+    store.read(cancel, |conn| plan_by(conn, &rule))
+}
+
+fn plan_by(conn: &Connection, rule: &Rule) -> Result<Plan> {
+    let layout = &*Layout::of(conn)?;
+    let selection =
+        filter::select(conn, layout, |conversation| rule.choose(conn, layout, conversation))?;
+    let mut totals = Removed::default();
+    for found in &selection.matches {
+        totals.conversations += 1;
+        totals.sessions += found.session_ids.len() as i64;
+        totals.messages += guards::count_messages(conn, &found.session_ids)?;
+    }
+    Ok(Plan { selection, totals })
+}
+
+/// Prunes in short writes, oldest first. Each conversation is judged again in the write that takes it.
+pub fn run(
+    daemon: &Daemon,
+    store: &Arc<Store>,
+    who: Who,
+    prune: &Prune,
+    cancel: &Cancel,
+    report: Report<'_>,
+) -> Result<Outcome> {
+    let rule = Rule::new(daemon, store, prune)?;
+    let Plan { selection, totals } = store.read(cancel, |conn| plan_by(conn, &rule))?;
+    let roots = selection
+        .matches
+        .into_iter()
+        .filter_map(|found| found.session_ids.into_iter().next())
+        .collect();
+    let claim = move |conn: &Connection, layout: &Layout, root: &str| {
+        let Some(root) = session::find(conn, layout, root)? else { return Ok(Claim::Gone) };
+        let conversation = Conversation::containing(conn, layout, root, CARRIED_ON)?;
+        Ok(match rule.choose(conn, layout, &conversation)? {
+            Choice::Take => Claim::Sessions(conversation.ids()),
+            Choice::Spare(why) => Claim::Spared(why),
+            Choice::Pass => Claim::Spared(Spare::Changed),
+        })
+    };
+    let mut outcome =
+        Job::begin(daemon, store, who).remove(roots, totals.messages, claim, cancel, report)?;
+    outcome.spared.extend(selection.spared);
+    Ok(outcome)
+}
