@@ -1,0 +1,17 @@
+//! macOS: libproc, kqueue and launchd. The description locks of `ofd` and the peer credentials of
+//! a socket need nothing of their own here.
+
+mod file_events;
+mod holders;
+mod kqueue;
+mod libproc;
+mod mounts;
+pub mod process;
+pub mod service;
+
+pub use file_events::{FileEvents, WatchId};
+pub use holders::holders;
+pub use mounts::filesystem;
+
+/// The system's allocator returns freed pages by itself.
+pub fn release_memory() {}

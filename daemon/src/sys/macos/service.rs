@@ -1,0 +1,35 @@
+//! The service manager. launchd takes no notifications, has no watchdog, and keeps standard error
+//! in a file; the agent's definition leaves the socket to the daemon.
+
+use std::{io, os::unix::net::UnixListener, time::Duration};
+
+use tracing_subscriber::{Layer, Registry};
+
+/// What launchd tells this process alone. Remove these from the environment of a child.
+pub const PRIVATE_VARIABLES: [&str; 1] = ["XPC_SERVICE_NAME"];
+
+pub fn is_supervised() -> bool {
+    false
+}
+
+pub fn ready() {}
+
+pub fn status(_text: &str) {}
+
+pub fn reloading() {}
+
+pub fn stopping() {}
+
+pub fn watchdog() -> Option<Duration> {
+    None
+}
+
+pub fn alive() {}
+
+pub fn inherited_listener() -> io::Result<Option<UnixListener>> {
+    Ok(None)
+}
+
+pub fn journal() -> Option<Box<dyn Layer<Registry> + Send + Sync>> {
+    None
+}
