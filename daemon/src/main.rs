@@ -3,7 +3,7 @@
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use hermesd::{Result, backup, server, store::Kind, sys};
+use hermesd::{Result, backup, install, server, store::Kind, sys};
 use hermesd_proto::layout::{self, Root};
 
 /// The only writer of Hermes Agent's state. Runs in the foreground, and is ready once its socket answers.
@@ -25,15 +25,25 @@ struct Args {
     /// Back up every profile without taking ownership, and exit
     #[arg(long)]
     backup: bool,
+    /// Switch the databases that the daemon put in WAL mode back, and exit
+    #[arg(long, conflicts_with_all = ["holders", "backup"])]
+    hand_back: bool,
 }
 
 fn main() -> ExitCode {
-    match run(Args::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
+    match start(Args::parse()) {
+        Ok(status) => status,
         Err(error) => {
             _ = writeln!(std::io::stderr(), "hermesd: {error}\n{}", error.what_to_do());
             ExitCode::FAILURE
         }
+    }
+}
+
+fn start(args: Args) -> Result<ExitCode> {
+    match sys::init::supervise()? {
+        Some(status) => Ok(status),
+        None => run(args).map(|()| ExitCode::SUCCESS),
     }
 }
 
@@ -43,6 +53,8 @@ fn run(args: Args) -> Result<()> {
         print_holders(&root)
     } else if args.backup {
         backup::once(&root)
+    } else if args.hand_back {
+        install::hand_back(&root)
     } else {
         server::run(root, args.socket, args.force)
     }

@@ -8,6 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::environments::Environment;
+
 /// The profile whose home is the root itself.
 pub const DEFAULT_PROFILE: &str = "default";
 
@@ -34,9 +36,14 @@ pub struct Setup {
     pub python: Option<PathBuf>,
     pub hermes: Option<PathBuf>,
     pub hermesd: Option<PathBuf>,
-    /// `systemd-user`, `systemd-system`, `launchd` or `on-demand`.
+    pub hermesctl: Option<PathBuf>,
+    /// `systemd-user`, `systemd-system`, `launchd`, `on-demand` or `external`.
     pub service: String,
+    /// The service manager's file that names `hermesd`.
+    pub definition: Option<PathBuf>,
     pub socket: Option<PathBuf>,
+    /// Every environment that has the bridge, that of `python` first.
+    pub environments: Vec<Environment>,
     #[serde(flatten)]
     pub other: serde_json::Map<String, serde_json::Value>,
 }

@@ -96,6 +96,7 @@ impl Endpoint {
 
     /// A socket connected to the daemon, whose user has been checked.
     pub async fn stream(&self) -> Result<UnixStream, Error> {
+        self.refuse_stale_service()?;
         let failure = match self.try_sockets().await {
             Ok(stream) => return Ok(stream),
             Err(failure) => failure,
@@ -119,6 +120,19 @@ impl Endpoint {
                 Err(error) if Instant::now() >= deadline => return Err(not_started(&error)),
                 Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
             }
+        }
+    }
+
+    /// systemd would accept the connection, fail to start the program, and leave the call waiting.
+    fn refuse_stale_service(&self) -> Result<(), Error> {
+        let activates = self.socket.is_none() && self.root.owner().is_none();
+        let program = activates.then(|| self.root.setup()).flatten().filter(|setup| setup.definition.is_some());
+        match program.and_then(|setup| setup.hermesd).filter(|program| !program.exists()) {
+            Some(program) => Err(Error::unreachable(
+                format!("the service definition is stale: it names {}, which is gone", program.display()),
+                "Run `hermesctl setup` again.",
+            )),
+            None => Ok(()),
         }
     }
 

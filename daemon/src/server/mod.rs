@@ -1,6 +1,7 @@
 //! The life of the process: claim the root, listen, serve, drain, stop.
 
 mod connection;
+mod heartbeat;
 pub mod logging;
 mod owner;
 mod signals;
@@ -16,7 +17,8 @@ use rustix::{
 };
 use tokio::time::{sleep, timeout};
 
-use self::{owner::Claim, signals::Signals, socket::Socket};
+pub use self::owner::Claim;
+use self::{signals::Signals, socket::Socket};
 use crate::{Daemon, Error, Result, rpc, settings::Settings, sys::service};
 
 /// How long a stop waits for calls under way.

@@ -1,4 +1,5 @@
-//! Who the daemon of a root is. A kernel lock decides; `owner.json` only tells clients.
+//! Who the daemon of a root is. A kernel lock decides; `owner.json` only tells clients, except
+//! on a mount where locks mean nothing (see `heartbeat`).
 
 use std::{
     fs::{self, File, TryLockError},
@@ -10,18 +11,22 @@ use std::{
 use hermesd_proto::layout::{Owner, Root};
 use rustix::fs::Access;
 
+use super::heartbeat::{self, Heartbeat};
 use crate::{
     Daemon, Error, Reason, Result,
     error::At,
     files,
     findings::{Finding, Severity},
-    sys::process,
+    sys::{self, FilesystemClass, process},
 };
 
 /// The right to serve a root, until dropped.
 pub struct Claim {
     root: Root,
-    announced: bool,
+    announced: Option<Owner>,
+    /// Whether another machine could be using the same files.
+    is_shared_mount: bool,
+    heartbeat: Option<Heartbeat>,
     /// The lock is on the root folder itself, so there is no lock file to delete or to copy.
     _folder: File,
 }
@@ -44,18 +49,28 @@ impl Claim {
             thread::sleep(Duration::from_millis(20));
             folder.try_lock()
         });
+        let is_shared_mount = sys::filesystem(path).class != FilesystemClass::Native;
         match locked {
-            Ok(()) => Ok(Self { root: root.clone(), announced: false, _folder: folder }),
-            Err(TryLockError::WouldBlock) => Err(already_running(root)),
-            Err(TryLockError::Error(error)) => Err(error).at(path),
+            Err(TryLockError::WouldBlock) => return Err(already_running(root)),
+            // Some of these mounts have no locks at all.
+            _ if is_shared_mount => heartbeat::refuse_if_served(root, &host())?,
+            Err(TryLockError::Error(error)) => return Err(error).at(path),
+            Ok(()) => {}
         }
+        Ok(Self {
+            root: root.clone(),
+            announced: None,
+            is_shared_mount,
+            heartbeat: None,
+            _folder: folder,
+        })
     }
 
     /// Writes `owner.json`. A full disk does not stop the daemon, since reading still works.
     pub fn announce(&mut self, daemon: &Daemon) -> Result<()> {
         let owner = Owner {
             pid: std::process::id(),
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            host: host(),
             root: self.root.path().to_path_buf(),
             socket: daemon.socket.clone(),
             version: hermesd_proto::VERSION.to_owned(),
@@ -70,18 +85,29 @@ impl Claim {
                     Finding::new("owner_not_recorded", Severity::Warning, error.to_string());
                 daemon.findings.raise(finding.remedy("Free some space, then restart the daemon."));
             }
-            written => written.map(|()| self.announced = true)?,
+            written => written?,
         }
+        if self.is_shared_mount {
+            self.heartbeat = Some(Heartbeat::start(owner.clone(), daemon)?);
+        }
+        self.announced = Some(owner);
         Ok(())
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if self.announced {
+        self.heartbeat = None;
+        let is_ours =
+            |owner: &Owner| !(self.is_shared_mount && heartbeat::is_taken_from(owner, &self.root));
+        if self.announced.as_ref().is_some_and(is_ours) {
             _ = fs::remove_file(self.root.owner_file());
         }
     }
+}
+
+fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// The other daemon may have taken the lock a moment ago and not have said who it is yet.

@@ -4,7 +4,12 @@
 mod linux;
 #[cfg(target_os = "linux")]
 use linux as platform;
+#[cfg(target_os = "macos")]
+mod macos;
+#[cfg(target_os = "macos")]
+use macos as platform;
 
+pub mod init;
 mod ofd;
 
 use std::fmt;

@@ -1,12 +1,183 @@
-//! Placeholder.
+//! `hermesctl uninstall`: hands a root back to stock Hermes.
 
-use anyhow::Result;
+use std::{path::PathBuf, time::SystemTime};
 
-use crate::context::Context;
+use anyhow::{Context as _, Result};
+use hermesd_client::Endpoint;
+use hermesd_proto::{environments::Environment, layout::Root};
+use tokio::process::Command;
+
+use super::{
+    daemon,
+    setup::{
+        account::Account,
+        bridge,
+        find::{self, Search},
+        processes, program, record,
+        report::Report,
+        service::{Kind, Service},
+    },
+};
+use crate::{context::Context, exit, output};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Undo `setup --system` (run with sudo)
+    #[arg(long)]
+    system: bool,
+    /// With --system: whose home [default: the owner of --home, else whoever ran sudo]
+    #[arg(long, value_name = "NAME", requires = "system")]
+    user: Option<String>,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Go ahead even though Hermes is running
+    #[arg(short, long)]
+    yes: bool,
+    /// Root has dealt with the system's units; this is the user's half.
+    #[arg(long, hide = true, conflicts_with = "system")]
+    units_removed: bool,
+    #[arg(from_global)]
+    home: Option<PathBuf>,
+}
 
-pub async fn run(_args: Args, _context: &Context) -> Result<()> {
-    anyhow::bail!("not built yet")
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    if args.system {
+        return for_account(&args, context).await;
+    }
+    let root = context.endpoint.root();
+    let mut report = Report::new(root, args.dry_run, context.json);
+    let _lock = if args.dry_run || !root.daemon_dir().exists() {
+        None
+    } else {
+        Some(record::lock(root).await?)
+    };
+    let setup = root.setup();
+    let service = setup.as_ref().map(|setup| Service::recorded(root, setup));
+    let is_system = service
+        .as_ref()
+        .is_some_and(|service| service.kind() == Kind::SystemdSystem && service.is_installed());
+    if is_system && !args.units_removed {
+        let remedy =
+            format!("Run `sudo hermesctl uninstall --system --home {}`.", root.path().display());
+        return Err(exit::failed(
+            "this home is served by a system unit, which only root can remove",
+            remedy,
+        ));
+    }
+
+    // A root without a record can still have a daemon that was started by hand. Its bridge is the user's own.
+    let mut environments = Vec::new();
+    if let Some(setup) = &setup {
+        environments = find::environments(root, &setup.environments, Search::Nowhere).await?;
+    }
+    if root.setup_file().exists() || root.owner().is_some() {
+        report.restart = processes::running(
+            root,
+            rustix::process::geteuid().as_raw(),
+            &environments,
+            SystemTime::now(),
+        );
+        confirm(&report, &args)?;
+    }
+    take_down(root, service.as_ref().filter(|_| !is_system), &environments, &mut report).await?;
+    report.finish(Report::UNINSTALL)
+}
+
+fn confirm(report: &Report, args: &Args) -> Result<()> {
+    let running: Vec<_> = report
+        .restart
+        .iter()
+        .map(|process| format!("{} (pid {})", process.command, process.pid))
+        .collect();
+    let question = format!(
+        "Hermes is running, and saves nothing until it is restarted: {}. Go on?",
+        running.join(", ")
+    );
+    output::confirm(&question, args.yes || args.dry_run || running.is_empty())
+}
+
+async fn for_account(args: &Args, context: &Context) -> Result<()> {
+    let (account, root) = Account::choose(args.user.as_deref(), args.home.as_deref()).await?;
+    let mut report = Report::new(&root, args.dry_run, context.json);
+    report.restart = processes::running(&root, account.uid, &[], SystemTime::now());
+    confirm(&report, args)?;
+    remove_service(&Service::of_system(&root, &account), &mut report).await?;
+    let mut rest = account.hermesctl(&root)?;
+    rest.args(["uninstall", "--units-removed", "--yes"]);
+    report.delegate(rest).await?;
+    report.finish(Report::UNINSTALL)
+}
+
+pub async fn remove_service(service: &Service, report: &mut Report) -> Result<()> {
+    if service.is_installed() && report.intends(format!("remove {service}")) {
+        service.remove().await?;
+        report.did(format!("Removed {service}"));
+    }
+    Ok(())
+}
+
+/// The bridge goes last: for as long as the daemon might run, Hermes needs it.
+pub async fn take_down(
+    root: &Root,
+    service: Option<&Service>,
+    environments: &[Environment],
+    report: &mut Report,
+) -> Result<()> {
+    let (setup, was_running) = (root.setup(), root.owner().is_some());
+    if let Some(service) = service {
+        remove_service(service, report).await?;
+    }
+    // With the record gone, no client starts the daemon again.
+    if root.setup_file().exists()
+        && report.intends(format!("remove {}", root.setup_file().display()))
+    {
+        record::remove(root)?;
+        report.did(format!("Removed {}", root.setup_file().display()));
+    }
+    if was_running && report.intends("stop the daemon") {
+        if let Err(error) = daemon::stop(&Endpoint::of_root(root.clone())).await {
+            setup.map(|setup| record::save(root, &setup)).transpose()?;
+            return Err(error);
+        }
+        report.did("Stopped the daemon");
+    }
+
+    let converted =
+        root.converted_dir().read_dir().is_ok_and(|mut markers| markers.next().is_some());
+    if converted && report.intends("switch the databases that the daemon put in WAL mode back") {
+        match hand_back(root).await {
+            Ok(names) => names.lines().for_each(|name| report.did(format!("Switched {name} back to the rollback journal"))),
+            Err(error) => report.warn(format!(
+                "{error:#} Hermes can use WAL; to switch back all the same, stop Hermes and run `hermesctl uninstall` again."
+            )),
+        }
+    }
+
+    let others = record::others(root);
+    for environment in environments.iter().filter(|environment| bridge::has_traces(environment)) {
+        let site = environment.site_packages.display();
+        let shares = |other: &Environment| other.site_packages == environment.site_packages;
+        if let Some((other, _)) =
+            others.iter().find(|(_, setup)| setup.environments.iter().any(shares))
+        {
+            report.note(format!(
+                "Kept the bridge in {site}, which {} still needs",
+                other.path().display()
+            ));
+        } else if report.intends(format!("remove the bridge from {site}")) {
+            match bridge::remove(environment) {
+                Ok(()) => report.did(format!("Removed the bridge from {site}")),
+                Err(error) => report.warn(format!(
+                    "the bridge stays in {site} ({error}); it leaves this home alone now"
+                )),
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn hand_back(root: &Root) -> Result<String> {
+    let hermesd = program::hermesd().context("hermesd is not installed any more.")?;
+    program::output(Command::new(hermesd).arg("--home").arg(root.path()).arg("--hand-back")).await
 }

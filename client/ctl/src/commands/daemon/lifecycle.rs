@@ -13,6 +13,7 @@ use hermesd_client::{
 
 use crate::exit;
 
+const START_WAIT: Duration = Duration::from_secs(30);
 const STOP_WAIT: Duration = Duration::from_secs(60);
 
 pub async fn describe(endpoint: &Endpoint) -> Result<v1::DaemonInfo> {
@@ -21,9 +22,30 @@ pub async fn describe(endpoint: &Endpoint) -> Result<v1::DaemonInfo> {
     Ok(reply.into_inner().daemon.unwrap_or_default())
 }
 
-/// In a root that is set up, connecting is what starts the daemon.
+/// In a root that is set up, connecting is what starts the daemon. Only launchd, or a container's
+/// restart policy, brings it back in its own time.
 pub async fn start(endpoint: &Endpoint) -> Result<v1::DaemonInfo> {
-    describe(endpoint).await
+    let comes_back = endpoint
+        .root()
+        .setup()
+        .is_some_and(|setup| ["launchd", "external"].contains(&setup.service.as_str()));
+    let deadline = Instant::now() + START_WAIT;
+    loop {
+        // A socket that systemd holds accepts a call even if the daemon then fails to start.
+        match tokio::time::timeout(START_WAIT, describe(endpoint)).await {
+            Ok(Err(_)) if comes_back && Instant::now() < deadline => {
+                tokio::time::sleep(Duration::from_millis(100)).await
+            }
+            Ok(outcome) => return outcome,
+            Err(_) => {
+                let message = format!("hermesd has not answered after {START_WAIT:?}");
+                return Err(exit::failed(
+                    message,
+                    "See the service's log, or run `hermesctl setup` again.",
+                ));
+            }
+        }
+    }
 }
 
 /// Returns false if it was not running.

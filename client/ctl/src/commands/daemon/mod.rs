@@ -8,7 +8,7 @@ use hermesd_client::{
     stub,
     v1::{self, daemon_client::DaemonClient},
 };
-pub use lifecycle::{start, stop};
+pub use lifecycle::{describe, start, stop};
 use serde_json::json;
 
 use crate::{

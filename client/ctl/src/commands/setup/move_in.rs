@@ -1,0 +1,292 @@
+//! The steps of setup, in an order that never leaves Hermes fenced out without its bridge.
+
+use std::{
+    env, io,
+    os::unix::fs::MetadataExt,
+    path::{self, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result};
+use hermesd_proto::{
+    environments::{Environment, HOOK},
+    layout::{Root, Setup},
+};
+
+use super::{
+    Args,
+    bridge::{self, Bridge},
+    daemon, find, processes,
+    program::Programs,
+    python, record,
+    report::Report,
+    service::{Kind, Service},
+};
+use crate::{commands::uninstall, exit};
+
+/// Hermes makes these, and the daemon does not.
+const SIGNS_OF_HERMES: [&str; 3] = ["config.yaml", ".env", "SOUL.md"];
+
+pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
+    let uid = rustix::process::geteuid().as_raw();
+    if root.path().metadata().is_ok_and(|folder| folder.uid() != uid && uid == 0) {
+        let message = format!(
+            "{} belongs to another user, whom root's files would lock out",
+            root.path().display()
+        );
+        return Err(exit::failed(message, "Run this as that user, or add --system."));
+    }
+    let known = root.setup().map(|setup| setup.environments).unwrap_or_default();
+    let environments = find::environments(root, &known, args.search()).await?;
+    for environment in &environments {
+        report.note(format!("Found Hermes's Python: {}", environment.python.display()));
+    }
+    if environments.is_empty() && !args.no_bridge {
+        refuse_to_fence_out(root)?;
+        report.note("Found no Hermes. Run `hermesctl setup` again once you have installed it");
+    }
+
+    let _lock = if args.dry_run { None } else { Some(record::lock(root).await?) };
+    let previous = root.setup();
+    let old_service = previous.as_ref().map(|previous| Service::recorded(root, previous));
+    let service = choose_service(root, args, old_service.as_ref()).await?;
+    let setup = with_environments(
+        describe(root, args, &service, previous.as_ref()).await?,
+        environments.clone(),
+    );
+    report.service = Some(setup.service.clone());
+
+    if service.kind() == Kind::External && !args.dry_run {
+        daemon::wait_for_external(root).await?;
+    }
+    if previous.is_none() && !args.no_backup {
+        daemon::back_up(root, setup.hermesd.as_deref(), report).await?;
+    }
+    let unbridged: Vec<_> =
+        environments.iter().filter(|environment| !environment.has_bridge()).cloned().collect();
+    let was_running = daemon::running(root).await;
+    let outcome = async {
+        bridge(&environments, report).await?;
+        switch_over(root, previous.as_ref(), &setup, &service, report).await?;
+        verify(
+            root,
+            &service,
+            &environments,
+            was_running.as_ref().map(|daemon| daemon.started_at),
+            report,
+        )
+        .await
+    };
+    if let Err(error) = outcome.await {
+        // A daemon that was there before has its own reasons to run, and then Hermes needs the bridge.
+        if previous.is_none() && was_running.is_none() && !args.dry_run {
+            let own_service =
+                Some(&service).filter(|service| service.kind() != Kind::SystemdSystem);
+            if let Err(error) = uninstall::take_down(root, own_service, &unbridged, report).await {
+                report.warn(format!(
+                    "setup could not be undone ({error:#}); run `hermesctl uninstall`"
+                ));
+            }
+        }
+        return Err(error);
+    }
+
+    let hooked_at = |environment: &Environment| {
+        environment.site_packages.join(HOOK).metadata().and_then(|hook| hook.modified())
+    };
+    let bridged_since = environments
+        .iter()
+        .map(|environment| hooked_at(environment).unwrap_or_else(|_| SystemTime::now()))
+        .max();
+    report.restart =
+        processes::running(root, uid, &environments, bridged_since.unwrap_or_else(SystemTime::now));
+    if let Service::Systemd(units) = &service
+        && units.ends_at_logout()
+    {
+        report.note("The daemon stops when you log out. `loginctl enable-linger` keeps it, and your cron jobs, running");
+    }
+    Ok(())
+}
+
+fn refuse_to_fence_out(root: &Root) -> Result<()> {
+    let has = |name: &str| root.path().join(name).exists();
+    if has("state.db") && SIGNS_OF_HERMES.into_iter().any(has) && !root.setup_file().exists() {
+        return Err(exit::failed(
+            format!(
+                "Hermes has used {}, but its Python was not found. Without the bridge it could not save",
+                root.path().display()
+            ),
+            "Name that Python with --python. If no Hermes runs on this home any more, pass --no-bridge.",
+        ));
+    }
+    Ok(())
+}
+
+async fn choose_service(root: &Root, args: &Args, old: Option<&Service>) -> Result<Service> {
+    let old = old.filter(|old| old.file().is_none() || old.is_installed()).map(Service::kind);
+    let kind = match (args.service, old) {
+        _ if args.units_installed => Kind::SystemdSystem,
+        (Some(_), Some(Kind::SystemdSystem)) => {
+            let remedy = "Run `sudo hermesctl uninstall --system` first.";
+            return Err(exit::failed("this home is served by a system unit", remedy));
+        }
+        (Some(kind), _) | (None, Some(kind)) => kind,
+        (None, None) => Kind::detect().await,
+    };
+    Ok(Service::new(kind, root))
+}
+
+/// The record, but for its environments.
+async fn describe(
+    root: &Root,
+    args: &Args,
+    service: &Service,
+    previous: Option<&Setup>,
+) -> Result<Setup> {
+    let other = previous.map(|previous| previous.other.clone()).unwrap_or_default();
+    let setup = Setup { service: service.kind().name().to_owned(), other, ..Setup::default() };
+    if service.kind() == Kind::External {
+        let given = args
+            .socket
+            .clone()
+            .or(env::var_os("HERMESD_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from));
+        return Ok(Setup { socket: given.map(path::absolute).transpose()?, ..setup });
+    }
+    let Programs { hermesd, hermesctl } = Programs::find().await?;
+    if service.kind() == Kind::SystemdSystem
+        && !args.units_installed
+        && previous.is_some_and(|previous| previous.hermesd.as_ref() != Some(&hermesd))
+    {
+        return Err(exit::failed(
+            "the system unit names another hermesd",
+            "Run `sudo hermesctl setup --system`.",
+        ));
+    }
+    Ok(Setup {
+        hermesd: Some(hermesd),
+        hermesctl: Some(hermesctl),
+        socket: Some(service.socket(root)),
+        definition: service.file(),
+        ..setup
+    })
+}
+
+/// Environments that are gone stay on record while there is no other, since they may be rebuilt.
+pub fn with_environments(setup: Setup, environments: Vec<Environment>) -> Setup {
+    let Some(python) = environments.first().map(|environment| environment.python.clone()) else {
+        return setup;
+    };
+    let hermes = Some(python.with_file_name("hermes")).filter(|command| command.exists());
+    Setup { python: Some(python), hermes, environments, ..setup }
+}
+
+/// Installs the bridge wherever it is missing or different, and checks that it loads.
+pub async fn bridge(environments: &[Environment], report: &mut Report) -> Result<()> {
+    report.pythons =
+        environments.iter().map(|environment| environment.python.display().to_string()).collect();
+    if environments.is_empty() {
+        return Ok(());
+    }
+    let carried = Bridge::load()?;
+    for environment in environments.iter().filter(|environment| !carried.is_in(environment)) {
+        let (site, python) = (environment.site_packages.display(), environment.python.display());
+        if !report.intends(format!("install the bridge in {site}")) {
+            continue;
+        }
+        let had_one = environment.has_bridge();
+        let as_root = format!("`sudo hermesctl setup --bridge-only --python {python}`");
+        match carried.install(environment) {
+            Err(error) if is_refusal(&error) && had_one => {
+                report.warn(format!(
+                    "the bridge in {site} is of another version, which works; {as_root} updates it"
+                ));
+                continue;
+            }
+            Err(error) if is_refusal(&error) => {
+                return Err(exit::failed(
+                    format!("cannot write in {site}: {error}"),
+                    format!("Run {as_root}, then this again."),
+                ));
+            }
+            installed => {
+                installed.with_context(|| format!("cannot install the bridge in {site}"))?
+            }
+        }
+        if let Err(error) = python::check_bridge(environment).await {
+            // One that does not load would break every use of sqlite3 there.
+            if !had_one {
+                bridge::remove(environment)?;
+            }
+            let remedy = "It needs CPython 3.11 or later, built for the same system as hermesctl.";
+            return Err(exit::failed(format!("the bridge does not load: {error:#}"), remedy));
+        }
+        report.did(format!("Installed the bridge in {site}"));
+    }
+    Ok(())
+}
+
+fn is_refusal(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
+}
+
+/// From the moment the record is saved, bridged processes wait for the daemon rather than write.
+async fn switch_over(
+    root: &Root,
+    previous: Option<&Setup>,
+    setup: &Setup,
+    service: &Service,
+    report: &mut Report,
+) -> Result<()> {
+    let old_service = previous.map(|previous| Service::recorded(root, previous));
+    if let Some(old) = old_service.filter(|old| old.kind() != service.kind()) {
+        uninstall::remove_service(&old, report).await?;
+    }
+    let outdated =
+        daemon::running(root).await.filter(|running| daemon::is_outdated(running, previous, setup));
+    if let Some(hermesd) =
+        setup.hermesd.as_deref().filter(|_| service.kind() != Kind::SystemdSystem)
+    {
+        service.install(root, hermesd, None, report).await?;
+    }
+    if !report.dry_run && record::save(root, setup)? {
+        report.did(format!("Recorded the setup in {}", root.setup_file().display()));
+    }
+    // launchd has replaced it already if the definition changed.
+    if outdated.is_some_and(|outdated| {
+        root.owner().is_some_and(|owner| owner.started_at == outdated.started_at)
+    }) {
+        daemon::stop(root, report).await?;
+    }
+    Ok(())
+}
+
+async fn verify(
+    root: &Root,
+    service: &Service,
+    environments: &[Environment],
+    started_before: Option<f64>,
+    report: &mut Report,
+) -> Result<()> {
+    if !report.intends(if environments.is_empty() {
+        "start the daemon"
+    } else {
+        "start the daemon, and write through the bridge"
+    }) {
+        return Ok(());
+    }
+    let running = daemon::start(root, service).await?;
+    let daemon = format!("hermesd {} (pid {}), started by {service}", running.version, running.pid);
+    match started_before == Some(running.started_at) {
+        true => report.note(format!("Running already: {daemon}")),
+        false => report.did(format!("Running: {daemon}")),
+    }
+    if daemon::review_stores(root, report).await? {
+        for environment in environments {
+            python::prove_write(environment, root)
+                .await
+                .context("a write through the bridge failed")?;
+            report.note(format!("Wrote through the bridge with {}", environment.python.display()));
+        }
+    }
+    Ok(())
+}

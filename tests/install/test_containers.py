@@ -1,0 +1,83 @@
+"""The daemon as a container's first process, and on a mount that another machine shares."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import BIN, needs_root, wait_for
+from harness.daemon import Daemon
+from harness.disk import FaultyDisk, needs_fuse
+
+CONTAINER = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+
+
+def children(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+@pytest.fixture
+def init(stopped):
+    """The pid, as seen from here, of a hermesd that is process 1 of its namespace."""
+    stopped.start(prefix=CONTAINER)
+    yield children(stopped.pid)[0]
+    stopped.kill()
+
+
+@needs_root
+def test_process_1_collects_orphans_reloads_and_stops_cleanly(stopped, init):
+    (daemon,) = children(init)
+    subprocess.run(["nsenter", "--target", str(init), "--pid", "sh", "-c", "sleep 600 &"], check=True)
+    (orphan,) = set(children(init)) - {daemon}
+    os.kill(orphan, signal.SIGKILL)
+    wait_for(lambda: children(init) == [daemon])
+
+    os.kill(init, signal.SIGHUP)
+    wait_for(lambda: "settings reloaded" in stopped.log)
+    stopped.rpc("Sessions/CreateSession", session_id="kept", source="cli")
+    os.kill(init, signal.SIGTERM)
+    assert stopped.process.wait(60) == 0
+    assert (stopped.home / "state.db-wal").stat().st_size == 0
+
+
+@needs_root
+def test_process_1_reports_how_the_daemon_died(stopped, init):
+    os.kill(children(init)[0], signal.SIGKILL)
+    assert stopped.process.wait(60) == 128 + signal.SIGKILL
+
+
+def claim(home, host, age=0):
+    path = home / "hermesd/owner.json"
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps({"pid": 4242, "host": host, "root": "/data", "started_at": 1.0}))
+    os.utime(path, (time.time() - age,) * 2)
+    return path
+
+
+def test_on_a_native_disk_a_record_from_another_host_is_a_copy(stopped, home):
+    claim(home, "elsewhere")
+    stopped.start()
+
+
+@needs_fuse
+def test_on_a_shared_mount_a_fresh_record_from_another_host_blocks_a_start(home):
+    with FaultyDisk(home) as disk, Daemon(home) as daemon:
+        claim(disk.backing, "elsewhere")
+        second = [BIN / "hermesd", "--home", home]
+        refused = subprocess.run(second, env=daemon.env, capture_output=True, text=True, timeout=60)
+        assert refused.returncode == 1 and "pid 4242 on elsewhere" in refused.stderr
+        assert not (home / "state.db").exists()
+
+        home.joinpath("hermesd/owner.json").unlink()
+        record = claim(home, "elsewhere", age=60)
+        daemon.start()
+        first = record.read_text()
+        wait_for(lambda: record.read_text() != first)
+
+        # Another host that started while this one was suspended.
+        wait_for(lambda: claim(home, "elsewhere") and daemon.process.poll() is not None)
+        assert "taken this root over" in daemon.log

@@ -1,0 +1,81 @@
+"""What the daemon does when an update changes what setup installed."""
+
+import json
+import shutil
+import subprocess
+
+from harness import wait_for
+from harness.install import copy_programs
+
+
+def has_bridge(machine, installed):
+    recorded = [environment["python"] for environment in machine.record["environments"]]
+    return (installed.site_packages / "hermesd.pth").exists() and str(installed.executable) in recorded
+
+
+def findings(machine):
+    return {finding["id"]: finding for finding in machine.json("status", status=None)["findings"]}
+
+
+def test_the_bridge_returns_to_a_rebuilt_environment(machine):
+    installed = machine.install_hermes()
+    machine.ctl("setup")
+    pid = machine.pid
+
+    shutil.rmtree(installed.venv)
+    installed = machine.install_hermes()
+    wait_for(lambda: has_bridge(machine, installed))
+
+    installed.venv.rename(installed.venv.with_name("venv.old"))
+    installed = machine.install_hermes()
+    wait_for(lambda: has_bridge(machine, installed))
+
+    (installed.site_packages / "hermesd.pth").unlink()
+    wait_for(lambda: has_bridge(machine, installed))
+    assert machine.save(installed, "after")
+    wait_for(lambda: "bridge_missing" not in findings(machine))
+    assert machine.pid == pid
+
+
+def test_a_new_generation_has_the_bridge_before_hermes_switches_to_it(machine, home):
+    machine.ctl("setup")
+    install = home / "installs/0123456789abcdef"
+    for name in ("first", "second"):
+        generation = machine.install_hermes(install / "environments" / name / "venv")
+        wait_for(lambda generation=generation: has_bridge(machine, generation))
+        (install / "facts.json").write_text(json.dumps({"packages": {"venv": {"environment": str(generation.venv)}}}))
+        wait_for(lambda generation=generation: machine.record["python"] == str(generation.executable))
+
+    # Hermes's launcher starts another Python, and adds the generation afterwards.
+    launcher = """
+import site, sqlite3, sys
+site.addsitedir(sys.argv[1])
+print(type(sqlite3.connect(sys.argv[2])).__module__)
+"""
+    command = [generation.executable.resolve(), "-I", "-c", launcher, generation.site_packages, home / "state.db"]
+    assert subprocess.check_output(command, env=machine.env, text=True).startswith("hermesd")
+
+
+def test_uv_sync_leaves_the_bridge_alone(machine, tmp_path):
+    installed = machine.install_hermes()
+    machine.ctl("setup", "--bridge-only")
+    (tmp_path / "none.txt").touch()
+    sync = ["uv", "pip", "sync", "--offline", "--no-cache", "--allow-empty-requirements", tmp_path / "none.txt"]
+    subprocess.run([*sync, "--python", installed.executable], check=True)
+    assert (installed.site_packages / "hermesd.pth").exists()
+
+
+def test_moved_programs_are_findings_until_setup_runs_again(machine, tmp_path):
+    installed = machine.install_hermes()
+    machine.bin = copy_programs(tmp_path / "old")
+    machine.ctl("setup")
+    machine.bin = machine.bin.rename(tmp_path / "new")
+    assert str(tmp_path / "old/hermesd") in wait_for(lambda: findings(machine).get("service_stale"))["message"]
+
+    shutil.rmtree(installed.site_packages / "hermesd")
+    wait_for(lambda: "failed" in findings(machine).get("bridge_missing", {}).get("message", ""))
+
+    machine.ctl("setup")
+    assert machine.record["hermesd"] == str(tmp_path / "new/hermesd")
+    assert not {"service_stale", "bridge_missing"} & set(findings(machine))
+    assert machine.save(installed, "after")
