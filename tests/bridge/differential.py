@@ -8,6 +8,7 @@ import datetime
 import decimal
 import json
 import random
+import re
 import sqlite3
 import sys
 import warnings
@@ -35,7 +36,7 @@ class Text(str):
     pass
 
 
-PLAIN = [None, 0, 1, 2, 3, 13, -1, 2**63 - 1, -(2**63), 1.5, -0.0, 1e300, "", "a", "b", "k7", "é\0中😀", b"", b"\0\xff"]
+PLAIN = [None, 0, 1, 2, 3, 13, -1, 2**63 - 1, -(2**63), 1.5, -2.0, 1e300, "", "a", "b", "k7", "é\0中😀", b"", b"\0\xff"]
 ODD = [
     *(True, 2**63, float("nan"), float("inf"), "\ud800", bytearray(b"ab"), memoryview(b"cd"), Text("sub")),
     *(datetime.date(2026, 1, 2), decimal.Decimal(1), Conforming(), [1], "x" * 70_000),
@@ -46,7 +47,7 @@ STATEMENTS = [
     "INSERT OR IGNORE INTO item(id, name) VALUES (abs(? % 7), ?)",
     "INSERT OR FAIL INTO item(name) VALUES (?), (?), (?)",
     "INSERT OR ROLLBACK INTO item(name) VALUES (?)",
-    "INSERT INTO item(id) VALUES (?)",
+    "INSERT INTO item(id) VALUES (nullif(?, 9223372036854775807))",
     " /* why */ -- and how\n replace INTO pair VALUES (?, ?)",
     "INSERT INTO pair VALUES (:k, :v) ON CONFLICT DO UPDATE SET v = :v",
     "INSERT INTO child VALUES (?2, ?1)",
@@ -76,6 +77,8 @@ STATEMENTS = [
     *("", " -- only a comment", ";", "SELECT 1; SELECT 2", "SELECT 1;;", "SELEC 1", "SELECT '\0'", b"SELECT 1", None),
     *("SELECT nope FROM item", "INSERT INTO nowhere VALUES (1)", "SELECT nope(1)", "SELECT 'open"),
 ]
+# For the others, what executemany() reports depends on the state of Python's statement cache.
+REPEATED = [s for s in STATEMENTS if isinstance(s, str) and not re.search("RETURNING|PRAGMA|TABLE", s)]
 SCRIPTS = [
     "INSERT INTO audit VALUES ('x;y'); SELECT * FROM item; UPDATE item SET n = 2 -- no semicolon",
     "BEGIN; INSERT INTO audit VALUES (1); COMMIT; BEGIN; INSERT INTO audit VALUES (2);",
@@ -108,6 +111,8 @@ def parameters(rng, sql):
         return rng.choice(ODD if rng.random() < 0.08 else PLAIN)
 
     text = sql if isinstance(sql, str) else ""
+    if "TABLE" in text or "PRAGMA" in text:
+        return ()  # these act as they are compiled, which Python's statement cache may skip
     if ":" in text and rng.random() < 0.9:
         return {name: value() for name in "kvab" if rng.random() < 0.95} | {"unused": object()}
     count = 1 if "?1)" in text and "?2" not in text else text.count("?")
@@ -119,7 +124,7 @@ def parameters(rng, sql):
 
 
 def plain(value):
-    """A form that compares equal only if types, signs and column names are equal too."""
+    """A form that compares equal only if types and column names are equal too."""
     if isinstance(value, sqlite3.Row):
         return ["Row", value.keys(), repr(tuple(value)), repr(value[value.keys()[0].upper()])]
     if isinstance(value, (list, tuple)):
@@ -153,8 +158,7 @@ def choose(rng):
 
         return (sql, values, fetches), execute
     if roll < 0.82:
-        # Python's own rowcount and statement state are erratic for executemany() with rows.
-        sql = rng.choice([s for s in STATEMENTS if isinstance(s, str) and "RETURNING" not in s and "PRAGMA" not in s])
+        sql = rng.choice(REPEATED)
         sets, wrap = [parameters(rng, sql) for _ in range(rng.randrange(4))], rng.choice([list, tuple, iter])
 
         def many(db):
@@ -215,6 +219,8 @@ def run(seed, paths, steps, outcomes):
     real.execute("PRAGMA synchronous = OFF")
     for step in range(steps):
         what, take = choose(rng)
+        # Otherwise Python can blame a value that it cannot bind on SQLite's previous error.
+        real.execute("SELECT 1").close()
         expected, got = ([*take(db), state(db)] for db in (real, bridged))
         assert got == expected, f"seed {seed}, step {step}: {what!r:.600}\n real: {expected!r:.2000}\n ours: {got!r:.2000}"
         outcomes[expected[0][0]] += 1

@@ -8,7 +8,7 @@ use hermesd_client::{
 };
 use pyo3::prelude::*;
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::Status;
 
 use crate::{
@@ -32,7 +32,8 @@ impl Link {
     fn new(root: PathBuf) -> PyResult<Self> {
         let (requests, unsent) = mpsc::channel(UNSENT);
         let pipe = Pipe::new(crate::endpoint(Some(&root))?, |client, outlet| async move {
-            let mut responses = stub!(SqlClient, client).run_sql(ReceiverStream::new(unsent)).await?.into_inner();
+            let unsent = ReceiverStream::new(unsent).take_while(|request: &RunSqlRequest| request.action.is_some());
+            let mut responses = stub!(SqlClient, client).run_sql(unsent).await?.into_inner();
             while let Some(response) = responses.message().await? {
                 outlet.deliver(response).await;
             }
@@ -79,11 +80,19 @@ impl Link {
     }
 
     fn close(&self, py: Python<'_>) {
-        py.detach(|| self.pipe.close());
+        py.detach(|| self.end());
     }
 }
 
 impl Link {
+    /// Closing the socket would not tell the daemon while a forked child has it open too.
+    fn end(&self) {
+        if !self.pipe.is_inherited() {
+            _ = self.requests.try_send(RunSqlRequest::default());
+            self.pipe.close();
+        }
+    }
+
     fn post(&self, action: Action) {
         if !self.pipe.is_inherited() && self.requests.try_send(message(action)).is_ok() {
             self.pipe.pump();
@@ -93,6 +102,7 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
+        self.end();
         // Dropping the last sender would wake the parent's runtime.
         if self.pipe.is_inherited() {
             mem::forget(self.requests.clone());

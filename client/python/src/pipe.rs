@@ -107,14 +107,14 @@ impl<T> Pipe<T> {
         })
     }
 
-    /// Also ends another thread's wait.
+    /// Sends what is waiting and cancels the call. Also ends another thread's wait.
     pub fn close(&self) {
         if self.is_inherited() {
             return;
         }
         self.closing.notify_one();
         if let Some(driver) = self.driver().take() {
-            // The daemon has to be told: a forked child may keep the socket open.
+            turn(&driver.runtime);
             driver.call.abort();
             turn(&driver.runtime);
         }

@@ -136,6 +136,7 @@ impl Session {
         }
         let compiled = self.compiler.one(&execute.sql).map_err(|failure| self.triage(failure))?;
         if execute.many && compiled.as_ref().is_none_or(|compiled| compiled.statement.is_read_only()) {
+            compiled.into_iter().for_each(|compiled| self.compiler.keep(compiled));
             return Err(Failure::misuse(Misuse::NotAWrite, "only a statement that writes can be repeated"));
         }
         let Some(mut compiled) = compiled else {

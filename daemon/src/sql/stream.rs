@@ -1,6 +1,8 @@
 //! The thread that serves one stream, and takes the write slot back from a client that has stalled.
 
 use std::{
+    ffi::OsStr,
+    path::Path,
     sync::{
         Arc,
         mpsc::{self, RecvTimeoutError},
@@ -136,13 +138,20 @@ fn connect(daemon: &Arc<Daemon>, pid: Option<u32>, open: Open, end: &Cancel) -> 
     let store = match &open.database {
         Database::Of { kind: Kind::Shared, .. } => daemon.profiles.get("")?.store(Kind::Shared)?,
         Database::Of { profile, kind } => daemon.profiles.get(profile)?.store(*kind)?,
-        Database::At(path) => daemon.profiles.store_at(path)?.ok_or_else(|| {
-            Error::new(Reason::ProfileNotFound, "this daemon serves no profile that the database belongs to")
-        })?,
+        Database::At(path) => store_at(daemon, path)?,
     };
     let conn = store.connect(Who::client(pid, "an SQL connection")).inspect_err(|error| _ = store.observe(error))?;
     let revoked = conn.revoked().clone();
     Ok((Session::open(daemon, conn, open, receipt)?, store, revoked))
+}
+
+fn store_at(daemon: &Daemon, path: &Path) -> Result<Arc<Store>> {
+    // An empty folder is a profile once it is asked for by name, which a resolved link no longer shows.
+    if let Ok(inside) = path.strip_prefix(daemon.root.profiles_dir()) {
+        _ = inside.iter().next().and_then(OsStr::to_str).map(|name| daemon.profiles.get(name));
+    }
+    let unknown = || Error::new(Reason::ProfileNotFound, "this daemon serves no profile that the database belongs to");
+    daemon.profiles.store_at(path)?.ok_or_else(unknown)
 }
 
 struct Server {

@@ -202,12 +202,14 @@ class Connection(sqlite3.Connection):
     def commit(self) -> None:
         session = self._session()
         if self.__autocommit is not True:
-            if session.in_transaction:
+            if session.in_transaction or self.__autocommit is False:
                 session.command("COMMIT")
             self.__reopen_transaction()
 
     def rollback(self) -> None:
         session = self._session()
+        if self.__autocommit is False and not session.in_transaction:
+            session.command("ROLLBACK")  # for SQLite's error
         if self.__autocommit is not True:
             session.rollback()
             self.__reopen_transaction()
