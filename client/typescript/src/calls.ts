@@ -100,8 +100,12 @@ async function* send(connection: Connection, method: Route, given: Fields, signa
   const request = complete(method, given, connection.profile);
   const repeatable = READ.test(method.name) || "requestId" in request;
   let patience;
+  let lost: ConnectionLost | undefined;
   for (;;) {
-    const client = await connection.ready(signal);
+    const client = await connection.ready(signal).catch((error: unknown) => {
+      // UNREACHABLE would say that nothing was sent.
+      throw lost && !signal.aborted ? lost : error;
+    });
     let answered = false;
     try {
       for await (const reply of exchange(client, method, [request], signal)) {
@@ -112,6 +116,7 @@ async function* send(connection: Connection, method: Route, given: Fields, signa
     } catch (error) {
       // UNAVAILABLE is the daemon's own word that it is stopping and did nothing.
       const harmless = error instanceof ConnectionLost ? repeatable : error instanceof HermesdError && error.reason === "UNAVAILABLE";
+      if (error instanceof ConnectionLost) lost = error;
       patience ??= connection.patience(signal);
       if (answered || !harmless || !(await patience())) throw error;
     }

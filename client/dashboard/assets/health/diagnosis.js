@@ -1,0 +1,70 @@
+// The doctor's findings, and each database with the processes that hold it.
+
+import { h } from "../lib/dom.js";
+import { counted, duration, size } from "../lib/format.js";
+import { icon } from "../lib/icons.js";
+import { badge, card, prose, table } from "../lib/widgets.js";
+
+/** @import { Tone } from "../lib/widgets.js" */
+/** @import { DatabaseHealth, DatabaseHolder, Finding, GetDiagnosisResponse, Severity } from "../types.js" */
+
+/** @type {Partial<Record<Severity, [label: string, tone: Tone]>>} */
+const SEVERITIES = { SEVERITY_ERROR: ["Error", "bad"], SEVERITY_WARNING: ["Warning", "warn"] };
+
+/** @type {Record<string, Tone | undefined>} */
+const TONES = { owned: "good", shared: "warn", damaged: "bad", outside: "warn", unknown: "warn" };
+
+/** @param {Finding} finding */
+function drawFinding({ id, severity, message, remedy }) {
+  const [label, tone] = SEVERITIES[severity] ?? ["Note", "plain"];
+  return h(
+    "li",
+    {},
+    badge(label, tone),
+    h("div", {}, h("p", {}, prose(message)), remedy && h("p", { class: "muted" }, prose(remedy))),
+    h("code", { class: "muted id" }, id),
+  );
+}
+
+/** @param {Finding[]} findings */
+function drawFindings(findings) {
+  const errors = findings.filter(({ severity }) => severity === "SEVERITY_ERROR").length;
+  const warnings = findings.filter(({ severity }) => severity === "SEVERITY_WARNING").length;
+  const tally = [errors > 0 && counted(errors, "error"), warnings > 0 && counted(warnings, "warning")].filter(Boolean).join(" and ");
+  const tone = errors > 0 ? "bad" : warnings > 0 ? "warn" : "good";
+  return h(
+    "section",
+    { class: "card", "aria-label": "Findings" },
+    h("h2", { class: `verdict ${tone}` }, icon(tally ? "warning" : "check"), tally || "Nothing needs your attention"),
+    findings.length > 0 && h("ul", { class: "findings" }, findings.map(drawFinding)),
+  );
+}
+
+/** @param {DatabaseHolder} holder */
+function holderRow({ kind, pid, command, locks, activity, transaction_seconds }) {
+  const transaction = transaction_seconds === undefined ? "" : ` for ${duration(transaction_seconds)}`;
+  return [badge(kind, TONES[kind]), String(pid ?? "unknown"), h("code", { class: "clip process", title: command }, command), activity + transaction, locks.join(", ")];
+}
+
+/**
+ * @param {DatabaseHealth} database
+ * @param {DatabaseHolder[]} holders
+ */
+function drawDatabase({ path, state, journal_mode, filesystem, file_bytes, wal_bytes, disk_free_bytes }, holders) {
+  const facts = [size(file_bytes), journal_mode === "wal" ? `${size(wal_bytes)} in the write-ahead log` : "rollback journal", `${size(disk_free_bytes)} free on ${filesystem}`];
+  const rows = holders.filter(({ database }) => database === path).map(holderRow);
+  return h(
+    "div",
+    { class: "database" },
+    h("h3", {}, h("code", {}, path), badge(state, TONES[state])),
+    h("p", { class: "facts" }, facts.map((fact) => h("span", {}, fact))),
+    rows.length > 0 && table(["Holder", "Pid", "Command", "Doing", "Locks"], rows),
+  );
+}
+
+/** @param {GetDiagnosisResponse} answer */
+export function drawDiagnosis({ diagnosis }) {
+  if (!diagnosis) return null;
+  const databases = diagnosis.databases.map((database) => drawDatabase(database, diagnosis.holders));
+  return [drawFindings(diagnosis.findings), databases.length > 0 && card("Databases and who holds them", databases)];
+}

@@ -1,0 +1,162 @@
+// The Insights tab: messages, tokens and cost by day, model and source.
+
+import { call } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { dollars, whole } from "../lib/format.js";
+import { Panel } from "../lib/panel.js";
+import { link } from "../lib/router.js";
+import { card, empty, meter, notice, segments, table } from "../lib/widgets.js";
+import { chart } from "./chart.js";
+import { MEASURES, ranked, total } from "./usage.js";
+
+/** @import { Route } from "../lib/router.js" */
+/** @import { Change, DailyUsage, GetInsightsResponse, View } from "../types.js" */
+/** @import { Dimension, Measure } from "./usage.js" */
+
+const WINDOWS = [7, 30, 90, 365];
+const USUAL_WINDOW = 30;
+const TOP_TOOLS = 8;
+/** Sums over weeks need not keep up with every message. */
+const REST_MS = 3000;
+
+/** @param {Route} route */
+const daysOf = ({ params }) => WINDOWS.find((days) => String(days) === params.days) ?? USUAL_WINDOW;
+
+/**
+ * @param {DailyUsage[]} rows
+ * @param {Measure} chosen
+ */
+function tiles(rows, chosen) {
+  const all = Object.entries(MEASURES).map(([name, measure]) =>
+    h(
+      "a",
+      { class: "tile", href: link({ params: { measure: name } }), "aria-current": measure === chosen && "true", "data-focus": name },
+      h("span", {}, measure.label),
+      h("b", {}, measure.show(total(rows, measure))),
+    ),
+  );
+  return h("div", { class: "tiles", role: "group", "aria-label": "What to chart" }, all);
+}
+
+/**
+ * @param {DailyUsage[]} rows
+ * @param {Dimension} dimension
+ * @param {Measure} chosen
+ */
+function breakdown(rows, dimension, chosen) {
+  const { messages, tokens, cost } = MEASURES;
+  const sum = total(rows, chosen);
+  const lines = ranked(rows, dimension, chosen).map((group) => [
+    h("div", { class: "share" }, h("span", { class: "clip", title: group.name }, group.name), meter(group.value / sum)),
+    ...[messages, tokens, cost].map((measure) => measure.show(total(group.rows, measure))),
+  ]);
+  return card(`By ${dimension}`, table([dimension === "model" ? "Model" : "Source", ">Messages", ">Tokens", ">Cost"], lines));
+}
+
+/** @param {GetInsightsResponse} insights */
+function tools(insights) {
+  const lines = insights.tools.slice(0, TOP_TOOLS).map(({ tool, count, percentage }) => [
+    h("div", { class: "share" }, h("span", { class: "clip" }, tool), meter(percentage / 100)),
+    whole(count),
+  ]);
+  return lines.length > 0 && card("Most used tools", table(["Tool", ">Calls"], lines));
+}
+
+/** @param {GetInsightsResponse} insights */
+function records({ top_sessions }) {
+  const lines = top_sessions.map(({ label, session_id, date, value }) => [h("a", { href: link({ view: "sessions", id: session_id }), "data-focus": label }, label), date, value]);
+  return lines.length > 0 && card("Records", table(["Session", "Started", ">Value"], lines));
+}
+
+/** @param {{ insights: GetInsightsResponse, params: Route["params"] }} answer */
+function draw({ insights, params }) {
+  const { daily, days, overview, warnings } = insights;
+  if (insights.empty) {
+    const wider = days < 365 && h("a", { href: link({ params: { days: "365" } }) }, "Look at the whole year");
+    return empty("insights", `No sessions in the last ${String(days)} days`, "Messages, tokens and cost are charted here once Hermes has been used.", wider);
+  }
+  const measure = Object.entries(MEASURES).find(([name]) => name === params.measure)?.[1] ?? MEASURES.messages;
+  const dimension = params.by === "source" ? "source" : "model";
+  const split = segments("Split by", [
+    { text: "Model", href: link({ params: { by: "" } }), chosen: dimension === "model" },
+    { text: "Source", href: link({ params: { by: "source" } }), chosen: dimension === "source" },
+  ]);
+  const billed = overview?.actual_cost ? ` Providers reported ${dollars(overview.actual_cost)}.` : "";
+  return [
+    tiles(daily, measure),
+    card([`${measure.label} by day`, split], chart(daily, days, measure, dimension)),
+    h("div", { class: "columns" }, breakdown(daily, "model", measure), breakdown(daily, "source", measure), tools(insights), records(insights)),
+    warnings.length > 0 && notice("warn", "Some stored values could not be read", ...warnings),
+    h("p", { class: "facts" }, `A session counts on the day it started. Costs are Hermes’s estimates.${billed}`),
+  ];
+}
+
+/** @implements {View} */
+export class InsightsView {
+  #route;
+  #panel;
+  #windows = h("div");
+  /** @type {GetInsightsResponse | undefined} Kept until it is outdated: another chart of it needs no call. */
+  #insights;
+  #outdated = false;
+
+  /**
+   * @param {string} profile
+   * @param {Route} route
+   */
+  constructor(profile, route) {
+    this.#route = route;
+    this.#panel = new Panel({ load: (signal) => this.#load(profile, signal), draw, rest: REST_MS, props: { class: "stack" } });
+    const heading = h("div", { class: "first" }, h("h1", {}, "Insights"), this.#windows);
+    this.element = h("div", { class: "page scrolls" }, h("div", { class: "sheet" }, heading, this.#panel.element));
+    this.#offerWindows();
+  }
+
+  /**
+   * @param {string} profile
+   * @param {AbortSignal} signal
+   */
+  async #load(profile, signal) {
+    const days = daysOf(this.#route);
+    const { timeZone } = new Intl.DateTimeFormat().resolvedOptions();
+    if (this.#insights?.days !== days || this.#outdated) {
+      this.#outdated = false;
+      this.#insights = undefined;
+      // Without its time stamp, an answer that is the same is not drawn again.
+      this.#insights = { ...(await call("Sessions/GetInsights", { profile, days, time_zone: timeZone }, signal)), generated_at: 0 };
+    }
+    return { insights: this.#insights, params: this.#route.params };
+  }
+
+  #offerWindows() {
+    const choices = WINDOWS.map((days) => ({
+      text: days === 365 ? "Year" : `${String(days)} days`,
+      href: link({ params: { days: String(days) } }),
+      chosen: days === daysOf(this.#route),
+    }));
+    fill(this.#windows, segments("Period", choices));
+  }
+
+  /** @param {Route} route */
+  navigate(route) {
+    this.#route = route;
+    this.#offerWindows();
+    this.#panel.restart();
+  }
+
+  /** @param {Change[]} changes */
+  changed(changes) {
+    if (!changes.some(({ topic }) => topic === "TOPIC_SESSION")) return;
+    this.#outdated = true;
+    this.#panel.request();
+  }
+
+  reload() {
+    this.#outdated = true;
+    this.#panel.restart();
+  }
+
+  stop() {
+    this.#panel.stop();
+  }
+}

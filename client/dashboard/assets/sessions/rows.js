@@ -1,0 +1,132 @@
+// What the list holds for a set of filters, and how each row looks.
+
+import { call, gather } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { counted, relative } from "../lib/format.js";
+import { badge } from "../lib/widgets.js";
+
+/** @import { Route } from "../lib/router.js" */
+/** @import { RequestOf, SearchHit, Session } from "../types.js" */
+/** @typedef {{ heading: string } | { note: string } | { session: Session } | { hit: SearchHit }} Row */
+/** @typedef {{ rows: Row[], more: boolean }} Rows */
+
+const TITLE_MATCHES = 5;
+
+/** @param {Session} session */
+export const nameOf = (session) => session.title || session.preview || "Untitled session";
+
+/**
+ * @param {RequestOf<"Sessions/ListSessions">} request
+ * @param {number} wanted
+ * @param {AbortSignal} signal
+ */
+function sessions(request, wanted, signal) {
+  return gather(wanted, async (limit, cursor) => {
+    const page = await call("Sessions/ListSessions", { ...request, order: "SESSION_ORDER_RECENT", limit, cursor }, signal);
+    return [page.sessions.map((session) => ({ session })), page.next_cursor];
+  });
+}
+
+/**
+ * @param {string} heading
+ * @param {Row[]} rows
+ */
+const under = (heading, rows) => (rows.length > 0 ? [{ heading }, ...rows] : []);
+
+/**
+ * @param {string} profile
+ * @param {Route["params"]} params
+ * @param {number} wanted
+ * @param {AbortSignal} signal
+ * @returns {Promise<Rows>}
+ */
+export async function loadRows(profile, { q = "", source, show, order }, wanted, signal) {
+  const scope = { profile, sources: source ? [source] : [] };
+  if (q.trim()) return search(scope, q, order === "newest", wanted, signal);
+
+  // As in Hermes, sessions made by tools show only when they are asked for.
+  const listed = { ...scope, exclude_sources: source ? [] : ["tool"], include_subagents: source === "subagent" };
+  if (show === "archived" || show === "pinned") {
+    const archived = show === "archived" ? "ARCHIVED_SESSIONS_ONLY" : "ARCHIVED_SESSIONS_INCLUDE";
+    const { items, more } = await sessions({ ...listed, archived, only_pinned: show === "pinned" }, wanted, signal);
+    return { rows: items, more };
+  }
+  const [pinned, recent] = await Promise.all([sessions({ ...listed, only_pinned: true }, wanted, signal), sessions(listed, wanted, signal)]);
+  const above = new Set(pinned.items.map(({ session }) => session.id));
+  const rest = recent.items.filter(({ session }) => !above.has(session.id));
+  return { rows: above.size > 0 ? [...under("Pinned", pinned.items), ...under("Recent", rest)] : rest, more: recent.more };
+}
+
+/**
+ * @param {{ profile: string, sources: string[] }} scope
+ * @param {string} query
+ * @param {boolean} newest
+ * @param {number} wanted
+ * @param {AbortSignal} signal
+ * @returns {Promise<Rows>}
+ */
+async function search(scope, query, newest, wanted, signal) {
+  /** @type {Set<string>} */
+  const notes = new Set();
+  const order = newest ? "SEARCH_ORDER_NEWEST" : "SEARCH_ORDER_RELEVANCE";
+  const [titles, messages] = await Promise.all([
+    sessions({ ...scope, query: query.trim(), archived: "ARCHIVED_SESSIONS_INCLUDE" }, TITLE_MATCHES, signal),
+    gather(wanted, async (limit, cursor) => {
+      const page = await call("Sessions/SearchMessages", { ...scope, query, prefix: !query.endsWith(" "), order, limit, cursor }, signal);
+      if (page.hits.length > 0 && page.mode === "SEARCH_MODE_ANY_TERM") notes.add("No message has all of these words; these have some.");
+      for (const warning of page.warnings) notes.add(warning);
+      return [page.hits.map((hit) => ({ hit })), page.next_cursor];
+    }),
+  ]);
+  const rows = [...[...notes].map((note) => ({ note })), ...under("Sessions", titles.items), ...under("Messages", messages.items)];
+  return { rows, more: messages.more };
+}
+
+/** @param {SearchHit} hit */
+function highlighted({ snippet, highlights }) {
+  const points = Array.from(snippet);
+  // A narrow list shows two lines, so a match far into the snippet would be cut off.
+  let done = Math.max(0, (highlights[0]?.start ?? 0) - 32);
+  /** @type {(Node | string)[]} */
+  const parts = done > 0 ? ["…"] : [];
+  for (const { start, end } of highlights) {
+    parts.push(points.slice(done, start).join(""), h("mark", {}, points.slice(start, end).join("")));
+    done = end;
+  }
+  return [...parts, points.slice(done).join("")];
+}
+
+/** @param {Row} row */
+export function keyOf(row) {
+  if ("session" in row) return `session ${row.session.lineage_ids[0] ?? row.session.id}`;
+  return "hit" in row ? `hit ${String(row.hit.id)}` : JSON.stringify(row);
+}
+
+/**
+ * The list sets each link's address, which depends on the filters.
+ * @param {Row} row
+ */
+export function drawRow(row) {
+  if ("heading" in row) return h("h2", { class: "heading" }, row.heading);
+  if ("note" in row) return h("p", { class: "note" }, row.note);
+  /** @type {(name: string, time: number | undefined, ...lines: import("../lib/dom.js").Child[]) => HTMLElement} */
+  const frame = (name, time, ...lines) =>
+    h("a", { class: "row", "data-focus": keyOf(row) }, h("div", { class: "first" }, h("span", { class: "name clip", dir: "auto" }, name), relative(time)), ...lines);
+  if ("hit" in row) {
+    const { hit } = row;
+    return frame(
+      hit.session_title ?? hit.session_id,
+      hit.timestamp,
+      h("div", { class: "snippet", dir: "auto" }, highlighted(hit)),
+      h("div", { class: "facts clip" }, h("span", {}, hit.source), h("span", {}, hit.tool_name ?? hit.role)),
+    );
+  }
+  const { session } = row;
+  const facts = [session.source, counted(session.message_count, "message"), session.model.split("/").at(-1)];
+  return frame(
+    nameOf(session),
+    session.last_active,
+    session.title && session.preview && h("div", { class: "preview clip", dir: "auto" }, session.preview),
+    h("div", { class: "first" }, h("span", { class: "facts clip" }, facts.filter(Boolean).map((fact) => h("span", {}, fact))), session.archived && badge("Archived")),
+  );
+}

@@ -1,0 +1,190 @@
+// The scrolling transcript: it follows the newest message, and loads more at either edge.
+
+import { isOutage } from "../lib/api.js";
+import { fill, h, reconcile } from "../lib/dom.js";
+import { Refresher } from "../lib/refresher.js";
+import { button, empty, failure } from "../lib/widgets.js";
+import { drawMessage } from "./message.js";
+import { Stretch } from "./stretch.js";
+
+/** @import { Change, Message } from "../types.js" */
+
+/** In pixels: how near an edge more is loaded, and how near the end still counts as there. */
+const LOOKAHEAD = 900;
+const AT_END = 24;
+
+export class Transcript {
+  #stretch;
+  /** The sessions of the conversation. */
+  #sessions;
+  /** The message that the address points at, or 0. */
+  #target = 0;
+  /** @type {"first" | "latest" | number | undefined} Where to go next. */
+  #destination = "latest";
+  /** Whether the reader is at the newest message, and wants to stay there. */
+  #following = false;
+  /** Whether messages were added, and whether held ones changed, since the last load. */
+  #grown = false;
+  #stale = false;
+
+  #messages = h("div", { class: "messages" });
+  #notice = h("div", {}, h("p", { class: "loading" }, "Loading…"));
+  #scroller = h("div", { class: "scroller", tabindex: 0, role: "region", "aria-label": "Transcript" }, this.#messages, this.#notice);
+  #toFirst = button("First message", this.#go.bind(this, "first"), { icon: "up", bare: true, props: { "data-key": "Home", hidden: true } });
+  #toLatest = button("Latest", this.#go.bind(this, "latest"), { icon: "down", props: { "data-key": "End", hidden: true } });
+  #loader = new Refresher(this.#load.bind(this), this.#fail.bind(this), 16);
+  #resizes = new ResizeObserver(this.#keepAtEnd.bind(this));
+
+  element = h("div", { class: "transcript" }, this.#scroller, h("div", { class: "jumps" }, this.#toFirst, this.#toLatest));
+
+  /**
+   * @param {string} profile
+   * @param {string} id
+   * @param {number} target
+   */
+  constructor(profile, id, target) {
+    this.#stretch = new Stretch(profile, id);
+    this.#sessions = new Set([id]);
+    if (Number.isSafeInteger(target) && target > 0) this.#destination = this.#target = target;
+    this.#scroller.addEventListener("scroll", this.#scrolled.bind(this), { passive: true });
+    this.#resizes.observe(this.#scroller);
+  }
+
+  /** @param {number} target A message to show, if it is a positive whole number. */
+  aim(target) {
+    const id = Number.isSafeInteger(target) && target > 0 ? target : 0;
+    if (id === this.#target) return;
+    this.#target = id;
+    this.#go(id || "latest");
+  }
+
+  /** @param {string[]} sessions */
+  follow(sessions) {
+    const continued = sessions.some((id) => !this.#sessions.has(id));
+    this.#sessions = new Set(sessions);
+    // The continuation's first messages were reported before it was known to belong here.
+    this.#grown ||= continued;
+    if (continued) this.#loader.request();
+  }
+
+  /** @param {Change[]} changes */
+  changed(changes) {
+    const ours = changes.filter(({ topic, parent_id }) => topic === "TOPIC_MESSAGE" && this.#sessions.has(parent_id));
+    if (ours.length === 0) return;
+    const added = new Set(ours.filter(({ operation }) => operation === "OPERATION_CREATED").map(({ id }) => id));
+    this.#grown = true;
+    // Triggers finish a new row with an update, which is no reason to read the others again.
+    this.#stale ||= ours.some(({ id }) => !added.has(id));
+    this.#loader.request();
+  }
+
+  reload() {
+    this.#stale = true;
+    this.#loader.restart();
+  }
+
+  stop() {
+    this.#loader.stop();
+    this.#resizes.disconnect();
+  }
+
+  /** @param {"first" | "latest" | number} destination */
+  #go(destination) {
+    this.#destination = destination;
+    this.#loader.restart();
+  }
+
+  get #distanceToEnd() {
+    return this.#scroller.scrollHeight - this.#scroller.scrollTop - this.#scroller.clientHeight;
+  }
+
+  /** The edge that the reader is about to reach, if there is more beyond it. */
+  get #edge() {
+    if (this.#scroller.clientHeight === 0) return undefined;
+    if (this.#stretch.hasNewer && this.#distanceToEnd < LOOKAHEAD) return "newer";
+    return this.#stretch.hasOlder && this.#scroller.scrollTop < LOOKAHEAD ? "older" : undefined;
+  }
+
+  /** @param {AbortSignal} signal */
+  async #load(signal) {
+    const stretch = this.#stretch;
+    const [destination, stale] = [this.#destination, this.#stale];
+    stretch.hasNewer ||= this.#grown;
+    this.#grown = this.#stale = false;
+
+    if (destination) await stretch.moveTo(destination, signal);
+    else if (stale) await stretch.reread(signal);
+    else if (this.#edge === "newer") await stretch.addNewer(signal);
+    else if (this.#edge === "older") await stretch.addOlder(signal);
+    // A burst of more than a page is skipped, not scrolled through.
+    if (!destination && this.#following && stretch.hasNewer) await stretch.moveTo("latest", signal);
+
+    this.#destination = undefined;
+    if (destination) this.#following = destination === "latest";
+    this.#draw();
+    if (destination === "first") this.#scroller.scrollTop = 0;
+    else if (typeof destination === "number") this.#messages.querySelector(".target")?.scrollIntoView({ block: "center" });
+    this.#scrolled();
+  }
+
+  /** @param {unknown} error */
+  #fail(error) {
+    if (isOutage(error) && !this.#destination) return;
+    this.#destination ??= "latest";
+    fill(this.#messages);
+    fill(this.#notice, failure(error, this.reload.bind(this)));
+  }
+
+  /** Draws the stretch, leaving what the reader is looking at where it is. */
+  #draw() {
+    const { top } = this.#scroller.getBoundingClientRect();
+    const anchor = [...this.#messages.children].find((element) => element.getBoundingClientRect().top >= top);
+    const before = anchor?.getBoundingClientRect().top ?? 0;
+
+    const { messages } = this.#stretch;
+    const entries = messages.map((message, index) => ({ message, previous: messages[index - 1] }));
+    /** @param {Message} message */
+    const expand = async (message) => {
+      await this.#stretch.expand(message);
+      this.#following = false;
+      this.#draw();
+    };
+    reconcile(
+      this.#messages,
+      entries,
+      ({ message }) => String(message.id),
+      ({ message, previous }) => drawMessage(message, previous, { target: message.id === this.#target, expand: this.#stretch.isExpanded(message) ? undefined : expand }),
+      ({ message, previous }) => [stateOf(message), previous?.id, message.id === this.#target, this.#stretch.isExpanded(message)].join(),
+    );
+    fill(this.#notice, messages.length === 0 && empty("sessions", "No messages yet", "They appear here as they are written."));
+
+    if (anchor?.isConnected) this.#scroller.scrollTop += anchor.getBoundingClientRect().top - before;
+    this.#keepAtEnd();
+  }
+
+  #keepAtEnd() {
+    if (this.#following) this.#scroller.scrollTop = this.#scroller.scrollHeight;
+  }
+
+  #scrolled() {
+    if (this.#destination) return;
+    const { hasOlder, hasNewer } = this.#stretch;
+    this.#following = this.#distanceToEnd < AT_END && (this.#following || !hasNewer);
+    this.#toLatest.hidden = this.#following;
+    this.#toFirst.hidden = this.#following || (!hasOlder && this.#scroller.scrollTop === 0);
+    if (this.#edge) this.#loader.request();
+  }
+}
+
+/** @type {WeakMap<Message, string>} */
+const states = new WeakMap();
+
+/**
+ * A message as text for comparing, made once: all that are held are compared at each new one.
+ * @param {Message} message
+ */
+function stateOf(message) {
+  const state = states.get(message) ?? JSON.stringify({ ...message, markdown: undefined });
+  states.set(message, state);
+  return state;
+}
