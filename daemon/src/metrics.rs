@@ -1,1 +1,107 @@
-//! Placeholder.
+//! The daemon's numbers in Prometheus's text format, gathered when someone asks for them.
+
+use std::fmt;
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric, text},
+    metrics::{
+        MetricType,
+        counter::ConstCounter,
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+        histogram::Histogram,
+    },
+    registry::Registry,
+};
+
+use crate::{
+    Daemon, Error, Result,
+    findings::Severity,
+    store::{State, Store},
+};
+
+/// Reads file sizes, so it blocks.
+pub fn render(daemon: &Daemon) -> Result<String> {
+    let mut registry = Registry::with_prefix("hermesd");
+    let gauge = |value: usize| ConstGauge::new(value as u64);
+    registry.register("clients", "Connections to the socket", gauge(daemon.clients.count()));
+    registry.register("sql_streams", "Open SQL connections", gauge(daemon.sql.streams().len()));
+    let evictions = ConstCounter::new(daemon.sql.evictions());
+    registry.register("evictions", "Idle transactions rolled back for holding others up", evictions);
+    let lateness = daemon.cron.lateness.clone();
+    registry.register("cron_lateness_seconds", "From a job's due time to its claim", lateness);
+    registry.register("start_time_seconds", "When the daemon started", ConstGauge::new(daemon.started_at));
+
+    let open = daemon.findings.all();
+    let findings = Family::<[(&str, &str); 1], Gauge>::default();
+    for (name, severity) in [("info", Severity::Info), ("warning", Severity::Warning), ("error", Severity::Error)] {
+        let count = open.iter().filter(|finding| finding.severity == severity).count();
+        findings.get_or_create(&[("severity", name)]).set(count as i64);
+    }
+    registry.register("findings", "Open findings", findings);
+    registry.register_collector(Box::new(Stores(daemon.profiles.stores().iter().map(|store| Sample::of(store)).collect())));
+
+    let mut out = String::new();
+    text::encode(&mut out, &registry).map_err(Error::internal)?;
+    Ok(out)
+}
+
+/// Profile names, and so store names, have no character that a label would need escaped.
+type Labels = [(&'static str, String); 1];
+
+#[derive(Debug)]
+struct Sample {
+    labels: Labels,
+    /// In the order of `GAUGES`.
+    gauges: [u64; 5],
+    /// In the order of `HISTOGRAMS`.
+    histograms: [Histogram; 2],
+}
+
+const GAUGES: [(&str, &str); 5] = [
+    ("queue_depth", "Writes waiting for their turn."),
+    ("wal_bytes", "Size of the write-ahead log."),
+    ("database_bytes", "Size of the database file."),
+    ("database_shared", "1 while another process can still write it."),
+    ("database_damaged", "1 while writes to it are refused."),
+];
+
+const HISTOGRAMS: [(&str, &str); 2] = [
+    ("commit_seconds", "How long a transaction held the write slot."),
+    ("sync_seconds", "How long a sync of the write-ahead log took."),
+];
+
+impl Sample {
+    fn of(store: &Store) -> Self {
+        let info = store.info();
+        let is = |state| u64::from(info.state == state);
+        Self {
+            labels: [("database", store.name.clone())],
+            gauges: [info.queue_depth as u64, info.wal_bytes, info.size_bytes, is(State::Shared), is(State::Damaged)],
+            histograms: [store.latencies.commit.clone(), store.latencies.sync.clone()],
+        }
+    }
+}
+
+/// The format wants all series of one metric together, whichever store they are about.
+#[derive(Debug)]
+struct Stores(Vec<Sample>);
+
+impl Collector for Stores {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for (at, (name, help)) in GAUGES.into_iter().enumerate() {
+            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for sample in &self.0 {
+                metric.encode_family(&sample.labels)?.encode_gauge(&sample.gauges[at])?;
+            }
+        }
+        for (at, (name, help)) in HISTOGRAMS.into_iter().enumerate() {
+            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
+            for sample in &self.0 {
+                sample.histograms[at].encode(metric.encode_family(&sample.labels)?)?;
+            }
+        }
+        Ok(())
+    }
+}

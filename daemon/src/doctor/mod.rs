@@ -1,1 +1,108 @@
-//! Placeholder.
+//! Examines a profile and says, for each thing that is wrong, what to do about it.
+
+mod contents;
+mod files;
+mod fix;
+pub mod holders;
+pub mod integrity;
+mod rows;
+mod structure;
+mod surroundings;
+
+use std::{cmp::Reverse, sync::Arc};
+
+use crate::{
+    Daemon, Reason, Result,
+    findings::{Finding, Severity},
+    profiles::Profile,
+    store::{Cancel, Kind, Store},
+    upkeep::Report,
+};
+
+#[derive(Default)]
+pub struct Diagnosis {
+    pub profile: String,
+    pub deep: bool,
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+    /// A topic, and one line on what was seen.
+    pub checks: Vec<(&'static str, String)>,
+    pub stores: Vec<Arc<Store>>,
+    pub holders: Vec<holders::Holder>,
+    pub fixes: Vec<Fix>,
+    pub disk_free_bytes: u64,
+}
+
+pub struct Fix {
+    pub finding: &'static str,
+    pub done: bool,
+    pub message: String,
+}
+
+impl Diagnosis {
+    pub fn is_healthy(&self) -> bool {
+        self.findings.iter().all(|finding| finding.severity < Severity::Error)
+    }
+
+    fn checked(&mut self, topic: &'static str, summary: String) {
+        self.checks.push((topic, summary));
+    }
+
+    /// A check that cannot run is a finding, and does not keep the others from running.
+    fn attempt<T: Default>(&mut self, what: &str, check: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        match check(self) {
+            Err(error) if error.reason != Reason::Cancelled => {
+                let finding = Finding::new("check_failed", Severity::Warning, format!("{what} could not be checked: {error}"));
+                self.findings.push(finding.subject(what).profile(&self.profile).remedy(error.what_to_do()));
+                Ok(T::default())
+            }
+            result => result,
+        }
+    }
+}
+
+/// Writes nothing. If it finds damage that writes could spread, the store refuses them from then on.
+pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, deep: bool, cancel: &Cancel, progress: Report<'_>) -> Result<Diagnosis> {
+    let stores = profile.stores();
+    let mut diagnosis = Diagnosis { profile: profile.name.clone(), deep, stores: stores.clone(), ..Diagnosis::default() };
+    if stores.is_empty() {
+        diagnosis.checked("database", "none yet".to_owned());
+    }
+    for store in &stores {
+        if store.info().journal_mode.is_some() {
+            progress("Checking pages and indexes", 0, 0);
+            let sound = diagnosis.attempt(&store.name, |diagnosis| structure::examine(store, cancel, diagnosis))?;
+            if sound && store.kind == Kind::State {
+                progress("Checking rows", 0, 0);
+                diagnosis.attempt("the rows", |diagnosis| contents::examine(daemon, store, cancel, diagnosis))?;
+            }
+        }
+        files::examine(daemon, store, &mut diagnosis);
+    }
+    surroundings::examine(daemon, profile, &mut diagnosis)?;
+
+    for open in daemon.findings.all() {
+        let ours = open.profile.is_empty() || open.profile == profile.name;
+        if ours && !diagnosis.findings.iter().any(|found| (found.id, &found.subject) == (open.id, &open.subject)) {
+            diagnosis.findings.push(open);
+        }
+    }
+    diagnosis.findings.sort_by_key(|finding| Reverse(finding.severity));
+    diagnosis.checks.sort_by_key(|&(topic, _)| !matches!(topic, "database" | "disk"));
+    Ok(diagnosis)
+}
+
+/// Examines, applies the cures that lose nothing, and reports what a second examination then finds.
+pub fn fix(daemon: &Arc<Daemon>, profile: &Profile, deep: bool, cancel: &Cancel, progress: Report<'_>) -> Result<Diagnosis> {
+    let before = examine(daemon, profile, deep, cancel, progress)?;
+    let mut fixes = Vec::new();
+    for store in before.stores.iter().filter(|store| store.damage().is_none()) {
+        for finding in before.findings.iter().filter(|finding| finding.subject == store.name) {
+            fixes.extend(fix::treat(daemon, store, finding, cancel, progress)?);
+        }
+    }
+    if fixes.is_empty() {
+        return Ok(before);
+    }
+    Ok(Diagnosis { fixes, ..examine(daemon, profile, deep, cancel, progress)? })
+}

@@ -1,7 +1,70 @@
-//! Placeholder.
+//! The `Doctor` service.
 
-use tonic::service::RoutesBuilder;
+use hermesd_proto::v1::{
+    self as pb,
+    doctor_server::{Doctor, DoctorServer},
+    run_doctor_response::Event,
+};
+use tonic::{Request, Response, Status, service::RoutesBuilder};
 
-use super::Rpc;
+use super::{ReplyStream, Rpc, serve};
+use crate::doctor::{self, Diagnosis, Fix, holders::Holder};
 
-pub fn add(_routes: &mut RoutesBuilder, _rpc: &Rpc) {}
+pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
+    serve!(routes, DoctorServer, rpc);
+}
+
+#[tonic::async_trait]
+impl Doctor for Rpc {
+    async fn get_diagnosis(&self, request: Request<pb::GetDiagnosisRequest>) -> Result<Response<pb::GetDiagnosisResponse>, Status> {
+        let request = request.into_inner();
+        self.blocking(move |daemon, cancel| {
+            let profile = daemon.profiles.get(&request.profile)?;
+            let diagnosis = doctor::examine(daemon, &profile, false, cancel, &mut |_, _, _| {})?;
+            Ok(pb::GetDiagnosisResponse { diagnosis: Some(diagnosis.into()) })
+        })
+        .await
+    }
+
+    type RunDoctorStream = ReplyStream<pb::RunDoctorResponse>;
+
+    async fn run_doctor(&self, request: Request<pb::RunDoctorRequest>) -> Result<Response<Self::RunDoctorStream>, Status> {
+        let request = request.into_inner();
+        self.streaming(move |daemon, cancel, replies| {
+            let reply = |event| pb::RunDoctorResponse { event: Some(event) };
+            let profile = daemon.profiles.get(&request.profile)?;
+            let run = if request.fix { doctor::fix } else { doctor::examine };
+            let diagnosis = run(daemon, &profile, request.deep, cancel, &mut |step, done, total| {
+                replies.offer(reply(Event::Progress(pb::Progress { step: step.to_owned(), done, total })));
+            })?;
+            replies.send(reply(Event::Diagnosis(diagnosis.into())))
+        })
+    }
+}
+
+impl From<Diagnosis> for pb::Diagnosis {
+    fn from(diagnosis: Diagnosis) -> Self {
+        let healthy = diagnosis.is_healthy();
+        let Diagnosis { profile, deep, findings, checks, stores, holders, fixes, disk_free_bytes } = diagnosis;
+        let check = |(topic, summary): (&str, _)| pb::DoctorCheck { topic: topic.to_owned(), summary };
+        let fix = |Fix { finding, done, message }| pb::DoctorFix { finding: finding.to_owned(), done, message };
+        Self {
+            profile,
+            healthy,
+            deep,
+            findings: findings.into_iter().map(Into::into).collect(),
+            checks: checks.into_iter().map(check).collect(),
+            databases: stores.iter().map(|store| store.as_ref().into()).collect(),
+            holders: holders.into_iter().map(Into::into).collect(),
+            fixes: fixes.into_iter().map(fix).collect(),
+            disk_free_bytes,
+        }
+    }
+}
+
+impl From<Holder> for pb::DatabaseHolder {
+    fn from(Holder { database, role, pid, command, locks, activity, transaction_since }: Holder) -> Self {
+        let transaction_seconds = transaction_since.map(|since| since.elapsed().as_secs_f64());
+        Self { database, kind: role.name().to_owned(), pid, command, locks, activity, transaction_seconds }
+    }
+}

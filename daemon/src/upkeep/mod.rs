@@ -1,31 +1,131 @@
-//! Placeholder.
+//! Keeps stores small and their search indexes whole, while clients go on writing.
+//!
+//! Hermes's own upkeep skips itself when another process has the file open, which the daemon always
+//! has. Work here is done in slices between other writes, on request or in the background.
 
-use std::sync::Arc;
+pub mod checkpoint;
+mod damage;
+pub mod hermes;
+pub mod index;
+mod job;
+pub mod journal;
+mod optimize;
+mod rebuild;
+pub mod retention;
+pub mod room;
+mod tending;
+pub mod usage;
+mod vacuum;
 
-use crate::{Daemon, Result};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use damage::stop_writes_if_endangered;
+pub use job::{Report, long_read};
+pub use optimize::{Outcome, Task, perform};
+use parking_lot::Mutex;
+pub use rebuild::{INDEX_DAMAGED, cjk_loadable};
+pub use retention::Settings;
+
+use self::tending::{Chore, Tending};
+use crate::{
+    Daemon, Result,
+    store::{Cancel, Kind, Store},
+    watch::Topic,
+};
+
+/// How long changes are gathered before upkeep looks at them.
+const GATHER: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub struct Upkeep {}
+pub struct Upkeep {
+    stores: Mutex<Vec<Arc<Tending>>>,
+}
 
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {}
+impl Upkeep {
+    fn tending(&self, store: &Arc<Store>) -> Arc<Tending> {
+        let mut stores = self.stores.lock();
+        if let Some(known) = stores.iter().find(|tending| Arc::ptr_eq(&tending.store, store)) {
+            return Arc::clone(known);
+        }
+        stores.extract_if(.., |tending| tending.store.is_closed()).for_each(|gone| gone.wake());
+        Arc::clone(stores.push_mut(Arc::new(Tending::new(store))))
+    }
+}
 
-pub fn reload(_daemon: &Arc<Daemon>) {}
-
-pub fn start(_daemon: &Arc<Daemon>) -> Result<()> {
+pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
+    let weak = Arc::downgrade(daemon);
+    daemon.set_triage(Box::new(move |store, _| weak.upgrade().is_some_and(|daemon| damage::triage(&daemon, store))));
+    daemon.runtime.spawn(follow_changes(Arc::clone(daemon), daemon.feed.revision()));
+    reload(daemon);
     Ok(())
 }
 
-pub fn stop(_daemon: &Arc<Daemon>) {}
+pub fn reload(daemon: &Arc<Daemon>) {
+    for store in daemon.profiles.stores().iter().filter(|store| store.kind == Kind::State) {
+        daemon.upkeep.tending(store).reconsider(daemon);
+    }
+}
 
-pub fn request_merge(_daemon: &Arc<Daemon>, _store: &Arc<crate::store::Store>) {}
+/// Jobs end at their next slice, which is before their store has closed.
+pub fn stop(daemon: &Arc<Daemon>) {
+    daemon.upkeep.stores.lock().iter().for_each(|tending| tending.wake());
+}
 
-pub fn vacuum(
-    _daemon: &Arc<Daemon>,
-    _store: &Arc<crate::store::Store>,
-    _cancel: &crate::store::Cancel,
-    _progress: &mut dyn FnMut(()),
-) -> Result<()> {
-    Err(crate::Error::new(crate::Reason::Unsupported, "not built yet"))
+/// Writes are the only thing that makes work for upkeep, so an idle daemon sleeps here.
+async fn follow_changes(daemon: Arc<Daemon>, mut seen: u64) {
+    let mut feed = daemon.feed.subscribe();
+    while feed.wait_for(|&revision| revision > seen).await.is_ok() && !daemon.shutdown.is_cancelled() {
+        tokio::time::sleep(GATHER).await;
+        let events = daemon.feed.since(seen);
+        seen = events.as_ref().and_then(|events| events.last()).map_or_else(|| daemon.feed.revision(), |last| last.revision);
+        let mut messages = BTreeMap::<&str, u64>::new();
+        for event in events.iter().flatten() {
+            if let Topic::Message | Topic::Store = event.change.topic {
+                *messages.entry(&event.profile).or_default() += u64::from(event.change.topic == Topic::Message);
+            }
+        }
+        for store in daemon.profiles.stores().iter().filter(|store| store.kind == Kind::State) {
+            // Having missed events, it has missed thousands.
+            let changes = if events.is_some() { messages.get(store.profile.as_str()).copied() } else { Some(u64::from(u32::MAX)) };
+            if let Some(changes) = changes {
+                daemon.upkeep.tending(store).saw_changes(&daemon, changes);
+            }
+        }
+    }
+}
+
+fn request(daemon: &Arc<Daemon>, store: &Arc<Store>, chore: Chore) {
+    if store.kind == Kind::State {
+        daemon.upkeep.tending(store).request(daemon, chore);
+    }
+}
+
+/// Has the background do whatever merging of the search indexes is due. Returns at once.
+pub fn request_merge(daemon: &Arc<Daemon>, store: &Arc<Store>) {
+    request(daemon, store, Chore::Merge);
+}
+
+/// Has the background rebuild the search indexes. Returns at once.
+pub fn request_rebuild(daemon: &Arc<Daemon>, store: &Arc<Store>) {
+    request(daemon, store, Chore::Rebuild);
+}
+
+/// For a reader that met corruption and does not want to wait for the verdict. Returns at once.
+pub fn request_triage(daemon: &Arc<Daemon>, store: &Arc<Store>) {
+    request(daemon, store, Chore::Triage);
+}
+
+/// Rebuilds the search indexes from the messages, whatever state they are in, and frees the old ones.
+pub fn rebuild_index(daemon: &Arc<Daemon>, store: &Arc<Store>, cancel: &Cancel, progress: Report<'_>) -> Result<()> {
+    job::run(daemon, store, rebuild::WHAT, cancel, progress, |job| rebuild::from_start(job, false))
+}
+
+/// Returns once no rebuild is needed or under way.
+pub fn mend_index(daemon: &Arc<Daemon>, store: &Arc<Store>, cancel: &Cancel, progress: Report<'_>) -> Result<()> {
+    job::run(daemon, store, rebuild::WHAT, cancel, progress, rebuild::mend).map(drop)
+}
+
+/// Checks the room and the file, then vacuums. Other writes wait, and none fails.
+pub fn vacuum(daemon: &Arc<Daemon>, store: &Arc<Store>, cancel: &Cancel, on_step: &mut dyn FnMut(&str)) -> Result<()> {
+    perform(daemon, store, Task::Vacuum, cancel, &mut |step, _, _| on_step(step)).map(drop)
 }

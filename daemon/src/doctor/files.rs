@@ -1,0 +1,69 @@
+//! Examines a database from the outside: journal mode, filesystem, WAL and disk space.
+
+use super::{Diagnosis, holders};
+use crate::{
+    Daemon,
+    findings::Severity,
+    store::{JournalMode, Kind, State, Store},
+    upkeep::room::{self, size},
+};
+
+pub const WAL_LARGE: &str = "wal_large";
+
+/// The daemon keeps a WAL under the first of these unless something pins it.
+const WAL_NOTABLE: u64 = 10 << 20;
+const WAL_EXCESSIVE: u64 = 50 << 20;
+
+const DISK_LOW: u64 = 256 << 20;
+
+pub fn examine(daemon: &Daemon, store: &Store, diagnosis: &mut Diagnosis) {
+    let (info, name) = (store.info(), &store.name);
+    let holders = holders::of(daemon, store);
+
+    let mode = match info.journal_mode {
+        Some(JournalMode::Wal) => "WAL journal mode",
+        Some(JournalMode::Delete) => "rollback journal mode",
+        None => "cannot be opened",
+    };
+    diagnosis.checked("database", format!("{name}: {mode} ({})", size(info.size_bytes)));
+    let state = match info.state {
+        State::Owned => "owned by the daemon",
+        State::Shared => "shared with another writer",
+        State::Damaged => "damaged",
+    };
+    let wal = if info.journal_mode == Some(JournalMode::Wal) { format!(", WAL {}", size(info.wal_bytes)) } else { String::new() };
+    diagnosis.checked("database", format!("{name}: {state}, on {}{wal}", info.filesystem.name));
+
+    if info.wal_bytes > WAL_NOTABLE {
+        let severity = if info.wal_bytes > WAL_EXCESSIVE { Severity::Warning } else { Severity::Info };
+        let (cause, remedy) = match holders::pinning(&holders) {
+            Some(pin) => (format!("pinned by {pin}"), "Let that read end, or stop the process. The WAL then shrinks by itself.".to_owned()),
+            None => ("and no other process pins it".to_owned(), format!("Run `{} db checkpoint{}`.", store.hermesctl(), selector(store))),
+        };
+        let message = format!("the WAL is {}, {cause}", size(info.wal_bytes));
+        diagnosis.findings.push(store.finding(WAL_LARGE, severity, message).remedy(remedy));
+    }
+
+    if store.kind == Kind::State
+        && let Ok(free) = crate::files::free_space(&room::folder(store))
+    {
+        diagnosis.disk_free_bytes = free;
+        diagnosis.checked("disk", format!("{} free", size(free)));
+        if free < DISK_LOW {
+            let severity = if free < room::RESERVE { Severity::Error } else { Severity::Warning };
+            let finding = store.finding("disk_low", severity, format!("only {} is free on its disk", size(free)));
+            let remedy = format!("Free some space. `{} db usage` shows what the store takes.", store.hermesctl());
+            diagnosis.findings.push(finding.remedy(remedy));
+        }
+    }
+    diagnosis.holders.extend(holders);
+}
+
+/// The option that makes a `db` command act on this store.
+pub fn selector(store: &Store) -> &'static str {
+    match store.kind {
+        Kind::State => "",
+        Kind::Ledger => " --database cron",
+        Kind::Shared => " --database shared",
+    }
+}

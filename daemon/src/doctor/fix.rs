@@ -1,0 +1,47 @@
+//! The cures that `doctor --fix` applies: those that lose nothing and keep no write waiting.
+
+use std::sync::Arc;
+
+use super::{
+    Fix,
+    files::WAL_LARGE,
+    structure::{CJK_STALE, FRAGMENTED, REBUILDING},
+};
+use crate::{
+    Daemon,  Reason, Result,
+    findings::{Finding, Severity},
+    store::{Cancel, Store},
+    upkeep::{
+        self, INDEX_DAMAGED, Report, Task,
+        checkpoint::{self, Verdict},
+    },
+};
+
+/// `None` if the finding has no such cure. A cure that fails is reported, not raised.
+pub fn treat(
+    daemon: &Arc<Daemon>,
+    store: &Arc<Store>,
+    finding: &Finding,
+    cancel: &Cancel,
+    progress: Report<'_>,
+) -> Result<Option<Fix>> {
+    let rebuilt = |()| (true, "rebuilt the search index".to_owned());
+    let outcome = match finding.id {
+        WAL_LARGE => checkpoint::run(daemon, store)
+            .map(|report| (!matches!(report.verdict, Verdict::Blocked(_)), report.to_string())),
+        // As a warning, it says that the rebuild has begun.
+        INDEX_DAMAGED if finding.severity == Severity::Warning => upkeep::mend_index(daemon, store, cancel, progress).map(rebuilt),
+        REBUILDING => upkeep::mend_index(daemon, store, cancel, progress).map(rebuilt),
+        INDEX_DAMAGED | CJK_STALE => upkeep::rebuild_index(daemon, store, cancel, progress).map(rebuilt),
+        FRAGMENTED => upkeep::perform(daemon, store, Task::Merge { vacuum: false }, cancel, progress).map(|done| {
+            (true, format!("merged the search index ({} → {} segments)", done.segments_before, done.segments_after))
+        }),
+        _ => return Ok(None),
+    };
+    let (done, message) = match outcome {
+        Ok((done, message)) => (done, format!("{}: {message}", store.name)),
+        Err(error) if error.reason == Reason::Cancelled => return Err(error),
+        Err(error) => (false, error.to_string()),
+    };
+    Ok(Some(Fix { finding: finding.id, done, message }))
+}

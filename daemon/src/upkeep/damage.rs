@@ -1,0 +1,76 @@
+//! Decides what a report of corruption means: a search index to replace, or a store to stop writing.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{index::Index, rebuild, tending::Chore};
+use crate::{
+    Daemon, Error, Reason, Result,
+    doctor::integrity::{self, Depth, Problem},
+    findings::Severity,
+    store::{Kind, Store, Wait, Who},
+};
+
+/// A failure this soon after a cure is taken to have met the index that was replaced.
+const JUST_CURED: Duration = Duration::from_secs(1);
+
+/// Damage that comes back this often has a cause that rebuilding does not touch.
+const MAX_CURES: usize = 5;
+const CURE_WINDOW: Duration = Duration::from_secs(3600);
+
+/// Returns true if only a search index was hurt, and writes work again. Blocks, and holds up other
+/// writes while it reads the tables: none may land in a file that could be damaged.
+pub fn triage(daemon: &Arc<Daemon>, store: &Arc<Store>) -> bool {
+    let tending = daemon.upkeep.tending(store);
+    let mut cures = tending.cures.lock();
+    cures.retain(|cure| cure.elapsed() < CURE_WINDOW);
+    if store.damage().is_some() {
+        return false;
+    }
+    if cures.last().is_some_and(|cure| cure.elapsed() < JUST_CURED) {
+        return true;
+    }
+    if cures.len() >= MAX_CURES {
+        let message = format!("the search index was damaged again after {MAX_CURES} rebuilds within an hour");
+        let remedy = format!("Check the storage device, then run `{} sessions repair`.", store.hermesctl());
+        daemon.findings.raise(store.finding(rebuild::INDEX_DAMAGED, Severity::Error, message).remedy(remedy));
+        return false;
+    }
+    match replace_index_if_tables_are_sound(store) {
+        Ok(true) => {
+            cures.push(Instant::now());
+            rebuild::report_damage(daemon, store);
+            tending.request(daemon, Chore::Inspect);
+            true
+        }
+        Ok(false) => false,
+        Err(error) => {
+            tracing::warn!(store = store.name, %error, "corruption was not cured");
+            if matches!(error.reason, Reason::StoreDamaged | Reason::NotADatabase | Reason::IndexDamaged) {
+                store.mark_damaged(error);
+            }
+            false
+        }
+    }
+}
+
+fn replace_index_if_tables_are_sound(store: &Arc<Store>) -> Result<bool> {
+    let conn = store.connect(Who::daemon("a check after corruption"))?;
+    let slot = conn.acquire(&Wait::default())?;
+    slot.long_job();
+    stop_writes_if_endangered(store, &integrity::check(&conn, Depth::Tables)?)?;
+    if store.kind != Kind::State || Index::all(&conn)?.is_empty() {
+        return Ok(false);
+    }
+    rebuild::reset_holding(&conn, slot, false).map(|()| true)
+}
+
+/// Marks the store damaged, and fails, if further writes could spread one of the problems.
+pub fn stop_writes_if_endangered(store: &Store, problems: &[Problem]) -> Result<()> {
+    let Some(problem) = problems.iter().find(|problem| problem.endangers_writes()) else { return Ok(()) };
+    let cause = Error::new(Reason::StoreDamaged, problem.to_string());
+    store.mark_damaged(cause.clone());
+    Err(store.damage().unwrap_or(cause))
+}

@@ -1,0 +1,63 @@
+//! Finds out whether the Hermes that uses a store understands the compact index layout.
+//! An older one would fail to search it, and could corrupt it.
+
+use std::{
+    path::Path,
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use rusqlite::Connection;
+
+use crate::{Error, Reason, Result, error::At, sys};
+
+/// The first schema that is known to come with layout 3.
+const COMPACT_SCHEMA: i64 = 31;
+
+const PROBE_WAIT: Duration = Duration::from_secs(30);
+
+/// Looks for the layout's view in Hermes's source, without importing it.
+const PROBE: &str = "\
+import importlib.util, pathlib, sys
+folder = pathlib.Path(importlib.util.find_spec('hermes_state').origin).parent
+sources = [*folder.glob('hermes_state*.py'), *folder.glob('*state*/*.py')]
+sys.exit(0 if any(b'messages_fts_src' in path.read_bytes() for path in sources) else 1)";
+
+pub fn schema_version(conn: &Connection) -> rusqlite::Result<i64> {
+    conn.query_row("SELECT coalesce(CAST(max(version) AS INTEGER), 0) FROM schema_version", [], |row| row.get(0))
+}
+
+pub fn schema_allows_compact(version: i64) -> bool {
+    version >= COMPACT_SCHEMA
+}
+
+/// The store must have been opened by such a Hermes. That one may since have been downgraded, so
+/// the interpreter that setup recorded is asked too.
+pub fn require_compact_support(schema: i64, python: Option<&Path>) -> Result<()> {
+    let cause = match python {
+        _ if !schema_allows_compact(schema) => format!("it has only brought this store to schema {schema}"),
+        Some(python) if !probe(python)? => format!("{} has an older release, or none", python.display()),
+        _ => return Ok(()),
+    };
+    let message = format!("the installed Hermes does not understand the compact layout ({cause}); nothing was changed");
+    Err(Error::new(Reason::Unsupported, message).remedy("Run `hermes update`, start Hermes once, and try again."))
+}
+
+fn probe(python: &Path) -> Result<bool> {
+    let mut command = Command::new(python);
+    command.args(["-I", "-B", "-c", PROBE]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    for variable in sys::service::PRIVATE_VARIABLES {
+        command.env_remove(variable);
+    }
+    let mut child = command.spawn().at(python).map_err(|error| error.remedy("Run `hermesctl setup`."))?;
+    let deadline = Instant::now() + PROBE_WAIT;
+    while Instant::now() < deadline {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status.success());
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+    child.kill().and_then(|()| child.wait())?;
+    Err(Error::new(Reason::Io, format!("{} did not answer", python.display())))
+}

@@ -1,0 +1,78 @@
+//! The last stage of a rebuild: indexes the messages that were there when it began.
+
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, Result};
+
+use super::catalog::{Index, Markers};
+use super::ddl::Selection;
+use super::{clear_meta, meta, set_meta, with_option};
+
+/// Text that one slice indexes for each millisecond of its budget, at most. FTS5 does most of its
+/// work when the slice ends, so the clock alone would stop too late.
+const BYTES_PER_MILLISECOND: u128 = 4 << 10;
+
+/// What a row costs beyond its text.
+const ROW_BYTES: i64 = 64;
+
+/// Indexes the next messages, for about `budget`. Returns the id reached and the last id to
+/// index, or `None` once nothing is left. The caller supplies the transaction.
+pub fn step(conn: &Connection, budget: Duration) -> Result<Option<(i64, i64)>> {
+    let attached = Index::attached(conn)?;
+    for markers in [Markers::INLINE, Markers::EXTERNAL, Markers::CJK] {
+        let indexes: Vec<_> = attached.iter().filter(|index| index.markers() == markers).collect();
+        let Some(high_water) = meta(conn, markers.high_water)?.filter(|_| !indexes.is_empty()) else {
+            continue;
+        };
+        let progress = meta(conn, markers.progress)?.unwrap_or(0);
+        let reached = end_of_slice(conn, progress, high_water, budget)?;
+        for index in indexes {
+            // Merging is left to slices of its own.
+            with_option(conn, index.table(), ("automerge", 0), || fill(conn, index, progress, reached))?;
+        }
+        if reached < high_water {
+            set_meta(conn, markers.progress, reached)?;
+        } else {
+            clear_meta(conn, markers.progress)?;
+            clear_meta(conn, markers.high_water)?;
+        }
+        return Ok(Some((reached, high_water)));
+    }
+    Ok(None)
+}
+
+fn end_of_slice(conn: &Connection, after: i64, high_water: i64, budget: Duration) -> Result<i64> {
+    let started = Instant::now();
+    let mut room =
+        i64::try_from(budget.as_micros() * BYTES_PER_MILLISECOND / 1000).unwrap_or(i64::MAX);
+    let mut sizes = conn.prepare_cached(
+        "SELECT id, coalesce(octet_length(content), 0) + coalesce(octet_length(tool_calls), 0)
+         FROM messages WHERE id > ?1 AND id <= ?2 ORDER BY id",
+    )?;
+    let mut rows = sizes.query([after, high_water])?;
+    while let Some(row) = rows.next()? {
+        room -= row.get::<_, i64>(1)? + ROW_BYTES;
+        if room <= 0 || started.elapsed() >= budget {
+            return row.get(0);
+        }
+    }
+    Ok(high_water)
+}
+
+fn fill(conn: &Connection, index: &Index, after: i64, last: i64) -> Result<()> {
+    let table = index.table();
+    let columns = index.columns.join(", ");
+    let (source, values) = match &index.source {
+        Some(source) => (source.as_str(), columns.clone()),
+        None => ("messages", Selection::current(conn, index)?.inline_text("m")),
+    };
+    // An edit, or a rebuild by Hermes, may have indexed some of these rows already.
+    conn.prepare_cached(&format!(
+        "INSERT INTO {table} (rowid, {columns}) SELECT m.id, {values} FROM {source} AS m
+         WHERE m.id > ?1 AND m.id <= ?2
+           AND NOT EXISTS (SELECT 1 FROM {table}_docsize AS d WHERE d.id = m.id)
+         ORDER BY m.id"
+    ))?
+    .execute([after, last])
+    .map(drop)
+}

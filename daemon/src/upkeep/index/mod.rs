@@ -1,0 +1,98 @@
+//! Hermes's full-text indexes, as SQL on any connection: what they are, and the short steps that
+//! rebuild and merge them.
+//!
+//! A rebuild has three stages: [`reset`] swaps the indexes for empty ones, [`trash`] frees the old
+//! pages, and [`backfill`] indexes the messages. Each step is one transaction and leaves a store
+//! that stock Hermes can open and write: all triggers exist, and they know which rows are indexed.
+//! The state of a rebuild is in the database alone, so it resumes after a crash.
+
+pub mod backfill;
+mod catalog;
+mod ddl;
+pub mod merge;
+pub mod reset;
+#[cfg(test)]
+pub(crate) mod tests;
+pub mod trash;
+
+use std::time::Duration;
+
+use rusqlite::{Connection, OptionalExtension, Result};
+
+pub use catalog::{Condition, Family, Index};
+pub use ddl::skip_attachments;
+
+/// Rebuilds every index of a database that nobody else is using, such as a salvaged copy.
+pub fn rebuild_offline(conn: &Connection) -> Result<()> {
+    reset::run(conn, reset::Plan::default())?;
+    trash::abandon(conn)?;
+    conn.execute_batch("VACUUM")?;
+    trash::reclaimed(conn)?;
+    loop {
+        let transaction = conn.unchecked_transaction()?;
+        let more = backfill::step(conn, Duration::from_secs(5))?.is_some();
+        merge::step(conn, merge::Goal::Tidy, Duration::from_secs(60))?;
+        transaction.commit()?;
+        if !more {
+            return Ok(());
+        }
+    }
+}
+
+/// Quotes an identifier.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Whether the schema has an object of this name.
+pub fn exists(conn: &Connection, name: &str) -> Result<bool> {
+    Ok(sql_of(conn, name)?.is_some())
+}
+
+fn sql_of(conn: &Connection, name: &str) -> Result<Option<String>> {
+    conn.prepare_cached("SELECT coalesce(sql, '') FROM sqlite_master WHERE name = ?1")?
+        .query_row([name], |row| row.get(0))
+        .optional()
+}
+
+/// A number in `state_meta`, read as Hermes's triggers read it.
+pub fn meta(conn: &Connection, key: &str) -> Result<Option<i64>> {
+    if !exists(conn, "state_meta")? {
+        return Ok(None);
+    }
+    conn.prepare_cached("SELECT coalesce(CAST(value AS INTEGER), 0) FROM state_meta WHERE key = ?1")?
+        .query_row([key], |row| row.get(0))
+        .optional()
+}
+
+pub fn set_meta(conn: &Connection, key: &str, value: i64) -> Result<()> {
+    conn.prepare_cached(
+        "INSERT INTO state_meta (key, value) VALUES (?1, ?2)
+         ON CONFLICT (key) DO UPDATE SET value = excluded.value",
+    )?
+    .execute([key, &value.to_string()])
+    .map(drop)
+}
+
+fn clear_meta(conn: &Connection, key: &str) -> Result<()> {
+    conn.prepare_cached("DELETE FROM state_meta WHERE key = ?1")?.execute([key]).map(drop)
+}
+
+/// Runs `work` with one FTS5 option changed. The option is stored in the database, so it is put
+/// back in the same transaction and no other writer ever sees it.
+fn with_option<T>(
+    conn: &Connection,
+    table: &str,
+    (option, value): (&str, i64),
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    const DEFAULT: i64 = 4; // of both `automerge` and `usermerge`
+    let previous = conn
+        .query_row(&format!("SELECT v FROM {table}_config WHERE k = ?1"), [option], |row| row.get(0))
+        .optional()?;
+    let set = format!("INSERT INTO {table} ({table}, rank) VALUES (?1, ?2)");
+    conn.execute(&set, (option, value))?;
+    let result = work()?;
+    conn.execute(&set, (option, previous.unwrap_or(DEFAULT)))?;
+    Ok(result)
+}

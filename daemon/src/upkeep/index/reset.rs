@@ -1,0 +1,155 @@
+//! The first stage of a rebuild: swaps the indexes for empty ones in one short transaction.
+//!
+//! `DROP TABLE` would read every page of an index, and fails on a damaged one. So the old tables
+//! are renamed in the schema table instead, which reads none of their pages.
+
+use rusqlite::{Connection, Result};
+
+use super::catalog::{CJK_STALE, Family, Index, Markers, STALE};
+use super::ddl::{self, Selection};
+use super::{clear_meta, exists, set_meta, trash};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Plan {
+    /// Moves to layout 3 rather than keep the layout.
+    pub compact: bool,
+    /// Hermes can load the CJK tokenizer here. If it cannot, a CJK index without triggers must
+    /// stay so, or Hermes could not write a message.
+    pub cjk_loadable: bool,
+}
+
+/// What one family becomes.
+struct Replacement {
+    index: Index,
+    selection: Selection,
+    keep_triggers: bool,
+    attach: bool,
+}
+
+/// Runs its own transaction, so `conn` must not be in one.
+pub fn run(conn: &Connection, plan: Plan) -> Result<()> {
+    editing_schema(conn, || {
+        let replacements = replacements(conn, plan)?;
+        for replacement in &replacements {
+            discard(conn, replacement)?;
+        }
+        conn.execute_batch("PRAGMA writable_schema = RESET")?;
+        create(conn, &replacements)?;
+        if plan.compact {
+            set_meta(conn, "fts_storage_version", 3)?;
+            clear_meta(conn, "fts_optimize_available")?;
+        }
+        Ok(())
+    })
+}
+
+/// Runs `work` in a transaction in which the schema table can be written, and read even if it
+/// lists an object twice.
+pub(super) fn editing_schema(conn: &Connection, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    conn.execute_batch("PRAGMA writable_schema = ON")?;
+    let result = conn.execute_batch("BEGIN IMMEDIATE").and_then(|()| {
+        work()?;
+        conn.execute_batch("COMMIT")
+    });
+    if !conn.is_autocommit() {
+        conn.execute_batch("ROLLBACK")?;
+    }
+    conn.execute_batch("PRAGMA writable_schema = RESET")?;
+    result
+}
+
+fn replacements(conn: &Connection, plan: Plan) -> Result<Vec<Replacement>> {
+    let mut families = Vec::new();
+    for family in Family::ALL {
+        if family.has_remains(conn)? {
+            families.push(family);
+        }
+    }
+    // A trigram index that is absent alone stays so: Hermes's SQLite may lack the tokenizer.
+    if !families.contains(&Family::Words) {
+        families.retain(|&family| family == Family::Cjk);
+        families.extend([Family::Words, Family::Trigram]);
+    }
+    let external = match Index::find(conn, Family::Words)? {
+        Some(words) => !words.is_inline(),
+        None => exists(conn, &Family::Words.view())? || exists(conn, &Family::Trigram.view())?,
+    };
+    families.into_iter().map(|family| replacement(conn, family, external, plan)).collect()
+}
+
+fn replacement(conn: &Connection, family: Family, external: bool, plan: Plan) -> Result<Replacement> {
+    let attach = family != Family::Cjk || plan.cjk_loadable || !family.trigger_sql(conn)?.is_empty();
+    let found = Index::find(conn, family)?;
+    if plan.compact && !found.as_ref().is_some_and(Index::is_compact) {
+        let (index, selection) = (ddl::compact(family), Selection::compact(family));
+        return Ok(Replacement { index, selection, keep_triggers: false, attach });
+    }
+    let declared = found.is_some();
+    let index = found.unwrap_or_else(|| {
+        if external || family == Family::Cjk { ddl::compact(family) } else { ddl::inline(family) }
+    });
+    let selection = Selection::current(conn, &index)?;
+    let keep_triggers = declared && index.can_keep_triggers(conn)?;
+    Ok(Replacement { index, selection, keep_triggers, attach })
+}
+
+/// Takes a family out of the schema, leaving its pages to tables with the trash prefix.
+fn discard(conn: &Connection, replacement: &Replacement) -> Result<()> {
+    let family = replacement.index.family;
+    let remove = |name: &str| conn.execute("DELETE FROM sqlite_master WHERE name = ?1", [name]);
+    let deduplicate = |name: &str| {
+        conn.execute(
+            "DELETE FROM sqlite_master WHERE name = ?1 AND rowid NOT IN
+             (SELECT min(rowid) FROM sqlite_master WHERE name = ?1 GROUP BY rootpage)",
+            [name],
+        )
+    };
+    remove(family.table())?;
+    for name in family.triggers().iter().chain([&family.view()]) {
+        if replacement.keep_triggers { deduplicate(name)? } else { remove(name)? };
+    }
+    let batch = uuid::Uuid::new_v4().as_fields().0;
+    for name in family.shadows() {
+        deduplicate(&name)?;
+        conn.execute(
+            "UPDATE sqlite_master SET name = ?2 || rootpage, tbl_name = ?2 || rootpage,
+                 sql = replace(sql, ?1, ?2 || rootpage)
+             WHERE type = 'table' AND name = ?1",
+            [&name, &format!("{}{name}_{batch:x}_", trash::PREFIX)],
+        )?;
+    }
+    Ok(())
+}
+
+fn create(conn: &Connection, replacements: &[Replacement]) -> Result<()> {
+    for markers in [Markers::INLINE, Markers::EXTERNAL, Markers::CJK] {
+        clear_meta(conn, markers.progress)?;
+        clear_meta(conn, markers.high_water)?;
+    }
+    for key in [STALE, CJK_STALE, "fts_rebuild_deferral", "fts_tool_full_content_high_water"] {
+        clear_meta(conn, key)?;
+    }
+    let ids: (Option<i64>, Option<i64>) = conn.query_row(
+        "SELECT (SELECT min(id) FROM messages), (SELECT max(id) FROM messages)",
+        [],
+        |row| row.try_into(),
+    )?;
+    for Replacement { index, selection, keep_triggers, attach } in replacements {
+        if !keep_triggers {
+            ddl::replace_view(conn, index, *selection)?;
+        }
+        conn.execute_batch(&index.declaration)?;
+        if !attach {
+            set_meta(conn, CJK_STALE, 1)?;
+            continue;
+        }
+        if !keep_triggers {
+            ddl::replace_triggers(conn, index, *selection)?;
+        }
+        if let (Some(first), Some(last)) = ids {
+            set_meta(conn, index.markers().progress, first.saturating_sub(1))?;
+            set_meta(conn, index.markers().high_water, last)?;
+        }
+    }
+    Ok(())
+}

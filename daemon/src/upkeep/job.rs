@@ -1,0 +1,136 @@
+//! One long piece of upkeep on one store: its turn, its progress, and the slices that it writes in.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use rusqlite::Connection;
+
+use super::tending::Tending;
+use crate::{
+    Daemon, Error,  Result,
+    store::{Cancel, Conn, JournalMode, Store, Wait, Who},
+};
+
+/// How long a slice aims to hold the write slot. FTS5 can overrun it by the length of one term's
+/// list of documents, about 40 ms at 200,000 messages.
+const SLICE: Duration = Duration::from_millis(15);
+
+/// How often a job that waits for another passes on that one's progress.
+const TURN_CHECK: Duration = Duration::from_millis(100);
+
+/// The longest that a job waits for another.
+const TURN_WAIT: Duration = Duration::from_secs(6 * 3600);
+
+/// Told the step that a job is at, and how much of it is done, of how much. Zero means unknown.
+pub type Report<'a> = &'a mut dyn FnMut(&'static str, u64, u64);
+
+pub struct Job<'a> {
+    pub daemon: &'a Arc<Daemon>,
+    pub store: &'a Arc<Store>,
+    pub cancel: &'a Cancel,
+    what: &'static str,
+    tending: &'a Tending,
+    progress: Report<'a>,
+    conn: Option<Conn>,
+}
+
+/// Runs `work` once no other job runs on the store. `what` names it to those who wait for it.
+pub fn run<T>(
+    daemon: &Arc<Daemon>,
+    store: &Arc<Store>,
+    what: &'static str,
+    cancel: &Cancel,
+    progress: Report<'_>,
+    work: impl FnOnce(&mut Job<'_>) -> Result<T>,
+) -> Result<T> {
+    let tending = daemon.upkeep.tending(store);
+    let started = Instant::now();
+    let _turn = loop {
+        if let Some(turn) = tending.turn.try_lock_for(TURN_CHECK) {
+            break turn;
+        }
+        if cancel.is_cancelled() {
+            return Err(Error::cancelled());
+        }
+        if started.elapsed() > TURN_WAIT {
+            return Err(Error::new(crate::Reason::Busy, format!("{}: other upkeep is still running", store.name)));
+        }
+        let (step, done, total) = tending.progress.lock().unwrap_or(("Waiting for other upkeep", 0, 0));
+        progress(step, done, total);
+    };
+    let result = work(&mut Job { daemon, store, cancel, what, tending: &tending, progress, conn: None });
+    *tending.progress.lock() = None;
+    result
+}
+
+impl Job<'_> {
+    pub fn report(&mut self, step: &'static str, done: u64, total: u64) {
+        *self.tending.progress.lock() = Some((step, done, total));
+        (self.progress)(step, done, total);
+    }
+
+    pub fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        self.store.read(self.cancel, |conn| Ok(query(conn)?))
+    }
+
+    /// Runs `work` in one transaction, telling it how long it may take.
+    pub fn slice<T>(&mut self, work: impl FnOnce(&Connection, Duration) -> rusqlite::Result<T>) -> Result<T> {
+        if self.cancel.is_cancelled() {
+            return Err(Error::cancelled());
+        }
+        let conn = self.conn.take().map_or_else(|| self.store.connect(Who::daemon(self.what)), Ok)?;
+        let slot = conn.acquire(&Wait::default().or_until(self.cancel))?;
+        let started = Instant::now();
+        let written = conn.execute_batch("BEGIN IMMEDIATE").and_then(|()| {
+            let value = work(&conn, SLICE)?;
+            conn.execute_batch("COMMIT").map(|()| value)
+        });
+        let value = match written {
+            Ok(value) => value,
+            Err(error) => {
+                // Closing rolls back, which has to happen while the slot is still held.
+                drop(conn);
+                drop(slot);
+                let error = Error::from(error);
+                self.store.observe(&error);
+                return Err(error.context(&self.store.name));
+            }
+        };
+        let (took, contended) = (started.elapsed(), slot.has_waiters());
+        slot.finish().wait()?;
+        // A turn of Hermes is a dozen writes in a row, which should not wait for a slice each.
+        if contended {
+            thread::sleep(took.min(SLICE));
+        }
+        self.conn = Some(conn);
+        Ok(value)
+    }
+
+    /// Lets go of the store before a step that does not use slices, so that it can be reopened.
+    pub fn rest(&mut self) {
+        self.conn = None;
+    }
+}
+
+/// A read that may take minutes. Without a WAL, a reader makes commits fail; so there it holds the
+/// write slot, and they wait instead.
+pub fn long_read<T>(
+    store: &Arc<Store>,
+    what: &'static str,
+    cancel: &Cancel,
+    query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+) -> Result<T> {
+    if store.info().journal_mode != Some(JournalMode::Delete) {
+        return store.read(cancel, |conn| Ok(query(conn)?));
+    }
+    let conn = store.connect(Who::daemon(what))?;
+    let (cancelled, revoked) = (cancel.clone(), conn.revoked().clone());
+    conn.progress_handler(2000, Some(move || cancelled.is_cancelled() || revoked.is_cancelled()))?;
+    let slot = conn.acquire(&Wait::default().or_until(cancel).despite_damage())?;
+    slot.long_job();
+    slot.awaiting_client(true);
+    Ok(query(&conn)?)
+}

@@ -1,0 +1,46 @@
+//! Changes a database's journal mode on request.
+
+use crate::{
+    Error, Reason, Result, hermes_config,
+    store::{JournalMode, Store, Who},
+};
+
+pub struct Change {
+    pub previous: JournalMode,
+    pub mode: JournalMode,
+    /// What else has to be done for the mode to last.
+    pub notes: Vec<String>,
+}
+
+/// An empty `wanted` changes nothing.
+pub fn set(store: &Store, who: &Who, wanted: &str) -> Result<Change> {
+    let current = || {
+        let info = store.info();
+        let reopening = || Error::new(Reason::Unavailable, "the store is being reopened");
+        info.journal_mode.ok_or_else(|| info.problem.unwrap_or_else(reopening))
+    };
+    let previous = current()?;
+    let wanted = match wanted.trim().to_ascii_lowercase().as_str() {
+        "" => return Ok(Change { previous, mode: previous, notes: Vec::new() }),
+        "wal" => JournalMode::Wal,
+        "delete" => JournalMode::Delete,
+        _ => return Err(Error::invalid("the journal mode must be wal or delete")),
+    };
+    let filesystem = store.info().filesystem;
+    if wanted != previous {
+        if wanted == JournalMode::Wal && !filesystem.suits_wal() {
+            let message = format!("{} is on {}, where WAL can corrupt it", store.name, filesystem.name);
+            return Err(Error::new(Reason::Unsupported, message).remedy("Move the Hermes home to a native volume first."));
+        }
+        super::room::for_slices(store)?;
+        store.set_journal_mode(who, wanted)?;
+    }
+
+    let config = hermes_config::read(&store.home).unwrap_or_default();
+    let configured = config["database"]["journal_mode"].as_str().unwrap_or("wal");
+    let note = (!configured.trim().eq_ignore_ascii_case(wanted.name())).then(|| {
+        let path = store.home.join("config.yaml");
+        format!("Set `database.journal_mode: {}` in {}, so that Hermes agrees.", wanted.name(), path.display())
+    });
+    Ok(Change { previous, mode: current()?, notes: note.into_iter().collect() })
+}

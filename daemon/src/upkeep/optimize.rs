@@ -1,0 +1,126 @@
+//! The jobs that a user asks for, each with a measured account of what it did.
+
+use std::{sync::Arc, time::Instant};
+
+use super::{
+    hermes,
+    index::{Condition, Index, merge::Structure},
+    job::{self, Job, Report},
+    rebuild, room,
+    usage::Pages,
+};
+use crate::{
+    Daemon,  Result,
+    store::{Cancel, Checkpoint, Store},
+};
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// The database file plus its WAL.
+    pub bytes_before: u64,
+    pub bytes_after: u64,
+    pub free_bytes: u64,
+    pub vacuumed: bool,
+    pub rebuilt: bool,
+    pub segments_before: u32,
+    pub segments_after: u32,
+    pub seconds: f64,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Task {
+    Vacuum,
+    Merge { vacuum: bool },
+    Rebuild { vacuum: bool },
+    /// Moves to the compact layout.
+    Compact { vacuum: bool },
+}
+
+pub fn perform(
+    daemon: &Arc<Daemon>,
+    store: &Arc<Store>,
+    task: Task,
+    cancel: &Cancel,
+    progress: Report<'_>,
+) -> Result<Outcome> {
+    let (what, vacuum) = match task {
+        Task::Vacuum => ("a vacuum", true),
+        Task::Merge { vacuum } => ("an index merge", vacuum),
+        Task::Rebuild { vacuum } | Task::Compact { vacuum } => (rebuild::WHAT, vacuum),
+    };
+    job::run(daemon, store, what, cancel, progress, |job| {
+        store.damage().map_or(Ok(()), Err)?;
+        let started = Instant::now();
+        let mut outcome = Outcome { bytes_before: on_disk(store), segments_before: segments(job)?, ..Outcome::default() };
+        match task {
+            Task::Vacuum => {}
+            Task::Merge { .. } | Task::Rebuild { .. } => {
+                if vacuum {
+                    room::for_vacuum(store, job.read(Pages::of)?.used_bytes())?;
+                }
+                outcome.rebuilt = optimize(job, matches!(task, Task::Rebuild { .. }))?;
+            }
+            Task::Compact { .. } => compact(job, vacuum, &mut outcome)?,
+        }
+        job.rest();
+        if vacuum {
+            super::vacuum::run(job)?;
+        }
+        // Taking the slot for the last checkpoint could hold writers up while it waits for a reader.
+        let checkpoint = store.checkpoint(if vacuum { Checkpoint::Truncate } else { Checkpoint::Passive })?;
+        if vacuum && !checkpoint.complete() {
+            let hermesctl = store.hermesctl();
+            outcome.notes.push(format!("The files shrink once a reader lets go of its snapshot; `{hermesctl} doctor` names it."));
+        }
+        Ok(Outcome {
+            bytes_after: on_disk(store),
+            free_bytes: job.read(Pages::of)?.free_bytes,
+            vacuumed: vacuum,
+            segments_after: segments(job)?,
+            seconds: started.elapsed().as_secs_f64(),
+            ..outcome
+        })
+    })
+}
+
+/// Returns whether the indexes were rebuilt.
+fn optimize(job: &mut Job<'_>, from_start: bool) -> Result<bool> {
+    if from_start {
+        return rebuild::from_start(job, false).map(|()| true);
+    }
+    let mended = rebuild::mend(job)?;
+    rebuild::merge_all(job).map(|()| mended)
+}
+
+fn compact(job: &mut Job<'_>, vacuum: bool, outcome: &mut Outcome) -> Result<()> {
+    let (indexes, condition, pages) = job.read(|conn| Ok((Index::all(conn)?, Condition::of(conn)?, Pages::of(conn)?)))?;
+    let already = !indexes.is_empty() && indexes.iter().all(Index::is_compact);
+    if !already {
+        let python = job.daemon.root.setup().and_then(|setup| setup.python);
+        hermes::require_compact_support(job.read(hermes::schema_version)?, python.as_deref())?;
+    }
+    if vacuum {
+        // The compact layout takes about half. The vacuum checks again with the real figure.
+        room::for_vacuum(job.store, pages.used_bytes() / if already { 1 } else { 2 })?;
+    }
+    outcome.rebuilt = if !already || (condition.cjk_stale && rebuild::cjk_loadable(job.store)) {
+        rebuild::from_start(job, true).map(|()| true)?
+    } else {
+        rebuild::mend(job)?
+    };
+    if !outcome.rebuilt {
+        outcome.notes.push("The search index already has the compact layout.".to_owned());
+    }
+    Ok(())
+}
+
+fn on_disk(store: &Store) -> u64 {
+    let info = store.info();
+    info.size_bytes + info.wal_bytes
+}
+
+/// A damaged index counts as having none: that must not keep it from being rebuilt.
+fn segments(job: &Job<'_>) -> Result<u32> {
+    job.read(|conn| Ok(Structure::of_all(conn).map_or(0, |structure| structure.segments())))
+}

@@ -1,0 +1,154 @@
+//! Drives the stages of an index rebuild, and the merging of segments, on a live store.
+
+use std::{env, path::PathBuf};
+
+use super::{
+    damage,
+    index::{
+        Condition, backfill,
+        merge::{self, Goal, Structure},
+        reset, trash,
+    },
+    job::{Job, long_read},
+    room,
+    tending::Chore,
+    usage::Pages,
+    vacuum,
+};
+use crate::{
+    Daemon, Reason, Result,
+    doctor::integrity::{self, Depth},
+    findings::Severity,
+    hermes_config,
+    store::{Conn, Slot, Store, Wait, Who},
+};
+
+pub const INDEX_DAMAGED: &str = "fts_index";
+pub const WHAT: &str = "an index rebuild";
+
+pub fn report_damage(daemon: &Daemon, store: &Store) {
+    let message = "the search index was damaged and is being rebuilt; transcripts are intact, \
+                   messages are saved as usual, and search is slower meanwhile";
+    let remedy = format!("Nothing is needed. `{} doctor --fix` waits for the rebuild.", store.hermesctl());
+    daemon.findings.raise(store.finding(INDEX_DAMAGED, Severity::Warning, message).remedy(remedy));
+}
+
+/// Rebuilds the indexes from the start. If this is cut short, the background finishes it.
+pub fn from_start(job: &mut Job<'_>, compact: bool) -> Result<()> {
+    job.rest();
+    let store = job.store;
+    room::for_slices(store)?;
+    // An index cannot be rebuilt from a damaged transcript, and may hold the last copy of its text.
+    job.report("Checking the transcript", 0, 0);
+    let problems = long_read(store, WHAT, job.cancel, |conn| integrity::check(conn, Depth::Tables))?;
+    damage::stop_writes_if_endangered(store, &problems)?;
+
+    let conn = store.connect(Who::daemon(WHAT))?;
+    reset_holding(&conn, conn.acquire(&Wait::default().or_until(job.cancel))?, compact)?;
+    drop(conn);
+    resume(job).inspect_err(|_| job.daemon.upkeep.tending(store).request(job.daemon, Chore::Inspect))
+}
+
+pub fn reset_holding(conn: &Conn, slot: Slot, compact: bool) -> Result<()> {
+    reset::run(conn, reset::Plan { compact, cjk_loadable: cjk_loadable(conn.store()) })?;
+    slot.finish().wait()
+}
+
+/// Whether Hermes would load its CJK tokenizer in this home.
+pub fn cjk_loadable(store: &Store) -> bool {
+    let library = env::var_os("HERMES_FTS5_CJK_SO").map_or_else(|| store.home.join("lib/libfts5_cjk.so"), PathBuf::from);
+    library.exists() && hermes_config::read(&store.home).unwrap_or_default()["sessions"]["cjk_fts"] != false
+}
+
+/// Finishes a rebuild that has begun, whoever began it.
+pub fn resume(job: &mut Job<'_>) -> Result<()> {
+    let mut freed = Ok(());
+    loop {
+        let condition = job.read(Condition::of)?;
+        let step = if condition.trash && freed.is_ok() {
+            free_old_pages(job)
+        } else if condition.backfill.is_some() {
+            fill(job)
+        } else {
+            job.daemon.findings.clear(INDEX_DAMAGED, &job.store.name);
+            return freed;
+        };
+        match step {
+            // Search need not wait for the room that a vacuum takes.
+            Err(error) if error.reason == Reason::DiskFull && condition.trash && freed.is_ok() => freed = Err(error),
+            step => step?,
+        }
+    }
+}
+
+fn free_old_pages(job: &mut Job<'_>) -> Result<()> {
+    job.rest();
+    let store = job.store;
+    job.report("Checking the old index", 0, 0);
+    let (tables, problems, pages) = long_read(store, WHAT, job.cancel, |conn| {
+        Ok((trash::tables(conn)?, integrity::check(conn, Depth::Full)?, Pages::of(conn)?))
+    })?;
+    damage::stop_writes_if_endangered(store, &problems)?;
+    if tables.is_empty() || problems.iter().any(|problem| tables.contains(&problem.object)) {
+        return abandon(job);
+    }
+    while job.slice(|conn, budget| trash::step(conn, &tables, budget))? {
+        let freed = job.read(Pages::of)?.free_bytes.saturating_sub(pages.free_bytes);
+        job.report("Freeing the old index", freed, 0);
+    }
+    Ok(())
+}
+
+/// Only a vacuum can safely take back the pages of a broken tree. Now is its cheapest moment, with
+/// the index, which is most of the file, left out.
+fn abandon(job: &mut Job<'_>) -> Result<()> {
+    let bytes = long_read(job.store, WHAT, job.cancel, trash::bytes_outside)?;
+    room::for_vacuum(job.store, bytes)?;
+    let conn = job.store.connect(Who::daemon(WHAT))?;
+    let slot = conn.acquire(&Wait::default().or_until(job.cancel))?;
+    trash::abandon(&conn)?;
+    slot.finish().wait()?;
+    drop(conn);
+    vacuum::unchecked(job, bytes)
+}
+
+fn fill(job: &mut Job<'_>) -> Result<()> {
+    while let Some((reached, last)) = job.slice(backfill::step)? {
+        job.report("Indexing messages", reached.unsigned_abs(), last.unsigned_abs());
+        tidy(job)?;
+    }
+    Ok(())
+}
+
+/// Does the merging that is due, so that FTS5 does not do it inside a client's write.
+pub fn tidy(job: &mut Job<'_>) -> Result<()> {
+    if job.read(Structure::of_all)?.has_work(Goal::Tidy) {
+        while job.slice(|conn, budget| merge::step(conn, Goal::Tidy, budget))? {}
+    }
+    Ok(())
+}
+
+/// Merges each index into one segment, which also drops what deleted messages left in it.
+pub fn merge_all(job: &mut Job<'_>) -> Result<()> {
+    room::for_slices(job.store)?;
+    job.slice(|conn, _| merge::begin_full(conn))?;
+    let total = job.read(Structure::of_all)?.pages_to_merge();
+    loop {
+        let left = job.read(Structure::of_all)?.pages_to_merge();
+        job.report("Merging the search index", total.saturating_sub(left), total);
+        if !job.slice(|conn, budget| merge::step(conn, Goal::Full, budget))? {
+            return Ok(());
+        }
+    }
+}
+
+/// Brings the indexes to a whole state by the shortest way. Returns whether there was any need.
+pub fn mend(job: &mut Job<'_>) -> Result<bool> {
+    let condition = job.read(Condition::of)?;
+    if condition.needs_reset() {
+        from_start(job, false)?;
+    } else if condition.is_rebuilding() {
+        resume(job)?;
+    }
+    Ok(condition.needs_reset() || condition.is_rebuilding())
+}

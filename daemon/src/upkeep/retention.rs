@@ -1,0 +1,192 @@
+//! Deletes old conversations by the rules in the daemon's settings and in Hermes's. There are none
+//! unless someone wrote them.
+
+use std::{collections::BTreeMap, fmt, num::NonZeroU32, sync::Arc, time::Duration};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Task, index, usage::Pages};
+use crate::{
+    Daemon, Error, Result, clock, hermes_config,
+    sessions::{
+        filter::Filter,
+        prune::{self, Prune},
+    },
+    store::{Store, Who},
+};
+
+const HOUR: f64 = 3600.0;
+const DAY: f64 = 24.0 * HOUR;
+
+/// Hermes's keys in `state_meta`. While they are fresh it does not start its own unsliced jobs.
+const LAST_PRUNE: &str = "last_auto_prune";
+const LAST_VACUUM: &str = "last_vacuum";
+
+/// While messages arrive, config.yaml is read no more often than this many seconds.
+const REREAD: f64 = 60.0;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// For how many days after its last activity a conversation is kept, by source.
+    pub retention_days: BTreeMap<String, NonZeroU32>,
+}
+
+/// The `sessions` section of Hermes's config.yaml, if it turns `auto_prune` on.
+#[derive(Clone, Debug, PartialEq)]
+struct HermesRule {
+    days: f64,
+    interval: f64,
+    /// The least time between two vacuums, if they are wanted.
+    vacuum_interval: Option<f64>,
+}
+
+impl HermesRule {
+    /// A value that cannot be read never falls back to a default: that could delete too much.
+    fn parse(sessions: &Value) -> Result<Option<Self>> {
+        if sessions["auto_prune"] != true {
+            return Ok(None);
+        }
+        let number = |key: &str, default: f64| {
+            let number = match &sessions[key] {
+                Value::Null if sessions.get(key).is_none() => Some(default),
+                Value::String(text) => text.trim().parse().ok(),
+                other => other.as_f64(),
+            };
+            number.filter(|number| number.is_finite() && *number >= 0.0).ok_or_else(|| {
+                Error::invalid(format!("sessions.{key} in config.yaml is not a number of 0 or more, so nothing is pruned"))
+                    .remedy("Correct it, then run `hermesctl daemon reload`.")
+            })
+        };
+        let vacuum_interval = number("min_vacuum_interval_days", 30.0)? * DAY;
+        Ok(Some(Self {
+            days: number("retention_days", 90.0)?,
+            interval: (number("min_interval_hours", 24.0)? * HOUR).max(HOUR),
+            vacuum_interval: (sessions["vacuum_after_prune"] != false).then_some(vacuum_interval),
+        }))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rules {
+    by_source: BTreeMap<String, NonZeroU32>,
+    hermes: Option<HermesRule>,
+}
+
+impl Rules {
+    pub fn of(daemon: &Daemon, store: &Store) -> Result<Self> {
+        // Hermes takes a config.yaml that it cannot read for an empty one.
+        let config = hermes_config::read(&store.home).unwrap_or_default();
+        let mut by_source = daemon.settings().upkeep.retention_days.clone();
+        // To a prune's filter, no source means every source.
+        by_source.remove("");
+        Ok(Self { by_source, hermes: HermesRule::parse(&config["sessions"])? })
+    }
+}
+
+impl fmt::Display for Rules {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let own = self.by_source.iter().map(|(source, days)| format!("{source} after {days} days"));
+        let hermes = self.hermes.iter().map(|rule| format!("all after {} days (Hermes's auto_prune)", rule.days));
+        match own.chain(hermes).collect::<Vec<_>>().join(", ").as_str() {
+            "" => formatter.write_str("off; the daemon deletes nothing by age"),
+            rules => write!(formatter, "deletes {rules}"),
+        }
+    }
+}
+
+/// When the rules were last read and applied, in Unix seconds.
+#[derive(Clone, Default)]
+pub struct Retention {
+    read_at: f64,
+    applied_at: f64,
+    due_at: Option<f64>,
+}
+
+impl Retention {
+    /// Applies the rules that are due. Returns the time until the next is.
+    pub fn apply(&mut self, daemon: &Arc<Daemon>, store: &Arc<Store>) -> Result<Option<Duration>> {
+        let now = clock::now();
+        if (now - self.read_at).abs() >= REREAD || self.due_at.is_some_and(|due| due <= now) {
+            let rules = Rules::of(daemon, store)?;
+            let own = self.apply_own(daemon, store, &rules.by_source)?;
+            let hermes = rules.hermes.map(|rule| apply_hermes(daemon, store, &rule)).transpose()?;
+            (self.read_at, self.due_at) = (now, own.into_iter().chain(hermes).reduce(f64::min));
+        }
+        Ok(self.due_at.and_then(|due| Duration::try_from_secs_f64((due - clock::now()).max(1.0)).ok()))
+    }
+
+    fn apply_own(&mut self, daemon: &Arc<Daemon>, store: &Arc<Store>, rules: &BTreeMap<String, NonZeroU32>) -> Result<Option<f64>> {
+        if rules.is_empty() {
+            return Ok(None);
+        }
+        if (clock::now() - self.applied_at).abs() >= DAY {
+            for (source, days) in rules {
+                let filter = Filter { source: source.clone(), ..older_than(days.get().into()) };
+                remove(daemon, store, &Prune { filter, include_abandoned: true, ..Prune::default() })?;
+            }
+            self.applied_at = clock::now();
+        }
+        Ok(Some(self.applied_at + DAY))
+    }
+}
+
+/// Returns when it is next due.
+fn apply_hermes(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &HermesRule) -> Result<f64> {
+    let cancel = &daemon.shutdown;
+    let last = |key| store.read(cancel, |conn| Ok(index::meta(conn, key)?.unwrap_or(0) as f64));
+    let stamp = |key| store.write(Who::daemon("retention"), move |conn| Ok(index::set_meta(conn, key, clock::now() as i64)?));
+    let due = last(LAST_PRUNE)? + rule.interval;
+    if due > clock::now() {
+        return Ok(due);
+    }
+    // Hermes's own automatic prune does not spare archived sessions.
+    let removed = remove(daemon, store, &Prune { filter: older_than(rule.days), include_archived: true, ..Prune::default() })?;
+    stamp(LAST_PRUNE)?;
+    if let Some(interval) = rule.vacuum_interval.filter(|_| removed > 0)
+        && last(LAST_VACUUM)? + interval <= clock::now()
+    {
+        // Deleted messages hold their pages in the index until it is merged.
+        super::perform(daemon, store, Task::Merge { vacuum: false }, cancel, &mut |_, _, _| {})?;
+        let pages = store.read(cancel, |conn| Ok(Pages::of(conn)?))?;
+        if pages.free_bytes > pages.total_bytes / 4 {
+            super::vacuum(daemon, store, cancel, &mut |_| {})?;
+            stamp(LAST_VACUUM)?;
+        }
+    }
+    Ok(last(LAST_PRUNE)? + rule.interval)
+}
+
+fn older_than(days: f64) -> Filter {
+    Filter { active_before: Some(clock::now() - days * DAY), ..Filter::default() }
+}
+
+/// Returns the number of sessions removed.
+fn remove(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &Prune) -> Result<i64> {
+    let removed = prune::run(daemon, store, Who::daemon("retention"), rule, &daemon.shutdown, &mut |_, _, _| {})?.removed;
+    if removed.sessions > 0 {
+        let (source, sessions, messages) = (&rule.filter.source, removed.sessions, removed.messages);
+        tracing::info!(store = store.name, source, sessions, messages, "retention deleted old conversations");
+    }
+    Ok(removed.sessions)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_an_explicit_and_readable_setting_deletes() {
+        let days = |sessions| HermesRule::parse(&sessions).map(|rule| rule.map(|rule| rule.days)).map_err(drop);
+        assert_eq!(days(json!(null)), Ok(None));
+        assert_eq!(days(json!({"retention_days": 5})), Ok(None));
+        assert_eq!(days(json!({"auto_prune": true})), Ok(Some(90.0)));
+        assert_eq!(days(json!({"auto_prune": true, "retention_days": "365"})), Ok(Some(365.0)));
+        for unreadable in [json!(-1), json!("a year"), json!(null), json!("nan")] {
+            assert_eq!(days(json!({"auto_prune": true, "retention_days": unreadable})), Err(()));
+        }
+    }
+}

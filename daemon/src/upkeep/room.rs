@@ -1,0 +1,63 @@
+//! Refuses a job that the disk has no room for, before it starts.
+
+use std::{
+    env,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::Access;
+
+use crate::{Error, Reason, Result, error::At, files, store::Store};
+
+/// What every job leaves free for the WAL and for everyone else's writes.
+pub const RESERVE: u64 = 32 << 20;
+
+/// The folder that really holds the store's files.
+pub fn folder(store: &Store) -> PathBuf {
+    files::parent(&store.sidecar("")).to_owned()
+}
+
+/// Sliced jobs reuse the pages that they free, and need only the reserve.
+pub fn for_slices(store: &Store) -> Result<()> {
+    require(store, &folder(store), RESERVE, "Free some space there, then run it again.")
+}
+
+/// `VACUUM` writes `bytes` twice: to a temporary file, and from there to the WAL or the journal.
+pub fn for_vacuum(store: &Store, bytes: u64) -> Result<()> {
+    let (folder, temporary) = (folder(store), temporary_folder());
+    let free_some = "Free some space there, then run it again.";
+    if folder.metadata().at(&folder)?.dev() == temporary.metadata().at(&temporary)?.dev() {
+        return require(store, &folder, 2 * bytes + RESERVE, free_some);
+    }
+    require(store, &folder, bytes + RESERVE, free_some)?;
+    require(store, &temporary, bytes, "Free some space there, or start the daemon with SQLITE_TMPDIR set to a larger folder.")
+}
+
+fn require(store: &Store, folder: &Path, needed: u64, remedy: &str) -> Result<()> {
+    let free = files::free_space(folder)?;
+    if free >= needed {
+        return Ok(());
+    }
+    let (needed, free, folder) = (size(needed), size(free), folder.display());
+    let message = format!("{}: not enough free space: this needs {needed} in {folder}, which has {free}", store.name);
+    Err(Error::new(Reason::DiskFull, message).remedy(remedy))
+}
+
+/// Where SQLite puts temporary files, by its documented rule.
+fn temporary_folder() -> PathBuf {
+    let configured = ["SQLITE_TMPDIR", "TMPDIR"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+    configured
+        .chain(["/var/tmp", "/usr/tmp", "/tmp"].map(PathBuf::from))
+        .find(|folder| folder.is_dir() && rustix::fs::access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok())
+        .unwrap_or_else(|| PathBuf::from("."))
+}
+
+/// A number of bytes as Hermes prints it, such as `264.0 KB`.
+pub fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    match power {
+        0 => format!("{bytes} B"),
+        _ => format!("{:.1} {}", bytes as f64 / 1024f64.powi(power as i32), ["KB", "MB", "GB", "TB"][power as usize - 1]),
+    }
+}
