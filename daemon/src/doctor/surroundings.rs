@@ -5,39 +5,18 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::Diagnosis;
 use crate::{
-    Daemon, Result, backup, clock, cron,
+    Daemon, Result,
     findings::{Finding, Severity},
-    install,
     profiles::Profile,
-    upkeep::room::size,
 };
 
-pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
-    diagnosis.attempt("backups", |diagnosis| backups(daemon, profile, diagnosis))?;
+pub fn examine(daemon: &Arc<Daemon>, _profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     installation(daemon, diagnosis);
-    diagnosis.attempt("cron", |diagnosis| cron(daemon, profile, diagnosis))
-}
-
-fn backups(daemon: &Daemon, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
-    let state = backup::state(daemon, profile)?;
-    let schedule = if state.enabled { "" } else { "; the schedule is off" };
-    let held = match &state.latest {
-        None => "none yet".to_owned(),
-        Some((id, time)) => {
-            let hours = ((clock::now() - time) / 3600.0).max(0.0).floor();
-            format!("{} ({}), the newest {id}, {hours} h old,", state.count, size(state.bytes))
-        }
-    };
-    diagnosis.checked("backups", format!("{held} in {}{schedule}", state.target));
-    if let Some(store) = diagnosis.stores.first().filter(|_| state.overdue) {
-        let finding = store.finding("backup_overdue", Severity::Warning, "there is no recent backup");
-        diagnosis.findings.push(finding.remedy(format!("Run `{} backup create`.", store.hermesctl())));
-    }
     Ok(())
 }
 
 fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
-    let problems = install::check(daemon);
+    let problems = daemon.findings.all();
     let users = daemon.sql.streams().iter().map(|stream| stream.pid).collect::<BTreeSet<_>>().len();
     let in_use = format!("processes with a SQL connection: {users}");
     let Some(setup) = daemon.root.setup() else {
@@ -55,14 +34,4 @@ fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
     };
     diagnosis.checked("bridge", format!("{bridge}; {in_use}"));
     diagnosis.checked("service", format!("{}{}", setup.service, if has("service_stale") { ", stale" } else { "" }));
-}
-
-fn cron(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
-    let status = cron::status(daemon, profile)?;
-    let mut summary = format!("{} active, {} running, {} overdue", status.active, status.running.len(), status.overdue.len());
-    if let Some(blocker) = status.blocker.filter(|_| status.active > 0) {
-        summary += &format!("; not firing: {}", blocker.cause);
-    }
-    diagnosis.checked("cron", summary);
-    Ok(())
 }

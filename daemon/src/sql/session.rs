@@ -263,7 +263,7 @@ impl Session {
             }
             // Otherwise SQLite refuses it, in its own words.
             Verb::Vacuum { .. } if !self.read_only && self.conn.is_autocommit() && self.cursors.is_empty() => {
-                upkeep::vacuum(&self.daemon, store, &work.call.cancel, &mut |_| {})?;
+                upkeep::vacuum(&self.daemon, store, &work.call.cancel)?;
                 return nothing();
             }
             _ if compiled.merges_search_index && !self.read_only => {

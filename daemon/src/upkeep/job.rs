@@ -126,7 +126,7 @@ pub fn long_read<T>(
     if store.info().journal_mode != Some(JournalMode::Delete) {
         return store.read(cancel, |conn| Ok(query(conn)?));
     }
-    let conn = store.connect(Who::daemon(what))?;
+    let mut conn = store.connect(Who::daemon(what))?;
     let (cancelled, revoked) = (cancel.clone(), conn.revoked().clone());
     conn.progress_handler(2000, Some(move || cancelled.is_cancelled() || revoked.is_cancelled()))?;
     let slot = conn.acquire(&Wait::default().or_until(cancel).despite_damage())?;

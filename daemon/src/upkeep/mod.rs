@@ -126,6 +126,6 @@ pub fn mend_index(daemon: &Arc<Daemon>, store: &Arc<Store>, cancel: &Cancel, pro
 }
 
 /// Checks the room and the file, then vacuums. Other writes wait, and none fails.
-pub fn vacuum(daemon: &Arc<Daemon>, store: &Arc<Store>, cancel: &Cancel, on_step: &mut dyn FnMut(&str)) -> Result<()> {
-    perform(daemon, store, Task::Vacuum, cancel, &mut |step, _, _| on_step(step)).map(drop)
+pub fn vacuum(daemon: &Arc<Daemon>, store: &Arc<Store>, cancel: &Cancel) -> Result<()> {
+    perform(daemon, store, Task::Vacuum, cancel, &mut |_, _, _| {}).map(drop)
 }

@@ -151,7 +151,7 @@ fn apply_hermes(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &HermesRule) -> 
         super::perform(daemon, store, Task::Merge { vacuum: false }, cancel, &mut |_, _, _| {})?;
         let pages = store.read(cancel, |conn| Ok(Pages::of(conn)?))?;
         if pages.free_bytes > pages.total_bytes / 4 {
-            super::vacuum(daemon, store, cancel, &mut |_| {})?;
+            super::vacuum(daemon, store, cancel)?;
             stamp(LAST_VACUUM)?;
         }
     }

@@ -69,7 +69,7 @@ enum Command {
     Import(import::Args),
     /// Count sessions and messages
     Stats(stats::Args),
-    /// Merge the search indexes and give free space back
+    /// Merge or rebuild the search indexes while writes go on
     Optimize(optimize::Args),
     /// Move the search indexes to Hermes's compact layout
     OptimizeStorage(optimize_storage::Args),

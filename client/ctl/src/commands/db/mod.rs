@@ -1,0 +1,97 @@
+//! `hermesctl db`.
+
+pub mod job;
+mod usage;
+
+use anyhow::Result;
+use hermesd_client::{
+    stub,
+    v1::{self, maintenance_client::MaintenanceClient},
+};
+use serde_json::json;
+
+use crate::{
+    context::Context,
+    exit,
+    output::{self, plain, say},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The sessions (state), the ledger of cron runs (cron), or shared-state.db (shared)
+    #[arg(long, global = true, default_value = "state", value_parser = ["state", "cron", "shared"])]
+    database: String,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show where the bytes are
+    Usage {
+        /// List every table and index too
+        #[arg(long)]
+        all: bool,
+    },
+    /// Move the write-ahead log into the database and empty it
+    Checkpoint,
+    /// Give free pages back to the filesystem; writes wait meanwhile
+    Vacuum,
+    /// Show the journal mode, or change it
+    JournalMode {
+        #[arg(value_parser = ["wal", "delete"], ignore_case = true)]
+        mode: Option<String>,
+    },
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    let mut maintenance = stub!(MaintenanceClient, context.connect().await?);
+    let (profile, database) = (context.profile.clone(), args.database);
+    match args.command {
+        Command::Usage { all } => {
+            let reply = maintenance.get_database_usage(v1::GetDatabaseUsageRequest { profile, database }).await?;
+            usage::print(reply.get_ref(), all, context)
+        }
+        Command::Checkpoint => {
+            let reply = maintenance.checkpoint_database(v1::CheckpointDatabaseRequest { profile, database }).await?;
+            checkpointed(reply.into_inner(), context)
+        }
+        Command::Vacuum => {
+            let replies = maintenance.vacuum_database(v1::VacuumDatabaseRequest { profile, database }).await?;
+            job::follow(replies.into_inner(), context).await
+        }
+        Command::JournalMode { mode } => {
+            let request = v1::SetJournalModeRequest { profile, database, mode: mode.unwrap_or_default() };
+            journal_mode(maintenance.set_journal_mode(request).await?.into_inner(), context)
+        }
+    }
+}
+
+fn checkpointed(reply: v1::CheckpointDatabaseResponse, context: &Context) -> Result<()> {
+    let v1::CheckpointDatabaseResponse { path, wal_bytes_before, wal_bytes_after, outcome, reason } = reply;
+    let sizes = format!("{}K → {}K", wal_bytes_before >> 10, wal_bytes_after >> 10);
+    match outcome.as_str() {
+        _ if context.json => output::json(&json!({
+            "path": path, "outcome": outcome, "reason": reason,
+            "wal_bytes_before": wal_bytes_before, "wal_bytes_after": wal_bytes_after,
+        }))?,
+        "done" => say!("Checkpointed the WAL: {sizes}"),
+        "skipped" => say!("Checkpoint skipped: {}.", plain(&reason)),
+        _ => say!("The WAL was not emptied ({sizes}): {}.\nIt shrinks by itself once that read ends.", plain(&reason)),
+    }
+    if outcome == "blocked" { Err(exit::quietly(1)) } else { Ok(()) }
+}
+
+fn journal_mode(reply: v1::SetJournalModeResponse, context: &Context) -> Result<()> {
+    let v1::SetJournalModeResponse { path, previous_mode, mode, notes } = reply;
+    if context.json {
+        return output::json(&json!({ "path": path, "previous_mode": previous_mode, "mode": mode, "notes": notes }));
+    }
+    if previous_mode == mode {
+        say!("{mode}");
+    } else {
+        say!("{previous_mode} → {mode}");
+    }
+    notes.iter().for_each(|note| output::note(note));
+    Ok(())
+}
