@@ -1,0 +1,79 @@
+//! `hermesctl cron`: scheduled jobs, with the flags of `hermes cron`.
+
+mod edit;
+mod jobs;
+mod runs;
+mod status;
+mod view;
+
+use anyhow::Result;
+use hermesd_client::{stub, v1::cron_client::CronClient};
+use tonic::transport::Channel;
+
+use crate::context::Context;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List jobs (the default)
+    List(jobs::List),
+    /// Show one job and its next three runs
+    Show(Job),
+    /// Create a job
+    #[command(visible_alias = "add")]
+    Create(edit::Create),
+    /// Change a job
+    Edit(edit::Edit),
+    /// Stop a job from falling due
+    Pause(edit::Pause),
+    /// Schedule a paused job again, from now
+    Resume(Job),
+    /// Run a job now and print its output
+    Run(runs::Run),
+    /// Remove a job and its saved outputs
+    #[command(visible_aliases = ["rm", "delete"])]
+    Remove(Job),
+    /// List what became of each due time, newest first
+    #[command(visible_alias = "runs")]
+    History(runs::History),
+    /// Say whether jobs are firing, and which are overdue and why
+    Status,
+    /// Run what is due now, even if the daemon's clock is turned off
+    Tick(runs::Hooks),
+}
+
+#[derive(clap::Args)]
+struct Job {
+    /// The job's id, or a name that only it has
+    job: String,
+}
+
+/// The `Cron` service, for one profile.
+struct Cron {
+    client: CronClient<Channel>,
+    profile: String,
+    json: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    let client = context.connect().await?;
+    let cron = Cron { client: stub!(CronClient, client), profile: context.profile.clone(), json: context.json };
+    match args.command.unwrap_or(Command::List(jobs::List::default())) {
+        Command::List(args) => jobs::list(args, cron).await,
+        Command::Show(Job { job }) => jobs::show(job, cron).await,
+        Command::Create(args) => edit::create(args, cron).await,
+        Command::Edit(args) => edit::edit(args, cron).await,
+        Command::Pause(args) => edit::pause(args, cron).await,
+        Command::Resume(Job { job }) => edit::resume(job, cron).await,
+        Command::Run(args) => runs::run(args, cron).await,
+        Command::Remove(Job { job }) => edit::remove(job, cron).await,
+        Command::History(args) => runs::history(args, cron).await,
+        Command::Status => status::status(cron).await,
+        Command::Tick(args) => runs::tick(args, cron).await,
+    }
+}

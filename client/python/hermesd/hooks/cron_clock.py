@@ -1,0 +1,90 @@
+"""Leaves the timing of jobs to the daemon, and has Hermes's commands say so.
+
+Hermes's ticker keeps turning, since it also writes the heartbeat and does housekeeping, but while
+the daemon is the clock it never finds a job due.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from hermesd.errors import Error
+from hermesd.hooks import Hook
+from hermesd.hooks.cron_jobs import served
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def _clock(jobs: Any) -> dict[str, Any] | None:
+    """The daemon's cron status, if it is the clock and has somewhere to run jobs."""
+    source = served(jobs)
+    if source is None:
+        return None
+    status = source[0].call("Cron/GetCronStatus", {"profile": source[1]}, idempotent=True)
+    return status if status.get("clock_on") and (status.get("gateway_pid") or status.get("runner_python")) else None
+
+
+def _install_ticker(jobs: Any) -> None:
+    stock = jobs.get_due_jobs
+
+    @functools.wraps(stock)
+    def get_due_jobs() -> Any:
+        if _clock(jobs) is None:
+            return stock()
+        # Newer Hermes expires old one-shots as part of looking for due jobs.
+        if hasattr(jobs, "_sweep_completed_oneshots"):
+            with jobs._jobs_lock():
+                kept = jobs.load_jobs()
+                if jobs._sweep_completed_oneshots(kept, jobs._hermes_now()):
+                    jobs.save_jobs(kept)
+        return []
+
+    jobs.get_due_jobs = get_due_jobs
+
+
+def _instead(stock: Callable[[], Any], answer: Callable[[dict[str, Any]], Any]) -> Callable[[], Any]:
+    @functools.wraps(stock)
+    def hooked() -> Any:
+        import importlib
+
+        try:
+            status = _clock(importlib.import_module("cron.jobs"))
+        except Error:
+            status = None
+        return stock() if status is None else answer(status)
+
+    return hooked
+
+
+def _warn(status: dict[str, Any]) -> None:
+    health = status["health"]
+    if not health.get("firing"):
+        print(f"  Jobs are not firing: {health.get('cause')}. {health.get('remedy')}")
+
+
+def _report(status: dict[str, Any]) -> None:
+    print("\nhermesd is the cron clock; jobs need no gateway.")
+    _warn(status)
+    print(f"  {status.get('active_jobs', 0)} active job(s), {status.get('overdue_count', 0)} overdue")
+    print("  For more, run: hermesctl cron status\n")
+
+
+def _install_commands(cli: Any) -> None:
+    """Stock Hermes says that no job will fire whenever no gateway runs."""
+    answers: dict[str, Callable[[dict[str, Any]], Any]] = {
+        "cron_status": _report,
+        "_warn_if_gateway_not_running": _warn,
+        "_builtin_gateway_liveness": lambda status: bool(status["health"].get("firing")),
+    }
+    for name, answer in answers.items():
+        if hasattr(cli, name):
+            setattr(cli, name, _instead(getattr(cli, name), answer))
+
+
+HOOKS = [
+    Hook("cron.jobs", ("get_due_jobs",), _install_ticker, since=11),
+    Hook("hermes_cli.cron", (), _install_commands),
+]

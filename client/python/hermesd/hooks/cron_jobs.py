@@ -1,0 +1,124 @@
+"""Sends Hermes's reads and writes of `cron/jobs.json` to the daemon.
+
+Hermes loads all jobs, changes some and saves them all. Only the difference goes to the daemon, which
+applies it field by field, so a save cannot undo what someone else changed in between. Hermes keeps
+taking its own `.jobs.lock` around the two; the daemon takes that lock for its own edits only.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+
+from hermesd.errors import Error
+from hermesd.hooks import Hook, client_for
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from hermesd.client import Client
+
+    Job = dict[str, Any]
+
+# These take a job's id and record a run of that job, so they have no use for the other jobs.
+_RECORDERS = ("mark_job_run", "claim_dispatch", "heartbeat_run_claim", "heartbeat_fire_claim")
+
+
+class _Thread(threading.local):
+    recording = ""
+    """The job whose run this thread is recording."""
+    loaded: tuple[tuple[Client, str], list[str]] | None = None
+    """Where this thread last loaded jobs from, and the JSON arrays that it got."""
+
+
+_thread = _Thread()
+
+
+def served(jobs: Any) -> tuple[Client, str] | None:
+    """The client and profile for the store that the module `cron.jobs` is using just now."""
+    store = getattr(jobs, "_current_cron_store", None)
+    return client_for(store().jobs_file if store else jobs.JOBS_FILE)
+
+
+def _records(arrays: list[str]) -> list[Job]:
+    import json
+
+    return [job for array in arrays for job in json.loads(array)]
+
+
+def _load(source: tuple[Client, str]) -> list[str]:
+    client, profile = source
+    try:
+        with client.stream("Cron/ReadJobRecords", {"profile": profile, "job_id": _thread.recording}) as replies:
+            arrays = [reply["records_json"] for reply in replies]
+    except Error as error:
+        raise RuntimeError(f"Failed to read cron jobs: {error}") from error
+    _thread.loaded = (source, arrays)
+    return arrays
+
+
+def _save(source: tuple[Client, str], jobs: list[Job]) -> None:
+    import json
+
+    client, profile = source
+    loaded = _thread.loaded
+    before = {job["id"]: job for job in _records(loaded[1] if loaded and loaded[0] == source else _load(source))}
+    changes = []
+    for job in jobs:
+        old = before.pop(job.get("id"), None)
+        if old != job:
+            changes.append({"before_json": json.dumps(old) if old else "", "after_json": json.dumps(job)})
+    changes += [{"before_json": json.dumps(old)} for old in before.values()]
+    if changes:
+        request = {"profile": profile, "changes": changes, "bookkeeping": bool(_thread.recording)}
+        try:
+            client.call("Cron/MergeJobRecords", request, idempotent=True)
+        except Error as error:
+            raise RuntimeError(f"Failed to save cron jobs: {error}") from error
+        _thread.loaded = (source, [json.dumps(jobs)])
+
+
+def _one_job(record: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(record)
+    def hooked(job_id: str, *args: Any, **kwargs: Any) -> Any:
+        outer = _thread.recording, _thread.loaded
+        _thread.recording, _thread.loaded = str(job_id), None
+        try:
+            return record(job_id, *args, **kwargs)
+        finally:
+            _thread.recording, _thread.loaded = outer
+
+    return hooked
+
+
+def _install(module: Any) -> None:
+    # Where it exists, `save_jobs` is the lock around this.
+    saver = "_save_jobs_unlocked" if hasattr(module, "_save_jobs_unlocked") else "save_jobs"
+    stock_load, stock_save = module.load_jobs, getattr(module, saver)
+
+    @functools.wraps(stock_load)
+    def load_jobs() -> Any:
+        source = served(module)
+        if source is None:
+            return stock_load()
+        module.ensure_dirs()
+        return _records(_load(source))
+
+    @functools.wraps(stock_save)
+    def save_jobs(jobs: list[Job], *args: Any, **kwargs: Any) -> Any:
+        source = served(module)
+        if source is None:
+            return stock_save(jobs, *args, **kwargs)
+        module.ensure_dirs()
+        return _save(source, jobs)
+
+    module.load_jobs = load_jobs
+    setattr(module, saver, save_jobs)
+    for name in _RECORDERS:
+        if hasattr(module, name):
+            setattr(module, name, _one_job(getattr(module, name)))
+
+
+HOOKS = [Hook("cron.jobs", ("load_jobs", "save_jobs", "ensure_dirs", "JOBS_FILE"), _install, since=11)]

@@ -1,0 +1,69 @@
+//! What a profile's own Hermes settings say about its jobs.
+
+use std::fs;
+use std::path::Path;
+
+use jiff::tz::TimeZone;
+use serde_json::Value;
+
+use super::jobs::Stamp;
+use crate::profiles::Profile;
+
+#[derive(Clone)]
+pub struct Conditions {
+    /// `None` for the host's.
+    zone: Option<TimeZone>,
+    /// Why the configured zone is not the one in use.
+    pub zone_problem: Option<String>,
+    /// An outside scheduler that fires this profile's jobs.
+    pub provider: Option<String>,
+    pub catch_up: bool,
+    pub max_parallel: Option<usize>,
+    sources: Option<[Option<Stamp>; 2]>,
+}
+
+impl Default for Conditions {
+    fn default() -> Self {
+        Self { zone: None, zone_problem: None, provider: None, catch_up: true, max_parallel: None, sources: None }
+    }
+}
+
+impl Conditions {
+    pub fn zone(&self) -> TimeZone {
+        self.zone.clone().unwrap_or_else(TimeZone::system)
+    }
+
+    /// Reads the settings again if their files have changed.
+    pub fn refresh(&mut self, profile: &Profile) {
+        let dotenv = profile.home.join(".env");
+        let sources = Some([Stamp::of(&profile.home.join("config.yaml")), Stamp::of(&dotenv)]);
+        if std::mem::replace(&mut self.sources, sources) == sources {
+            return;
+        }
+        let config = match profile.hermes_config() {
+            Ok(config) => config,
+            // A slip in an unrelated line must not move every job to another zone.
+            Err(_) => return self.zone_problem = Some("config.yaml cannot be read".into()),
+        };
+        let text = |value: &Value| value.as_str().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+        let name = variable(&dotenv, "HERMES_TIMEZONE").or_else(|| text(&config["timezone"]));
+        self.zone = name.as_deref().and_then(|name| TimeZone::get(name).ok());
+        self.zone_problem = name.filter(|_| self.zone.is_none()).map(|name| format!("`{name}` is not a known time zone"));
+        let cron = &config["cron"];
+        self.provider = text(&cron["provider"]).filter(|name| !matches!(name.as_str(), "builtin" | "in-process" | "inprocess"));
+        self.catch_up = cron["catch_up_missed"] != false;
+        let limit = variable(&dotenv, "HERMES_CRON_MAX_PARALLEL").and_then(|limit| limit.parse().ok());
+        self.max_parallel = limit.or(cron["max_parallel_jobs"].as_u64()).filter(|limit| *limit > 0).map(|limit| limit as usize);
+    }
+}
+
+/// A variable as Hermes would see it: the home's `.env` overrides the environment.
+fn variable(dotenv: &Path, name: &str) -> Option<String> {
+    let bytes = fs::read(dotenv).unwrap_or_default();
+    let assigned = String::from_utf8_lossy(&bytes).lines().rev().find_map(|line| {
+        let (key, value) = line.trim_start_matches('\u{feff}').split_once('=')?;
+        let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
+        (key.trim().trim_start_matches("export ").trim() == name).then(|| value.to_owned())
+    });
+    assigned.or_else(|| std::env::var(name).ok()).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}

@@ -1,0 +1,129 @@
+//! Finds the Hermes that runs jobs: the one that `setup` recorded, or else the one on `PATH`.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::Deserialize;
+
+use super::jobs::Stamp;
+
+/// Looks at Hermes without importing it, which would take seconds. The `in 30m` form arrived
+/// together with the other changes that `Hermes::newer` stands for.
+const PROBE: &str = r#"
+import importlib.util, json, os, sys
+assert importlib.util.find_spec("hermes_constants")
+jobs = os.path.join(os.path.dirname(importlib.util.find_spec("cron").origin), "jobs.py")
+newer = b'startswith("in ")' in open(jobs, "rb").read()
+print(json.dumps({"python": sys.executable, "jobs": jobs, "newer": newer, "bridged": "hermesd._boot" in sys.modules}))
+"#;
+const PROBE_PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Deserialize)]
+pub struct Hermes {
+    pub python: PathBuf,
+    /// Later than 0.19: a bare `30m` recurs, a late one-shot is dropped, and jobs with a working
+    /// folder no longer take turns with all others.
+    pub newer: bool,
+    pub bridged: bool,
+    /// Its `cron/jobs.py`.
+    jobs: PathBuf,
+    /// Whether systemd runs the daemon.
+    #[serde(default)]
+    pub under_systemd: bool,
+}
+
+#[derive(Default, Deserialize)]
+struct Setup {
+    python: Option<PathBuf>,
+    hermes: Option<PathBuf>,
+    service: Option<String>,
+}
+
+/// Remembers the answer for as long as the files that it rests on stay the same.
+pub struct Finder {
+    setup: PathBuf,
+    last: Mutex<Option<Found>>,
+}
+
+struct Found {
+    hermes: Option<Arc<Hermes>>,
+    evidence: Vec<Option<Stamp>>,
+}
+
+impl Finder {
+    pub fn new(setup: PathBuf) -> Self {
+        Self { setup, last: Mutex::default() }
+    }
+
+    pub fn find(&self) -> Option<Arc<Hermes>> {
+        let setup: Setup = fs::read(&self.setup).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let on_path = std::env::split_paths(&path).map(|folder| folder.join("hermes")).find(|command| command.is_file());
+        let commands = setup.hermes.iter().chain(&on_path);
+        let candidates: Vec<_> = setup.python.iter().cloned().chain(commands.flat_map(|command| interpreters(command, 2))).collect();
+        let evidence = |hermes: &Option<Arc<Hermes>>| {
+            // The folder of packages changes when the bridge comes or goes.
+            let installed = hermes.iter().flat_map(|hermes| hermes.jobs.ancestors().take(3));
+            candidates.iter().map(PathBuf::as_path).chain([self.setup.as_path()]).chain(installed).map(Stamp::of).collect::<Vec<_>>()
+        };
+        let mut last = self.last.lock();
+        if let Some(found) = last.as_ref().filter(|found| found.hermes.is_some() && found.evidence == evidence(&found.hermes)) {
+            return found.hermes.clone();
+        }
+        let under_systemd = setup.service.is_some_and(|service| service.starts_with("systemd")) && std::env::var_os("INVOCATION_ID").is_some();
+        let hermes = candidates.iter().find_map(|python| probe(python)).map(|hermes| Arc::new(Hermes { under_systemd, ..hermes }));
+        *last = Some(Found { evidence: evidence(&hermes), hermes: hermes.clone() });
+        hermes
+    }
+}
+
+/// The Pythons that a `hermes` command may run: the one it names, those beside it, and, if it is a
+/// shell wrapper, those of the command that it wraps.
+fn interpreters(command: &Path, depth: u8) -> Vec<PathBuf> {
+    let mut head = Vec::new();
+    _ = File::open(command).and_then(|file| file.take(4096).read_to_end(&mut head));
+    let head = String::from_utf8_lossy(&head);
+    let words = head.split(|c: char| c.is_whitespace() || "!\"'".contains(c));
+    let quoted = head.split(['"', '\'']);
+    let mut found = Vec::new();
+    for path in words.chain(quoted).map(Path::new).filter(|path| path.is_absolute() && path.is_file()) {
+        match path.file_name().and_then(|name| name.to_str()) {
+            Some(name) if name.starts_with("python") => found.push(path.to_owned()),
+            Some("hermes") if depth > 0 => found.extend(interpreters(path, depth - 1)),
+            _ => {}
+        }
+    }
+    found.extend(command.canonicalize().map(|real| real.with_file_name("python3")).into_iter().filter(|path| path.is_file()));
+    found.dedup();
+    found
+}
+
+fn probe(python: &Path) -> Option<Hermes> {
+    let mut command = Command::new(python);
+    command.args(["-c", PROBE]).current_dir("/").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().ok()?;
+    let mut said = Vec::new();
+    if let Some(stdout) = &mut child.stdout {
+        let mut chunk = [0; 4096];
+        while said.len() < 1 << 16 && readable_within(stdout, PROBE_PATIENCE) {
+            let Ok(length @ 1..) = stdout.read(&mut chunk) else { break };
+            said.extend(&chunk[..length]);
+        }
+    }
+    _ = child.kill();
+    _ = child.wait();
+    serde_json::from_str(String::from_utf8_lossy(&said).lines().next_back()?).ok()
+}
+
+/// Whether a read from `pipe` would return, given some patience.
+pub fn readable_within(pipe: &impl AsFd, patience: Duration) -> bool {
+    let timeout = Timespec::try_from(patience).ok();
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(pipe, PollFlags::IN)], timeout.as_ref())).is_ok_and(|ready| ready > 0)
+}

@@ -1,0 +1,265 @@
+//! Keeps the jobs in memory and `jobs.json` in step.
+//!
+//! A JSON file cannot be fenced, so every write first takes in what others wrote. A file that is
+//! broken is never written: its jobs run from memory, and what they did is merged in once it is mended.
+
+use std::collections::HashMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write as _};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::tz::TimeZone;
+use parking_lot::{Mutex, RwLock};
+
+use super::{Document, merge};
+use crate::cron::time;
+use crate::error::{At, Error, Reason, Result};
+use crate::files;
+use crate::watch::{Change, Feed, Op, Topic};
+
+const MAX_FILE_BYTES: u64 = 128 << 20;
+const EDIT_PATIENCE: Duration = Duration::from_secs(10);
+/// Short, so that a process that hangs with the lock delays no job. Hermes too goes on without it.
+const CLOCK_PATIENCE: Duration = Duration::from_millis(300);
+
+/// What a change is, which decides what happens when the file is locked or cannot be written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Write {
+    /// A user's edit: on disk before it returns, or refused.
+    Edit,
+    /// The same, from a process that holds the lock.
+    EditUnderLock,
+    /// A record of runs, which the ledger also has: kept in memory until it can be written.
+    Bookkeeping,
+    BookkeepingUnderLock,
+}
+
+/// The jobs at one moment.
+#[derive(Clone, Default)]
+pub struct Shelf {
+    pub document: Arc<Document>,
+    /// Where the file is broken.
+    pub broken: Option<String>,
+    /// Why the latest bookkeeping could not be written.
+    pub unsaved: Option<String>,
+}
+
+/// Tells one version of a file from another.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp([i64; 5]);
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        path.metadata().ok().map(Self::from)
+    }
+}
+
+impl From<fs::Metadata> for Stamp {
+    fn from(file: fs::Metadata) -> Self {
+        Self([file.ino() as i64, file.size() as i64, file.mtime(), file.mtime_nsec(), file.mode().into()])
+    }
+}
+
+/// What the file held when it was last read or written.
+#[derive(Default)]
+struct Disk {
+    stamp: Option<Stamp>,
+    document: Arc<Document>,
+    unreadable: bool,
+    read_before: bool,
+}
+
+pub struct Book {
+    profile: String,
+    folder: PathBuf,
+    path: PathBuf,
+    feed: Arc<Feed>,
+    /// Taken after Hermes's lock, never before: a bridged process holds that one while it calls us.
+    disk: Mutex<Disk>,
+    shelf: RwLock<Shelf>,
+}
+
+impl Book {
+    pub fn new(profile: &str, folder: PathBuf, feed: Arc<Feed>) -> Self {
+        let path = folder.join("jobs.json");
+        Self { profile: profile.to_owned(), folder, path, feed, disk: Mutex::default(), shelf: RwLock::default() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The jobs as last seen. Does no I/O.
+    pub fn shelf(&self) -> Shelf {
+        self.shelf.read().clone()
+    }
+
+    /// The jobs, with any outside edit taken in.
+    pub fn current(&self) -> Shelf {
+        self.import(&mut self.disk.lock());
+        self.shelf()
+    }
+
+    /// Whether memory holds something that the file lacks and could take.
+    pub fn is_behind(&self) -> bool {
+        let (disk, shelf) = (self.disk.lock(), self.shelf.read());
+        shelf.broken.is_none() && !same(&disk.document, &shelf.document)
+    }
+
+    /// Changes the jobs. For an edit, `change` runs again if the file is replaced meanwhile.
+    pub fn write<T>(&self, kind: Write, zone: &TimeZone, mut change: impl FnMut(&mut Document) -> Result<T>) -> Result<T> {
+        let _lock = match kind {
+            Write::Edit => Some(self.lock()?),
+            Write::Bookkeeping => lock_file(&self.folder.join(".jobs.lock"), CLOCK_PATIENCE).unwrap_or(None),
+            Write::EditUnderLock | Write::BookkeepingUnderLock => None,
+        };
+        let is_edit = matches!(kind, Write::Edit | Write::EditUnderLock);
+        let mut disk = self.disk.lock();
+        for _ in 0..3 {
+            self.import(&mut disk);
+            let mut shelf = self.shelf();
+            if let Some(place) = shelf.broken.as_ref().filter(|_| is_edit) {
+                return Err(Error::new(Reason::Conflict, format!("{} is broken: {place}", self.path.display()))
+                    .named("JOBS_FILE_BROKEN")
+                    .remedy("Mend the file. Nothing was changed."));
+            }
+            let mut document = Document::clone(&shelf.document);
+            let answer = change(&mut document)?;
+            shelf.document = Arc::new(document);
+            if shelf.broken.is_none() && !same(&disk.document, &shelf.document) {
+                let text = shelf.document.render(&time::iso(time::now(), zone));
+                match self.save(&mut disk, text.as_bytes(), &shelf.document) {
+                    Ok(false) if is_edit => continue,
+                    Err(error) if is_edit => return Err(error),
+                    saved => shelf.unsaved = saved.err().map(|error| error.message),
+                }
+            }
+            self.show(shelf, true);
+            return Ok(answer);
+        }
+        Err(Error::new(Reason::Busy, format!("another program keeps rewriting {}", self.path.display())))
+    }
+
+    /// Puts `bytes` in place of the whole file, even of a broken one.
+    pub fn replace(&self, bytes: &[u8]) -> Result<()> {
+        let _lock = self.lock()?;
+        let mut disk = self.disk.lock();
+        files::replace(&self.target(), bytes)?;
+        // Nothing that was waiting in memory belongs in the new file.
+        *disk = Disk { document: self.shelf().document, unreadable: true, read_before: true, stamp: None };
+        self.import(&mut disk);
+        Ok(())
+    }
+
+    fn lock(&self) -> Result<File> {
+        // Not its parents: a profile that was deleted must not come back.
+        match fs::DirBuilder::new().mode(0o700).create(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => created.at(&self.folder).and_then(|()| files::sync_parent(&self.folder))?,
+        }
+        let path = self.folder.join(".jobs.lock");
+        lock_file(&path, EDIT_PATIENCE)?.ok_or_else(|| {
+            Error::new(Reason::Busy, format!("another process has held {} for 10 s", path.display()))
+                .remedy("Try again, or end the Hermes process that hangs. Jobs keep firing.")
+        })
+    }
+
+    /// Like Hermes, writes through a symbolic link rather than over it.
+    fn target(&self) -> PathBuf {
+        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+    }
+
+    /// Returns false, having written nothing, if the file is no longer the one that was read.
+    fn save(&self, disk: &mut Disk, bytes: &[u8], document: &Arc<Document>) -> Result<bool> {
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(Error::new(Reason::TooLarge, "jobs.json would grow past 128 MB").remedy("Remove some jobs."));
+        }
+        let target = self.target();
+        let mut staged = files::stage(&target)?;
+        staged.write_all(bytes).and_then(|()| staged.as_file().sync_all()).at(&target)?;
+        if Stamp::of(&self.path) != disk.stamp {
+            return Ok(false);
+        }
+        let stamp = staged.as_file().metadata().at(&target)?.into();
+        files::commit(staged, &target)?;
+        (disk.stamp, disk.document) = (Some(stamp), Arc::clone(document));
+        Ok(true)
+    }
+
+    fn import(&self, disk: &mut Disk) {
+        let stamp = Stamp::of(&self.path);
+        if disk.read_before && stamp == disk.stamp && !disk.unreadable {
+            return;
+        }
+        let bytes = self.read();
+        let parsed = match &bytes {
+            Ok(Some(bytes)) => Document::parse(bytes),
+            Ok(None) => Ok(Document::default()),
+            Err(error) => Err(error.to_string()),
+        };
+        let broken = parsed.as_ref().err().cloned();
+        let on_disk = Arc::new(parsed.unwrap_or_else(|_| {
+            let mut whole = bytes.iter().flatten().next().map(|bytes| Document::salvage(bytes)).unwrap_or_default();
+            whole.keep_missing(&disk.document);
+            whole
+        }));
+        let Shelf { document: memory, unsaved, .. } = self.shelf();
+        let mut document = Document::clone(&on_disk);
+        merge::rebase(&mut document, &disk.document, &memory);
+        merge::forget_stale_times(&mut document, &memory);
+        let unsaved = unsaved.filter(|_| !same(&on_disk, &document));
+        self.show(Shelf { document: Arc::new(document), broken, unsaved }, disk.read_before);
+        *disk = Disk { stamp, document: on_disk, unreadable: bytes.is_err(), read_before: true };
+    }
+
+    /// The bytes of the file, if there is one.
+    pub fn read(&self) -> io::Result<Option<Vec<u8>>> {
+        match self.path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Ok(file) if !file.is_file() => Err(io::Error::other("it is not a regular file")),
+            Ok(file) if file.len() > MAX_FILE_BYTES => Err(io::Error::other("it is larger than 128 MB")),
+            _ => fs::read(&self.path).map(Some),
+        }
+    }
+
+    fn show(&self, shelf: Shelf, announce: bool) {
+        let after = Arc::clone(&shelf.document);
+        let before = std::mem::replace(&mut *self.shelf.write(), shelf).document;
+        if !announce {
+            return;
+        }
+        let mut gone: HashMap<_, _> = before.by_id().collect();
+        let mut changes = Vec::new();
+        for (id, job) in after.by_id() {
+            match gone.remove(id) {
+                Some(old) if Arc::ptr_eq(old, job) || old.value() == job.value() => {}
+                Some(_) => changes.push(Change::new(Topic::Job, Op::Updated, id)),
+                None => changes.push(Change::new(Topic::Job, Op::Created, id)),
+            }
+        }
+        changes.extend(gone.into_keys().map(|id| Change::new(Topic::Job, Op::Deleted, id)));
+        self.feed.publish_all(&self.profile, changes);
+    }
+}
+
+fn same(a: &Document, b: &Document) -> bool {
+    a.jobs.len() == b.jobs.len() && a.jobs.iter().zip(&b.jobs).all(|(a, b)| Arc::ptr_eq(a, b) || a.value() == b.value())
+}
+
+/// Takes one of Hermes's `flock` locks, or gives up after `patience`.
+pub fn lock_file(path: &Path, patience: Duration) -> Result<Option<File>> {
+    let file = File::options().append(true).create(true).mode(0o600).open(path).at(path)?;
+    let deadline = Instant::now() + patience;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(Some(file)),
+            Err(TryLockError::Error(error)) => return Err(error).at(path),
+            Err(TryLockError::WouldBlock) if Instant::now() >= deadline => return Ok(None),
+            // The kernel has no `flock` with a time limit.
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(3)),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! A profile's jobs, and the file that holds them.
+
+mod book;
+mod document;
+pub mod edit;
+mod job;
+pub mod merge;
+#[cfg(test)]
+mod tests;
+
+pub use book::{Book, Shelf, Stamp, Write, lock_file};
+pub use document::{Document, python_json};
+pub use job::{Job, complete, is_folder_name, set};

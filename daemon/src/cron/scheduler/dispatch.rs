@@ -1,0 +1,284 @@
+//! Hands waiting runs to a gateway, or else to runner processes.
+//!
+//! Nothing here has to be exact: whoever first has a run assigned in the ledger gets it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::{NextPass, RETRY, Scheduler};
+use crate::cron::hermes::Hermes;
+use crate::cron::jobs::{Document, Job, set};
+use crate::cron::runs::ledger::{self, Ending};
+use crate::cron::runs::runner::Runner;
+use crate::cron::runs::{Owner, Run, Status};
+use crate::cron::time;
+use crate::error::{Error, Result};
+use crate::{files, wakeup};
+
+/// How long a gateway may take to answer before a runner gets the run.
+const GATEWAY_PATIENCE: Duration = Duration::from_millis(600);
+/// At most this many runs start at once. One that outlasts `STARTING_FOR` no longer counts,
+/// so runs that hang do not hold up the rest.
+const MAX_STARTING: usize = 64;
+const STARTING_FOR: Duration = Duration::from_secs(10);
+/// Up to this many waiting runs get a runner each; beyond that, they share in batches.
+const MAX_SOLO: usize = 8;
+const BATCH: usize = 32;
+/// Hermes takes seconds to load, so runners are started ahead of the due time.
+const WARM_UP_SECONDS: i64 = 8;
+const MAX_WARM: usize = 4;
+const WARM_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Dispatch {
+    gateways: Vec<Gateway>,
+    handed: HashMap<String, (Instant, Recipient)>,
+    warm: Vec<Inbox>,
+    /// When and why a runner last failed to start.
+    pub runner_failure: Option<(Instant, String)>,
+    /// Why runners are inside the daemon's sandbox.
+    pub confined: Option<String>,
+}
+
+pub(super) struct Gateway {
+    pub pid: u32,
+    offers: tokio::sync::mpsc::Sender<String>,
+    answered: Instant,
+    /// It let an offer pass, and has not been heard from since.
+    pub silent: bool,
+}
+
+enum Recipient {
+    Gateway(u32),
+    Declined(u32),
+    /// Gone once the runner is.
+    Runner(Weak<()>),
+}
+
+/// The way to a runner that has not been given its runs yet.
+struct Inbox {
+    runs: SyncSender<Vec<Run>>,
+    alive: Weak<()>,
+}
+
+impl Dispatch {
+    /// The newest gateway that is listening, preferring one that answers.
+    pub fn gateway(&self) -> Option<&Gateway> {
+        self.gateways.iter().filter(|gateway| !gateway.offers.is_closed()).max_by_key(|gateway| !gateway.silent)
+    }
+
+    /// Forgets the hand-overs that are finished or have come to nothing.
+    fn review(&mut self, open: &[Run], can_run: bool, next: &mut NextPass) {
+        self.gateways.retain(|gateway| !gateway.offers.is_closed());
+        self.warm.retain(|inbox| inbox.alive.strong_count() > 0);
+        let waiting: HashMap<_, _> = open.iter().map(|run| (run.id.as_str(), run.is_waiting())).collect();
+        let gateways = &mut self.gateways;
+        self.handed.retain(|id, (at, recipient)| match (waiting.get(id.as_str()), &*recipient) {
+            (None, _) => false,
+            (Some(false), _) | (_, Recipient::Declined(_)) => true,
+            (_, Recipient::Runner(alive)) => alive.strong_count() > 0,
+            (_, Recipient::Gateway(pid)) => {
+                let Some(gateway) = gateways.iter_mut().find(|gateway| gateway.pid == *pid) else { return false };
+                let left = GATEWAY_PATIENCE.checked_sub(gateway.answered.max(*at).elapsed());
+                gateway.silent |= left.is_none();
+                left.inspect(|left| next.within(*left)).is_some() || !can_run
+            }
+        });
+    }
+
+    /// How many of `wanted` more runs may start now.
+    fn room(&self, open: &[Run], wanted: usize, limit: usize, next: &mut NextPass) -> usize {
+        let in_progress = open.iter().filter(|run| !self.is_unplaced(run)).count();
+        let ages = self.handed.values().filter(|(_, to)| !matches!(to, Recipient::Declined(_))).map(|(at, _)| at.elapsed());
+        let starting: Vec<_> = ages.filter_map(|age| STARTING_FOR.checked_sub(age)).collect();
+        let mut free = MAX_STARTING.saturating_sub(starting.len());
+        if free < wanted {
+            next.within(starting.into_iter().min().unwrap_or(STARTING_FOR));
+            // Whole batches, or a long queue would start a process for each run that ends.
+            free -= free % BATCH;
+        }
+        free.min(limit.saturating_sub(in_progress))
+    }
+
+    fn is_unplaced(&self, run: &Run) -> bool {
+        run.is_waiting() && matches!(self.handed.get(&run.id), None | Some((_, Recipient::Declined(_))))
+    }
+
+    /// Offers the run to a gateway, unless that is pointless or a runner would do better.
+    fn offer(&mut self, run: &Run, can_run: bool) -> bool {
+        let Some(gateway) = self.gateway().filter(|gateway| !(gateway.silent && can_run)) else { return false };
+        let pid = gateway.pid;
+        let declined = |(at, to): &(Instant, Recipient)| matches!(to, Recipient::Declined(by) if *by == pid && (can_run || at.elapsed() < RETRY));
+        let offered = !self.handed.get(&run.id).is_some_and(declined) && gateway.offers.try_send(run.id.clone()).is_ok();
+        if offered {
+            self.handed.insert(run.id.clone(), (Instant::now(), Recipient::Gateway(pid)));
+        }
+        offered
+    }
+}
+
+impl Scheduler {
+    pub(super) fn dispatch(self: &Arc<Self>, next: &mut NextPass) -> Result<()> {
+        let open = self.read(ledger::open)?;
+        let document = self.book.shelf().document;
+        let soon = self.due_soon(&document, next);
+        if !open.iter().any(Run::is_waiting) && soon == 0 {
+            self.dispatch.lock().review(&open, true, next);
+            return Ok(());
+        }
+        let jobs: HashMap<_, _> = document.by_id().collect();
+        let open = self.drop_unwanted(open, &jobs)?;
+        let max_runs = self.daemon.settings().cron.max_runs.get();
+        let limit = self.conditions().max_parallel.map_or(max_runs, |limit| limit.min(max_runs));
+        let hermes = self.hermes();
+        if self.is_emergency_stopped() {
+            return Ok(());
+        }
+
+        let mut dispatch = self.dispatch.lock();
+        let hermes = hermes.filter(|_| dispatch.runner_failure.as_ref().is_none_or(|(at, _)| at.elapsed() >= RETRY));
+        dispatch.review(&open, hermes.is_some(), next);
+        let unplaced: Vec<_> = open.iter().filter(|run| dispatch.is_unplaced(run)).collect();
+        let room = dispatch.room(&open, unplaced.len(), limit, next);
+        let (mut batches, mut shared) = (Vec::new(), Vec::new());
+        for run in unplaced.iter().copied().take(room) {
+            // Up to 0.19, such a job takes turns with every other job in its process.
+            let alone = jobs.get(run.job_id.as_str()).is_some_and(|job| job.flag("workdir")) && hermes.as_ref().is_some_and(|hermes| !hermes.newer);
+            if !alone && dispatch.offer(run, hermes.is_some()) {
+                next.within(GATEWAY_PATIENCE);
+            } else if alone || unplaced.len() <= MAX_SOLO {
+                batches.push(vec![run.clone()]);
+            } else {
+                shared.push(run.clone());
+            }
+        }
+        let Some(hermes) = hermes else { return Ok(()) };
+        for batch in batches.into_iter().chain(shared.chunks(BATCH).map(<[Run]>::to_vec)) {
+            let inbox = dispatch.warm.pop().map_or_else(|| self.start_runner(&hermes), Ok)?;
+            let handed = |run: &Run| (run.id.clone(), (Instant::now(), Recipient::Runner(inbox.alive.clone())));
+            dispatch.handed.extend(batch.iter().map(handed));
+            // If the runner has just given up, the next pass sees that.
+            _ = inbox.runs.try_send(batch);
+        }
+        if dispatch.gateway().is_none_or(|gateway| gateway.silent) {
+            while dispatch.warm.len() < soon.min(MAX_WARM) {
+                let inbox = self.start_runner(&hermes)?;
+                dispatch.warm.push(inbox);
+            }
+        }
+        Ok(())
+    }
+
+    /// How many jobs fall due in the next few seconds.
+    fn due_soon(&self, document: &Document, next: &mut NextPass) -> usize {
+        let (now, mut soon) = (time::now(), 0);
+        let clock_on = self.clock_on();
+        for due in document.jobs.iter().filter_map(|job| job.due()).filter(|due| clock_on && *due > now) {
+            match time::plus(due, -WARM_UP_SECONDS) {
+                warm_up if warm_up > now => next.at(warm_up),
+                _ => soon += 1,
+            }
+        }
+        soon
+    }
+
+    /// Skips the waiting runs whose jobs were removed or paused meanwhile, and returns the others.
+    fn drop_unwanted(&self, mut open: Vec<Run>, jobs: &HashMap<&str, &Arc<Job>>) -> Result<Vec<Run>> {
+        let wanted = |run: &Run| jobs.get(run.job_id.as_str()).is_some_and(|job| job.state() != "paused" || run.scheduled_at.is_none());
+        let unwanted = open.extract_if(.., |run| run.is_waiting() && !wanted(run));
+        let why = "the job was paused or removed before its run could start";
+        self.end(unwanted.map(|run| Ending::now(&run.id, ledger::UNASSIGNED, Status::Skipped, why)).collect())?;
+        Ok(open)
+    }
+
+    fn start_runner(self: &Arc<Self>, hermes: &Arc<Hermes>) -> Result<Inbox> {
+        let ((runs, inbox), alive) = (mpsc::sync_channel(1), Arc::new(()));
+        let handle = Inbox { runs, alive: Arc::downgrade(&alive) };
+        let (scheduler, hermes) = (Arc::clone(self), Arc::clone(hermes));
+        wakeup::spawn("cron-runner", move || {
+            if let Err(error) = scheduler.attend_runner(&hermes, inbox) {
+                scheduler.dispatch.lock().runner_failure = Some((Instant::now(), error.message));
+            }
+            drop(alive);
+            scheduler.wake();
+        })?;
+        Ok(handle)
+    }
+
+    fn attend_runner(&self, hermes: &Hermes, inbox: Receiver<Vec<Run>>) -> Result<()> {
+        let service = hermes.under_systemd.then(|| Runner::start_as_service(hermes, &self.profile.home)).transpose();
+        self.dispatch.lock().confined = service.as_ref().err().map(|error| error.message.clone());
+        let runner = service.ok().flatten().map_or_else(|| Runner::start(hermes, &self.profile.home), Ok)?;
+        self.dispatch.lock().runner_failure = None;
+        let Ok(runs) = inbox.recv_timeout(WARM_FOR) else { return Ok(()) };
+        // One that died while it waited would take the runs with it.
+        if !runner.owner.is_alive() {
+            return Err(Error::internal("the runner exited while it loaded Hermes"));
+        }
+        if self.folder.is_dir() {
+            files::create_dirs(&self.results())?;
+        }
+        let jobs = self.assign(runs, &runner.owner)?;
+        runner.run(&jobs, &self.results());
+        Ok(())
+    }
+
+    /// Makes the runs `owner`'s, and returns their jobs as Hermes's `run_one_job` takes them.
+    fn assign(&self, runs: Vec<Run>, owner: &Owner) -> Result<Vec<Value>> {
+        let document = self.book.current().document;
+        let orders: Vec<_> = runs.iter().filter_map(|run| Some((run.id.clone(), order(document.get(&run.job_id)?, run)))).collect();
+        let (ids, owner): (Vec<_>, _) = (orders.iter().map(|(id, _)| id.clone()).collect(), owner.clone());
+        let won: HashSet<String> = self.write(move |conn| {
+            ids.iter().filter_map(|id| ledger::assign(conn, id, &owner).map(|won| won.then(|| id.clone())).transpose()).collect()
+        })?;
+        Ok(orders.into_iter().filter(|(id, _)| won.contains(id)).map(|(_, job)| job).collect())
+    }
+
+    /// Registers a gateway for as long as the returned channel of offered runs is open.
+    pub fn listen(self: &Arc<Self>, pid: u32) -> tokio::sync::mpsc::Receiver<String> {
+        let (offers, receiver) = tokio::sync::mpsc::channel(4 * MAX_STARTING);
+        let mut dispatch = self.dispatch.lock();
+        dispatch.gateways.retain(|gateway| gateway.pid != pid);
+        dispatch.handed.retain(|_, (_, to)| !matches!(to, Recipient::Gateway(to) if *to == pid));
+        let (scheduler, closed) = (Arc::clone(self), offers.clone());
+        dispatch.gateways.push(Gateway { pid, offers, answered: Instant::now(), silent: false });
+        self.daemon.runtime.spawn(async move {
+            closed.closed().await;
+            scheduler.wake();
+        });
+        self.wake();
+        receiver
+    }
+
+    /// A gateway's answer to an offer. Returns the job if the run is now that gateway's.
+    pub fn take_run(&self, run_id: &str, process_id: &str, pid: u32, decline: bool) -> Result<Option<Value>> {
+        let mut dispatch = self.dispatch.lock();
+        for gateway in dispatch.gateways.iter_mut().filter(|gateway| gateway.pid == pid) {
+            (gateway.answered, gateway.silent) = (Instant::now(), false);
+        }
+        if let Some(handed @ (_, Recipient::Gateway(_))) = dispatch.handed.get_mut(run_id).filter(|_| decline) {
+            *handed = (Instant::now(), Recipient::Declined(pid));
+        }
+        drop(dispatch);
+        self.wake();
+        let Some(run) = self.read(|conn| ledger::get(conn, run_id))?.filter(|_| !decline) else { return Ok(None) };
+        Ok(self.assign(vec![run], &Owner::new(process_id, pid))?.pop())
+    }
+}
+
+fn order(job: &Job, run: &Run) -> Value {
+    let mut record = job.record();
+    // The daemon follows the run by its process, so Hermes need not keep these fresh.
+    record.shift_remove("fire_claim");
+    record.shift_remove("run_claim");
+    set(&mut record, "name", job.name());
+    set(&mut record, "prompt", job.field("prompt"));
+    set(&mut record, "skills", job.skills());
+    set(&mut record, "execution_id", run.id.as_str());
+    set(&mut record, "_scheduled_instant", run.scheduled_at.map(ledger::instant));
+    record.into()
+}

@@ -1,0 +1,169 @@
+//! Conversions for the messages of `cron.proto`.
+
+use std::collections::HashMap;
+
+use hermesd_proto::v1 as pb;
+use jiff::Timestamp;
+
+use crate::cron::jobs::edit::Fields;
+use crate::cron::jobs::merge::RecordChange;
+use crate::cron::jobs::{Document, Job, python_json};
+use crate::cron::runs::Run;
+use crate::cron::scheduler::Listed;
+use crate::cron::{Scheduler, Status, time};
+use crate::{Error, Result};
+
+/// The longest list in a status.
+const LISTED: usize = 100;
+
+pub fn job(job: &Job) -> pb::CronJob {
+    let text = |name| job.field(name).to_owned();
+    let at = |name| job.time(name).map(time::unix);
+    let (repeat_times, repeat_completed) = job.repeat();
+    pb::CronJob {
+        id: text("id"),
+        name: job.name(),
+        prompt: text("prompt"),
+        skills: job.skills(),
+        script: text("script"),
+        no_agent: job.flag("no_agent"),
+        workdir: text("workdir"),
+        deliver: text("deliver"),
+        model: text("model"),
+        provider: text("provider"),
+        schedule_kind: job.value()["schedule"]["kind"].as_str().unwrap_or_default().to_owned(),
+        schedule_display: job.schedule_display(),
+        repeat_times,
+        repeat_completed,
+        enabled: job.enabled(),
+        state: job.state().to_owned(),
+        paused_reason: text("paused_reason"),
+        created_at: at("created_at"),
+        next_run_at: job.due().map(time::unix),
+        last_run_at: at("last_run_at"),
+        last_status: text("last_status"),
+        last_error: text("last_error"),
+        last_delivery_error: text("last_delivery_error"),
+        problem: String::new(),
+        latest_run: None,
+        record_json: serde_json::Value::from(job.record()).to_string(),
+    }
+}
+
+pub fn listed(listed: Listed) -> pb::CronJob {
+    let job = job(&listed.job);
+    let latest_run = listed.latest_run.map(|latest| run(latest, job.name.clone()));
+    pb::CronJob { problem: listed.problem.unwrap_or_default(), latest_run, ..job }
+}
+
+/// A job, its next three due times, and whether they are going to be served.
+pub fn outlook(cron: &Scheduler, found: Listed) -> pb::GetJobResponse {
+    let status = cron.status();
+    let next_runs = times(found.job.next_runs(3, &status.zone));
+    pb::GetJobResponse { job: Some(listed(found)), next_runs, health: Some(health(&status)) }
+}
+
+pub fn times(times: Vec<Timestamp>) -> Vec<f64> {
+    times.into_iter().map(time::unix).collect()
+}
+
+fn run(run: Run, job_name: String) -> pb::CronRun {
+    pb::CronRun {
+        status: run.status.name().to_owned(),
+        id: run.id,
+        job_id: run.job_id,
+        job_name,
+        source: run.source,
+        scheduled_at: run.scheduled_at.map(time::unix),
+        claimed_at: time::unix(run.claimed_at),
+        started_at: run.started_at.map(time::unix),
+        finished_at: run.finished_at.map(time::unix),
+        error: run.error,
+        pid: run.owner.pid,
+    }
+}
+
+pub fn runs(runs: impl IntoIterator<Item = Run>, document: &Document) -> Vec<pb::CronRun> {
+    let jobs: HashMap<_, _> = document.by_id().collect();
+    let named = |one: Run| {
+        let name = jobs.get(one.job_id.as_str()).map(|job| job.name()).unwrap_or_default();
+        run(one, name)
+    };
+    runs.into_iter().map(named).collect()
+}
+
+pub fn health(status: &Status) -> pb::CronHealth {
+    let (cause, remedy) = status.blocker.clone().map(|blocker| (blocker.cause, blocker.remedy)).unwrap_or_default();
+    pb::CronHealth {
+        firing: status.blocker.is_none(),
+        cause,
+        remedy,
+        overdue_since: status.overdue.first().map(|overdue| time::unix(overdue.due)),
+        time_zone: time::zone_name(&status.zone),
+        file_error: status.file_error.clone().unwrap_or_default(),
+    }
+}
+
+impl From<Status> for pb::GetCronStatusResponse {
+    fn from(status: Status) -> Self {
+        let overdue = status.overdue.iter().take(LISTED).map(|overdue| pb::OverdueJob {
+            job_id: overdue.job.field("id").to_owned(),
+            job_name: overdue.job.name(),
+            due_at: time::unix(overdue.due),
+            cause: overdue.cause.clone(),
+        });
+        Self {
+            health: Some(health(&status)),
+            clock_on: status.clock_on,
+            gateway_pid: status.gateway_pid,
+            runner_python: status.hermes.map(|hermes| hermes.python.display().to_string()).unwrap_or_default(),
+            jobs: status.document.jobs.len() as u32,
+            active_jobs: status.active as u32,
+            next_jobs: status.next.iter().map(|next| job(next)).collect(),
+            overdue: overdue.collect(),
+            overdue_count: status.overdue.len() as u32,
+            running_count: status.running.len() as u32,
+            problem_count: status.problems.len() as u32,
+            running: runs(status.running.into_iter().take(LISTED), &status.document),
+            problems: status.problems.into_iter().take(LISTED).collect(),
+        }
+    }
+}
+
+pub fn fields(fields: Option<pb::CronJobFields>) -> Fields {
+    let fields = fields.unwrap_or_default();
+    Fields {
+        schedule: fields.schedule,
+        prompt: fields.prompt,
+        name: fields.name,
+        deliver: fields.deliver,
+        repeat: fields.repeat,
+        script: fields.script,
+        no_agent: fields.no_agent,
+        workdir: fields.workdir,
+        model: fields.model,
+        provider: fields.provider,
+        clear_skills: fields.clear_skills,
+        remove_skills: fields.remove_skills,
+        add_skills: fields.add_skills,
+    }
+}
+
+pub fn change(change: &pb::JobRecordChange) -> Result<RecordChange> {
+    let record = |json: &str| match json {
+        "" => Ok(None),
+        _ => python_json(json).map(|value| Some(Job::new(value))).map_err(|why| Error::invalid(format!("a job record is not JSON: {why}"))),
+    };
+    Ok(RecordChange { before: record(&change.before_json)?, after: record(&change.after_json)? })
+}
+
+pub fn cursor<T: std::str::FromStr>(text: &str, first: T) -> Result<T> {
+    match text {
+        "" => Ok(first),
+        _ => text.parse().map_err(|_| Error::invalid("the cursor is not one that this call returned")),
+    }
+}
+
+pub fn limit(asked: u32, default: u32, most: u32) -> u32 {
+    if asked == 0 { default } else { asked.min(most) }
+}
