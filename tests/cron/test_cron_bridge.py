@@ -1,0 +1,190 @@
+"""Bridged Hermes: its commands, its tool, its gateway, and who writes the files."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from cron_support import HANG, every, job, runs, save, save_text, saved, stamps, start, wait_for_runs
+from harness import BIN, needs, query, wait_for
+from harness.hermes import NO_NETWORK, VERSIONS, hermes
+
+HOUR = 3600
+TICKER = """
+    import asyncio, threading
+    from cron.scheduler_provider import resolve_cron_scheduler
+
+    async def gateway():
+        loop = asyncio.get_running_loop()
+        await asyncio.to_thread(resolve_cron_scheduler().start, threading.Event(), adapters={}, loop=loop, interval=1)
+
+    asyncio.run(gateway())
+"""
+
+
+@contextmanager
+def ticker(daemon, release):
+    """The part of a gateway that runs jobs."""
+    import textwrap
+
+    with release.popen(daemon.home, release.executable, "-c", textwrap.dedent(TICKER)) as process:
+        try:
+            wait_for(lambda: daemon.rpc("Cron/GetCronStatus").get("gateway_pid") == process.pid)
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_hermes_and_the_daemon_edit_at_once_and_a_runner_keeps_the_step(stopped, home, version):
+    release = hermes(version).bridged()
+    nameless = {"name": "no id", "prompt": "p"}
+    steady = job(home, "steady", 0, every(HOUR))
+    save_text(home, "\ufeff" + json.dumps([nameless, steady]))
+    daemon = start(stopped, release)
+    code = """
+        from cron import jobs
+        for number in range(10):
+            made = jobs.create_job("p", "every 1h", name=f"theirs {number}")
+            jobs.pause_job(made["id"])
+        jobs.remove_job(made["id"])
+        assert jobs.get_job("steady") and jobs.get_due_jobs() == []
+    """
+    with ThreadPoolExecutor() as pool:
+        theirs, ours = pool.submit(release.python, home, code), 0
+        while not theirs.done() and ours < 30:
+            wait_for(lambda: theirs.done() or len(saved(home)) > 2 if (home / "cron/jobs.json").read_text()[0] == "{" else False)
+            daemon.rpc("Cron/CreateJob", fields={"schedule": "every 1h", "prompt": "p", "name": f"ours {ours}"})
+            ours += 1
+        theirs.result()
+    wait_for_runs(daemon, "steady", "completed")
+    wait_for(lambda: saved(home)["steady"].get("last_status") == "ok")
+    records = saved(home)
+    states = [(record["name"].split()[0], record.get("state")) for record in records.values()]
+    assert (states.count(("theirs", "paused")), states.count(("ours", "scheduled"))) == (9, ours)
+    assert records[None] == nameless and records["steady"]["repeat"]["completed"] == 1
+    (run,) = runs(daemon)
+    assert daemon.rpc("Cron/GetJob", job="steady")["job"]["next_run_at"] == pytest.approx(run["scheduled_at"] + HOUR, abs=1e-5)
+
+
+@pytest.mark.parametrize("version", ["0.19.0", "schema31"])
+def test_a_gateway_takes_runs_until_it_hangs_or_dies(stopped, home, version):
+    release = hermes(version).bridged()
+    daemon = start(stopped)
+    save(home, job(home, "quick", HOUR, every(HOUR)), job(home, "hung", HOUR, every(HOUR), script=HANG))
+    with ticker(daemon, release) as gateway:
+        run = daemon.json("cron", "run", "quick")
+        assert (run["status"], run["pid"]) == ("completed", gateway.pid)
+        daemon.kill()
+        start(daemon)
+        wait_for(lambda: daemon.rpc("Cron/GetCronStatus").get("gateway_pid"))
+        daemon.ctl("cron", "run", "hung", "--no-wait")
+        wait_for(lambda: stamps(home, "hung"))
+
+        gateway.send_signal(signal.SIGSTOP)
+        waiting = daemon.json("cron", "run", "quick", "--no-wait")
+        wait_for(lambda: "does not answer" in daemon.rpc("Cron/GetCronStatus")["health"]["cause"])
+        (home / "hermesd/setup.json").write_text(json.dumps({"python": str(hermes(version).executable)}))
+        run = wait_for_runs(daemon, "quick", "completed", 2)[1]
+        assert run["id"] == waiting["id"] and run["pid"] != gateway.pid
+    wait_for_runs(daemon, "hung", "unknown")
+    (home / "scripts/release").touch()
+    assert len(stamps(home, "quick")) == 2
+
+
+def test_with_the_clock_off_hermess_ticker_runs_jobs_through_the_daemon(stopped, home):
+    (home / "hermesd").mkdir()
+    (home / "hermesd/config.toml").write_text("[cron]\nclock = false\n")
+    save(home, job(home, "due", 0, every(HOUR)))
+    daemon = start(stopped)
+    with ticker(daemon, hermes().bridged()):
+        assert [run["source"] for run in wait_for_runs(daemon, "due", "completed")] == ["builtin"]
+        wait_for(lambda: daemon.rpc("Cron/GetCronStatus")["health"]["firing"])
+    assert len(stamps(home, "due")) == 1
+
+
+def test_hermess_own_commands(stopped, home):
+    release = hermes().bridged()
+    daemon = start(stopped, release)
+    job(home, "mine", 0)
+    created = release.run(home, "cron", "create", "every 1h", "--name", "mine", "--script", "mine.sh", "--no-agent").stdout
+    assert "won't fire" not in created
+    before = daemon.json("cron", "show", "mine")
+    release.run(home, "cron", "run", "mine")
+    (run,) = daemon.json("cron", "history", "mine", "--output")
+    assert (run["source"], run["status"]) == ("direct", "completed") and "stamped by mine.sh" in run["output"]
+    assert daemon.json("cron", "show", "mine")["next_run_at"] == before["next_run_at"]
+
+
+# Everything runs beside the mock model and under one strace, so no process escapes the trace.
+SCENARIO = """
+import json, subprocess, sys, time
+
+def ctl(*args):
+    done = subprocess.run([sys.argv[1] + "/hermesctl", "--json", "cron", *args], capture_output=True, text=True)
+    return json.loads(done.stdout or "null")
+
+def until(condition):
+    deadline = time.time() + 400
+    while not condition():
+        assert time.time() < deadline
+        time.sleep(0.5)
+
+def ran(name):
+    return [run["pid"] for run in ctl("history", "--limit", "99") if (run["job_name"], run["status"]) == (name, "completed")]
+
+daemon, gateway = subprocess.Popen([sys.argv[1] + "/hermesd"]), None
+try:
+    until(lambda: ctl("status"))
+    tool = json.dumps({"action": "create", "schedule": "every 1h", "prompt": "from the chat", "name": "chat"})
+    subprocess.run(["hermes", "chat", "-Q", "-t", "cronjob", "-q", f"[[tool:{sys.argv[2]} {tool}]]"], check=True)
+    assert ctl("run", "chat")["status"] == "completed", ctl("history")
+    gateway = subprocess.Popen(["hermes", "gateway", "run"])
+    until(lambda: ctl("status")["gateway_pid"] or sys.argv[3] == "0.13.0" and time.sleep(15) is None)
+    ctl("create", time.strftime("%Y-%m-%dT%H:%M:%S"), "on time", "--name", "timed", "--repeat", "2")
+    until(lambda: ran("timed"))
+    subprocess.run(["hermes", "cron", "pause", "chat" if sys.argv[3] != "0.13.0" else ctl("show", "chat")["id"]], check=True)
+    print(json.dumps({"daemon": daemon.pid, "in_gateway": ran("timed") == [gateway.pid]}))
+finally:
+    for process in filter(None, (gateway, daemon)):
+        process.terminate()
+        process.wait()
+"""
+CALLS = "clone,clone3,open,openat,creat,rename,renameat,renameat2,unlink,unlinkat,truncate"
+
+
+def writers(trace):
+    """The processes that opened jobs.json or the ledger for writing, or replaced or removed them."""
+    process_of, found = {}, set()
+    for file in trace.parent.glob(trace.name + ".*"):
+        task, text = int(file.suffix[1:]), file.read_text(errors="replace")
+        process_of.update((int(thread), task) for thread in re.findall(r"CLONE_THREAD.* = (\d+)$", text, re.M))
+        for line in re.findall(r'^.*cron/(?:jobs\.json|executions\.db[-a-z]*)".*$', text, re.M):
+            if "O_RDONLY" not in line:
+                found.add((task, "jobs.json" if "jobs.json" in line else "ledger"))
+
+    def process(task):
+        return process(process_of[task]) if task in process_of else task
+
+    return {(process(task), name) for task, name in found}
+
+
+@needs("strace")
+@pytest.mark.slow
+@pytest.mark.parametrize("version", VERSIONS)
+def test_only_the_daemon_writes_the_jobs_and_the_ledger(home, tmp_path, version):
+    trace = tmp_path / "trace"
+    tool = "cronjob_manage" if version == "schema31" else "cronjob"
+    strace = ["strace", "-ff", "--seccomp-bpf", "-o", trace, "-e", f"trace={CALLS}"]
+    done = hermes(version).bridged().execute(home, *strace, sys.executable, "-c", SCENARIO, BIN, tool, version, model=True, timeout=900)
+    result = json.loads(next(line for line in done.stdout.splitlines() if line.startswith('{"daemon"')))
+    assert writers(trace) == {(result["daemon"], "jobs.json"), (result["daemon"], "ledger")}
+    assert result["in_gateway"] == (version != "0.13.0")
+    assert query(home / "state.db", "SELECT count(*) FROM sessions WHERE source = 'cron'") == [(2,)]
+    assert [record["state"] for record in saved(home).values() if record["name"] == "chat"] == ["paused"]
