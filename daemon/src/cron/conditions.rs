@@ -24,7 +24,14 @@ pub struct Conditions {
 
 impl Default for Conditions {
     fn default() -> Self {
-        Self { zone: None, zone_problem: None, provider: None, catch_up: true, max_parallel: None, sources: None }
+        Self {
+            zone: None,
+            zone_problem: None,
+            provider: None,
+            catch_up: true,
+            max_parallel: None,
+            sources: None,
+        }
     }
 }
 
@@ -45,15 +52,24 @@ impl Conditions {
             // A slip in an unrelated line must not move every job to another zone.
             Err(_) => return self.zone_problem = Some("config.yaml cannot be read".into()),
         };
-        let text = |value: &Value| value.as_str().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+        let text = |value: &Value| {
+            value.as_str().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+        };
         let name = variable(&dotenv, "HERMES_TIMEZONE").or_else(|| text(&config["timezone"]));
         self.zone = name.as_deref().and_then(|name| TimeZone::get(name).ok());
-        self.zone_problem = name.filter(|_| self.zone.is_none()).map(|name| format!("`{name}` is not a known time zone"));
+        self.zone_problem = name
+            .filter(|_| self.zone.is_none())
+            .map(|name| format!("`{name}` is not a known time zone"));
         let cron = &config["cron"];
-        self.provider = text(&cron["provider"]).filter(|name| !matches!(name.as_str(), "builtin" | "in-process" | "inprocess"));
+        self.provider = text(&cron["provider"])
+            .filter(|name| !matches!(name.as_str(), "builtin" | "in-process" | "inprocess"));
         self.catch_up = cron["catch_up_missed"] != false;
-        let limit = variable(&dotenv, "HERMES_CRON_MAX_PARALLEL").and_then(|limit| limit.parse().ok());
-        self.max_parallel = limit.or(cron["max_parallel_jobs"].as_u64()).filter(|limit| *limit > 0).map(|limit| limit as usize);
+        let limit =
+            variable(&dotenv, "HERMES_CRON_MAX_PARALLEL").and_then(|limit| limit.parse().ok());
+        self.max_parallel = limit
+            .or(cron["max_parallel_jobs"].as_u64())
+            .filter(|limit| *limit > 0)
+            .map(|limit| limit as usize);
     }
 }
 
@@ -65,5 +81,8 @@ fn variable(dotenv: &Path, name: &str) -> Option<String> {
         let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
         (key.trim().trim_start_matches("export ").trim() == name).then(|| value.to_owned())
     });
-    assigned.or_else(|| std::env::var(name).ok()).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    assigned
+        .or_else(|| std::env::var(name).ok())
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }

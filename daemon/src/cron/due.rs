@@ -47,16 +47,27 @@ impl Rules<'_> {
             return plan(self.moved_to(job, self.passed(schedule, due, until).1), false, None);
         }
         if !job.has_runs_left() {
-            return plan(job.with(complete), false, Some((due, "the job has had all its runs".into())));
+            return plan(
+                job.with(complete),
+                false,
+                Some((due, "the job has had all its runs".into())),
+            );
         }
         let late = self.now.duration_since(due);
         let (passed, next) = self.passed(schedule, due, self.now);
         let refusal = match past.running_since {
-            Some(since) => Some(format!("the run claimed at {} has not ended", time::readable(since, self.zone))),
-            None if !schedule.recurs() && late > MIN_GRACE && !self.late_one_shots_run => {
-                Some("it was missed by more than two minutes, and this Hermes drops such a one-shot".into())
-            }
-            None if schedule.recurs() && !self.catch_up && late > schedule.grace(due, self.zone) => {
+            Some(since) => Some(format!(
+                "the run claimed at {} has not ended",
+                time::readable(since, self.zone)
+            )),
+            None if !schedule.recurs() && late > MIN_GRACE && !self.late_one_shots_run => Some(
+                "it was missed by more than two minutes, and this Hermes drops such a one-shot"
+                    .into(),
+            ),
+            None if schedule.recurs()
+                && !self.catch_up
+                && late > schedule.grace(due, self.zone) =>
+            {
                 Some("it was missed, and `cron.catch_up_missed` is false".into())
             }
             None => None,
@@ -66,16 +77,27 @@ impl Rules<'_> {
         }
         let job = match (schedule, next) {
             // As in Hermes, a late run starts the count afresh; the old one could bring another at once.
-            (Schedule::Interval(period), _) if late > *period / 2 => self.moved_to(job, schedule.after(self.now, self.zone)),
+            (Schedule::Interval(period), _) if late > *period / 2 => {
+                self.moved_to(job, schedule.after(self.now, self.zone))
+            }
             // It completes when its run ends.
             (Schedule::Once(_), _) => job.with(|_| ()),
             _ => self.moved_to(job, next),
         };
-        plan(job, true, self.skip(&passed[1..], "it was missed, and one late run stands for all that were"))
+        plan(
+            job,
+            true,
+            self.skip(&passed[1..], "it was missed, and one late run stands for all that were"),
+        )
     }
 
     /// The due times from `due` to `until`, and the one after them.
-    fn passed(&self, schedule: &Schedule, due: Timestamp, until: Timestamp) -> (Vec<Timestamp>, Option<Timestamp>) {
+    fn passed(
+        &self,
+        schedule: &Schedule,
+        due: Timestamp,
+        until: Timestamp,
+    ) -> (Vec<Timestamp>, Option<Timestamp>) {
         let mut passed = vec![due];
         for at in schedule.from(Some(due), self.zone).skip(1) {
             if at > until {
@@ -93,7 +115,9 @@ impl Rules<'_> {
         let (first, last) = (*times.first()?, time::readable(*times.last()?, self.zone));
         let which = match times.len() {
             1 => String::new(),
-            count if count > MAX_COUNTED => format!(" (with more than {MAX_COUNTED} later due times)"),
+            count if count > MAX_COUNTED => {
+                format!(" (with more than {MAX_COUNTED} later due times)")
+            }
             count => format!(" ({count} due times, up to {last})"),
         };
         Some((first, format!("{why}{which}")))
@@ -111,14 +135,19 @@ impl Rules<'_> {
         let schedule = job.schedule()?;
         if job.lacks_next_run() {
             return match schedule.first(self.now, self.zone) {
-                Some(next) => Some(job.with_next_run(Some(next), self.zone).with(|record| set(record, "state", "scheduled"))),
+                Some(next) => Some(
+                    job.with_next_run(Some(next), self.zone)
+                        .with(|record| set(record, "state", "scheduled")),
+                ),
                 None if job.flag("last_run_at") && !schedule.recurs() => Some(job.with(complete)),
-                None => (job.field("state") != "error").then(|| job.with(|record| set(record, "state", "error"))),
+                None => (job.field("state") != "error")
+                    .then(|| job.with(|record| set(record, "state", "error"))),
             };
         }
         let (Schedule::Cron(expression), Some(due)) = (schedule, job.due()) else { return None };
         let written = Written::parse(job.field("next_run_at")).ok()?;
-        let other_zone = written.offset? != self.zone.to_offset(due) && expression.matches(written.wall);
+        let other_zone =
+            written.offset? != self.zone.to_offset(due) && expression.matches(written.wall);
         // Where the time has passed by both clocks, the run is simply late.
         let to_come = due > self.now || written.wall > self.zone.to_datetime(self.now);
         (other_zone && to_come).then(|| self.moved_to(job, schedule.first(self.now, self.zone)))
@@ -129,13 +158,15 @@ impl Rules<'_> {
     pub fn after_jump_back(&self, job: &Job, jump: SignedDuration) -> Option<Job> {
         let schedule = job.schedule()?;
         let next = schedule.after(self.now, self.zone)?;
-        let follows = matches!(schedule, Schedule::Interval(_)) || jump > SignedDuration::from_hours(3);
+        let follows =
+            matches!(schedule, Schedule::Interval(_)) || jump > SignedDuration::from_hours(3);
         (follows && job.due()? > next).then(|| job.with_next_run(Some(next), self.zone))
     }
 
     /// The job marked as taken, in the fields that Hermes's own schedulers respect.
     pub fn claimed(&self, job: &Job, run_id: &str) -> Job {
-        let claim = json!({"at": time::iso(self.now, self.zone), "by": format!("{CLAIMANT}{run_id}")});
+        let claim =
+            json!({"at": time::iso(self.now, self.zone), "by": format!("{CLAIMANT}{run_id}")});
         job.with(|record| {
             if !job.recurs() {
                 set(record, "run_claim", claim.clone());
@@ -148,7 +179,10 @@ impl Rules<'_> {
     /// The job once the run that claimed it has ended. Hermes records a run that it sees through;
     /// this records the others.
     pub fn released(&self, job: &Job, run: Option<&Run>, delivery_error: Option<&str>) -> Job {
-        let unrecorded = |run: &&Run| run.status != Status::Skipped && job.time("last_run_at").is_none_or(|last| last < run.claimed_at);
+        let unrecorded = |run: &&Run| {
+            run.status != Status::Skipped
+                && job.time("last_run_at").is_none_or(|last| last < run.claimed_at)
+        };
         let released = job.with(|record| {
             for claim in ["fire_claim", "run_claim"] {
                 record.entry(claim).and_modify(|claim| *claim = Value::Null);
@@ -162,7 +196,11 @@ impl Rules<'_> {
             if let Some(Value::Object(repeat)) = record.get_mut("repeat") {
                 // Hermes counts a one-shot's run before it starts.
                 let done = job.repeat().1;
-                set(repeat, "completed", if job.recurs() { done.saturating_add(1) } else { done.max(1) });
+                set(
+                    repeat,
+                    "completed",
+                    if job.recurs() { done.saturating_add(1) } else { done.max(1) },
+                );
             }
         });
         if released.has_runs_left() { released } else { released.with(complete) }
@@ -177,7 +215,9 @@ pub fn claiming_run(job: &Job) -> Option<&str> {
 /// Until when to leave a one-shot to the other scheduler that has just claimed it.
 /// After that its run is in the ledger, or it is not going to start.
 pub fn foreign_claim_until(job: &Job, now: Timestamp) -> Option<Timestamp> {
-    let claims = ["run_claim", "fire_claim"].into_iter().filter(|_| !job.recurs() && claiming_run(job).is_none());
+    let claims = ["run_claim", "fire_claim"]
+        .into_iter()
+        .filter(|_| !job.recurs() && claiming_run(job).is_none());
     let times = claims.filter_map(|claim| job.value()[claim]["at"].as_str().and_then(time::stored));
     times.filter(|at| *at <= now).map(|at| time::plus(at, 60)).find(|until| *until > now)
 }
@@ -235,7 +275,13 @@ mod tests {
 
     #[test]
     fn without_catch_up_only_a_run_within_its_grace_goes_ahead() {
-        let strict = |now| plan(&Rules { catch_up: false, ..rules(now) }, &cron("0 5 * * *", "05:00"), Past::default());
+        let strict = |now| {
+            plan(
+                &Rules { catch_up: false, ..rules(now) },
+                &cron("0 5 * * *", "05:00"),
+                Past::default(),
+            )
+        };
         assert!(strict("06:59").run);
         assert!(!strict("07:01").run && strict("07:01").skipped.is_some());
     }
@@ -244,7 +290,8 @@ mod tests {
     fn a_late_one_shot_follows_the_installed_hermes() {
         let once = job(json!({"kind": "once", "run_at": "2027-06-01T05:00Z"}), "05:00");
         assert!(plan(&rules("09:20"), &once, Past::default()).run);
-        let dropped = plan(&Rules { late_one_shots_run: false, ..rules("09:20") }, &once, Past::default());
+        let dropped =
+            plan(&Rules { late_one_shots_run: false, ..rules("09:20") }, &once, Past::default());
         assert_eq!((dropped.run, dropped.job.state()), (false, "completed"));
         assert!(dropped.skipped.is_some());
     }
@@ -259,7 +306,8 @@ mod tests {
     #[test]
     fn a_new_zone_neither_fires_a_job_early_nor_swallows_it() {
         let (west, daily) = (TimeZone::fixed(jiff::tz::offset(-5)), cron("0 9 * * *", "09:00"));
-        let mended = |now| Rules { zone: &west, ..rules(now) }.mended(&daily).and_then(|job| job.due());
+        let mended =
+            |now| Rules { zone: &west, ..rules(now) }.mended(&daily).and_then(|job| job.due());
         assert_eq!(mended("08:00"), Some(at("14:00")));
         assert_eq!(mended("10:00"), Some(at("14:00")));
         assert_eq!(mended("15:00"), None, "it is overdue by both clocks");
@@ -268,7 +316,11 @@ mod tests {
 
     #[test]
     fn a_clock_set_back_leaves_no_job_waiting() {
-        let next = |job: &Job, hours| rules("01:00").after_jump_back(job, SignedDuration::from_hours(hours)).and_then(|job| job.due());
+        let next = |job: &Job, hours| {
+            rules("01:00")
+                .after_jump_back(job, SignedDuration::from_hours(hours))
+                .and_then(|job| job.due())
+        };
         assert_eq!(next(&every(1, "02:01"), 1), Some(at("01:01")));
         assert_eq!(next(&cron("30 * * * *", "02:30"), 1), None);
         assert_eq!(next(&cron("30 * * * *", "09:30"), 8), Some(at("01:30")));

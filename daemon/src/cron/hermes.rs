@@ -1,6 +1,6 @@
 //! Finds the Hermes that runs jobs: the one that `setup` recorded, or else the one on `PATH`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hermesd_proto::layout::Root;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Deserialize;
@@ -39,16 +40,9 @@ pub struct Hermes {
     pub under_systemd: bool,
 }
 
-#[derive(Default, Deserialize)]
-struct Setup {
-    python: Option<PathBuf>,
-    hermes: Option<PathBuf>,
-    service: Option<String>,
-}
-
 /// Remembers the answer for as long as the files that it rests on stay the same.
+#[derive(Default)]
 pub struct Finder {
-    setup: PathBuf,
     last: Mutex<Option<Found>>,
 }
 
@@ -58,27 +52,43 @@ struct Found {
 }
 
 impl Finder {
-    pub fn new(setup: PathBuf) -> Self {
-        Self { setup, last: Mutex::default() }
-    }
-
-    pub fn find(&self) -> Option<Arc<Hermes>> {
-        let setup: Setup = fs::read(&self.setup).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+    pub fn find(&self, root: &Root) -> Option<Arc<Hermes>> {
+        let (setup, setup_file) = (root.setup().unwrap_or_default(), root.setup_file());
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let on_path = std::env::split_paths(&path).map(|folder| folder.join("hermes")).find(|command| command.is_file());
+        let on_path = std::env::split_paths(&path)
+            .map(|folder| folder.join("hermes"))
+            .find(|command| command.is_file());
         let commands = setup.hermes.iter().chain(&on_path);
-        let candidates: Vec<_> = setup.python.iter().cloned().chain(commands.flat_map(|command| interpreters(command, 2))).collect();
+        let candidates: Vec<_> = setup
+            .python
+            .iter()
+            .cloned()
+            .chain(commands.flat_map(|command| interpreters(command, 2)))
+            .collect();
         let evidence = |hermes: &Option<Arc<Hermes>>| {
             // The folder of packages changes when the bridge comes or goes.
             let installed = hermes.iter().flat_map(|hermes| hermes.jobs.ancestors().take(3));
-            candidates.iter().map(PathBuf::as_path).chain([self.setup.as_path()]).chain(installed).map(Stamp::of).collect::<Vec<_>>()
+            candidates
+                .iter()
+                .map(PathBuf::as_path)
+                .chain([setup_file.as_path()])
+                .chain(installed)
+                .map(Stamp::of)
+                .collect::<Vec<_>>()
         };
         let mut last = self.last.lock();
-        if let Some(found) = last.as_ref().filter(|found| found.hermes.is_some() && found.evidence == evidence(&found.hermes)) {
+        if let Some(found) = last
+            .as_ref()
+            .filter(|found| found.hermes.is_some() && found.evidence == evidence(&found.hermes))
+        {
             return found.hermes.clone();
         }
-        let under_systemd = setup.service.is_some_and(|service| service.starts_with("systemd")) && std::env::var_os("INVOCATION_ID").is_some();
-        let hermes = candidates.iter().find_map(|python| probe(python)).map(|hermes| Arc::new(Hermes { under_systemd, ..hermes }));
+        let under_systemd =
+            setup.service.starts_with("systemd") && std::env::var_os("INVOCATION_ID").is_some();
+        let hermes = candidates
+            .iter()
+            .find_map(|python| probe(python))
+            .map(|hermes| Arc::new(Hermes { under_systemd, ..hermes }));
         *last = Some(Found { evidence: evidence(&hermes), hermes: hermes.clone() });
         hermes
     }
@@ -93,21 +103,34 @@ fn interpreters(command: &Path, depth: u8) -> Vec<PathBuf> {
     let words = head.split(|c: char| c.is_whitespace() || "!\"'".contains(c));
     let quoted = head.split(['"', '\'']);
     let mut found = Vec::new();
-    for path in words.chain(quoted).map(Path::new).filter(|path| path.is_absolute() && path.is_file()) {
+    for path in
+        words.chain(quoted).map(Path::new).filter(|path| path.is_absolute() && path.is_file())
+    {
         match path.file_name().and_then(|name| name.to_str()) {
             Some(name) if name.starts_with("python") => found.push(path.to_owned()),
             Some("hermes") if depth > 0 => found.extend(interpreters(path, depth - 1)),
             _ => {}
         }
     }
-    found.extend(command.canonicalize().map(|real| real.with_file_name("python3")).into_iter().filter(|path| path.is_file()));
+    found.extend(
+        command
+            .canonicalize()
+            .map(|real| real.with_file_name("python3"))
+            .into_iter()
+            .filter(|path| path.is_file()),
+    );
     found.dedup();
     found
 }
 
 fn probe(python: &Path) -> Option<Hermes> {
     let mut command = Command::new(python);
-    command.args(["-c", PROBE]).current_dir("/").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    command
+        .args(["-c", PROBE])
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     let mut child = command.spawn().ok()?;
     let mut said = Vec::new();
     if let Some(stdout) = &mut child.stdout {
@@ -125,5 +148,6 @@ fn probe(python: &Path) -> Option<Hermes> {
 /// Whether a read from `pipe` would return, given some patience.
 pub fn readable_within(pipe: &impl AsFd, patience: Duration) -> bool {
     let timeout = Timespec::try_from(patience).ok();
-    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(pipe, PollFlags::IN)], timeout.as_ref())).is_ok_and(|ready| ready > 0)
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(pipe, PollFlags::IN)], timeout.as_ref()))
+        .is_ok_and(|ready| ready > 0)
 }

@@ -19,12 +19,12 @@ use serde::Deserialize;
 
 use self::hermes::Finder;
 pub use self::scheduler::{Scheduler, Status};
+use crate::Daemon;
 use crate::error::{Error, Reason, Result};
 use crate::findings::{Finding, Severity};
 use crate::notifier::{Interest, Subscription};
 use crate::profiles::Profile;
 use crate::watch::Topic;
-use crate::Daemon;
 
 /// The `[cron]` table of the daemon's settings.
 #[derive(Clone, Debug, Deserialize)]
@@ -47,7 +47,7 @@ pub struct Cron {
     pub lateness: Histogram,
     /// `None` once stopped.
     schedulers: Mutex<Option<HashMap<String, Arc<Scheduler>>>>,
-    finder: OnceLock<Finder>,
+    finder: Finder,
     setup_watch: OnceLock<Subscription>,
 }
 
@@ -56,7 +56,7 @@ impl Default for Cron {
         Self {
             lateness: Histogram::new(exponential_buckets(0.004, 4.0, 12)),
             schedulers: Mutex::new(Some(HashMap::new())),
-            finder: OnceLock::new(),
+            finder: Finder::default(),
             setup_watch: OnceLock::new(),
         }
     }
@@ -64,13 +64,17 @@ impl Default for Cron {
 
 impl Cron {
     fn wake_all(&self) {
-        self.schedulers.lock().iter().flat_map(HashMap::values).for_each(|scheduler| scheduler.wake());
+        self.schedulers
+            .lock()
+            .iter()
+            .flat_map(HashMap::values)
+            .for_each(|scheduler| scheduler.wake());
     }
 }
 
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     let watcher = Arc::clone(daemon);
-    let watch = daemon.notifier.watch(&daemon.root.path().join("hermesd"), Interest::Entries, move |name| {
+    let watch = daemon.notifier.watch(&daemon.root.daemon_dir(), Interest::Entries, move |name| {
         if name.is_none_or(|name| name == "setup.json") {
             watcher.cron.wake_all();
         }
@@ -102,8 +106,12 @@ pub fn stop(daemon: &Arc<Daemon>) {
 pub fn scheduler(daemon: &Arc<Daemon>, name: &str) -> Result<Arc<Scheduler>> {
     let profile = daemon.profiles.get(name)?;
     let mut schedulers = daemon.cron.schedulers.lock();
-    let schedulers = schedulers.as_mut().ok_or_else(|| Error::new(Reason::Unavailable, "the daemon is stopping"))?;
-    if let Some(scheduler) = schedulers.get(&profile.name).filter(|scheduler| Arc::ptr_eq(&scheduler.profile, &profile)) {
+    let schedulers = schedulers
+        .as_mut()
+        .ok_or_else(|| Error::new(Reason::Unavailable, "the daemon is stopping"))?;
+    if let Some(scheduler) =
+        schedulers.get(&profile.name).filter(|scheduler| Arc::ptr_eq(&scheduler.profile, &profile))
+    {
         return Ok(Arc::clone(scheduler));
     }
     let scheduler = Scheduler::start(daemon, Arc::clone(&profile))?;
@@ -133,14 +141,19 @@ pub fn restore_jobs(daemon: &Arc<Daemon>, profile: &Profile, saved: &[u8]) -> Re
 fn serve_all(daemon: &Arc<Daemon>) {
     let profiles = daemon.profiles.all();
     for schedulers in daemon.cron.schedulers.lock().iter_mut() {
-        let gone = schedulers.extract_if(|name, _| !profiles.iter().any(|profile| profile.name == *name));
+        let gone =
+            schedulers.extract_if(|name, _| !profiles.iter().any(|profile| profile.name == *name));
         gone.for_each(|(_, scheduler)| scheduler.stop());
     }
     for profile in profiles {
         match scheduler(daemon, &profile.name) {
-            Err(error) if !matches!(error.reason, Reason::ProfileNotFound | Reason::Unavailable) => {
-                let message = format!("cron jobs are not firing: their clock could not start: {error}");
-                let finding = Finding::new("cron_not_firing", Severity::Error, message).remedy("Run `hermesctl daemon reload`.");
+            Err(error)
+                if !matches!(error.reason, Reason::ProfileNotFound | Reason::Unavailable) =>
+            {
+                let message =
+                    format!("cron jobs are not firing: their clock could not start: {error}");
+                let finding = Finding::new("cron_not_firing", Severity::Error, message)
+                    .remedy("Run `hermesctl daemon reload`.");
                 daemon.findings.raise(finding.profile(&profile.name).subject(&profile.name));
             }
             _ => {}
@@ -156,9 +169,16 @@ async fn follow_changes(daemon: Arc<Daemon>, mut seen: u64) {
         let events = daemon.feed.since(seen);
         seen = revision;
         for event in events.iter().flatten().filter(|event| event.change.topic == Topic::Run) {
-            daemon.cron.schedulers.lock().iter().filter_map(|all| all.get(&*event.profile)).for_each(|one| one.wake());
+            daemon
+                .cron
+                .schedulers
+                .lock()
+                .iter()
+                .filter_map(|all| all.get(&*event.profile))
+                .for_each(|one| one.wake());
         }
-        if events.is_none_or(|events| events.iter().any(|event| event.change.topic == Topic::Store)) {
+        if events.is_none_or(|events| events.iter().any(|event| event.change.topic == Topic::Store))
+        {
             daemon.cron.wake_all();
         }
         tokio::select! {
@@ -171,5 +191,10 @@ async fn follow_changes(daemon: Arc<Daemon>, mut seen: u64) {
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { cases, rng_seed: RngSeed::Fixed(20_260_101), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(20_260_101),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

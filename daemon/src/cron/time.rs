@@ -42,12 +42,12 @@ pub fn iso(at: Timestamp, zone: &TimeZone) -> String {
         0 => "%Y-%m-%dT%H:%M:%S%:z",
         _ => "%Y-%m-%dT%H:%M:%S%.6f%:z",
     };
-    at.to_zoned(zone.clone()).strftime(format).to_string()
+    at.to_zoned_datetime(zone.clone()).strftime(format).to_string()
 }
 
 /// A time for a message.
 pub fn readable(at: Timestamp, zone: &TimeZone) -> String {
-    at.to_zoned(zone.clone()).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
+    at.to_zoned_datetime(zone.clone()).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
 }
 
 /// The present, in whole microseconds so that it survives being written and read.
@@ -72,6 +72,6 @@ pub fn from_unix(seconds: f64) -> Option<Timestamp> {
 pub fn zone_name(zone: &TimeZone) -> String {
     match zone.iana_name() {
         Some(name) => name.to_owned(),
-        None => now().to_zoned(zone.clone()).strftime("%:z").to_string(),
+        None => now().to_zoned_datetime(zone.clone()).strftime("%:z").to_string(),
     }
 }

@@ -38,14 +38,20 @@ macro_rules! with_scheduler {
 
 /// The daemon follows a run by its process.
 fn visible_pid<T>(request: &Request<T>) -> Result<u32> {
-    peer_pid(request).ok_or_else(|| Error::new(Reason::Unsupported, "a process in another pid namespace cannot take runs"))
+    peer_pid(request).ok_or_else(|| {
+        Error::new(Reason::Unsupported, "a process in another pid namespace cannot take runs")
+    })
 }
 
 #[tonic::async_trait]
 impl Cron for Rpc {
-    async fn list_jobs(&self, request: Request<pb::ListJobsRequest>) -> Reply<pb::ListJobsResponse> {
+    async fn list_jobs(
+        &self,
+        request: Request<pb::ListJobsRequest>,
+    ) -> Reply<pb::ListJobsResponse> {
         with_scheduler!(self, request, |cron| {
-            let (from, limit) = (convert::cursor(&request.cursor, 0)?, convert::limit(request.limit, 500, 1000));
+            let (from, limit) =
+                (convert::cursor(&request.cursor, 0)?, convert::limit(request.limit, 500, 1000));
             let (jobs, next) = cron.list(request.include_disabled, from, limit as usize);
             Ok(pb::ListJobsResponse {
                 jobs: jobs.into_iter().map(convert::listed).collect(),
@@ -59,31 +65,49 @@ impl Cron for Rpc {
         with_scheduler!(self, request, |cron| Ok(convert::outlook(&cron, cron.get(&request.job)?)))
     }
 
-    async fn create_job(&self, request: Request<pb::CreateJobRequest>) -> Reply<pb::CreateJobResponse> {
+    async fn create_job(
+        &self,
+        request: Request<pb::CreateJobRequest>,
+    ) -> Reply<pb::CreateJobResponse> {
         with_scheduler!(self, request, |cron| {
-            let edited = cron.create(&request.request_id, &convert::fields(request.fields), request.paused)?;
-            let pb::GetJobResponse { job, next_runs, health } = convert::outlook(&cron, edited.listed);
+            let edited =
+                cron.create(&request.request_id, &convert::fields(request.fields), request.paused)?;
+            let pb::GetJobResponse { job, next_runs, health } =
+                convert::outlook(&cron, edited.listed);
             Ok(pb::CreateJobResponse { job, next_runs, health, notes: edited.notes })
         })
     }
 
-    async fn update_job(&self, request: Request<pb::UpdateJobRequest>) -> Reply<pb::UpdateJobResponse> {
+    async fn update_job(
+        &self,
+        request: Request<pb::UpdateJobRequest>,
+    ) -> Reply<pb::UpdateJobResponse> {
         with_scheduler!(self, request, |cron| {
             let edited = cron.update(&request.job, &convert::fields(request.fields))?;
-            let pb::GetJobResponse { job, next_runs, health } = convert::outlook(&cron, edited.listed);
+            let pb::GetJobResponse { job, next_runs, health } =
+                convert::outlook(&cron, edited.listed);
             Ok(pb::UpdateJobResponse { job, next_runs, health, notes: edited.notes })
         })
     }
 
-    async fn pause_job(&self, request: Request<pb::PauseJobRequest>) -> Reply<pb::PauseJobResponse> {
+    async fn pause_job(
+        &self,
+        request: Request<pb::PauseJobRequest>,
+    ) -> Reply<pb::PauseJobResponse> {
         with_scheduler!(self, request, |cron| {
-            Ok(pb::PauseJobResponse { job: Some(convert::listed(cron.pause(&request.job, &request.reason)?)) })
+            Ok(pb::PauseJobResponse {
+                job: Some(convert::listed(cron.pause(&request.job, &request.reason)?)),
+            })
         })
     }
 
-    async fn resume_job(&self, request: Request<pb::ResumeJobRequest>) -> Reply<pb::ResumeJobResponse> {
+    async fn resume_job(
+        &self,
+        request: Request<pb::ResumeJobRequest>,
+    ) -> Reply<pb::ResumeJobResponse> {
         with_scheduler!(self, request, |cron| {
-            let pb::GetJobResponse { job, next_runs, health } = convert::outlook(&cron, cron.resume(&request.job)?);
+            let pb::GetJobResponse { job, next_runs, health } =
+                convert::outlook(&cron, cron.resume(&request.job)?);
             Ok(pb::ResumeJobResponse { job, next_runs, health })
         })
     }
@@ -95,26 +119,38 @@ impl Cron for Rpc {
         })
     }
 
-    async fn remove_job(&self, request: Request<pb::RemoveJobRequest>) -> Reply<pb::RemoveJobResponse> {
+    async fn remove_job(
+        &self,
+        request: Request<pb::RemoveJobRequest>,
+    ) -> Reply<pb::RemoveJobResponse> {
         with_scheduler!(self, request, |cron| {
             let job = cron.remove(&request.request_id, &request.job)?;
             Ok(pb::RemoveJobResponse { job: Some(convert::job(&job)) })
         })
     }
 
-    async fn list_runs(&self, request: Request<pb::ListRunsRequest>) -> Reply<pb::ListRunsResponse> {
+    async fn list_runs(
+        &self,
+        request: Request<pb::ListRunsRequest>,
+    ) -> Reply<pb::ListRunsResponse> {
         with_scheduler!(self, request, |cron| {
             let limit = convert::limit(request.limit, 20, 500);
-            let runs = cron.history(&request.job, convert::cursor(&request.cursor, i64::MAX)?, limit + 1)?;
+            let runs =
+                cron.history(&request.job, convert::cursor(&request.cursor, i64::MAX)?, limit + 1)?;
             let last = runs.get(limit as usize - 1).filter(|_| runs.len() > limit as usize);
             let next_cursor = last.map(|run| run.row.to_string()).unwrap_or_default();
-            Ok(pb::ListRunsResponse { runs: convert::runs(runs.into_iter().take(limit as usize), &cron.jobs()), next_cursor })
+            Ok(pb::ListRunsResponse {
+                runs: convert::runs(runs.into_iter().take(limit as usize), &cron.jobs()),
+                next_cursor,
+            })
         })
     }
 
     async fn get_run(&self, request: Request<pb::GetRunRequest>) -> Reply<pb::GetRunResponse> {
-        let wait = Duration::try_from_secs_f64(request.get_ref().wait_seconds.min(60.0)).unwrap_or_default();
-        let (deadline, mut changes) = (tokio::time::Instant::now() + wait, self.daemon.feed.subscribe());
+        let wait = Duration::try_from_secs_f64(request.get_ref().wait_seconds.min(60.0))
+            .unwrap_or_default();
+        let (deadline, mut changes) =
+            (tokio::time::Instant::now() + wait, self.daemon.feed.subscribe());
         loop {
             let again = Request::new(request.get_ref().clone());
             let reply = with_scheduler!(self, again, |cron| {
@@ -122,12 +158,20 @@ impl Cron for Rpc {
                 let run = convert::runs([run], &cron.jobs()).pop();
                 Ok(pb::GetRunResponse {
                     run,
-                    output_path: output.as_ref().map(|output| output.path.display().to_string()).unwrap_or_default(),
+                    output_path: output
+                        .as_ref()
+                        .map(|output| output.path.display().to_string())
+                        .unwrap_or_default(),
                     output_truncated: output.as_ref().is_some_and(|output| output.truncated),
                     output: output.map(|output| output.text),
                 })
             })?;
-            if !reply.get_ref().run.as_ref().is_some_and(|run| matches!(run.status.as_str(), "claimed" | "running")) {
+            if !reply
+                .get_ref()
+                .run
+                .as_ref()
+                .is_some_and(|run| matches!(run.status.as_str(), "claimed" | "running"))
+            {
                 return Ok(reply);
             }
             tokio::select! {
@@ -139,25 +183,42 @@ impl Cron for Rpc {
         }
     }
 
-    async fn get_cron_status(&self, request: Request<pb::GetCronStatusRequest>) -> Reply<pb::GetCronStatusResponse> {
+    async fn get_cron_status(
+        &self,
+        request: Request<pb::GetCronStatusRequest>,
+    ) -> Reply<pb::GetCronStatusResponse> {
         with_scheduler!(self, request, |cron| Ok(cron.status().into()))
     }
 
-    async fn run_due_jobs(&self, request: Request<pb::RunDueJobsRequest>) -> Reply<pb::RunDueJobsResponse> {
+    async fn run_due_jobs(
+        &self,
+        request: Request<pb::RunDueJobsRequest>,
+    ) -> Reply<pb::RunDueJobsResponse> {
         with_scheduler!(self, request, |cron| {
-            Ok(pb::RunDueJobsResponse { run_ids: cron.run_due()?.into_iter().map(|run| run.id).collect() })
+            Ok(pb::RunDueJobsResponse {
+                run_ids: cron.run_due()?.into_iter().map(|run| run.id).collect(),
+            })
         })
     }
 
-    async fn preview_schedule(&self, request: Request<pb::PreviewScheduleRequest>) -> Reply<pb::PreviewScheduleResponse> {
+    async fn preview_schedule(
+        &self,
+        request: Request<pb::PreviewScheduleRequest>,
+    ) -> Reply<pb::PreviewScheduleResponse> {
         with_scheduler!(self, request, |cron| {
             let zone = match request.time_zone.as_str() {
                 "" => cron.zone(),
-                name => TimeZone::get(name).map_err(|_| Error::invalid("`time_zone` is not a known time zone"))?,
+                name => TimeZone::get(name)
+                    .map_err(|_| Error::invalid("`time_zone` is not a known time zone"))?,
             };
             let after = request.after.map_or(Some(time::now()), time::from_unix);
             let after = after.ok_or_else(|| Error::invalid("`after` is out of range"))?;
-            let (record, times) = cron.preview(&request.schedule, after, &zone, convert::limit(request.count, 3, 1000) as usize)?;
+            let (record, times) = cron.preview(
+                &request.schedule,
+                after,
+                &zone,
+                convert::limit(request.count, 3, 1000) as usize,
+            )?;
             let text = |name: &str| record[name].as_str().unwrap_or_default().to_owned();
             Ok(pb::PreviewScheduleResponse {
                 schedule_kind: text("kind"),
@@ -170,11 +231,16 @@ impl Cron for Rpc {
 
     type ReadJobRecordsStream = ReplyStream<pb::ReadJobRecordsResponse>;
 
-    async fn read_job_records(&self, request: Request<pb::ReadJobRecordsRequest>) -> Reply<Self::ReadJobRecordsStream> {
+    async fn read_job_records(
+        &self,
+        request: Request<pb::ReadJobRecordsRequest>,
+    ) -> Reply<Self::ReadJobRecordsStream> {
         let request = request.into_inner();
         self.streaming(move |daemon, _, replies| {
             let document = cron::scheduler(daemon, &request.profile)?.jobs();
-            let wanted = document.by_id().filter(|(id, _)| request.job_id.is_empty() || *id == request.job_id);
+            let wanted = document
+                .by_id()
+                .filter(|(id, _)| request.job_id.is_empty() || *id == request.job_id);
             let mut texts = wanted.map(|(_, job)| job.text()).peekable();
             while texts.peek().is_some() {
                 let (mut piece, mut bytes) = (Vec::new(), 0);
@@ -182,22 +248,31 @@ impl Cron for Rpc {
                     bytes += text.len();
                     piece.push(text);
                 }
-                replies.send(pb::ReadJobRecordsResponse { records_json: format!("[{}]", piece.join(",")) })?;
+                replies.send(pb::ReadJobRecordsResponse {
+                    records_json: format!("[{}]", piece.join(",")),
+                })?;
             }
             Ok(())
         })
     }
 
-    async fn merge_job_records(&self, request: Request<pb::MergeJobRecordsRequest>) -> Reply<pb::MergeJobRecordsResponse> {
+    async fn merge_job_records(
+        &self,
+        request: Request<pb::MergeJobRecordsRequest>,
+    ) -> Reply<pb::MergeJobRecordsResponse> {
         with_scheduler!(self, request, |cron| {
-            let changes: Vec<_> = request.changes.iter().map(convert::change).collect::<Result<_>>()?;
+            let changes: Vec<_> =
+                request.changes.iter().map(convert::change).collect::<Result<_>>()?;
             cron.merge(&changes, request.bookkeeping).map(|()| pb::MergeJobRecordsResponse {})
         })
     }
 
     type ListenForRunsStream = ReplyStream<pb::ListenForRunsResponse>;
 
-    async fn listen_for_runs(&self, request: Request<pb::ListenForRunsRequest>) -> Reply<Self::ListenForRunsStream> {
+    async fn listen_for_runs(
+        &self,
+        request: Request<pb::ListenForRunsRequest>,
+    ) -> Reply<Self::ListenForRunsStream> {
         let pid = visible_pid(&request)?;
         let mut offers = with_scheduler!(self, request, |cron| Ok(cron.listen(pid)))?.into_inner();
         let (replies, stream) = self.channel();
@@ -223,9 +298,13 @@ impl Cron for Rpc {
         })
     }
 
-    async fn release_run(&self, request: Request<pb::ReleaseRunRequest>) -> Reply<pb::ReleaseRunResponse> {
+    async fn release_run(
+        &self,
+        request: Request<pb::ReleaseRunRequest>,
+    ) -> Reply<pb::ReleaseRunResponse> {
         with_scheduler!(self, request, |cron| {
-            cron.release_run(&request.run_id, &request.process_id, &request.error).map(|()| pb::ReleaseRunResponse {})
+            cron.release_run(&request.run_id, &request.process_id, &request.error)
+                .map(|()| pb::ReleaseRunResponse {})
         })
     }
 }

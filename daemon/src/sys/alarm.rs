@@ -12,7 +12,10 @@ mod imp {
 
     use rustix::{
         event::{EventfdFlags, PollFd, PollFlags, eventfd, poll},
-        time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime},
+        time::{
+            Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+            timerfd_settime,
+        },
     };
 
     pub struct Alarm {
@@ -23,7 +26,10 @@ mod imp {
     impl Alarm {
         pub fn new() -> io::Result<Self> {
             Ok(Self {
-                timer: timerfd_create(TimerfdClockId::Realtime, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?,
+                timer: timerfd_create(
+                    TimerfdClockId::Realtime,
+                    TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
+                )?,
                 wakes: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             })
         }
@@ -36,16 +42,23 @@ mod imp {
         /// Sleeps until woken, until the wall clock shows `at` or is set, or for `at_most`.
         pub fn wait(&self, at: Option<SystemTime>, at_most: Option<Duration>) {
             // Zero disarms the timer.
-            let since_epoch = at.map(|at| at.duration_since(UNIX_EPOCH).unwrap_or(Duration::from_nanos(1)));
+            let since_epoch =
+                at.map(|at| at.duration_since(UNIX_EPOCH).unwrap_or(Duration::from_nanos(1)));
             let it_value = since_epoch.and_then(|since| since.try_into().ok()).unwrap_or_default();
             let flags = TimerfdTimerFlags::ABSTIME | TimerfdTimerFlags::CANCEL_ON_SET;
             let setting = Itimerspec { it_interval: Timespec::default(), it_value };
-            if matches!(timerfd_settime(&self.timer, flags, &setting), Err(rustix::io::Errno::CANCELED)) {
+            if matches!(
+                timerfd_settime(&self.timer, flags, &setting),
+                Err(rustix::io::Errno::CANCELED)
+            ) {
                 return;
             }
             let sources = [&self.timer, &self.wakes];
             let timeout = at_most.and_then(|at_most| Timespec::try_from(at_most).ok());
-            _ = poll(&mut sources.map(|source| PollFd::new(source, PollFlags::IN)), timeout.as_ref());
+            _ = poll(
+                &mut sources.map(|source| PollFd::new(source, PollFlags::IN)),
+                timeout.as_ref(),
+            );
             for source in sources {
                 _ = rustix::io::read(source, &mut [0; 8]);
             }
@@ -77,7 +90,8 @@ mod imp {
         }
 
         pub fn wait(&self, at: Option<SystemTime>, at_most: Option<Duration>) {
-            let left = at.map(|at| at.duration_since(SystemTime::now()).unwrap_or_default().min(RECHECK));
+            let left =
+                at.map(|at| at.duration_since(SystemTime::now()).unwrap_or_default().min(RECHECK));
             self.0.wait(left.into_iter().chain(at_most).min().map(|wait| Instant::now() + wait));
         }
     }

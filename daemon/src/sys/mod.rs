@@ -9,11 +9,13 @@ mod macos;
 #[cfg(target_os = "macos")]
 use macos as platform;
 
+mod alarm;
 pub mod init;
 mod ofd;
 
 use std::fmt;
 
+pub use alarm::Alarm;
 pub use ofd::{Lock, set_lock};
 pub use platform::{FileEvents, WatchId, filesystem, holders, process, release_memory, service};
 use serde::Serialize;

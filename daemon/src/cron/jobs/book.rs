@@ -59,7 +59,13 @@ impl Stamp {
 
 impl From<fs::Metadata> for Stamp {
     fn from(file: fs::Metadata) -> Self {
-        Self([file.ino() as i64, file.size() as i64, file.mtime(), file.mtime_nsec(), file.mode().into()])
+        Self([
+            file.ino() as i64,
+            file.size() as i64,
+            file.mtime(),
+            file.mtime_nsec(),
+            file.mode().into(),
+        ])
     }
 }
 
@@ -85,7 +91,14 @@ pub struct Book {
 impl Book {
     pub fn new(profile: &str, folder: PathBuf, feed: Arc<Feed>) -> Self {
         let path = folder.join("jobs.json");
-        Self { profile: profile.to_owned(), folder, path, feed, disk: Mutex::default(), shelf: RwLock::default() }
+        Self {
+            profile: profile.to_owned(),
+            folder,
+            path,
+            feed,
+            disk: Mutex::default(),
+            shelf: RwLock::default(),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -110,10 +123,17 @@ impl Book {
     }
 
     /// Changes the jobs. For an edit, `change` runs again if the file is replaced meanwhile.
-    pub fn write<T>(&self, kind: Write, zone: &TimeZone, mut change: impl FnMut(&mut Document) -> Result<T>) -> Result<T> {
+    pub fn write<T>(
+        &self,
+        kind: Write,
+        zone: &TimeZone,
+        mut change: impl FnMut(&mut Document) -> Result<T>,
+    ) -> Result<T> {
         let _lock = match kind {
             Write::Edit => Some(self.lock()?),
-            Write::Bookkeeping => lock_file(&self.folder.join(".jobs.lock"), CLOCK_PATIENCE).unwrap_or(None),
+            Write::Bookkeeping => {
+                lock_file(&self.folder.join(".jobs.lock"), CLOCK_PATIENCE).unwrap_or(None)
+            }
             Write::EditUnderLock | Write::BookkeepingUnderLock => None,
         };
         let is_edit = matches!(kind, Write::Edit | Write::EditUnderLock);
@@ -122,9 +142,12 @@ impl Book {
             self.import(&mut disk);
             let mut shelf = self.shelf();
             if let Some(place) = shelf.broken.as_ref().filter(|_| is_edit) {
-                return Err(Error::new(Reason::Conflict, format!("{} is broken: {place}", self.path.display()))
-                    .named("JOBS_FILE_BROKEN")
-                    .remedy("Mend the file. Nothing was changed."));
+                return Err(Error::new(
+                    Reason::Conflict,
+                    format!("{} is broken: {place}", self.path.display()),
+                )
+                .named("JOBS_FILE_BROKEN")
+                .remedy("Mend the file. Nothing was changed."));
             }
             let mut document = Document::clone(&shelf.document);
             let answer = change(&mut document)?;
@@ -140,7 +163,10 @@ impl Book {
             self.show(shelf, true);
             return Ok(answer);
         }
-        Err(Error::new(Reason::Busy, format!("another program keeps rewriting {}", self.path.display())))
+        Err(Error::new(
+            Reason::Busy,
+            format!("another program keeps rewriting {}", self.path.display()),
+        ))
     }
 
     /// Puts `bytes` in place of the whole file, even of a broken one.
@@ -149,7 +175,12 @@ impl Book {
         let mut disk = self.disk.lock();
         files::replace(&self.target(), bytes)?;
         // Nothing that was waiting in memory belongs in the new file.
-        *disk = Disk { document: self.shelf().document, unreadable: true, read_before: true, stamp: None };
+        *disk = Disk {
+            document: self.shelf().document,
+            unreadable: true,
+            read_before: true,
+            stamp: None,
+        };
         self.import(&mut disk);
         Ok(())
     }
@@ -162,8 +193,11 @@ impl Book {
         }
         let path = self.folder.join(".jobs.lock");
         lock_file(&path, EDIT_PATIENCE)?.ok_or_else(|| {
-            Error::new(Reason::Busy, format!("another process has held {} for 10 s", path.display()))
-                .remedy("Try again, or end the Hermes process that hangs. Jobs keep firing.")
+            Error::new(
+                Reason::Busy,
+                format!("another process has held {} for 10 s", path.display()),
+            )
+            .remedy("Try again, or end the Hermes process that hangs. Jobs keep firing.")
         })
     }
 
@@ -175,7 +209,8 @@ impl Book {
     /// Returns false, having written nothing, if the file is no longer the one that was read.
     fn save(&self, disk: &mut Disk, bytes: &[u8], document: &Arc<Document>) -> Result<bool> {
         if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(Error::new(Reason::TooLarge, "jobs.json would grow past 128 MB").remedy("Remove some jobs."));
+            return Err(Error::new(Reason::TooLarge, "jobs.json would grow past 128 MB")
+                .remedy("Remove some jobs."));
         }
         let target = self.target();
         let mut staged = files::stage(&target)?;
@@ -202,7 +237,12 @@ impl Book {
         };
         let broken = parsed.as_ref().err().cloned();
         let on_disk = Arc::new(parsed.unwrap_or_else(|_| {
-            let mut whole = bytes.iter().flatten().next().map(|bytes| Document::salvage(bytes)).unwrap_or_default();
+            let mut whole = bytes
+                .iter()
+                .flatten()
+                .next()
+                .map(|bytes| Document::salvage(bytes))
+                .unwrap_or_default();
             whole.keep_missing(&disk.document);
             whole
         }));
@@ -220,7 +260,9 @@ impl Book {
         match self.path.metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Ok(file) if !file.is_file() => Err(io::Error::other("it is not a regular file")),
-            Ok(file) if file.len() > MAX_FILE_BYTES => Err(io::Error::other("it is larger than 128 MB")),
+            Ok(file) if file.len() > MAX_FILE_BYTES => {
+                Err(io::Error::other("it is larger than 128 MB"))
+            }
             _ => fs::read(&self.path).map(Some),
         }
     }
@@ -246,7 +288,8 @@ impl Book {
 }
 
 fn same(a: &Document, b: &Document) -> bool {
-    a.jobs.len() == b.jobs.len() && a.jobs.iter().zip(&b.jobs).all(|(a, b)| Arc::ptr_eq(a, b) || a.value() == b.value())
+    a.jobs.len() == b.jobs.len()
+        && a.jobs.iter().zip(&b.jobs).all(|(a, b)| Arc::ptr_eq(a, b) || a.value() == b.value())
 }
 
 /// Takes one of Hermes's `flock` locks, or gives up after `patience`.

@@ -30,7 +30,9 @@ impl Document {
         let (entries, mut others) = match python_json(text)? {
             Value::Object(mut top) => match top.shift_remove("jobs") {
                 Some(entries) => (entries, top),
-                None if top.keys().all(|key| key == "updated_at") => (Value::Array(Vec::new()), top),
+                None if top.keys().all(|key| key == "updated_at") => {
+                    (Value::Array(Vec::new()), top)
+                }
                 None => return Err("there is no `jobs` list at the top level".into()),
             },
             entries => (entries, Map::new()),
@@ -52,7 +54,8 @@ impl Document {
         let mut budget = bytes.len().saturating_mul(8);
         while let Some(brace) = bytes[at..].iter().position(|byte| *byte == b'{') {
             let mut rest = &bytes[at + brace..];
-            let value = serde_json::Deserializer::from_reader(&mut rest).into_iter::<Value>().next();
+            let value =
+                serde_json::Deserializer::from_reader(&mut rest).into_iter::<Value>().next();
             let read = bytes.len() - (at + brace) - rest.len();
             at += brace;
             match value {
@@ -71,7 +74,12 @@ impl Document {
     /// Adds the jobs of `earlier` that this document lacks.
     pub fn keep_missing(&mut self, earlier: &Self) {
         let present: HashSet<_> = self.by_id().map(|(id, _)| id.to_owned()).collect();
-        self.jobs.extend(earlier.by_id().filter(|(id, _)| !present.contains(*id)).map(|(_, job)| Arc::clone(job)));
+        self.jobs.extend(
+            earlier
+                .by_id()
+                .filter(|(id, _)| !present.contains(*id))
+                .map(|(_, job)| Arc::clone(job)),
+        );
     }
 
     /// The file as Hermes lays it out.

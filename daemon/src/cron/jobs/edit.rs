@@ -70,7 +70,8 @@ impl Editor<'_> {
         }
         let (mut times, mut completed) = job.repeat();
         if let Some(typed) = &fields.schedule {
-            let schedule = text::parse(typed, self.bare, self.now, self.zone).map_err(Error::invalid)?;
+            let schedule =
+                text::parse(typed, self.bare, self.now, self.zone).map_err(Error::invalid)?;
             let once = schedule["kind"] == "once";
             if once || job.state() == "completed" {
                 completed = 0;
@@ -120,13 +121,20 @@ impl Editor<'_> {
     /// Schedules the job from now.
     pub fn resume(&self, job: &Job) -> Result<Job> {
         const NEW_SCHEDULE: &str = "Give a schedule that has a due time to come.";
-        let schedule = Schedule::from_record(&job.value()["schedule"]).map_err(|why| Error::invalid(why).remedy(NEW_SCHEDULE))?;
+        let schedule = Schedule::from_record(&job.value()["schedule"])
+            .map_err(|why| Error::invalid(why).remedy(NEW_SCHEDULE))?;
         let next = schedule.first(self.now, self.zone).ok_or_else(|| {
-            let why = if schedule.recurs() { "never comes" } else { "is more than two minutes in the past" };
-            Error::invalid(format!("the schedule `{}` {why}", job.schedule_display())).remedy(NEW_SCHEDULE)
+            let why = if schedule.recurs() {
+                "never comes"
+            } else {
+                "is more than two minutes in the past"
+            };
+            Error::invalid(format!("the schedule `{}` {why}", job.schedule_display()))
+                .remedy(NEW_SCHEDULE)
         })?;
         if !job.has_runs_left() {
-            return Err(Error::new(Reason::Conflict, "the job has had all its runs").remedy("Raise its limit with `--repeat`."));
+            return Err(Error::new(Reason::Conflict, "the job has had all its runs")
+                .remedy("Raise its limit with `--repeat`."));
         }
         let mut record = identified(job)?;
         set(&mut record, "enabled", true);
@@ -171,11 +179,16 @@ impl Editor<'_> {
     pub fn script(&self, name: &str) -> Result<PathBuf> {
         let folder = self.home.join("scripts");
         let path = folder.join(name);
-        let plain = Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        let plain = Path::new(name)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         let links_out = matches!((path.canonicalize(), folder.canonicalize()), (Ok(path), Ok(folder)) if !path.starts_with(&folder));
         if !plain || links_out || name.starts_with('~') {
-            return Err(Error::invalid(format!("the script `{name}` is not inside {}", folder.display()))
-                .remedy("Put the script in that folder and give its name."));
+            return Err(Error::invalid(format!(
+                "the script `{name}` is not inside {}",
+                folder.display()
+            ))
+            .remedy("Put the script in that folder and give its name."));
         }
         Ok(path)
     }
@@ -187,14 +200,24 @@ pub fn find(document: &Document, wanted: &str) -> Result<usize> {
         return Ok(at);
     }
     let lower = wanted.trim().to_lowercase();
-    let named: Vec<_> = (0..document.jobs.len()).filter(|at| document.jobs[*at].name().to_lowercase() == lower).collect();
+    let named: Vec<_> = (0..document.jobs.len())
+        .filter(|at| document.jobs[*at].name().to_lowercase() == lower)
+        .collect();
     match named[..] {
         [at] => Ok(at),
-        [] => Err(Error::new(Reason::NotFound, format!("there is no job `{wanted}`")).remedy("See `hermesctl cron list --all`.")),
+        [] => Err(Error::new(Reason::NotFound, format!("there is no job `{wanted}`"))
+            .remedy("See `hermesctl cron list --all`.")),
         _ => {
-            let ids: Vec<_> = named.iter().take(20).map(|at| document.jobs[*at].id().unwrap_or("one without an id")).collect();
-            Err(Error::new(Reason::Ambiguous, format!("{} jobs are named `{wanted}`: {}", named.len(), ids.join(", ")))
-                .remedy("Give the job's id."))
+            let ids: Vec<_> = named
+                .iter()
+                .take(20)
+                .map(|at| document.jobs[*at].id().unwrap_or("one without an id"))
+                .collect();
+            Err(Error::new(
+                Reason::Ambiguous,
+                format!("{} jobs are named `{wanted}`: {}", named.len(), ids.join(", ")),
+            )
+            .remedy("Give the job's id."))
         }
     }
 }
@@ -206,7 +229,9 @@ pub fn new_id() -> String {
 /// The job's record, with a fresh id if its own is missing, unusable or taken.
 fn identified(job: &Job) -> Result<Record> {
     if !job.value().is_object() {
-        return Err(Error::invalid("that entry of jobs.json is not an object").remedy("Mend or remove it."));
+        return Err(
+            Error::invalid("that entry of jobs.json is not an object").remedy("Mend or remove it.")
+        );
     }
     let mut record = job.record();
     if job.id().is_none() {
@@ -245,7 +270,10 @@ fn set_skills(record: &mut Record, job: &Job, fields: &Fields) -> Result<()> {
             skills.push(skill);
         }
         if skills.len() > MAX_SKILLS {
-            return Err(Error::new(Reason::TooLarge, format!("a job has at most {MAX_SKILLS} skills")));
+            return Err(Error::new(
+                Reason::TooLarge,
+                format!("a job has at most {MAX_SKILLS} skills"),
+            ));
         }
     }
     set(record, "skill", skills.first().cloned());
@@ -259,7 +287,9 @@ fn workdir(given: &str) -> Result<String> {
         _ => given.into(),
     };
     if !path.is_absolute() {
-        return Err(Error::invalid(format!("the working folder `{given}` is not an absolute path")));
+        return Err(Error::invalid(format!(
+            "the working folder `{given}` is not an absolute path"
+        )));
     }
     let folder = path.canonicalize().ok().filter(|path| path.is_dir());
     let folder = folder.ok_or_else(|| Error::invalid(format!("there is no folder `{given}`")))?;

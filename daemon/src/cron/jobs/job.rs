@@ -31,7 +31,11 @@ impl Job {
         };
         let next_run = match &value["next_run_at"] {
             at if !truthy(at) => Ok(None),
-            at => at.as_str().and_then(time::stored).map(Some).ok_or("`next_run_at` is not an ISO time"),
+            at => at
+                .as_str()
+                .and_then(time::stored)
+                .map(Some)
+                .ok_or("`next_run_at` is not an ISO time"),
         };
         let schedule = Schedule::from_record(&value["schedule"]);
         Self { value, id, schedule, next_run, text: OnceLock::new() }
@@ -126,8 +130,13 @@ impl Job {
 
     pub fn schedule_display(&self) -> String {
         let schedule = &self.value["schedule"];
-        let sources =
-            [&self.value["schedule_display"], &schedule["display"], &schedule["expr"], &schedule["run_at"], schedule];
+        let sources = [
+            &self.value["schedule_display"],
+            &schedule["display"],
+            &schedule["expr"],
+            &schedule["run_at"],
+            schedule,
+        ];
         match sources.into_iter().filter_map(Value::as_str).find(|text| !text.is_empty()) {
             Some(display) => display.to_owned(),
             None if schedule["minutes"].is_number() => format!("every {}m", schedule["minutes"]),
@@ -174,7 +183,8 @@ impl Job {
             Some(why)
         } else if let Err(why) = self.next_run {
             Some(why)
-        } else if truthy(repeat) && !(repeat.is_object() && counts("times") && counts("completed")) {
+        } else if truthy(repeat) && !(repeat.is_object() && counts("times") && counts("completed"))
+        {
             Some("`repeat` is not an object with the numbers `times` and `completed`")
         } else if self.field("state") == "error" && self.next_run == Ok(None) {
             Some("its schedule has no further due time")
@@ -196,7 +206,8 @@ impl Job {
     /// Up to `count` coming due times.
     pub fn next_runs(&self, count: usize, zone: &TimeZone) -> Vec<Timestamp> {
         let (times, completed) = self.repeat();
-        let count = times.map_or(count, |times| count.min(times.saturating_sub(completed) as usize));
+        let count =
+            times.map_or(count, |times| count.min(times.saturating_sub(completed) as usize));
         self.schedule().map_or_else(Vec::new, |s| s.from(self.due(), zone).take(count).collect())
     }
 }

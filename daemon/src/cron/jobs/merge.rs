@@ -28,7 +28,11 @@ pub struct Timing<'a> {
 }
 
 /// Applies a bridged process's change to the jobs as they are now.
-pub fn apply(document: &mut Document, change: &RecordChange, timing: &Timing) -> Result<(), String> {
+pub fn apply(
+    document: &mut Document,
+    change: &RecordChange,
+    timing: &Timing,
+) -> Result<(), String> {
     let id = change.after.as_ref().or(change.before.as_ref()).and_then(Job::id);
     let at = document.position(id.ok_or("a job record needs an `id` that can name a folder")?);
     match (&change.before, &change.after, at) {
@@ -91,12 +95,17 @@ fn overlay(record: &mut Record, before: &Record, after: &Record, wins: bool) {
 /// Brings what happened in memory (`saved` to `memory`) into a file that was edited meanwhile.
 /// The edit wins wherever both touched a field.
 pub fn rebase(edited: &mut Document, saved: &Document, memory: &Document) {
-    let (saved, memory): (HashMap<_, _>, HashMap<_, _>) = (saved.by_id().collect(), memory.by_id().collect());
+    let (saved, memory): (HashMap<_, _>, HashMap<_, _>) =
+        (saved.by_id().collect(), memory.by_id().collect());
     edited.jobs.retain_mut(|job| {
-        let Some((id, before)) = job.id().and_then(|id| saved.get_key_value(id)) else { return true };
+        let Some((id, before)) = job.id().and_then(|id| saved.get_key_value(id)) else {
+            return true;
+        };
         let Some(after) = memory.get(id) else { return job.value() != before.value() };
         if !Arc::ptr_eq(before, after) {
-            *job = Arc::new(job.with(|record| overlay(record, &before.record(), &after.record(), false)));
+            *job = Arc::new(
+                job.with(|record| overlay(record, &before.record(), &after.record(), false)),
+            );
         }
         true
     });

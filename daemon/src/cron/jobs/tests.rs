@@ -14,7 +14,10 @@ fn record(id: &str) -> Value {
 }
 
 fn file(ids: &[&str]) -> String {
-    format!("{:#}", json!({"jobs": ids.iter().map(|id| record(id)).collect::<Vec<_>>(), "note": "kept"}))
+    format!(
+        "{:#}",
+        json!({"jobs": ids.iter().map(|id| record(id)).collect::<Vec<_>>(), "note": "kept"})
+    )
 }
 
 fn values(document: &Document) -> Vec<Value> {
@@ -30,14 +33,18 @@ fn every_shape_that_hermes_reads_gives_the_same_jobs() {
     let mut keyed = record("a");
     keyed.as_object_mut().unwrap().remove("id");
     let windows = format!("\u{feff}{}\r\n", file(&["a"]).replace('\n', "\r\n"));
-    for text in [windows, json!([record("a")]).to_string(), json!({"jobs": {"a": keyed}}).to_string()] {
+    for text in
+        [windows, json!([record("a")]).to_string(), json!({"jobs": {"a": keyed}}).to_string()]
+    {
         assert_eq!(values(&parse(&text)), [record("a")]);
     }
 }
 
 #[test]
 fn what_only_python_takes_is_read() {
-    let document = parse("[{\"id\": \"a\", \"prompt\": \"x\ty\n\\ud83d \\ud83d\\ude00 NaN \\\\ud800\", \"cost\": NaN}]");
+    let document = parse(
+        "[{\"id\": \"a\", \"prompt\": \"x\ty\n\\ud83d \\ud83d\\ude00 NaN \\\\ud800\", \"cost\": NaN}]",
+    );
     assert_eq!(document.jobs[0].field("prompt"), "x\ty\n\u{fffd} 😀 NaN \\ud800");
 }
 
@@ -54,11 +61,18 @@ fn an_error_names_the_place() {
 fn bad_entries_are_named_and_kept() {
     let mut late = record("b");
     late["next_run_at"] = "tomorrow".into();
-    let text = json!([record("a"), {"name": "x"}, late, record("a"), 7, record("../y")]).to_string();
+    let text =
+        json!([record("a"), {"name": "x"}, late, record("a"), 7, record("../y")]).to_string();
     let document = parse(&text);
     let problems: Vec<_> = (0..6).map(|at| document.problem_at(at).unwrap_or_default()).collect();
     assert_eq!(problems[0], "");
-    for (problem, words) in problems[1..].iter().zip(["(x): it has no `id`", "`next_run_at`", "same `id`", "not an object", "folder"]) {
+    for (problem, words) in problems[1..].iter().zip([
+        "(x): it has no `id`",
+        "`next_run_at`",
+        "same `id`",
+        "not an object",
+        "folder",
+    ]) {
         assert!(problem.contains(words), "{problem}");
     }
     assert_eq!(values(&parse(&document.render("now"))), values(&document));
@@ -68,7 +82,12 @@ fn merged(current: &Value, change: impl FnOnce(&mut super::job::Record)) -> Valu
     let mut document = parse(&json!([current]).to_string());
     let before = Job::new(record("a"));
     let change = RecordChange { after: Some(before.with(change)), before: Some(before) };
-    merge::apply(&mut document, &change, &Timing { clock_on: true, now: time::now(), zone: &TimeZone::UTC }).unwrap();
+    merge::apply(
+        &mut document,
+        &change,
+        &Timing { clock_on: true, now: time::now(), zone: &TimeZone::UTC },
+    )
+    .unwrap();
     values(&document).remove(0)
 }
 
@@ -81,7 +100,10 @@ fn a_finished_run_undoes_no_edit_and_moves_no_due_time() {
         set(job, "next_run_at", "2030-01-01T00:00:07+00:00");
         job["repeat"]["completed"] = 1.into();
     });
-    assert_eq!((&job["prompt"], &job["next_run_at"]), (&current["prompt"], &current["next_run_at"]));
+    assert_eq!(
+        (&job["prompt"], &job["next_run_at"]),
+        (&current["prompt"], &current["next_run_at"])
+    );
     assert_eq!(job["repeat"], json!({"times": 9, "completed": 1}));
 }
 
@@ -96,7 +118,8 @@ fn hermes_may_move_a_run_on_purpose() {
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
-    let word = "once|interval|cron|paused|error|\\* \\* \\* \\* \\*|[0-9]{4}-01-01T00:00Z?|\\PC{0,8}";
+    let word =
+        "once|interval|cron|paused|error|\\* \\* \\* \\* \\*|[0-9]{4}-01-01T00:00Z?|\\PC{0,8}";
     let key = "id|name|kind|expr|minutes|run_at|schedule|repeat|times|completed|state|enabled|skills|next_run_at";
     let leaf = prop_oneof![
         Just(Value::Null),

@@ -17,11 +17,14 @@ const KEPT_PER_JOB: u32 = 20;
 const MAX_ERROR_CHARS: usize = 4000;
 
 pub fn exists(conn: &Connection) -> Result<bool> {
-    Ok(conn.table_exists(None, "executions")?)
+    // A query, since SQLite's metadata calls answer from the schema that the connection last saw.
+    Ok(conn.prepare_cached("SELECT 1 FROM sqlite_master WHERE name = 'executions'")?.exists([])?)
 }
 
 pub fn is_prepared(conn: &Connection) -> Result<bool> {
-    Ok(exists(conn)? && conn.column_exists(None, "executions", "scheduled_instant")?)
+    let sql = "SELECT 1 FROM sqlite_master AS t, pragma_table_info(t.name) AS c
+               WHERE t.name = 'executions' AND c.name = 'scheduled_instant'";
+    Ok(conn.prepare_cached(sql)?.exists([])?)
 }
 
 /// Creates what is missing. `scheduled_instant` is newer Hermes's column, which older ones ignore.
@@ -43,6 +46,7 @@ pub fn prepare(conn: &Connection) -> Result<()> {
     Ok(())
 }
 
+/// Adds a run, unless the ledger has one with its id.
 pub fn insert(conn: &Connection, run: &Run, zone: &TimeZone) -> Result<()> {
     let (source, status, error) = match run.status {
         Status::Skipped => (SKIPPED, "failed", Some(format!("Skipped: {}", run.error))),
@@ -51,12 +55,15 @@ pub fn insert(conn: &Connection, run: &Run, zone: &TimeZone) -> Result<()> {
     let mut insert = conn.prepare_cached(
         "INSERT INTO executions (id, job_id, source, process_id, pid, process_started_at, status,
                                  claimed_at, finished_at, error, scheduled_instant)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING",
     )?;
     let Owner { name, pid, started } = &run.owner;
-    let (claimed, finished) = (time::iso(run.claimed_at, zone), run.finished_at.map(|at| time::iso(at, zone)));
+    let (claimed, finished) =
+        (time::iso(run.claimed_at, zone), run.finished_at.map(|at| time::iso(at, zone)));
     let scheduled = run.scheduled_at.map(instant);
-    insert.execute(params![run.id, run.job_id, source, name, pid, started, status, claimed, finished, error, scheduled])?;
+    insert.execute(params![
+        run.id, run.job_id, source, name, pid, started, status, claimed, finished, error, scheduled
+    ])?;
     Ok(())
 }
 
@@ -87,7 +94,8 @@ pub fn end(conn: &Connection, ending: &Ending, zone: &TimeZone) -> Result<()> {
         Status::Completed => (None, "completed", None),
         other => (None, other.name(), Some(error)),
     };
-    let (started, finished) = (ending.started_at.map(|at| time::iso(at, zone)), time::iso(ending.finished_at, zone));
+    let (started, finished) =
+        (ending.started_at.map(|at| time::iso(at, zone)), time::iso(ending.finished_at, zone));
     conn.execute(
         "UPDATE executions SET source = coalesce(?, source), status = ?, error = ?,
                                started_at = coalesce(started_at, ?), finished_at = ?
@@ -104,7 +112,8 @@ pub fn served_until(conn: &Connection, job_id: &str, due: Timestamp) -> Result<O
            AND EXISTS (SELECT 1 FROM executions WHERE job_id = ?1 AND scheduled_instant = ?2)
          ORDER BY rowid DESC LIMIT 1",
     )?;
-    let claimed: Option<String> = latest.query_row(params![job_id, instant(due)], |row| row.get(0)).optional()?;
+    let claimed: Option<String> =
+        latest.query_row(params![job_id, instant(due)], |row| row.get(0)).optional()?;
     Ok(claimed.map(|at| time::stored(&at).unwrap_or(due)))
 }
 
@@ -140,13 +149,18 @@ pub fn open_of(conn: &Connection, job_id: &str) -> Result<Option<Run>> {
 /// times are not once the zone or the clock has changed.
 pub fn page(conn: &Connection, job_id: Option<&str>, before: i64, limit: u32) -> Result<Vec<Run>> {
     match job_id {
-        Some(id) => select(conn, "job_id = ? AND rowid < ? ORDER BY rowid DESC LIMIT ?", params![id, before, limit]),
+        Some(id) => select(
+            conn,
+            "job_id = ? AND rowid < ? ORDER BY rowid DESC LIMIT ?",
+            params![id, before, limit],
+        ),
         None => select(conn, "rowid < ? ORDER BY rowid DESC LIMIT ?", params![before, limit]),
     }
 }
 
 fn select(conn: &Connection, filter: &str, values: impl Params) -> Result<Vec<Run>> {
-    let mut statement = conn.prepare_cached(&format!("SELECT rowid AS row, * FROM executions WHERE {filter}"))?;
+    let mut statement =
+        conn.prepare_cached(&format!("SELECT rowid AS row, * FROM executions WHERE {filter}"))?;
     Ok(statement.query_map(values, run_of)?.collect::<Result<_, _>>()?)
 }
 
@@ -168,13 +182,22 @@ fn run_of(row: &Row) -> rusqlite::Result<Run> {
         id: text("id"),
         job_id: text("job_id"),
         source: if status == Status::Skipped { super::CLOCK.into() } else { source },
-        owner: Owner { name: text("process_id"), pid: row.get("pid").unwrap_or(0), started: row.get("process_started_at").ok() },
+        owner: Owner {
+            name: text("process_id"),
+            pid: row.get("pid").unwrap_or(0),
+            started: row.get("process_started_at").ok(),
+        },
         status,
         scheduled_at: time("scheduled_instant"),
         claimed_at: time("claimed_at").unwrap_or_default(),
         started_at: time("started_at"),
         finished_at: time("finished_at"),
-        error: error.strip_prefix("Skipped: ").unwrap_or(&error).chars().take(MAX_ERROR_CHARS).collect(),
+        error: error
+            .strip_prefix("Skipped: ")
+            .unwrap_or(&error)
+            .chars()
+            .take(MAX_ERROR_CHARS)
+            .collect(),
     })
 }
 

@@ -5,6 +5,7 @@ pub mod output;
 pub mod runner;
 
 use jiff::Timestamp;
+use sha2::{Digest, Sha256};
 
 use self::ledger::Ending;
 use super::time;
@@ -53,7 +54,8 @@ impl Owner {
     }
 
     pub fn is_alive(&self) -> bool {
-        start_of(self.pid).is_some_and(|started| self.started.is_none_or(|recorded| recorded == started))
+        start_of(self.pid)
+            .is_some_and(|started| self.started.is_none_or(|recorded| recorded == started))
     }
 }
 
@@ -82,7 +84,8 @@ impl Run {
     pub fn claim(job_id: &str, due: Option<Timestamp>, now: Timestamp, daemon: &Owner) -> Self {
         Self {
             row: 0,
-            id: uuid::Uuid::new_v4().simple().to_string(),
+            // So the table's key alone is enough to keep a due time from running twice.
+            id: id_for(job_id, &due.map(ledger::instant).unwrap_or_default()),
             job_id: job_id.to_owned(),
             source: if due.is_some() { CLOCK } else { MANUAL }.into(),
             owner: daemon.clone(),
@@ -109,9 +112,24 @@ impl Run {
     }
 }
 
+/// 32 hex digits: always the same for one `key`, or random if that is empty.
+pub fn id_for(scope: &str, key: &str) -> String {
+    match key {
+        "" => uuid::Uuid::new_v4().simple().to_string(),
+        _ => hex::encode(&Sha256::digest(format!("{scope} {key}"))[..16]),
+    }
+}
+
 impl Ending {
     pub fn now(run_id: &str, owner: &str, status: Status, error: impl Into<String>) -> Self {
         let (run_id, owner) = (run_id.to_owned(), owner.to_owned());
-        Self { run_id, owner, status, error: error.into(), started_at: None, finished_at: time::now() }
+        Self {
+            run_id,
+            owner,
+            status,
+            error: error.into(),
+            started_at: None,
+            finished_at: time::now(),
+        }
     }
 }

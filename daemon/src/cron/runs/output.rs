@@ -28,21 +28,35 @@ fn folder(cron: &Path, job_id: &str) -> Option<PathBuf> {
 /// been copied since, the second in its name.
 pub fn read(cron: &Path, run: &Run, zone: &TimeZone) -> Result<Option<Output>> {
     let entries = folder(cron, &run.job_id).and_then(|folder| fs::read_dir(folder).ok());
-    let (Some(entries), Some(end), false) = (entries, run.finished_at, run.status == Status::Skipped) else {
+    let (Some(entries), Some(end), false) =
+        (entries, run.finished_at, run.status == Status::Skipped)
+    else {
         return Ok(None);
     };
-    let files: Vec<_> = entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file())).collect();
-    let named = |entry: &fs::DirEntry| DateTime::strptime("%Y-%m-%d_%H-%M-%S.md", entry.file_name().to_str()?).ok();
+    let files: Vec<_> = entries
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
+        .collect();
+    let named = |entry: &fs::DirEntry| {
+        DateTime::strptime("%Y-%m-%d_%H-%M-%S.md", entry.file_name().to_str()?).ok()
+    };
     let changed_during = |entry: &&fs::DirEntry| {
-        let changed = entry.metadata().and_then(|file| file.modified()).ok().and_then(|at| Timestamp::try_from(at).ok());
+        let changed = entry
+            .metadata()
+            .and_then(|file| file.modified())
+            .ok()
+            .and_then(|at| Timestamp::try_from(at).ok());
         named(entry).is_some() && changed.is_some_and(|at| (run.claimed_at..=end).contains(&at))
     };
     let named_during = |entry: &&fs::DirEntry| {
-        let second = named(entry).and_then(|wall| zone.to_timestamp(wall).ok()).map(Timestamp::as_second);
-        second.is_some_and(|second| (run.claimed_at.as_second()..=end.as_second()).contains(&second))
+        let second =
+            named(entry).and_then(|wall| zone.to_timestamp(wall).ok()).map(Timestamp::as_second);
+        second
+            .is_some_and(|second| (run.claimed_at.as_second()..=end.as_second()).contains(&second))
     };
     let by_name = || files.iter().filter(named_during).max_by_key(|entry| entry.file_name());
-    let Some(path) = files.iter().find(changed_during).or_else(by_name).map(fs::DirEntry::path) else {
+    let Some(path) = files.iter().find(changed_during).or_else(by_name).map(fs::DirEntry::path)
+    else {
         return Ok(None);
     };
     let mut bytes = Vec::new();

@@ -24,10 +24,18 @@ const BOOTSTRAP: &str = "import json,sys;exec(json.loads(sys.stdin.readline()))"
 const START_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What a runner needs from the daemon's environment where it does not inherit it.
-const PASSED_ON: [&str; 6] = ["PATH", "PYTHONPATH", "LANG", "TZ", "HERMES_TIMEZONE", "HERMESD_SOCKET"];
+const PASSED_ON: [&str; 6] =
+    ["PATH", "PYTHONPATH", "LANG", "TZ", "HERMES_TIMEZONE", "HERMESD_SOCKET"];
 /// What the service manager told the daemon, and would mislead Hermes.
-const WITHHELD: [&str; 7] =
-    ["NOTIFY_SOCKET", "LISTEN_FDS", "LISTEN_PID", "WATCHDOG_USEC", "WATCHDOG_PID", "INVOCATION_ID", "JOURNAL_STREAM"];
+const WITHHELD: [&str; 7] = [
+    "NOTIFY_SOCKET",
+    "LISTEN_FDS",
+    "LISTEN_PID",
+    "WATCHDOG_USEC",
+    "WATCHDOG_PID",
+    "INVOCATION_ID",
+    "JOURNAL_STREAM",
+];
 
 /// A process that has started and waits for its runs. Dropping it waits for it to exit.
 pub struct Runner {
@@ -39,7 +47,14 @@ impl Runner {
     /// Starts a service of the user's systemd, which is outside the daemon's unit and its sandbox.
     pub fn start_as_service(hermes: &Hermes, home: &Path) -> Result<Self> {
         let mut command = Command::new("systemd-run");
-        command.args(["--user", "--pipe", "--quiet", "--collect", "--same-dir", "--description=Hermes cron run"]);
+        command.args([
+            "--user",
+            "--pipe",
+            "--quiet",
+            "--collect",
+            "--same-dir",
+            "--description=Hermes cron run",
+        ]);
         let passed = PASSED_ON.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         for (name, value) in passed.chain([("HERMES_HOME", home.into())]) {
             let mut setting = std::ffi::OsString::from(format!("--setenv={name}="));
@@ -48,7 +63,10 @@ impl Runner {
         }
         // A system unit has no such variable, although its user may have a manager.
         if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
-            command.env("XDG_RUNTIME_DIR", format!("/run/user/{}", rustix::process::getuid().as_raw()));
+            command.env(
+                "XDG_RUNTIME_DIR",
+                format!("/run/user/{}", rustix::process::getuid().as_raw()),
+            );
         }
         command.arg("--").arg(&hermes.python);
         Self::start_with(command, home)
@@ -59,16 +77,26 @@ impl Runner {
     }
 
     fn start_with(mut command: Command, home: &Path) -> Result<Self> {
-        command.args(["-c", BOOTSTRAP, "hermesd-cron-runner"]).env("HERMES_HOME", home).current_dir(home);
+        command
+            .args(["-c", BOOTSTRAP, "hermesd-cron-runner"])
+            .env("HERMES_HOME", home)
+            .current_dir(home);
         // Its own group, so that a signal meant for the daemon's does not end the run.
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         for name in WITHHELD {
             command.env_remove(name);
         }
         let program = PathBuf::from(command.get_program());
         let mut child = command.spawn().at(&program)?;
         if let Some(pid) = handshake(&mut child) {
-            return Ok(Self { child, owner: Owner::new(&uuid::Uuid::new_v4().simple().to_string(), pid) });
+            return Ok(Self {
+                child,
+                owner: Owner::new(&uuid::Uuid::new_v4().simple().to_string(), pid),
+            });
         }
         _ = child.kill();
         _ = child.wait();
@@ -104,7 +132,8 @@ fn handshake(child: &mut Child) -> Option<u32> {
     // A site customisation may print first.
     loop {
         let mut line = String::new();
-        let ready = !stdout.buffer().is_empty() || readable_within(stdout.get_ref().get_ref(), START_PATIENCE);
+        let ready = !stdout.buffer().is_empty()
+            || readable_within(stdout.get_ref().get_ref(), START_PATIENCE);
         if !ready || stdout.read_line(&mut line).ok()? == 0 {
             return None;
         }
@@ -132,7 +161,8 @@ pub fn reports(folder: &Path) -> Vec<Report> {
         delivery_error: Option<String>,
     }
     let report = |path: PathBuf| {
-        let written = Written::deserialize(python_json(&fs::read_to_string(&path).ok()?).ok()?).ok()?;
+        let written =
+            Written::deserialize(python_json(&fs::read_to_string(&path).ok()?).ok()?).ok()?;
         let ending = Ending {
             run_id: path.file_stem()?.to_str()?.to_owned(),
             owner: written.process_id,
@@ -144,5 +174,8 @@ pub fn reports(folder: &Path) -> Vec<Report> {
         Some(Report { path, ending, delivery_error: written.delivery_error })
     };
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    paths.filter(|path| path.to_string_lossy().ends_with(RESULT_SUFFIX)).filter_map(report).collect()
+    paths
+        .filter(|path| path.to_string_lossy().ends_with(RESULT_SUFFIX))
+        .filter_map(report)
+        .collect()
 }

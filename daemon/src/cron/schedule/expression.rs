@@ -70,7 +70,8 @@ impl Expression {
         };
         expression.values[SECOND] = if columns.len() == 5 { vec![0] } else { Vec::new() };
         for (index, column) in columns.iter().enumerate() {
-            let column = if *column == "?" && matches!(index, DAY | WEEKDAY) { "*" } else { column };
+            let column =
+                if *column == "?" && matches!(index, DAY | WEEKDAY) { "*" } else { column };
             for item in column.split(',') {
                 expression
                     .add(index, item, columns.len())
@@ -81,7 +82,8 @@ impl Expression {
         }
         for (index, other) in [(DAY, WEEKDAY), (WEEKDAY, DAY)] {
             let field = &FIELDS[index];
-            let listed = expression.values[index].len() + usize::from(index == DAY && expression.last_day);
+            let listed =
+                expression.values[index].len() + usize::from(index == DAY && expression.last_day);
             // Listing every value counts as `*` only beside another star.
             let whole = listed as u32 == field.max - field.min + 1 && columns[other].contains('*');
             if whole || columns[index].split(',').any(|item| matches!(item, "*" | "?")) {
@@ -170,7 +172,9 @@ impl Expression {
         let from = (from.hour() as u32, from.minute() as u32, from.second() as u32);
         for &hour in self.values[HOUR].iter().filter(|hour| **hour >= from.0) {
             for &minute in self.values[MINUTE].iter().filter(|m| (hour, **m) >= (from.0, from.1)) {
-                if let Some(&second) = self.values[SECOND].iter().find(|s| (hour, minute, **s) >= from) {
+                if let Some(&second) =
+                    self.values[SECOND].iter().find(|s| (hour, minute, **s) >= from)
+                {
                     return Time::new(hour as i8, minute as i8, second as i8, 0).ok();
                 }
             }

@@ -15,7 +15,9 @@ fn runs(schedule: &str, after: &str, count: usize) -> Vec<String> {
     let record = text::parse(schedule, BareDuration::Once, now, &zone).unwrap();
     let schedule = Schedule::from_record(&record).unwrap();
     let times = schedule.from(schedule.first(now, &zone), &zone).take(count);
-    times.map(|at| at.to_zoned(zone.clone()).strftime("%m-%d %H:%M%:z").to_string()).collect()
+    times
+        .map(|at| at.to_zoned_datetime(zone.clone()).strftime("%m-%d %H:%M%:z").to_string())
+        .collect()
 }
 
 #[test]
@@ -42,7 +44,8 @@ fn an_interval_is_real_time() {
 
 #[test]
 fn a_bare_duration_follows_the_installed_hermes() {
-    let kind = |text, bare| text::parse(text, bare, time::now(), &TimeZone::UTC).unwrap()["kind"].clone();
+    let kind =
+        |text, bare| text::parse(text, bare, time::now(), &TimeZone::UTC).unwrap()["kind"].clone();
     assert_eq!(kind("30m", BareDuration::Once), "once");
     assert_eq!(kind("30m", BareDuration::Recurring), "interval");
     assert_eq!(kind("in 30m", BareDuration::Recurring), "once");
@@ -61,13 +64,15 @@ fn a_refusal_names_the_cause() {
         ("2030-02-30", "day"),
         ("soon", "use `every 30m`"),
     ] {
-        let error = text::parse(schedule, BareDuration::Once, time::now(), &TimeZone::UTC).unwrap_err();
+        let error =
+            text::parse(schedule, BareDuration::Once, time::now(), &TimeZone::UTC).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
 }
 
 fn near_schedules() -> impl Strategy<Value = String> {
-    let item = r"(\*|[0-9]|1[0-2]|[0-9]{1,12}|[lL]|mon|dec)(-([0-9]|l|fri))?(/[0-9]{1,2})?(#[0-6])?";
+    let item =
+        r"(\*|[0-9]|1[0-2]|[0-9]{1,12}|[lL]|mon|dec)(-([0-9]|l|fri))?(/[0-9]{1,2})?(#[0-6])?";
     let field = format!(r"(\*|\*|[1-6]|{item}(,{item})?)");
     prop_oneof![
         4 => proptest::string::string_regex(&format!("({field} ){{4,6}}{field}")).unwrap(),

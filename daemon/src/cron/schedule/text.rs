@@ -25,7 +25,12 @@ pub fn is_bare_duration(text: &str) -> bool {
 }
 
 /// Turns `text` into the `schedule` field of a job record.
-pub fn parse(text: &str, bare: BareDuration, now: Timestamp, zone: &TimeZone) -> Result<Value, String> {
+pub fn parse(
+    text: &str,
+    bare: BareDuration,
+    now: Timestamp,
+    zone: &TimeZone,
+) -> Result<Value, String> {
     let text = text.trim();
     if text.len() > MAX_LENGTH {
         return Err(format!("a schedule is at most {MAX_LENGTH} bytes long"));
@@ -33,7 +38,12 @@ pub fn parse(text: &str, bare: BareDuration, now: Timestamp, zone: &TimeZone) ->
     record(text, bare, now, zone).map_err(|why| format!("`{text}` is not a schedule: {why}"))
 }
 
-fn record(text: &str, bare: BareDuration, now: Timestamp, zone: &TimeZone) -> Result<Value, String> {
+fn record(
+    text: &str,
+    bare: BareDuration,
+    now: Timestamp,
+    zone: &TimeZone,
+) -> Result<Value, String> {
     let lower = text.to_lowercase();
     let after_every = lower.strip_prefix("every ");
     let cron = |expr: &str| json!({"kind": "cron", "expr": expr, "display": text});
@@ -80,7 +90,11 @@ fn minutes(text: &str) -> Option<i64> {
         "d" | "day" | "days" => 24 * 60,
         _ => return None,
     };
-    Some(if count.is_empty() { unit } else { count.parse().unwrap_or(i64::MAX).saturating_mul(unit) })
+    Some(if count.is_empty() {
+        unit
+    } else {
+        count.parse().unwrap_or(i64::MAX).saturating_mul(unit)
+    })
 }
 
 fn bounded_minutes(text: &str) -> Result<i64, String> {

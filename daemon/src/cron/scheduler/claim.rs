@@ -21,12 +21,19 @@ const TICK_PATIENCE: Duration = Duration::from_millis(200);
 
 impl Scheduler {
     pub(super) fn rules<'a>(&self, zone: &'a TimeZone) -> Rules<'a> {
-        Rules { now: time::now(), zone, catch_up: self.conditions().catch_up, late_one_shots_run: true }
+        Rules {
+            now: time::now(),
+            zone,
+            catch_up: self.conditions().catch_up,
+            late_one_shots_run: true,
+        }
     }
 
     /// Replaces each job for which `revise` has a new version, and writes whatever is unwritten.
     pub(super) fn revise(&self, revise: impl Fn(&Job) -> Option<Job>) -> Result<()> {
-        if !self.book.current().document.jobs.iter().any(|job| revise(job).is_some()) && !self.book.is_behind() {
+        if !self.book.current().document.jobs.iter().any(|job| revise(job).is_some())
+            && !self.book.is_behind()
+        {
             return Ok(());
         }
         self.book.write(Write::Bookkeeping, &self.zone(), |document| {
@@ -46,7 +53,11 @@ impl Scheduler {
         }
         let zone = self.zone();
         let rules = self.rules(&zone);
-        self.revise(|job| jump_back.and_then(|jump| rules.after_jump_back(job, jump)).or_else(|| rules.mended(job)))
+        self.revise(|job| {
+            jump_back
+                .and_then(|jump| rules.after_jump_back(job, jump))
+                .or_else(|| rules.mended(job))
+        })
     }
 
     /// Gives each due job its record, and returns the records. Claims nothing that nobody could run.
@@ -62,23 +73,34 @@ impl Scheduler {
         let tick = lock_file(&self.folder.join(".tick.lock"), TICK_PATIENCE);
         let ticking = matches!(tick, Ok(None));
         let zone = self.zone();
-        self.book.write(Write::Bookkeeping, &zone, |document| self.claim_in(document, &zone, ticking))
+        self.book
+            .write(Write::Bookkeeping, &zone, |document| self.claim_in(document, &zone, ticking))
     }
 
-    fn claim_in(&self, document: &mut Document, zone: &TimeZone, ticking: bool) -> Result<Vec<Run>> {
+    fn claim_in(
+        &self,
+        document: &mut Document,
+        zone: &TimeZone,
+        ticking: bool,
+    ) -> Result<Vec<Run>> {
         let mut rules = self.rules(zone);
         let now = rules.now;
         let open = self.read(ledger::open)?;
-        let running: HashMap<_, _> = open.iter().map(|run| (run.job_id.as_str(), run.claimed_at)).collect();
+        let running: HashMap<_, _> =
+            open.iter().map(|run| (run.job_id.as_str(), run.claimed_at)).collect();
         let mut due = claimable(document, &open, now);
-        let one_shot_late_by = |(at, due): &(usize, Timestamp), limit| !document.jobs[*at].recurs() && now.duration_since(*due) > limit;
+        let one_shot_late_by = |(at, due): &(usize, Timestamp), limit| {
+            !document.jobs[*at].recurs() && now.duration_since(*due) > limit
+        };
         // An old Hermes leaves a one-shot due while it runs it, and holds this lock meanwhile.
         due.retain(|job| !(ticking && one_shot_late_by(job, SignedDuration::from_secs(5))));
         if due.iter().any(|job| one_shot_late_by(job, MIN_GRACE)) {
             rules.late_one_shots_run = !self.is_newer_hermes();
         }
         let served: Vec<_> = self.read(|conn| {
-            due.iter().map(|(at, due)| ledger::served_until(conn, document.jobs[*at].field("id"), *due)).collect()
+            due.iter()
+                .map(|(at, due)| ledger::served_until(conn, document.jobs[*at].field("id"), *due))
+                .collect()
         })?;
 
         if served.iter().any(Option::is_some) {
@@ -89,9 +111,15 @@ impl Scheduler {
         for (index, &(at, due)) in due.iter().enumerate() {
             let job = Arc::clone(&document.jobs[at]);
             let (Some(id), Some(schedule)) = (job.id(), job.schedule()) else { continue };
-            let past = Past { served_until: served.get(index).copied().flatten(), running_since: running.get(id).copied() };
+            let past = Past {
+                served_until: served.get(index).copied().flatten(),
+                running_since: running.get(id).copied(),
+            };
             let mut plan = rules.plan(&job, schedule, due, &past);
-            records.extend(plan.skipped.map(|(first, why)| Run::claim(id, Some(first), now, &self.me).skipped(why)));
+            records.extend(
+                plan.skipped
+                    .map(|(first, why)| Run::claim(id, Some(first), now, &self.me).skipped(why)),
+            );
             if plan.run {
                 let run = Run::claim(id, Some(due), now, &self.me);
                 plan.job = rules.claimed(&plan.job, &run.id);
@@ -102,7 +130,9 @@ impl Scheduler {
         }
         if !records.is_empty() {
             let (records, zone) = (records.clone(), zone.clone());
-            self.write(move |conn| records.iter().try_for_each(|run| ledger::insert(conn, run, &zone)))?;
+            self.write(move |conn| {
+                records.iter().try_for_each(|run| ledger::insert(conn, run, &zone))
+            })?;
         }
         Ok(records)
     }
@@ -123,11 +153,16 @@ impl Scheduler {
             if let Some(run) = self.read(|conn| ledger::get(conn, &run_id))? {
                 return Ok(run);
             }
-            let at = document.position(job_id).ok_or_else(|| Error::new(Reason::NotFound, "the job was just removed"))?;
+            let at = document
+                .position(job_id)
+                .ok_or_else(|| Error::new(Reason::NotFound, "the job was just removed"))?;
             if let Some(open) = self.read(|conn| ledger::open_of(conn, job_id))? {
                 let since = time::readable(open.claimed_at, &zone);
-                return Err(Error::new(Reason::Conflict, format!("the job's run of {since} has not ended"))
-                    .remedy("See `hermesctl cron status`."));
+                return Err(Error::new(
+                    Reason::Conflict,
+                    format!("the job's run of {since} has not ended"),
+                )
+                .remedy("See `hermesctl cron status`."));
             }
             let rules = self.rules(&zone);
             let run = Run { id: run_id.clone(), ..Run::claim(job_id, None, rules.now, &self.me) };
@@ -142,13 +177,18 @@ impl Scheduler {
 
     fn refuse_if_blocked(&self) -> Result<()> {
         match self.obstacle() {
-            Some(blocker) => Err(Error::new(Reason::Conflict, format!("nothing can run: {}", blocker.cause)).remedy(blocker.remedy)),
+            Some(blocker) => {
+                Err(Error::new(Reason::Conflict, format!("nothing can run: {}", blocker.cause))
+                    .remedy(blocker.remedy))
+            }
             None => Ok(()),
         }
     }
 
     pub(super) fn prune(&self) -> Result<()> {
-        let ids = serde_json::Value::from_iter(self.book.shelf().document.by_id().map(|(id, _)| id)).to_string();
+        let ids =
+            serde_json::Value::from_iter(self.book.shelf().document.by_id().map(|(id, _)| id))
+                .to_string();
         self.write(move |conn| ledger::prune(conn, &ids))
     }
 }
@@ -156,7 +196,10 @@ impl Scheduler {
 /// The positions and due times of the jobs to decide on now. A one-shot stays due while it runs.
 fn claimable(document: &Document, open: &[Run], now: Timestamp) -> Vec<(usize, Timestamp)> {
     let running: HashSet<_> = open.iter().map(|run| run.job_id.as_str()).collect();
-    let is_taken = |job: &Job| (!job.recurs() && running.contains(job.field("id"))) || due::foreign_claim_until(job, now).is_some();
+    let is_taken = |job: &Job| {
+        (!job.recurs() && running.contains(job.field("id")))
+            || due::foreign_claim_until(job, now).is_some()
+    };
     let due = document.jobs.iter().enumerate().filter_map(|(at, job)| Some((at, job.due()?)));
     due.filter(|(at, due)| *due <= now && !is_taken(&document.jobs[*at])).collect()
 }

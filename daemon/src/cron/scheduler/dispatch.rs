@@ -68,21 +68,27 @@ struct Inbox {
 impl Dispatch {
     /// The newest gateway that is listening, preferring one that answers.
     pub fn gateway(&self) -> Option<&Gateway> {
-        self.gateways.iter().filter(|gateway| !gateway.offers.is_closed()).max_by_key(|gateway| !gateway.silent)
+        self.gateways
+            .iter()
+            .filter(|gateway| !gateway.offers.is_closed())
+            .max_by_key(|gateway| !gateway.silent)
     }
 
     /// Forgets the hand-overs that are finished or have come to nothing.
     fn review(&mut self, open: &[Run], can_run: bool, next: &mut NextPass) {
         self.gateways.retain(|gateway| !gateway.offers.is_closed());
         self.warm.retain(|inbox| inbox.alive.strong_count() > 0);
-        let waiting: HashMap<_, _> = open.iter().map(|run| (run.id.as_str(), run.is_waiting())).collect();
+        let waiting: HashMap<_, _> =
+            open.iter().map(|run| (run.id.as_str(), run.is_waiting())).collect();
         let gateways = &mut self.gateways;
         self.handed.retain(|id, (at, recipient)| match (waiting.get(id.as_str()), &*recipient) {
             (None, _) => false,
             (Some(false), _) | (_, Recipient::Declined(_)) => true,
             (_, Recipient::Runner(alive)) => alive.strong_count() > 0,
             (_, Recipient::Gateway(pid)) => {
-                let Some(gateway) = gateways.iter_mut().find(|gateway| gateway.pid == *pid) else { return false };
+                let Some(gateway) = gateways.iter_mut().find(|gateway| gateway.pid == *pid) else {
+                    return false;
+                };
                 let left = GATEWAY_PATIENCE.checked_sub(gateway.answered.max(*at).elapsed());
                 gateway.silent |= left.is_none();
                 left.inspect(|left| next.within(*left)).is_some() || !can_run
@@ -93,7 +99,11 @@ impl Dispatch {
     /// How many of `wanted` more runs may start now.
     fn room(&self, open: &[Run], wanted: usize, limit: usize, next: &mut NextPass) -> usize {
         let in_progress = open.iter().filter(|run| !self.is_unplaced(run)).count();
-        let ages = self.handed.values().filter(|(_, to)| !matches!(to, Recipient::Declined(_))).map(|(at, _)| at.elapsed());
+        let ages = self
+            .handed
+            .values()
+            .filter(|(_, to)| !matches!(to, Recipient::Declined(_)))
+            .map(|(at, _)| at.elapsed());
         let starting: Vec<_> = ages.filter_map(|age| STARTING_FOR.checked_sub(age)).collect();
         let mut free = MAX_STARTING.saturating_sub(starting.len());
         if free < wanted {
@@ -105,15 +115,19 @@ impl Dispatch {
     }
 
     fn is_unplaced(&self, run: &Run) -> bool {
-        run.is_waiting() && matches!(self.handed.get(&run.id), None | Some((_, Recipient::Declined(_))))
+        run.is_waiting()
+            && matches!(self.handed.get(&run.id), None | Some((_, Recipient::Declined(_))))
     }
 
     /// Offers the run to a gateway, unless that is pointless or a runner would do better.
     fn offer(&mut self, run: &Run, can_run: bool) -> bool {
-        let Some(gateway) = self.gateway().filter(|gateway| !(gateway.silent && can_run)) else { return false };
+        let Some(gateway) = self.gateway().filter(|gateway| !(gateway.silent && can_run)) else {
+            return false;
+        };
         let pid = gateway.pid;
         let declined = |(at, to): &(Instant, Recipient)| matches!(to, Recipient::Declined(by) if *by == pid && (can_run || at.elapsed() < RETRY));
-        let offered = !self.handed.get(&run.id).is_some_and(declined) && gateway.offers.try_send(run.id.clone()).is_ok();
+        let offered = !self.handed.get(&run.id).is_some_and(declined)
+            && gateway.offers.try_send(run.id.clone()).is_ok();
         if offered {
             self.handed.insert(run.id.clone(), (Instant::now(), Recipient::Gateway(pid)));
         }
@@ -140,14 +154,17 @@ impl Scheduler {
         }
 
         let mut dispatch = self.dispatch.lock();
-        let hermes = hermes.filter(|_| dispatch.runner_failure.as_ref().is_none_or(|(at, _)| at.elapsed() >= RETRY));
+        let hermes = hermes.filter(|_| {
+            dispatch.runner_failure.as_ref().is_none_or(|(at, _)| at.elapsed() >= RETRY)
+        });
         dispatch.review(&open, hermes.is_some(), next);
         let unplaced: Vec<_> = open.iter().filter(|run| dispatch.is_unplaced(run)).collect();
         let room = dispatch.room(&open, unplaced.len(), limit, next);
         let (mut batches, mut shared) = (Vec::new(), Vec::new());
         for run in unplaced.iter().copied().take(room) {
             // Up to 0.19, such a job takes turns with every other job in its process.
-            let alone = jobs.get(run.job_id.as_str()).is_some_and(|job| job.flag("workdir")) && hermes.as_ref().is_some_and(|hermes| !hermes.newer);
+            let alone = jobs.get(run.job_id.as_str()).is_some_and(|job| job.flag("workdir"))
+                && hermes.as_ref().is_some_and(|hermes| !hermes.newer);
             if !alone && dispatch.offer(run, hermes.is_some()) {
                 next.within(GATEWAY_PATIENCE);
             } else if alone || unplaced.len() <= MAX_SOLO {
@@ -159,7 +176,9 @@ impl Scheduler {
         let Some(hermes) = hermes else { return Ok(()) };
         for batch in batches.into_iter().chain(shared.chunks(BATCH).map(<[Run]>::to_vec)) {
             let inbox = dispatch.warm.pop().map_or_else(|| self.start_runner(&hermes), Ok)?;
-            let handed = |run: &Run| (run.id.clone(), (Instant::now(), Recipient::Runner(inbox.alive.clone())));
+            let handed = |run: &Run| {
+                (run.id.clone(), (Instant::now(), Recipient::Runner(inbox.alive.clone())))
+            };
             dispatch.handed.extend(batch.iter().map(handed));
             // If the runner has just given up, the next pass sees that.
             _ = inbox.runs.try_send(batch);
@@ -177,7 +196,9 @@ impl Scheduler {
     fn due_soon(&self, document: &Document, next: &mut NextPass) -> usize {
         let (now, mut soon) = (time::now(), 0);
         let clock_on = self.clock_on();
-        for due in document.jobs.iter().filter_map(|job| job.due()).filter(|due| clock_on && *due > now) {
+        for due in
+            document.jobs.iter().filter_map(|job| job.due()).filter(|due| clock_on && *due > now)
+        {
             match time::plus(due, -WARM_UP_SECONDS) {
                 warm_up if warm_up > now => next.at(warm_up),
                 _ => soon += 1,
@@ -187,11 +208,22 @@ impl Scheduler {
     }
 
     /// Skips the waiting runs whose jobs were removed or paused meanwhile, and returns the others.
-    fn drop_unwanted(&self, mut open: Vec<Run>, jobs: &HashMap<&str, &Arc<Job>>) -> Result<Vec<Run>> {
-        let wanted = |run: &Run| jobs.get(run.job_id.as_str()).is_some_and(|job| job.state() != "paused" || run.scheduled_at.is_none());
+    fn drop_unwanted(
+        &self,
+        mut open: Vec<Run>,
+        jobs: &HashMap<&str, &Arc<Job>>,
+    ) -> Result<Vec<Run>> {
+        let wanted = |run: &Run| {
+            jobs.get(run.job_id.as_str())
+                .is_some_and(|job| job.state() != "paused" || run.scheduled_at.is_none())
+        };
         let unwanted = open.extract_if(.., |run| run.is_waiting() && !wanted(run));
         let why = "the job was paused or removed before its run could start";
-        self.end(unwanted.map(|run| Ending::now(&run.id, ledger::UNASSIGNED, Status::Skipped, why)).collect())?;
+        self.end(
+            unwanted
+                .map(|run| Ending::now(&run.id, ledger::UNASSIGNED, Status::Skipped, why))
+                .collect(),
+        )?;
         Ok(open)
     }
 
@@ -210,9 +242,13 @@ impl Scheduler {
     }
 
     fn attend_runner(&self, hermes: &Hermes, inbox: Receiver<Vec<Run>>) -> Result<()> {
-        let service = hermes.under_systemd.then(|| Runner::start_as_service(hermes, &self.profile.home)).transpose();
+        let service = hermes
+            .under_systemd
+            .then(|| Runner::start_as_service(hermes, &self.profile.home))
+            .transpose();
         self.dispatch.lock().confined = service.as_ref().err().map(|error| error.message.clone());
-        let runner = service.ok().flatten().map_or_else(|| Runner::start(hermes, &self.profile.home), Ok)?;
+        let runner =
+            service.ok().flatten().map_or_else(|| Runner::start(hermes, &self.profile.home), Ok)?;
         self.dispatch.lock().runner_failure = None;
         let Ok(runs) = inbox.recv_timeout(WARM_FOR) else { return Ok(()) };
         // One that died while it waited would take the runs with it.
@@ -230,10 +266,18 @@ impl Scheduler {
     /// Makes the runs `owner`'s, and returns their jobs as Hermes's `run_one_job` takes them.
     fn assign(&self, runs: Vec<Run>, owner: &Owner) -> Result<Vec<Value>> {
         let document = self.book.current().document;
-        let orders: Vec<_> = runs.iter().filter_map(|run| Some((run.id.clone(), order(document.get(&run.job_id)?, run)))).collect();
-        let (ids, owner): (Vec<_>, _) = (orders.iter().map(|(id, _)| id.clone()).collect(), owner.clone());
+        let orders: Vec<_> = runs
+            .iter()
+            .filter_map(|run| Some((run.id.clone(), order(document.get(&run.job_id)?, run))))
+            .collect();
+        let (ids, owner): (Vec<_>, _) =
+            (orders.iter().map(|(id, _)| id.clone()).collect(), owner.clone());
         let won: HashSet<String> = self.write(move |conn| {
-            ids.iter().filter_map(|id| ledger::assign(conn, id, &owner).map(|won| won.then(|| id.clone())).transpose()).collect()
+            ids.iter()
+                .filter_map(|id| {
+                    ledger::assign(conn, id, &owner).map(|won| won.then(|| id.clone())).transpose()
+                })
+                .collect()
         })?;
         Ok(orders.into_iter().filter(|(id, _)| won.contains(id)).map(|(_, job)| job).collect())
     }
@@ -255,17 +299,27 @@ impl Scheduler {
     }
 
     /// A gateway's answer to an offer. Returns the job if the run is now that gateway's.
-    pub fn take_run(&self, run_id: &str, process_id: &str, pid: u32, decline: bool) -> Result<Option<Value>> {
+    pub fn take_run(
+        &self,
+        run_id: &str,
+        process_id: &str,
+        pid: u32,
+        decline: bool,
+    ) -> Result<Option<Value>> {
         let mut dispatch = self.dispatch.lock();
         for gateway in dispatch.gateways.iter_mut().filter(|gateway| gateway.pid == pid) {
             (gateway.answered, gateway.silent) = (Instant::now(), false);
         }
-        if let Some(handed @ (_, Recipient::Gateway(_))) = dispatch.handed.get_mut(run_id).filter(|_| decline) {
+        if let Some(handed @ (_, Recipient::Gateway(_))) =
+            dispatch.handed.get_mut(run_id).filter(|_| decline)
+        {
             *handed = (Instant::now(), Recipient::Declined(pid));
         }
         drop(dispatch);
         self.wake();
-        let Some(run) = self.read(|conn| ledger::get(conn, run_id))?.filter(|_| !decline) else { return Ok(None) };
+        let Some(run) = self.read(|conn| ledger::get(conn, run_id))?.filter(|_| !decline) else {
+            return Ok(None);
+        };
         Ok(self.assign(vec![run], &Owner::new(process_id, pid))?.pop())
     }
 }

@@ -26,7 +26,11 @@ impl Scheduler {
 
         let now = time::now();
         let busy: HashSet<_> = status.running.iter().map(|run| run.job_id.as_str()).collect();
-        let scheduled = status.document.jobs.iter().filter(|job| job.recurs() || !busy.contains(job.field("id")));
+        let scheduled = status
+            .document
+            .jobs
+            .iter()
+            .filter(|job| job.recurs() || !busy.contains(job.field("id")));
         for due in scheduled.filter_map(|job| job.due()) {
             match time::plus(due, slack(status.clock_on)) {
                 _ if status.clock_on && due > began => next.at(due),
@@ -40,13 +44,26 @@ impl Scheduler {
     }
 
     pub(super) fn set_findings(&self, findings: Vec<Finding>) {
-        let current = |old: &Finding| findings.iter().any(|new| new.id == old.id && new.subject == old.subject);
-        self.daemon.findings.clear_where(|old| old.id.starts_with("cron_") && old.profile == self.profile.name && !current(old));
+        let current = |old: &Finding| {
+            findings.iter().any(|new| new.id == old.id && new.subject == old.subject)
+        };
+        self.daemon.findings.clear_where(|old| {
+            old.id.starts_with("cron_") && old.profile == self.profile.name && !current(old)
+        });
         findings.into_iter().for_each(|finding| self.daemon.findings.raise(finding));
     }
 
-    fn finding(&self, id: &'static str, severity: Severity, message: String, remedy: &str) -> Finding {
-        Finding::new(id, severity, message).profile(&self.profile.name).subject(&self.profile.name).remedy(remedy)
+    fn finding(
+        &self,
+        id: &'static str,
+        severity: Severity,
+        message: String,
+        remedy: &str,
+    ) -> Finding {
+        Finding::new(id, severity, message)
+            .profile(&self.profile.name)
+            .subject(&self.profile.name)
+            .remedy(remedy)
     }
 
     fn file_findings(&self, status: &Status, next: &mut NextPass) -> Vec<Finding> {
@@ -54,20 +71,37 @@ impl Scheduler {
         let mut findings = Vec::new();
         if let Some(place) = &status.file_error {
             let remedy = "Mend the file. Until then it is left alone, the jobs that can be read keep running, and edits are refused.";
-            findings.push(self.finding("cron_file_broken", Severity::Error, format!("{path} is broken: {place}"), remedy));
+            findings.push(self.finding(
+                "cron_file_broken",
+                Severity::Error,
+                format!("{path} is broken: {place}"),
+                remedy,
+            ));
         }
         if let Some(why) = self.book.shelf().unsaved {
-            let remedy = "Free some space or make the folder writable. Jobs keep running meanwhile.";
-            findings.push(self.finding("cron_file_unsaved", Severity::Error, format!("{path} cannot be written: {why}"), remedy));
+            let remedy =
+                "Free some space or make the folder writable. Jobs keep running meanwhile.";
+            findings.push(self.finding(
+                "cron_file_unsaved",
+                Severity::Error,
+                format!("{path} cannot be written: {why}"),
+                remedy,
+            ));
             next.within(RETRY);
         }
         for (index, problem) in status.problems.iter().take(MAX_NAMED).enumerate() {
             let remedy = "Mend the entry, or run `hermesctl cron resume JOB` or `hermesctl cron edit JOB --schedule …`.";
-            let finding = self.finding("cron_job_invalid", Severity::Warning, format!("a job cannot run: {problem}"), remedy);
+            let finding = self.finding(
+                "cron_job_invalid",
+                Severity::Warning,
+                format!("a job cannot run: {problem}"),
+                remedy,
+            );
             findings.push(finding.subject(format!("{}/{}", self.profile.name, index + 1)));
         }
         if let Some(why) = self.conditions().zone_problem.filter(|_| status.active > 0) {
-            let message = format!("{why}, so schedules are read in {}", time::zone_name(&status.zone));
+            let message =
+                format!("{why}, so schedules are read in {}", time::zone_name(&status.zone));
             let remedy = "Set `timezone` in config.yaml to a name such as Europe/Berlin; the host needs the tzdata package.";
             findings.push(self.finding("cron_zone_unknown", Severity::Warning, message, remedy));
         }
@@ -76,27 +110,50 @@ impl Scheduler {
 
     fn firing_findings(&self, status: &Status) -> Vec<Finding> {
         let mut findings = Vec::new();
-        let oldest = status.overdue.first().map(|first| (first, time::readable(first.due, &status.zone)));
+        let oldest =
+            status.overdue.first().map(|first| (first, time::readable(first.due, &status.zone)));
         match (&status.blocker, oldest) {
             (Some(blocker), Some((first, since))) => {
                 let (count, label) = (status.overdue.len(), first.job.label());
-                let message = format!("cron jobs are not firing: {}; {count} overdue, the first ({label}) since {since}", blocker.cause);
-                findings.push(self.finding("cron_not_firing", Severity::Error, message, &blocker.remedy));
+                let message = format!(
+                    "cron jobs are not firing: {}; {count} overdue, the first ({label}) since {since}",
+                    blocker.cause
+                );
+                findings.push(self.finding(
+                    "cron_not_firing",
+                    Severity::Error,
+                    message,
+                    &blocker.remedy,
+                ));
             }
             (Some(blocker), None) => {
                 let message = format!("cron jobs are not firing: {}", blocker.cause);
-                findings.push(self.finding("cron_not_firing", Severity::Warning, message, &blocker.remedy));
+                findings.push(self.finding(
+                    "cron_not_firing",
+                    Severity::Warning,
+                    message,
+                    &blocker.remedy,
+                ));
             }
             (None, Some((first, since))) => {
                 let message = format!("cron jobs are overdue since {since}: {}", first.cause);
-                findings.push(self.finding("cron_overdue", Severity::Warning, message, "See `hermesctl cron status`."));
+                findings.push(self.finding(
+                    "cron_overdue",
+                    Severity::Warning,
+                    message,
+                    "See `hermesctl cron status`.",
+                ));
             }
             (None, None) => {}
         }
         let dispatch = self.dispatch.lock();
         if let Some(gateway) = dispatch.gateway().filter(|gateway| gateway.silent) {
-            let message = format!("the gateway (pid {}) did not answer when it was offered a run", gateway.pid);
-            let remedy = "Restart the gateway if this lasts. Runner processes take its jobs meanwhile.";
+            let message = format!(
+                "the gateway (pid {}) did not answer when it was offered a run",
+                gateway.pid
+            );
+            let remedy =
+                "Restart the gateway if this lasts. Runner processes take its jobs meanwhile.";
             findings.push(self.finding("cron_gateway_silent", Severity::Warning, message, remedy));
         }
         if let Some(why) = &dispatch.confined {
@@ -104,10 +161,23 @@ impl Scheduler {
             let remedy = "Give the user a systemd manager: `sudo loginctl enable-linger $USER`.";
             findings.push(self.finding("cron_runner_confined", Severity::Warning, message, remedy));
         }
-        let has_agent_job = || status.document.jobs.iter().any(|job| job.due().is_some() && !job.flag("no_agent"));
-        if let Some(hermes) = status.hermes.as_ref().filter(|hermes| !hermes.bridged && dispatch.gateway().is_none() && has_agent_job()) {
-            let message = format!("{} lacks the bridge, so agent jobs run but their sessions are not saved", hermes.python.display());
-            findings.push(self.finding("cron_runner_unbridged", Severity::Warning, message, "Run `hermesctl setup`."));
+        let has_agent_job =
+            || status.document.jobs.iter().any(|job| job.due().is_some() && !job.flag("no_agent"));
+        if let Some(hermes) = status
+            .hermes
+            .as_ref()
+            .filter(|hermes| !hermes.bridged && dispatch.gateway().is_none() && has_agent_job())
+        {
+            let message = format!(
+                "{} lacks the bridge, so agent jobs run but their sessions are not saved",
+                hermes.python.display()
+            );
+            findings.push(self.finding(
+                "cron_runner_unbridged",
+                Severity::Warning,
+                message,
+                "Run `hermesctl setup`.",
+            ));
         }
         findings
     }
@@ -117,7 +187,9 @@ impl Scheduler {
         let mut findings = Vec::new();
         for run in status.running.iter().filter(|run| !run.is_waiting()) {
             let job = jobs.get(run.job_id.as_str());
-            let following = job.filter(|job| job.enabled()).and_then(|job| job.schedule()?.after(run.claimed_at, &status.zone));
+            let following = job
+                .filter(|job| job.enabled())
+                .and_then(|job| job.schedule()?.after(run.claimed_at, &status.zone));
             let long = time::plus(run.claimed_at, LONG_RUN_SECONDS);
             let stuck_at = following.map_or(long, |following| following.min(long));
             if stuck_at > now {
@@ -125,7 +197,9 @@ impl Scheduler {
             } else if findings.len() < MAX_NAMED {
                 let label = job.map_or_else(|| run.job_id.clone(), |job| job.label());
                 let (since, pid) = (time::readable(run.claimed_at, &status.zone), run.owner.pid);
-                let message = format!("the cron job ({label}) has been running since {since} in pid {pid}; its due times are skipped meanwhile");
+                let message = format!(
+                    "the cron job ({label}) has been running since {since} in pid {pid}; its due times are skipped meanwhile"
+                );
                 let remedy = "If it hangs, end that process: the run is then recorded as unknown and the job runs again.";
                 let finding = self.finding("cron_run_stuck", Severity::Warning, message, remedy);
                 findings.push(finding.subject(format!("{}/{}", self.profile.name, run.job_id)));

@@ -27,7 +27,7 @@ use self::dispatch::Dispatch;
 pub use self::requests::{Edited, Listed};
 pub use self::status::{Blocker, Overdue, Status};
 use super::conditions::Conditions;
-use super::hermes::{Finder, Hermes};
+use super::hermes::Hermes;
 use super::jobs::Book;
 use super::runs::runner::RESULT_SUFFIX;
 use super::runs::{Owner, ledger};
@@ -128,24 +128,32 @@ impl Scheduler {
             // Sleep makes the wall clock gain on the monotonic one; only setting it makes it lose.
             let now = (time::now(), Instant::now());
             let elapsed = SignedDuration::try_from(now.1 - last.1).unwrap_or_default();
-            let jump_back = Some(elapsed - now.0.duration_since(last.0)).filter(|lost| lost.as_secs() >= 5);
+            let jump_back =
+                Some(elapsed - now.0.duration_since(last.0)).filter(|lost| lost.as_secs() >= 5);
             last = now;
 
             let mut next = NextPass::default();
-            let pass = catch_unwind(AssertUnwindSafe(|| self.pass(jump_back, &mut unpruned, &mut next)));
-            let trouble = pass.unwrap_or_else(|_| Err(Error::internal("the cron clock hit a bug"))).err();
+            let pass =
+                catch_unwind(AssertUnwindSafe(|| self.pass(jump_back, &mut unpruned, &mut next)));
+            let trouble =
+                pass.unwrap_or_else(|_| Err(Error::internal("the cron clock hit a bug"))).err();
             if trouble.is_some() {
                 next.within(RETRY);
             }
             *self.trouble.lock() = trouble;
             self.report(now.0, &mut next);
-            self.alarm.wait(next.at.map(Into::into), next.within);
+            self.alarm.wait(next.at.and_then(|at| at.try_into().ok()), next.within);
         }
         *self.dispatch.lock() = Dispatch::default();
         self.set_findings(Vec::new());
     }
 
-    fn pass(self: &Arc<Self>, jump_back: Option<SignedDuration>, unpruned: &mut usize, next: &mut NextPass) -> Result<()> {
+    fn pass(
+        self: &Arc<Self>,
+        jump_back: Option<SignedDuration>,
+        unpruned: &mut usize,
+        next: &mut NextPass,
+    ) -> Result<()> {
         self.mend(jump_back)?;
         self.settle()?;
         if self.clock_on() {
@@ -164,7 +172,9 @@ impl Scheduler {
             let scheduler = Arc::clone(self);
             let changed = move |name: Option<&OsStr>| {
                 match name.map(|name| name.to_str().unwrap_or_default()) {
-                    None | Some("cron" | RESULTS) => scheduler.folders_moved.store(true, Ordering::SeqCst),
+                    None | Some("cron" | RESULTS) => {
+                        scheduler.folders_moved.store(true, Ordering::SeqCst)
+                    }
                     Some("jobs.json" | "config.yaml" | ".env" | "ESTOP") => {}
                     Some(name) if name.ends_with(RESULT_SUFFIX) => {}
                     Some(_) => return,
@@ -174,7 +184,10 @@ impl Scheduler {
             // A folder that is not there yet is watched once its parent reports it.
             self.daemon.notifier.watch(&folder, Interest::Entries, changed).ok()
         };
-        [self.profile.home.clone(), self.folder.clone(), self.results()].into_iter().filter_map(watch).collect()
+        [self.profile.home.clone(), self.folder.clone(), self.results()]
+            .into_iter()
+            .filter_map(watch)
+            .collect()
     }
 
     /// Where runners leave their results.
@@ -197,7 +210,7 @@ impl Scheduler {
     }
 
     fn hermes(&self) -> Option<Arc<Hermes>> {
-        self.daemon.cron.finder.get_or_init(|| Finder::new(self.daemon.root.setup_file())).find()
+        self.daemon.cron.finder.find(&self.daemon.root)
     }
 
     /// Reads the ledger. A profile that has none gets the default, and no new file.
@@ -206,15 +219,20 @@ impl Scheduler {
             return Ok(T::default());
         }
         let store = self.profile.ledger()?;
-        store.read(&Cancel::new(), |conn| if ledger::exists(conn)? { query(conn) } else { Ok(T::default()) })
+        store.read(&Cancel::new(), |conn| {
+            if ledger::exists(conn)? { query(conn) } else { Ok(T::default()) }
+        })
     }
 
     /// Writes to the ledger, and returns once that is durable.
-    fn write<T: Send + 'static>(&self, change: impl Fn(&Connection) -> Result<T> + Send + 'static) -> Result<T> {
+    fn write<T: Send + 'static>(
+        &self,
+        change: impl Fn(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let store = self.profile.ledger()?;
         // Apart, because a new table reaches the change feed only from the next transaction on.
         if !store.read(&Cancel::new(), ledger::is_prepared)? {
-            store.write(Who::daemon("cron"), |conn| ledger::prepare(conn))?;
+            store.write(Who::daemon("cron"), ledger::prepare)?;
         }
         store.write(Who::daemon("cron"), move |conn| change(conn))
     }

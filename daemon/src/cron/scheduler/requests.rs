@@ -5,14 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::Scheduler;
 use crate::cron::jobs::edit::{self, Editor, Fields};
 use crate::cron::jobs::merge::{self, RecordChange, Timing};
 use crate::cron::jobs::{Document, Job, Write, complete};
 use crate::cron::runs::output::{self, Output};
-use crate::cron::runs::{Run, ledger};
+use crate::cron::runs::{Run, id_for, ledger};
 use crate::cron::schedule::Schedule;
 use crate::cron::schedule::text::{self, BareDuration};
 use crate::cron::time;
@@ -40,14 +39,27 @@ impl Scheduler {
     }
 
     /// A page of jobs from position `from`, and where the next one starts.
-    pub fn list(&self, include_disabled: bool, from: usize, limit: usize) -> (Vec<Listed>, Option<usize>) {
+    pub fn list(
+        &self,
+        include_disabled: bool,
+        from: usize,
+        limit: usize,
+    ) -> (Vec<Listed>, Option<usize>) {
         let document = self.jobs();
-        let shown = |at: &usize| include_disabled || document.jobs[*at].enabled() || document.jobs[*at].problem().is_some();
+        let shown = |at: &usize| {
+            include_disabled
+                || document.jobs[*at].enabled()
+                || document.jobs[*at].problem().is_some()
+        };
         let mut positions = (from..document.jobs.len()).filter(shown).peekable();
         let (mut page, mut bytes) = (Vec::new(), 0);
         while let Some(at) = positions.next_if(|_| page.len() < limit && bytes < PAGE_BYTES) {
             bytes += document.jobs[at].text().len();
-            page.push(Listed { job: Arc::clone(&document.jobs[at]), problem: document.problem_at(at), latest_run: None });
+            page.push(Listed {
+                job: Arc::clone(&document.jobs[at]),
+                problem: document.problem_at(at),
+                latest_run: None,
+            });
         }
         self.add_latest_runs(&mut page);
         (page, positions.next())
@@ -59,7 +71,11 @@ impl Scheduler {
     }
 
     fn listed(&self, document: &Document, at: usize) -> Listed {
-        let mut listed = Listed { job: Arc::clone(&document.jobs[at]), problem: document.problem_at(at), latest_run: None };
+        let mut listed = Listed {
+            job: Arc::clone(&document.jobs[at]),
+            problem: document.problem_at(at),
+            latest_run: None,
+        };
         self.add_latest_runs(std::slice::from_mut(&mut listed));
         listed
     }
@@ -69,20 +85,26 @@ impl Scheduler {
         _ = self.read(|conn| {
             for listed in page.iter_mut() {
                 let Some(id) = listed.job.id() else { continue };
-                listed.latest_run = ledger::open_of(conn, id)?.or(ledger::page(conn, Some(id), i64::MAX, 1)?.pop());
+                listed.latest_run =
+                    ledger::open_of(conn, id)?.or(ledger::page(conn, Some(id), i64::MAX, 1)?.pop());
             }
             Ok(())
         });
     }
 
     pub fn create(&self, request_id: &str, fields: &Fields, paused: bool) -> Result<Edited> {
+        // A retry finds the job that the first try made.
         let id = id_for("create", request_id)[..12].to_owned();
         self.edit(fields, |editor, document| {
             if let Some(at) = document.position(&id) {
                 return Ok(at);
             }
             if document.jobs.len() >= MAX_JOBS {
-                return Err(Error::new(Reason::TooLarge, format!("a profile has at most {MAX_JOBS} jobs")).remedy("Remove some."));
+                return Err(Error::new(
+                    Reason::TooLarge,
+                    format!("a profile has at most {MAX_JOBS} jobs"),
+                )
+                .remedy("Remove some."));
             }
             let job = editor.create(&id, fields)?;
             document.jobs.push(Arc::new(if paused { editor.pause(&job, "")? } else { job }));
@@ -100,11 +122,18 @@ impl Scheduler {
 
     pub fn resume(&self, wanted: &str) -> Result<Listed> {
         // A job that is scheduled keeps its time, so that a retry does not put it off.
-        let resume = |editor: &Editor, job: &Job| if job.due().is_some() { Ok(job.with(|_| ())) } else { editor.resume(job) };
+        let resume = |editor: &Editor, job: &Job| {
+            if job.due().is_some() { Ok(job.with(|_| ())) } else { editor.resume(job) }
+        };
         Ok(self.change(wanted, &Fields::default(), resume)?.listed)
     }
 
-    fn change(&self, wanted: &str, fields: &Fields, change: impl Fn(&Editor, &Job) -> Result<Job>) -> Result<Edited> {
+    fn change(
+        &self,
+        wanted: &str,
+        fields: &Fields,
+        change: impl Fn(&Editor, &Job) -> Result<Job>,
+    ) -> Result<Edited> {
         self.edit(fields, |editor, document| {
             let at = edit::find(document, wanted)?;
             document.jobs[at] = Arc::new(change(editor, &document.jobs[at])?);
@@ -112,25 +141,46 @@ impl Scheduler {
         })
     }
 
-    fn edit(&self, fields: &Fields, edit: impl Fn(&Editor, &mut Document) -> Result<usize>) -> Result<Edited> {
+    fn edit(
+        &self,
+        fields: &Fields,
+        edit: impl Fn(&Editor, &mut Document) -> Result<usize>,
+    ) -> Result<Edited> {
         let (zone, typed) = (self.zone(), fields.schedule.as_deref().unwrap_or_default().trim());
-        let editor = Editor { home: &self.profile.home, zone: &zone, now: time::now(), bare: self.bare_duration(typed) };
-        let (document, at) = self.book.write(Write::Edit, &zone, |document| edit(&editor, document).map(|at| (document.clone(), at)))?;
+        let editor = Editor {
+            home: &self.profile.home,
+            zone: &zone,
+            now: time::now(),
+            bare: self.bare_duration(typed),
+        };
+        let (document, at) = self.book.write(Write::Edit, &zone, |document| {
+            edit(&editor, document).map(|at| (document.clone(), at))
+        })?;
         self.wake();
         let mut notes = Vec::new();
         if text::is_bare_duration(typed) {
-            let meaning = if editor.bare == BareDuration::Once { "once, after that delay" } else { "at that interval" };
+            let meaning = if editor.bare == BareDuration::Once {
+                "once, after that delay"
+            } else {
+                "at that interval"
+            };
             notes.push(format!("To this Hermes, `{typed}` means {meaning}. `in {typed}` always runs once, and `every {typed}` always repeats."));
         }
         let script = fields.script.as_deref().map(str::trim).filter(|name| !name.is_empty());
-        if let Some(path) = script.and_then(|name| editor.script(name).ok()).filter(|path| !path.is_file()) {
+        if let Some(path) =
+            script.and_then(|name| editor.script(name).ok()).filter(|path| !path.is_file())
+        {
             notes.push(format!("{} does not exist; runs fail until it does.", path.display()));
         }
         Ok(Edited { listed: self.listed(&document, at), notes })
     }
 
     fn bare_duration(&self, typed: &str) -> BareDuration {
-        if text::is_bare_duration(typed) && self.is_newer_hermes() { BareDuration::Recurring } else { BareDuration::Once }
+        if text::is_bare_duration(typed) && self.is_newer_hermes() {
+            BareDuration::Recurring
+        } else {
+            BareDuration::Once
+        }
     }
 
     pub fn remove(&self, request_id: &str, wanted: &str) -> Result<Arc<Job>> {
@@ -138,13 +188,16 @@ impl Scheduler {
         if let Some((_, job)) = removed.iter().find(|(id, _)| !id.is_empty() && id == request_id) {
             return Ok(Arc::clone(job));
         }
-        let job = self.book.write(Write::Edit, &self.zone(), |document| edit::find(document, wanted).map(|at| document.remove(at)))?;
+        let job = self.book.write(Write::Edit, &self.zone(), |document| {
+            edit::find(document, wanted).map(|at| document.remove(at))
+        })?;
         removed.truncate(REMEMBERED_REMOVALS - 1);
         removed.push_front((request_id.to_owned(), Arc::clone(&job)));
         drop(removed);
         self.wake();
         if let Some(id) = job.id() {
-            output::remove_all(&self.folder, id).map_err(|error| error.context("the job is removed, but not its outputs"))?;
+            output::remove_all(&self.folder, id)
+                .map_err(|error| error.context("the job is removed, but not its outputs"))?;
         }
         Ok(job)
     }
@@ -159,7 +212,8 @@ impl Scheduler {
             return Err(Error::new(Reason::Conflict, problem).remedy("Mend the job first."));
         }
         if !job.has_runs_left() {
-            return Err(Error::new(Reason::Conflict, "the job has had all its runs").remedy("Give it a new `--schedule` or a higher `--repeat`."));
+            return Err(Error::new(Reason::Conflict, "the job has had all its runs")
+                .remedy("Give it a new `--schedule` or a higher `--repeat`."));
         }
         self.claim_now(job.field("id"), run_id)
     }
@@ -178,14 +232,24 @@ impl Scheduler {
 
     pub fn run(&self, run_id: &str) -> Result<(Run, Option<Output>)> {
         let run = self.read(|conn| ledger::get(conn, run_id))?;
-        let run = run.ok_or_else(|| Error::new(Reason::NotFound, format!("there is no run `{run_id}`")).remedy("See `hermesctl cron history`."))?;
+        let run = run.ok_or_else(|| {
+            Error::new(Reason::NotFound, format!("there is no run `{run_id}`"))
+                .remedy("See `hermesctl cron history`.")
+        })?;
         let output = output::read(&self.folder, &run, &self.zone())?;
         Ok((run, output))
     }
 
     /// The `schedule` record for `typed`, and its first due times after `after`.
-    pub fn preview(&self, typed: &str, after: Timestamp, zone: &TimeZone, count: usize) -> Result<(Value, Vec<Timestamp>)> {
-        let record = text::parse(typed, self.bare_duration(typed), after, zone).map_err(Error::invalid)?;
+    pub fn preview(
+        &self,
+        typed: &str,
+        after: Timestamp,
+        zone: &TimeZone,
+        count: usize,
+    ) -> Result<(Value, Vec<Timestamp>)> {
+        let record =
+            text::parse(typed, self.bare_duration(typed), after, zone).map_err(Error::invalid)?;
         let schedule = Schedule::from_record(&record).map_err(Error::invalid)?;
         Ok((record, schedule.from(schedule.first(after, zone), zone).take(count).collect()))
     }
@@ -196,7 +260,10 @@ impl Scheduler {
         let timing = Timing { clock_on: self.clock_on(), now: time::now(), zone: &zone };
         let kind = if bookkeeping { Write::BookkeepingUnderLock } else { Write::EditUnderLock };
         let merged = self.book.write(kind, &zone, |document| {
-            changes.iter().try_for_each(|change| merge::apply(document, change, &timing)).map_err(Error::invalid)
+            changes
+                .iter()
+                .try_for_each(|change| merge::apply(document, change, &timing))
+                .map_err(Error::invalid)
         });
         self.wake();
         merged
@@ -224,16 +291,10 @@ impl Scheduler {
                 _ => unclaimed,
             });
         }
-        self.book.replace(bytes.get_or_insert_with(|| document.render(&time::iso(now, &zone)).into_bytes()))?;
+        self.book.replace(
+            bytes.get_or_insert_with(|| document.render(&time::iso(now, &zone)).into_bytes()),
+        )?;
         self.wake();
         Ok(document.jobs.len())
-    }
-}
-
-/// 32 hex digits: the same for the same request, so that a retry finds what the first try made.
-fn id_for(verb: &str, request_id: &str) -> String {
-    match request_id {
-        "" => uuid::Uuid::new_v4().simple().to_string(),
-        _ => hex::encode(&Sha256::digest(format!("{verb} {request_id}"))[..16]),
     }
 }

@@ -13,21 +13,31 @@ use crate::sys::process::Exit;
 impl Scheduler {
     pub(super) fn settle(self: &Arc<Self>) -> Result<()> {
         let open = self.read(ledger::open)?;
-        let owners: HashSet<_> = open.iter().filter(|run| !run.is_waiting()).map(|run| &run.owner).collect();
+        let owners: HashSet<_> =
+            open.iter().filter(|run| !run.is_waiting()).map(|run| &run.owner).collect();
         // Before the results are read: a runner leaves its result and then exits.
         let dead: HashSet<_> = owners.into_iter().filter(|owner| !self.await_exit(owner)).collect();
         let reports = runner::reports(&self.results());
         let open_ids: HashSet<_> = open.iter().map(|run| run.id.as_str()).collect();
-        let reported = reports.iter().filter(|report| open_ids.contains(report.ending.run_id.as_str()));
+        let reported =
+            reports.iter().filter(|report| open_ids.contains(report.ending.run_id.as_str()));
         let lost = open.iter().filter(|run| dead.contains(&run.owner)).map(|run| {
-            let why = format!("Its process ({}) ended without a result; whether the job did its work is unknown.", run.owner.pid);
+            let why = format!(
+                "Its process ({}) ended without a result; whether the job did its work is unknown.",
+                run.owner.pid
+            );
             Ending::now(&run.id, &run.owner.name, Status::Unknown, why)
         });
         self.end(reported.map(|report| report.ending.clone()).chain(lost).collect())?;
 
-        let undelivered = reports.iter().filter_map(|report| Some((report.ending.run_id.as_str(), report.delivery_error.as_deref()?)));
+        let undelivered = reports.iter().filter_map(|report| {
+            Some((report.ending.run_id.as_str(), report.delivery_error.as_deref()?))
+        });
         let still_open = self.release_jobs(&undelivered.collect())?;
-        for report in reports.iter().filter(|report| open_ids.contains(report.ending.run_id.as_str()) || !still_open.contains(&report.ending.run_id)) {
+        for report in reports.iter().filter(|report| {
+            open_ids.contains(report.ending.run_id.as_str())
+                || !still_open.contains(&report.ending.run_id)
+        }) {
             _ = std::fs::remove_file(&report.path);
         }
         Ok(())
@@ -39,7 +49,9 @@ impl Scheduler {
             return Ok(());
         }
         let zone = self.zone();
-        self.write(move |conn| endings.iter().try_for_each(|ending| ledger::end(conn, ending, &zone)))
+        self.write(move |conn| {
+            endings.iter().try_for_each(|ending| ledger::end(conn, ending, &zone))
+        })
     }
 
     /// Lifts the daemon's claim from each job whose run has ended. Returns the runs still open.
@@ -47,14 +59,22 @@ impl Scheduler {
         // The jobs first: a claim is in the ledger before it is in a job.
         let document = self.book.shelf().document;
         let open: HashSet<_> = self.read(ledger::open)?.into_iter().map(|run| run.id).collect();
-        let claims = document.by_id().filter_map(|(_, job)| claiming_run(job)).filter(|id| !open.contains(*id));
+        let claims = document
+            .by_id()
+            .filter_map(|(_, job)| claiming_run(job))
+            .filter(|id| !open.contains(*id));
         let mut ended: HashMap<_, _> = claims.map(|id| (id, None)).collect();
         if !ended.is_empty() {
-            self.read(|conn| ended.iter_mut().try_for_each(|(id, run)| ledger::get(conn, id).map(|found| *run = found)))?;
+            self.read(|conn| {
+                ended
+                    .iter_mut()
+                    .try_for_each(|(id, run)| ledger::get(conn, id).map(|found| *run = found))
+            })?;
             let zone = self.zone();
             let rules = self.rules(&zone);
             self.revise(|job| {
-                let (id, run) = ended.get_key_value(claiming_run(job).filter(|_| job.id().is_some())?)?;
+                let (id, run) =
+                    ended.get_key_value(claiming_run(job).filter(|_| job.id().is_some())?)?;
                 Some(rules.released(job, run.as_ref(), undelivered.get(id).copied()))
             })?;
         }
@@ -85,8 +105,13 @@ impl Scheduler {
     /// A gateway is done with a run. Hermes has normally ended it by now.
     pub fn release_run(&self, run_id: &str, owner: &str, error: &str) -> Result<()> {
         let run = self.read(|conn| ledger::get(conn, run_id))?;
-        let error = if error.is_empty() { "The gateway left the run without a result." } else { error };
+        let error =
+            if error.is_empty() { "The gateway left the run without a result." } else { error };
         let open = run.filter(|run| run.is_open() && !run.is_waiting() && run.owner.name == owner);
-        self.end(open.map(|run| Ending::now(&run.id, owner, Status::Unknown, error)).into_iter().collect())
+        self.end(
+            open.map(|run| Ending::now(&run.id, owner, Status::Unknown, error))
+                .into_iter()
+                .collect(),
+        )
     }
 }

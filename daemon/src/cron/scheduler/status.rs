@@ -67,7 +67,8 @@ impl Scheduler {
         let document = shelf.document;
         let running = self.read(ledger::open).unwrap_or_default();
         let busy: HashSet<_> = running.iter().map(|run| run.job_id.as_str()).collect();
-        let mut next: Vec<_> = document.jobs.iter().filter(|job| job.due().is_some()).cloned().collect();
+        let mut next: Vec<_> =
+            document.jobs.iter().filter(|job| job.due().is_some()).cloned().collect();
         let active = next.len();
         next.retain(|job| job.recurs() || !busy.contains(job.field("id")));
         next.sort_by_key(|job| job.due());
@@ -75,15 +76,28 @@ impl Scheduler {
         let matters = asked || active > 0 || running.iter().any(Run::is_waiting);
         let limit = time::plus(now, -slack(clock_on));
         let late = &next[..next.partition_point(|job| job.due() <= Some(limit))];
-        let blocker = matters.then(|| if clock_on { self.fault() } else { self.other_clock_fault(!late.is_empty()) }).flatten();
-        let cause = |otherwise: &str| blocker.as_ref().map_or(otherwise, |blocker| &blocker.cause).to_owned();
+        let blocker = matters
+            .then(|| if clock_on { self.fault() } else { self.other_clock_fault(!late.is_empty()) })
+            .flatten();
+        let cause = |otherwise: &str| {
+            blocker.as_ref().map_or(otherwise, |blocker| &blocker.cause).to_owned()
+        };
         let unclaimed = late.iter().filter_map(|job| {
-            Some(Overdue { job: Arc::clone(job), due: job.due()?, cause: cause("another scheduler holds its claim or the tick lock") })
+            Some(Overdue {
+                job: Arc::clone(job),
+                due: job.due()?,
+                cause: cause("another scheduler holds its claim or the tick lock"),
+            })
         });
         let by_id: std::collections::HashMap<_, _> = document.by_id().collect();
-        let queued = running.iter().filter(|run| run.is_waiting() && run.claimed_at <= time::plus(now, -SLACK_SECONDS));
+        let queued = running
+            .iter()
+            .filter(|run| run.is_waiting() && run.claimed_at <= time::plus(now, -SLACK_SECONDS));
         let queued = queued.filter_map(|run| {
-            let (job, due) = (Arc::clone(by_id.get(run.job_id.as_str())?), run.scheduled_at.unwrap_or(run.claimed_at));
+            let (job, due) = (
+                Arc::clone(by_id.get(run.job_id.as_str())?),
+                run.scheduled_at.unwrap_or(run.claimed_at),
+            );
             Some(Overdue { job, due, cause: cause("its run is queued behind others") })
         });
         let mut overdue: Vec<_> = unclaimed.chain(queued).collect();
@@ -96,7 +110,9 @@ impl Scheduler {
             blocker,
             gateway_pid,
             hermes: matters.then(|| self.hermes()).flatten(),
-            problems: (0..document.jobs.len()).filter_map(|index| document.problem_at(index)).collect(),
+            problems: (0..document.jobs.len())
+                .filter_map(|index| document.problem_at(index))
+                .collect(),
             file_error: shelf.broken,
             document,
             active,
@@ -129,12 +145,21 @@ impl Scheduler {
     fn fault(&self) -> Option<Blocker> {
         let trouble = self.trouble.lock().clone();
         if let Some(error) = trouble {
-            return blocker(format!("runs cannot be recorded: {}", error.message), error.what_to_do());
+            return blocker(
+                format!("runs cannot be recorded: {}", error.message),
+                error.what_to_do(),
+            );
         }
         self.obstacle().or_else(|| {
             let dispatch = self.dispatch.lock();
-            let (_, why) = dispatch.runner_failure.as_ref().filter(|_| dispatch.gateway().is_none_or(|gateway| gateway.silent))?;
-            blocker(format!("a runner could not be started: {why}"), "Check that `hermes --version` works, then run `hermesctl setup`.")
+            let (_, why) = dispatch
+                .runner_failure
+                .as_ref()
+                .filter(|_| dispatch.gateway().is_none_or(|gateway| gateway.silent))?;
+            blocker(
+                format!("a runner could not be started: {why}"),
+                "Check that `hermes --version` works, then run `hermesctl setup`.",
+            )
         })
     }
 
@@ -142,13 +167,20 @@ impl Scheduler {
     fn other_clock_fault(&self, late: bool) -> Option<Blocker> {
         if let Some(provider) = self.conditions().provider {
             let remedy = "Check that provider, or remove `cron.provider` from config.yaml.";
-            return blocker(format!("`cron.provider` leaves them to {provider}, which is late"), remedy).filter(|_| late);
+            return blocker(
+                format!("`cron.provider` leaves them to {provider}, which is late"),
+                remedy,
+            )
+            .filter(|_| late);
         }
-        let beat = std::fs::read_to_string(self.folder.join("ticker_last_success")).unwrap_or_default();
+        let beat =
+            std::fs::read_to_string(self.folder.join("ticker_last_success")).unwrap_or_default();
         let beat = beat.split_whitespace().next().and_then(|seconds| seconds.parse::<f64>().ok());
-        let ticking = beat.is_some_and(|beat| time::unix(time::now()) - beat < TICKER_SLACK_SECONDS as f64);
+        let ticking =
+            beat.is_some_and(|beat| time::unix(time::now()) - beat < TICKER_SLACK_SECONDS as f64);
         let remedy = "Remove `clock = false` from hermesd/config.toml and run `hermesctl daemon reload`, or start Hermes's gateway.";
-        blocker("the daemon's clock is turned off, and Hermes's ticker is not serving them", remedy).filter(|_| late || !ticking)
+        blocker("the daemon's clock is turned off, and Hermes's ticker is not serving them", remedy)
+            .filter(|_| late || !ticking)
     }
 
     pub(super) fn is_emergency_stopped(&self) -> bool {
@@ -162,7 +194,8 @@ impl Scheduler {
             let sql = "SELECT max(version) FROM schema_version";
             store.read(&Default::default(), |conn| Ok(conn.query_row(sql, [], |row| row.get(0))?))
         };
-        self.hermes().map_or_else(|| version().is_ok_and(|version| version >= 31), |hermes| hermes.newer)
+        self.hermes()
+            .map_or_else(|| version().is_ok_and(|version| version >= 31), |hermes| hermes.newer)
     }
 }
 

@@ -93,7 +93,8 @@ pub fn runs(runs: impl IntoIterator<Item = Run>, document: &Document) -> Vec<pb:
 }
 
 pub fn health(status: &Status) -> pb::CronHealth {
-    let (cause, remedy) = status.blocker.clone().map(|blocker| (blocker.cause, blocker.remedy)).unwrap_or_default();
+    let (cause, remedy) =
+        status.blocker.clone().map(|blocker| (blocker.cause, blocker.remedy)).unwrap_or_default();
     pb::CronHealth {
         firing: status.blocker.is_none(),
         cause,
@@ -116,7 +117,10 @@ impl From<Status> for pb::GetCronStatusResponse {
             health: Some(health(&status)),
             clock_on: status.clock_on,
             gateway_pid: status.gateway_pid,
-            runner_python: status.hermes.map(|hermes| hermes.python.display().to_string()).unwrap_or_default(),
+            runner_python: status
+                .hermes
+                .map(|hermes| hermes.python.display().to_string())
+                .unwrap_or_default(),
             jobs: status.document.jobs.len() as u32,
             active_jobs: status.active as u32,
             next_jobs: status.next.iter().map(|next| job(next)).collect(),
@@ -152,7 +156,9 @@ pub fn fields(fields: Option<pb::CronJobFields>) -> Fields {
 pub fn change(change: &pb::JobRecordChange) -> Result<RecordChange> {
     let record = |json: &str| match json {
         "" => Ok(None),
-        _ => python_json(json).map(|value| Some(Job::new(value))).map_err(|why| Error::invalid(format!("a job record is not JSON: {why}"))),
+        _ => python_json(json)
+            .map(|value| Some(Job::new(value)))
+            .map_err(|why| Error::invalid(format!("a job record is not JSON: {why}"))),
     };
     Ok(RecordChange { before: record(&change.before_json)?, after: record(&change.after_json)? })
 }
@@ -160,7 +166,9 @@ pub fn change(change: &pb::JobRecordChange) -> Result<RecordChange> {
 pub fn cursor<T: std::str::FromStr>(text: &str, first: T) -> Result<T> {
     match text {
         "" => Ok(first),
-        _ => text.parse().map_err(|_| Error::invalid("the cursor is not one that this call returned")),
+        _ => text
+            .parse()
+            .map_err(|_| Error::invalid("the cursor is not one that this call returned")),
     }
 }
 

@@ -90,7 +90,8 @@ pub struct Pause {
 
 impl Common {
     fn fields(self, schedule: Option<String>, prompt: Option<String>) -> v1::CronJobFields {
-        let Self { name, deliver, repeat, skill, script, no_agent, workdir, model, provider } = self;
+        let Self { name, deliver, repeat, skill, script, no_agent, workdir, model, provider } =
+            self;
         v1::CronJobFields {
             schedule,
             prompt,
@@ -111,7 +112,12 @@ impl Common {
 
 pub async fn create(args: Create, mut cron: Cron) -> Result<()> {
     let fields = Some(args.common.fields(Some(args.schedule), args.prompt));
-    let request = v1::CreateJobRequest { profile: cron.profile, request_id: request_id(), fields, paused: args.paused };
+    let request = v1::CreateJobRequest {
+        profile: cron.profile,
+        request_id: request_id(),
+        fields,
+        paused: args.paused,
+    };
     let reply = cron.client.create_job(request).await?.into_inner();
     View::new(reply.health).print_job("Created job", reply.job, &reply.next_runs, cron.json)?;
     reply.notes.iter().for_each(|note| output::note(note));
@@ -127,7 +133,12 @@ pub async fn edit(args: Edit, mut cron: Cron) -> Result<()> {
     if fields == v1::CronJobFields::default() {
         return Err(exit::usage("there is nothing to change", "See `hermesctl cron edit --help`."));
     }
-    let request = v1::UpdateJobRequest { profile: cron.profile, request_id: request_id(), job: args.job, fields: Some(fields) };
+    let request = v1::UpdateJobRequest {
+        profile: cron.profile,
+        request_id: request_id(),
+        job: args.job,
+        fields: Some(fields),
+    };
     let reply = cron.client.update_job(request).await?.into_inner();
     View::new(reply.health).print_job("Updated job", reply.job, &reply.next_runs, cron.json)?;
     reply.notes.iter().for_each(|note| output::note(note));
@@ -135,7 +146,12 @@ pub async fn edit(args: Edit, mut cron: Cron) -> Result<()> {
 }
 
 pub async fn pause(Pause { job, reason }: Pause, mut cron: Cron) -> Result<()> {
-    let request = v1::PauseJobRequest { profile: cron.profile, request_id: request_id(), job, reason: reason.unwrap_or_default() };
+    let request = v1::PauseJobRequest {
+        profile: cron.profile,
+        request_id: request_id(),
+        job,
+        reason: reason.unwrap_or_default(),
+    };
     done("Paused", cron.client.pause_job(request).await?.into_inner().job, cron.json)
 }
 

@@ -14,7 +14,12 @@ pub struct List {
 }
 
 pub async fn list(args: List, mut cron: Cron) -> Result<()> {
-    let mut request = v1::ListJobsRequest { profile: cron.profile, include_disabled: args.all, limit: 1000, ..Default::default() };
+    let mut request = v1::ListJobsRequest {
+        profile: cron.profile,
+        include_disabled: args.all,
+        limit: 1000,
+        ..Default::default()
+    };
     let mut jobs = Vec::new();
     let view = loop {
         let page = cron.client.list_jobs(request.clone()).await?.into_inner();
@@ -27,19 +32,25 @@ pub async fn list(args: List, mut cron: Cron) -> Result<()> {
     if cron.json {
         output::json(&jobs.iter().map(|job| view.job_json(job)).collect::<Vec<_>>())?;
     } else if jobs.is_empty() {
-        say!("No {}jobs. Create one with `hermesctl cron create`.", if args.all { "" } else { "active " });
+        say!(
+            "No {}jobs. Create one with `hermesctl cron create`.",
+            if args.all { "" } else { "active " }
+        );
     } else {
         let next = format!("Next run ({})", view.health.time_zone);
-        let mut table = Table::new(["ID", "Name", "Schedule", "State", &next, "Last run"]).whole([0, 3]);
+        let mut table =
+            Table::new(["ID", "Name", "Schedule", "State", &next, "Last run"]).whole([0, 3]);
         for job in &jobs {
             let running = job.latest_run.as_ref().is_some_and(|run| run.finished_at.is_none());
             table.row([
-                &job.id,
+                job.id.as_str(),
                 &job.name,
                 &job.schedule_display,
                 if running { "running" } else { &job.state },
                 &job.next_run_at.map(|at| view.time(at)).unwrap_or_default(),
-                &job.last_run_at.map(|at| format!("{}, {}", job.last_status, output::ago(at))).unwrap_or_default(),
+                &job.last_run_at
+                    .map(|at| format!("{}, {}", job.last_status, output::ago(at)))
+                    .unwrap_or_default(),
             ]);
         }
         table.print()?;
@@ -52,6 +63,7 @@ pub async fn list(args: List, mut cron: Cron) -> Result<()> {
 }
 
 pub async fn show(job: String, mut cron: Cron) -> Result<()> {
-    let reply = cron.client.get_job(v1::GetJobRequest { profile: cron.profile, job }).await?.into_inner();
+    let reply =
+        cron.client.get_job(v1::GetJobRequest { profile: cron.profile, job }).await?.into_inner();
     View::new(reply.health).print_job("Job", reply.job, &reply.next_runs, cron.json)
 }

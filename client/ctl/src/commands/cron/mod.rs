@@ -62,7 +62,11 @@ struct Cron {
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let client = context.connect().await?;
-    let cron = Cron { client: stub!(CronClient, client), profile: context.profile.clone(), json: context.json };
+    let cron = Cron {
+        client: stub!(CronClient, client),
+        profile: context.profile.clone(),
+        json: context.json,
+    };
     match args.command.unwrap_or(Command::List(jobs::List::default())) {
         Command::List(args) => jobs::list(args, cron).await,
         Command::Show(Job { job }) => jobs::show(job, cron).await,

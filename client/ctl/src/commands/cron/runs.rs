@@ -43,25 +43,37 @@ pub struct History {
 impl Hooks {
     fn warn(&self) {
         if self.accept_hooks {
-            output::warn("--accept-hooks has no effect here. Approve hooks in Hermes, or set `hooks_auto_accept: true` in config.yaml.");
+            output::warn(
+                "--accept-hooks has no effect here. Approve hooks in Hermes, or set `hooks_auto_accept: true` in config.yaml.",
+            );
         }
     }
 }
 
 impl Cron {
     async fn view(&mut self) -> Result<View> {
-        let status = self.client.get_cron_status(v1::GetCronStatusRequest { profile: self.profile.clone() }).await?;
+        let status = self
+            .client
+            .get_cron_status(v1::GetCronStatusRequest { profile: self.profile.clone() })
+            .await?;
         Ok(View::new(status.into_inner().health))
     }
 
     /// A run and its output; with `wait`, once it has ended.
     async fn fetch(&mut self, run_id: &str, wait: bool) -> Result<(v1::CronRun, Option<String>)> {
-        let request = v1::GetRunRequest { profile: self.profile.clone(), run_id: run_id.to_owned(), wait_seconds: if wait { 30.0 } else { 0.0 } };
+        let request = v1::GetRunRequest {
+            profile: self.profile.clone(),
+            run_id: run_id.to_owned(),
+            wait_seconds: if wait { 30.0 } else { 0.0 },
+        };
         loop {
             let reply = self.client.get_run(request.clone()).await?.into_inner();
             let run = reply.run.unwrap_or_default();
             if reply.output_truncated {
-                output::warn(&format!("the output is cut at 1 MB; all of it is in {}", reply.output_path));
+                output::warn(&format!(
+                    "the output is cut at 1 MB; all of it is in {}",
+                    reply.output_path
+                ));
             }
             if !(wait && matches!(run.status.as_str(), "claimed" | "running")) {
                 return Ok((run, reply.output));
@@ -72,7 +84,11 @@ impl Cron {
 
 pub async fn run(args: Run, mut cron: Cron) -> Result<()> {
     args.hooks.warn();
-    let request = v1::RunJobRequest { profile: cron.profile.clone(), request_id: request_id(), job: args.job };
+    let request = v1::RunJobRequest {
+        profile: cron.profile.clone(),
+        request_id: request_id(),
+        job: args.job,
+    };
     let claimed = cron.client.run_job(request).await?.into_inner().run.unwrap_or_default();
     if !args.no_wait && !cron.json {
         output::note(&format!("Running {}. Ctrl-C stops waiting, not the run.", claimed.job_name));
@@ -89,7 +105,12 @@ pub async fn run(args: Run, mut cron: Cron) -> Result<()> {
 
 pub async fn tick(hooks: Hooks, mut cron: Cron) -> Result<()> {
     hooks.warn();
-    let ids = cron.client.run_due_jobs(v1::RunDueJobsRequest { profile: cron.profile.clone() }).await?.into_inner().run_ids;
+    let ids = cron
+        .client
+        .run_due_jobs(v1::RunDueJobsRequest { profile: cron.profile.clone() })
+        .await?
+        .into_inner()
+        .run_ids;
     let mut runs = Vec::new();
     for id in ids {
         runs.push(cron.fetch(&id, true).await?.0);
@@ -98,7 +119,11 @@ pub async fn tick(hooks: Hooks, mut cron: Cron) -> Result<()> {
 }
 
 pub async fn history(args: History, mut cron: Cron) -> Result<()> {
-    let mut request = v1::ListRunsRequest { profile: cron.profile.clone(), job: args.job.unwrap_or_default(), ..Default::default() };
+    let mut request = v1::ListRunsRequest {
+        profile: cron.profile.clone(),
+        job: args.job.unwrap_or_default(),
+        ..Default::default()
+    };
     let mut runs = Vec::new();
     loop {
         request.limit = args.limit - runs.len() as u32;
@@ -133,8 +158,16 @@ fn with_output(view: &View, run: &v1::CronRun, text: Option<String>) -> Value {
 }
 
 fn print_in_full(view: &View, run: &v1::CronRun, text: Option<String>) -> Result<()> {
-    say!("Run {} of {} at {}: {}", plain(&run.id), plain(job_of(run)), view.time(run.claimed_at), run.status);
-    for text in [Some(run.error.clone()), text].into_iter().flatten().filter(|text| !text.is_empty()) {
+    say!(
+        "Run {} of {} at {}: {}",
+        plain(&run.id),
+        plain(job_of(run)),
+        view.time(run.claimed_at),
+        run.status
+    );
+    for text in
+        [Some(run.error.clone()), text].into_iter().flatten().filter(|text| !text.is_empty())
+    {
         say!("\n{}", plain_lines(text.trim_end()));
     }
     Ok(())
@@ -149,10 +182,16 @@ fn print_runs(view: &View, runs: &[v1::CronRun], if_none: &str, json: bool) -> R
         return Ok(());
     }
     let due = format!("Due ({})", view.health.time_zone);
-    let mut table = Table::new([&due, "Job", "Status", "Late", "Took", "Source", "Detail"]).numbers([3, 4]).whole([0, 2]);
+    let mut table = Table::new([&due, "Job", "Status", "Late", "Took", "Source", "Detail"])
+        .numbers([3, 4])
+        .whole([0, 2]);
     for run in runs {
-        let late = run.scheduled_at.map(|due| run.claimed_at - due).filter(|late| *late >= 1.0 && run.status != "skipped");
-        let took = run.started_at.zip(run.finished_at).map(|(started, finished)| finished - started);
+        let late = run
+            .scheduled_at
+            .map(|due| run.claimed_at - due)
+            .filter(|late| *late >= 1.0 && run.status != "skipped");
+        let took =
+            run.started_at.zip(run.finished_at).map(|(started, finished)| finished - started);
         table.row([
             &view.time(run.scheduled_at.unwrap_or(run.claimed_at)),
             job_of(run),

@@ -11,7 +11,11 @@ use crate::{
 };
 
 pub async fn status(mut cron: Cron) -> Result<()> {
-    let status = cron.client.get_cron_status(v1::GetCronStatusRequest { profile: cron.profile }).await?.into_inner();
+    let status = cron
+        .client
+        .get_cron_status(v1::GetCronStatusRequest { profile: cron.profile })
+        .await?
+        .into_inner();
     let view = View::new(status.health.clone());
     if cron.json {
         output::json(&as_json(&view, &status))?;
@@ -19,7 +23,9 @@ pub async fn status(mut cron: Cron) -> Result<()> {
         print(&view, &status)?;
     }
     let stalled = !view.health.firing && status.active_jobs > 0;
-    let unhealthy = stalled || status.overdue_count + status.problem_count > 0 || !view.health.file_error.is_empty();
+    let unhealthy = stalled
+        || status.overdue_count + status.problem_count > 0
+        || !view.health.file_error.is_empty();
     if unhealthy { Err(exit::quietly(1)) } else { Ok(()) }
 }
 
@@ -45,18 +51,34 @@ fn print(view: &View, status: &v1::GetCronStatusResponse) -> Result<()> {
     if health.firing {
         say!("{}", paint("Jobs are firing.", Style::Green));
     } else {
-        let since = health.overdue_since.map(|at| format!(" (overdue since {})", view.time(at))).unwrap_or_default();
-        say!("{}: {}.\n{}", paint(&format!("Jobs are not firing{since}"), Style::Red), plain(&health.cause), plain(&health.remedy));
+        let since = health
+            .overdue_since
+            .map(|at| format!(" (overdue since {})", view.time(at)))
+            .unwrap_or_default();
+        say!(
+            "{}: {}.\n{}",
+            paint(&format!("Jobs are not firing{since}"), Style::Red),
+            plain(&health.cause),
+            plain(&health.remedy)
+        );
     }
     if !health.file_error.is_empty() {
-        say!("{}: {}.\nThe jobs that can be read keep running. Mend the file.", paint("cron/jobs.json is broken", Style::Red), plain(&health.file_error));
+        say!(
+            "{}: {}.\nThe jobs that can be read keep running. Mend the file.",
+            paint("cron/jobs.json is broken", Style::Red),
+            plain(&health.file_error)
+        );
     }
     let runs_in = match (status.gateway_pid, status.runner_python.as_str()) {
         (Some(pid), _) => format!("the gateway (pid {pid})"),
         (None, "") => "nothing: no Hermes was found".to_owned(),
         (None, python) => format!("runner processes ({})", plain(python)),
     };
-    say!("\nClock:    {}, {}", if status.clock_on { "hermesd" } else { "left to Hermes" }, plain(&health.time_zone));
+    say!(
+        "\nClock:    {}, {}",
+        if status.clock_on { "hermesd" } else { "left to Hermes" },
+        plain(&health.time_zone)
+    );
     say!("Runs in:  {runs_in}");
     say!("Jobs:     {} active of {}", status.active_jobs, status.jobs);
 
@@ -66,9 +88,19 @@ fn print(view: &View, status: &v1::GetCronStatusResponse) -> Result<()> {
         format!("{}  {} ({}): {cause}", view.long_time(job.due_at), job.job_name, job.job_id)
     });
     section("Overdue", status.overdue_count, overdue)?;
-    let running = status.running.iter().map(|run| format!("{}  {}: {} in pid {}", view.long_time(run.claimed_at), job_of(run), run.status, run.pid));
+    let running = status.running.iter().map(|run| {
+        format!(
+            "{}  {}: {} in pid {}",
+            view.long_time(run.claimed_at),
+            job_of(run),
+            run.status,
+            run.pid
+        )
+    });
     section("Running", status.running_count, running)?;
-    let next = status.next_jobs.iter().filter_map(|job| Some(format!("{}  {} ({})", view.long_time(job.next_run_at?), job.name, job.id)));
+    let next = status.next_jobs.iter().filter_map(|job| {
+        Some(format!("{}  {} ({})", view.long_time(job.next_run_at?), job.name, job.id))
+    });
     section("Next", status.next_jobs.len() as u32, next)
 }
 

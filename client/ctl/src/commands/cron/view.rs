@@ -15,12 +15,17 @@ pub struct View {
 impl View {
     pub fn new(health: Option<CronHealth>) -> Self {
         let health = health.unwrap_or_default();
-        Self { zone: TimeZone::get(&health.time_zone).unwrap_or_else(|_| TimeZone::system()), health }
+        Self {
+            zone: TimeZone::get(&health.time_zone).unwrap_or_else(|_| TimeZone::system()),
+            health,
+        }
     }
 
     fn format(&self, seconds: f64, format: &str) -> String {
         let time = Timestamp::from_microsecond((seconds * 1e6).round() as i64);
-        time.map_or("?".to_owned(), |time| time.to_zoned(self.zone.clone()).strftime(format).to_string())
+        time.map_or("?".to_owned(), |time| {
+            time.to_zoned_datetime(self.zone.clone()).strftime(format).to_string()
+        })
     }
 
     pub fn time(&self, seconds: f64) -> String {
@@ -29,30 +34,45 @@ impl View {
 
     pub fn long_time(&self, seconds: f64) -> String {
         let distance = seconds - output::now();
-        let (time, span) = (self.format(seconds, "%a %Y-%m-%d %H:%M:%S %Z"), output::duration(distance.abs().round()));
+        let (time, span) = (
+            self.format(seconds, "%a %Y-%m-%d %H:%M:%S %Z"),
+            output::duration(distance.abs().round()),
+        );
         if distance < 0.0 { format!("{time} ({span} ago)") } else { format!("{time} (in {span})") }
     }
 
     /// As Hermes writes times.
     pub fn iso(&self, seconds: f64) -> String {
-        self.format(seconds, if seconds.fract() == 0.0 { "%Y-%m-%dT%H:%M:%S%:z" } else { "%Y-%m-%dT%H:%M:%S%.6f%:z" })
+        self.format(
+            seconds,
+            if seconds.fract() == 0.0 {
+                "%Y-%m-%dT%H:%M:%S%:z"
+            } else {
+                "%Y-%m-%dT%H:%M:%S%.6f%:z"
+            },
+        )
     }
 
     /// Says, on standard error, whatever keeps jobs from firing.
     pub fn warn(&self) {
         let CronHealth { firing, cause, remedy, overdue_since, file_error, .. } = &self.health;
         if !firing {
-            let since = overdue_since.map(|since| format!(" (overdue since {})", self.time(since))).unwrap_or_default();
+            let since = overdue_since
+                .map(|since| format!(" (overdue since {})", self.time(since)))
+                .unwrap_or_default();
             output::warn(&format!("jobs are not firing{since}: {cause}. {remedy}"));
         }
         if !file_error.is_empty() {
-            output::warn(&format!("cron/jobs.json is broken: {file_error}. These are the jobs that could be read; mend the file."));
+            output::warn(&format!(
+                "cron/jobs.json is broken: {file_error}. These are the jobs that could be read; mend the file."
+            ));
         }
     }
 
     /// The record as Hermes lists it, with `problem` added where there is one.
     pub fn job_json(&self, job: &CronJob) -> Value {
-        let mut record: Map<String, Value> = serde_json::from_str(&job.record_json).unwrap_or_default();
+        let mut record: Map<String, Value> =
+            serde_json::from_str(&job.record_json).unwrap_or_default();
         let read = [
             ("name", json!(job.name)),
             ("prompt", json!(job.prompt)),
@@ -63,7 +83,8 @@ impl View {
             ("latest_execution", json!(job.latest_run.as_ref().map(|run| self.run_json(run)))),
         ];
         let problem = (!job.problem.is_empty()).then(|| ("problem", json!(job.problem)));
-        record.extend(read.into_iter().chain(problem).map(|(name, value)| (name.to_owned(), value)));
+        record
+            .extend(read.into_iter().chain(problem).map(|(name, value)| (name.to_owned(), value)));
         record.into()
     }
 
@@ -78,7 +99,13 @@ impl View {
     }
 
     /// Prints a job in full under `heading`.
-    pub fn print_job(&self, heading: &str, job: Option<CronJob>, next_runs: &[f64], as_json: bool) -> Result<()> {
+    pub fn print_job(
+        &self,
+        heading: &str,
+        job: Option<CronJob>,
+        next_runs: &[f64],
+        as_json: bool,
+    ) -> Result<()> {
         let job = job.unwrap_or_default();
         if as_json {
             let mut record = self.job_json(&job);
@@ -86,8 +113,14 @@ impl View {
             output::json(&record)?;
         } else {
             say!("{heading}: {}", plain(&job.id));
-            for (label, text) in self.details(&job, next_runs).iter().filter(|(_, text)| !text.is_empty()) {
-                say!("  {:<11}{}", format!("{label}:"), plain_lines(text.trim_end()).replace('\n', "\n             "));
+            for (label, text) in
+                self.details(&job, next_runs).iter().filter(|(_, text)| !text.is_empty())
+            {
+                say!(
+                    "  {:<11}{}",
+                    format!("{label}:"),
+                    plain_lines(text.trim_end()).replace('\n', "\n             ")
+                );
             }
         }
         self.warn();
@@ -99,10 +132,19 @@ impl View {
         let open = job.latest_run.as_ref().filter(|run| run.finished_at.is_none());
         vec![
             ("Name", job.name.clone()),
-            ("State", job.state.clone() + &when(!job.paused_reason.is_empty(), format!(" ({})", job.paused_reason))),
+            (
+                "State",
+                job.state.clone()
+                    + &when(!job.paused_reason.is_empty(), format!(" ({})", job.paused_reason)),
+            ),
             ("Problem", job.problem.clone()),
             ("Schedule", job.schedule_display.clone()),
-            ("Repeat", job.repeat_times.map_or("forever".to_owned(), |times| format!("{}/{times}", job.repeat_completed))),
+            (
+                "Repeat",
+                job.repeat_times.map_or("forever".to_owned(), |times| {
+                    format!("{}/{times}", job.repeat_completed)
+                }),
+            ),
             ("Deliver", job.deliver.clone()),
             ("Skills", job.skills.join(", ")),
             ("Script", job.script.clone() + &when(job.no_agent, " (no agent)".to_owned())),
@@ -110,8 +152,19 @@ impl View {
             ("Model", job.model.clone()),
             ("Provider", job.provider.clone()),
             ("Prompt", job.prompt.clone()),
-            ("Running", open.map(|run| format!("since {}, in pid {}", self.long_time(run.claimed_at), run.pid)).unwrap_or_default()),
-            ("Last run", job.last_run_at.map(|at| format!("{}: {}", self.long_time(at), job.last_status)).unwrap_or_default()),
+            (
+                "Running",
+                open.map(|run| {
+                    format!("since {}, in pid {}", self.long_time(run.claimed_at), run.pid)
+                })
+                .unwrap_or_default(),
+            ),
+            (
+                "Last run",
+                job.last_run_at
+                    .map(|at| format!("{}: {}", self.long_time(at), job.last_status))
+                    .unwrap_or_default(),
+            ),
             ("Error", job.last_error.clone()),
             ("Delivery", job.last_delivery_error.clone()),
             ("Next runs", next_runs.iter().map(|at| self.long_time(*at) + "\n").collect()),
