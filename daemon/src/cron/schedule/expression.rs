@@ -16,6 +16,12 @@ struct Field {
     names: &'static [&'static str],
 }
 
+impl Field {
+    fn outside(&self, text: &str) -> String {
+        format!("{text} is outside {}-{}", self.min, self.max)
+    }
+}
+
 const MINUTE: usize = 0;
 const HOUR: usize = 1;
 const DAY: usize = 2;
@@ -113,6 +119,10 @@ impl Expression {
             _ => (item, None),
         };
         let values = expand(index, item, columns)?;
+        // Checked only now, since a range may end below the field: `20-0` stops at the month's end.
+        if values.iter().any(|value| *value < FIELDS[index].min) {
+            return Err(FIELDS[index].outside(item));
+        }
         if let Some(nth) = nth {
             self.nth_weekdays.extend(values.iter().map(|day| (*day, nth)));
         }
@@ -209,10 +219,7 @@ fn value(index: usize, text: &str, columns: usize) -> Result<u32, String> {
         (_, Some(value), _) => value,
         (_, None, _) => return Err(format!("`{text}` is not a value")),
     };
-    if !(field.min..=field.max).contains(&value) {
-        return Err(format!("{text} is outside {}-{}", field.min, field.max));
-    }
-    Ok(value)
+    if value > field.max { Err(field.outside(text)) } else { Ok(value) }
 }
 
 /// The values of one comma-separated item.

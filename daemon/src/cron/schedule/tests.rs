@@ -38,6 +38,11 @@ fn skipped_and_repeated_times_come_once() {
 }
 
 #[test]
+fn a_range_may_end_below_its_field() {
+    assert_eq!(runs("0 0 31-0 * *", "2027-01-01T00:00-05:00", 2), ["01-31 00:00-05:00", "03-31 00:00-04:00"]);
+}
+
+#[test]
 fn an_interval_is_real_time() {
     assert_eq!(runs("every 2h", "2027-03-14T01:00-05:00", 1), ["03-14 04:00-04:00"]);
 }

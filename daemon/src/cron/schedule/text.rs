@@ -52,7 +52,7 @@ fn record(
         n => Ok(json!({"kind": "interval", "minutes": n, "display": format!("every {n}m")})),
     };
     let delay = |duration: &str| {
-        let at = now.checked_add(SignedDuration::from_mins(bounded_minutes(duration)?));
+        let at = now.checked_add(SignedDuration::from_mins(bounded_minutes(&duration.to_lowercase())?));
         let at = time::iso(at.map_err(|error| error.to_string())?, zone);
         Ok(json!({"kind": "once", "run_at": at, "display": format!("once in {}", duration.trim())}))
     };
@@ -61,12 +61,12 @@ fn record(
         Ok(cron(&expression))
     } else if let Some(duration) = after_every {
         interval(duration)
-    } else if let Some(duration) = lower.strip_prefix("in ") {
+    } else if let Some(("in" | "In" | "IN" | "iN", duration)) = text.split_once(' ') {
         delay(duration)
     } else if text.starts_with('@') || text.split_whitespace().count() >= 5 {
         Expression::parse(text).map(|_| cron(text)).map_err(|why| format!("{why}; {FORMS}"))
     } else if minutes(&lower).is_some() {
-        if bare == BareDuration::Once { delay(&lower) } else { interval(&lower) }
+        if bare == BareDuration::Once { delay(text) } else { interval(&lower) }
     } else if text.bytes().take_while(u8::is_ascii_digit).count() >= 4 {
         let written = Written::parse(text)?;
         let at = written.instant(zone).ok_or("the time is out of range")?;
