@@ -1,1 +1,95 @@
-//! Placeholder.
+//! Counts of what a store holds, and reports of usage over a period.
+
+mod memo;
+mod report;
+mod stats;
+mod tally;
+mod usage;
+mod window;
+
+use std::collections::HashMap;
+
+use jiff::tz::TimeZone;
+use rusqlite::Connection;
+
+pub use self::{memo::Memos, report::Report, stats::Stats, usage::Usage};
+use self::{
+    memo::{MAX_TALLIES, Memo},
+    tally::Tally,
+    window::Window,
+};
+use crate::{
+    Daemon, Error, Result,
+    store::{Cancel, State},
+};
+
+/// The counts, and the database's size in bytes.
+pub fn stats(daemon: &Daemon, cancel: &Cancel, profile: &str) -> Result<(Stats, i64)> {
+    read(daemon, cancel, profile, |conn, memo| {
+        let stats = memo.stats.take().map_or_else(|| Stats::count(conn), Ok)?;
+        Ok((memo.stats.insert(stats).clone(), stats::size(conn)?))
+    })
+}
+
+/// Covers the sessions that started at or after `since`.
+pub fn report(
+    daemon: &Daemon,
+    cancel: &Cancel,
+    profile: &str,
+    since: f64,
+    source: Option<&str>,
+    zone: &TimeZone,
+) -> Result<Report> {
+    read(daemon, cancel, profile, |conn, memo| {
+        let Window { sessions, warnings } = Window::read(conn, since, source)?;
+        let mut report = Report { warnings, ..Report::default() };
+        let mut kept = HashMap::new();
+        for session in sessions {
+            if cancel.is_cancelled() {
+                return Err(Error::cancelled());
+            }
+            let tally = memo
+                .tallies
+                .remove(&session.id)
+                .map_or_else(|| Tally::of(conn, &session.id), Ok)?;
+            report.add(&session, &tally, zone);
+            if kept.len() < MAX_TALLIES {
+                kept.insert(session.id, tally);
+            }
+        }
+        let room = MAX_TALLIES - kept.len();
+        kept.extend(memo.tallies.drain().take(room));
+        memo.tallies = kept;
+        Ok(report)
+    })
+}
+
+/// An IANA name or a POSIX rule; empty means the system's zone.
+pub fn time_zone(name: &str) -> Result<TimeZone> {
+    if name.is_empty() {
+        return Ok(TimeZone::system());
+    }
+    let unknown = |_| {
+        Error::invalid(format!("{name:?} is not a time zone"))
+            .remedy("Use a name such as Europe/Berlin.")
+    };
+    TimeZone::get(name).or_else(|_| TimeZone::posix(name)).map_err(unknown)
+}
+
+/// Runs `query` on one snapshot, with what is still true of earlier ones.
+fn read<T>(
+    daemon: &Daemon,
+    cancel: &Cancel,
+    profile: &str,
+    query: impl FnOnce(&Connection, &mut Memo) -> Result<T>,
+) -> Result<T> {
+    let store = daemon.profiles.get(profile)?.state()?;
+    let mut memo = daemon.insights.take(&daemon.feed, &store.profile);
+    // Behind the fence every write reaches the feed. Otherwise nothing can be kept.
+    if store.info().state != State::Owned {
+        return store.read(cancel, |conn| query(conn, &mut Memo::default()));
+    }
+    let answer = store.read(cancel, |conn| query(conn, &mut memo))?;
+    daemon.insights.keep(&store.profile, memo);
+    Ok(answer)
+}

@@ -1,7 +1,138 @@
-//! Placeholder.
+//! The `Leases` service.
 
-use tonic::service::RoutesBuilder;
+use hermesd_proto::v1::{
+    self as pb,
+    leases_server::{Leases, LeasesServer},
+    release_lease_request,
+};
+use tonic::{Request, Response, Status, service::RoutesBuilder};
 
-use super::Rpc;
+use super::{Rpc, peer_pid, serve, who};
+use crate::{
+    Error,
+    leases::{
+        self, Kind, Lease, Target,
+        holder::{Caller, Liveness},
+    },
+};
 
-pub fn add(_routes: &mut RoutesBuilder, _rpc: &Rpc) {}
+pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
+    serve!(routes, LeasesServer, rpc);
+}
+
+/// `own_pid` is the request's `caller_pid`.
+pub fn caller<T>(request: &Request<T>, own_pid: u32) -> Caller {
+    Caller {
+        own_pid: Some(own_pid).filter(|pid| *pid > 0),
+        seen_pid: peer_pid(request),
+        namespace: None,
+    }
+}
+
+#[tonic::async_trait]
+impl Leases for Rpc {
+    async fn list_leases(
+        &self,
+        request: Request<pb::ListLeasesRequest>,
+    ) -> Result<Response<pb::ListLeasesResponse>, Status> {
+        let request = request.into_inner();
+        self.blocking(move |daemon, cancel| {
+            let listing =
+                leases::list(daemon, cancel, &request.profile, request.session_leases_only)?;
+            let leases = listing.leases.into_iter().map(Into::into).collect();
+            Ok(pb::ListLeasesResponse { leases, max_concurrent_sessions: listing.limit })
+        })
+        .await
+    }
+
+    async fn acquire_lease(
+        &self,
+        request: Request<pb::AcquireLeaseRequest>,
+    ) -> Result<Response<pb::AcquireLeaseResponse>, Status> {
+        let caller = caller(&request, request.get_ref().caller_pid);
+        let pb::AcquireLeaseRequest {
+            profile,
+            session_id,
+            surface,
+            pid,
+            metadata_json,
+            request_id,
+            ..
+        } = request.into_inner();
+        let pid = Some(pid).filter(|pid| *pid > 0);
+        let request =
+            leases::Request { session_id, surface, pid, metadata_json, request_id, caller };
+        self.blocking(move |daemon, cancel| {
+            Ok(pb::AcquireLeaseResponse {
+                lease: Some(leases::acquire(daemon, cancel, &profile, &request)?.into()),
+            })
+        })
+        .await
+    }
+
+    async fn release_lease(
+        &self,
+        request: Request<pb::ReleaseLeaseRequest>,
+    ) -> Result<Response<pb::ReleaseLeaseResponse>, Status> {
+        let who = who(&request, "release a lease");
+        let request = request.into_inner();
+        let target = match request.target {
+            Some(release_lease_request::Target::LeaseId(id)) => Target::Lease(id),
+            Some(release_lease_request::Target::SessionId(id)) => Target::Session(id),
+            None => return Err(Error::invalid("name a lease or a session").into()),
+        };
+        self.blocking(move |daemon, cancel| {
+            let released = leases::release(daemon, cancel, who, &request.profile, &target)?;
+            Ok(pb::ReleaseLeaseResponse {
+                released: released.into_iter().map(Into::into).collect(),
+            })
+        })
+        .await
+    }
+
+    async fn replace_leases(
+        &self,
+        request: Request<pb::ReplaceLeasesRequest>,
+    ) -> Result<Response<pb::ReplaceLeasesResponse>, Status> {
+        let mut caller = caller(&request, request.get_ref().caller_pid);
+        let request = request.into_inner();
+        caller.namespace = Some(request.pid_namespace).filter(|name| !name.is_empty());
+        self.blocking(move |daemon, _| {
+            leases::replace(daemon, &request.profile, &request.entries_json, &caller)?;
+            Ok(pb::ReplaceLeasesResponse {})
+        })
+        .await
+    }
+}
+
+impl From<Liveness> for pb::Liveness {
+    fn from(liveness: Liveness) -> Self {
+        match liveness {
+            Liveness::Alive => Self::Alive,
+            Liveness::Dead => Self::Dead,
+            Liveness::Unknown => Self::Unknown,
+        }
+    }
+}
+
+impl From<Lease> for pb::Lease {
+    fn from(lease: Lease) -> Self {
+        let kind = match lease.kind {
+            Kind::Session => pb::LeaseKind::Session,
+            Kind::Turn => pb::LeaseKind::Turn,
+            Kind::Compression => pb::LeaseKind::Compression,
+        };
+        Self {
+            lease_id: lease.id,
+            session_id: lease.session_id,
+            kind: kind.into(),
+            surface: lease.surface,
+            pid: lease.holder.map_or(0, |holder| holder.pid),
+            liveness: pb::Liveness::from(lease.liveness).into(),
+            started_at: lease.started_at,
+            updated_at: lease.updated_at,
+            expires_at: lease.expires_at,
+            metadata_json: lease.metadata.map(|metadata| metadata.to_string()).unwrap_or_default(),
+        }
+    }
+}

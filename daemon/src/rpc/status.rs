@@ -1,7 +1,110 @@
-//! Placeholder.
+//! The `Status` service.
 
-use tonic::service::RoutesBuilder;
+use std::{sync::Arc, time::Duration};
 
-use super::Rpc;
+use hermesd_proto::v1::{
+    self as pb,
+    status_server::{self, StatusServer},
+};
+use tonic::{Request, Response, Status, service::RoutesBuilder};
 
-pub fn add(_routes: &mut RoutesBuilder, _rpc: &Rpc) {}
+use super::{Rpc, leases::caller, serve};
+use crate::{
+    Error,
+    status::{self, Board, Gateway, Platform},
+};
+
+const DEFAULT_FLUSH_SECONDS: f64 = 2.0;
+const MAX_FLUSH_SECONDS: f64 = 60.0;
+
+pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
+    serve!(routes, StatusServer, rpc);
+}
+
+async fn board(rpc: &Rpc, profile: String) -> Result<Arc<Board>, Status> {
+    Ok(rpc.blocking(move |daemon, _| status::board(daemon, &profile)).await?.into_inner())
+}
+
+#[tonic::async_trait]
+impl status_server::Status for Rpc {
+    async fn get_gateway(
+        &self,
+        request: Request<pb::GetGatewayRequest>,
+    ) -> Result<Response<pb::GetGatewayResponse>, Status> {
+        let record = board(self, request.into_inner().profile).await?.loaded().await?;
+        self.blocking(move |_, _| {
+            let record_json =
+                record.as_ref().map(serde_json::to_string).transpose()?.unwrap_or_default();
+            Ok(pb::GetGatewayResponse {
+                gateway: Some(Gateway::of(record.as_ref()).into()),
+                record_json,
+            })
+        })
+        .await
+    }
+
+    async fn publish_gateway(
+        &self,
+        request: Request<pb::PublishGatewayRequest>,
+    ) -> Result<Response<pb::PublishGatewayResponse>, Status> {
+        let caller = caller(&request, request.get_ref().caller_pid);
+        let request = request.into_inner();
+        self.blocking(move |daemon, _| {
+            status::board(daemon, &request.profile)?.publish(&request.fields_json, &caller)?;
+            Ok(pb::PublishGatewayResponse {})
+        })
+        .await
+    }
+
+    async fn flush_gateway(
+        &self,
+        request: Request<pb::FlushGatewayRequest>,
+    ) -> Result<Response<pb::FlushGatewayResponse>, Status> {
+        let request = request.into_inner();
+        let seconds = request.timeout_seconds.unwrap_or(DEFAULT_FLUSH_SECONDS);
+        if !(0.0..=MAX_FLUSH_SECONDS).contains(&seconds) {
+            return Err(Error::invalid(format!(
+                "the timeout must be from 0 to {MAX_FLUSH_SECONDS} seconds"
+            ))
+            .into());
+        }
+        let flushed =
+            board(self, request.profile).await?.flush(Duration::from_secs_f64(seconds)).await;
+        Ok(Response::new(pb::FlushGatewayResponse { flushed }))
+    }
+
+    async fn list_clients(
+        &self,
+        _: Request<pb::ListClientsRequest>,
+    ) -> Result<Response<pb::ListClientsResponse>, Status> {
+        self.blocking(|daemon, _| {
+            let clients = status::clients(daemon).into_iter().map(|client| {
+                let status::Client { pid, command, connections, connected_at } = client;
+                pb::ConnectedClient { pid, command, connections, connected_at }
+            });
+            Ok(pb::ListClientsResponse { clients: clients.collect() })
+        })
+        .await
+    }
+}
+
+impl From<Gateway> for pb::Gateway {
+    fn from(gateway: Gateway) -> Self {
+        let platforms = gateway.platforms.into_iter().map(|platform| {
+            let Platform { name, state, error_code, error_message, updated_at } = platform;
+            pb::GatewayPlatform { name, state, error_code, error_message, updated_at }
+        });
+        Self {
+            state: gateway.state,
+            recorded_state: gateway.recorded_state,
+            liveness: gateway.liveness.map_or(pb::Liveness::Unspecified, Into::into).into(),
+            pid: gateway.holder.map_or(0, |holder| holder.pid),
+            exit_reason: gateway.exit_reason,
+            desired_state: gateway.desired_state,
+            active_agents: gateway.active_agents,
+            platforms: platforms.collect(),
+            served_profiles: gateway.served_profiles,
+            updated_at: gateway.updated_at,
+        }
+    }
+}

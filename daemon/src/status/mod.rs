@@ -1,14 +1,68 @@
-//! Placeholder.
+//! The gateway's status: held in memory, and written to `gateway_state.json` a moment later.
 
-use std::sync::Arc;
+mod board;
+mod file;
+mod gateway;
+mod keeper;
 
-use crate::{Daemon, Result};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-#[derive(Default)]
-pub struct Status {}
+use futures_util::future::join_all;
 
-pub fn start(_daemon: &Arc<Daemon>) -> Result<()> {
+pub use self::{
+    board::Board,
+    gateway::{Gateway, Platform},
+};
+use crate::{Daemon, Result, leases::resident::Residents, sys::process};
+
+/// How long a stopping daemon waits for the files.
+const LAST_WRITE: Duration = Duration::from_secs(2);
+
+pub type Status = Residents<Board>;
+
+/// The connections of one process.
+pub struct Client {
+    /// `None` stands for all processes that the daemon cannot see.
+    pub pid: Option<u32>,
+    pub command: String,
+    pub connections: u32,
+    pub connected_at: f64,
+}
+
+pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
+    Status::start(daemon, |daemon| &daemon.status);
     Ok(())
 }
 
-pub fn stop(_daemon: &Arc<Daemon>) {}
+pub fn stop(daemon: &Arc<Daemon>) {
+    let boards = daemon.status.all();
+    if daemon
+        .runtime
+        .block_on(join_all(boards.iter().map(|board| board.flush(LAST_WRITE))))
+        .contains(&false)
+    {
+        tracing::warn!("stopping before the gateway's latest status is on disk");
+    }
+    daemon.status.stop();
+}
+
+/// Touches no disk for a profile that is open.
+pub fn board(daemon: &Daemon, profile: &str) -> Result<Arc<Board>> {
+    Ok(daemon.status.get(daemon, &daemon.profiles.get(profile)?))
+}
+
+/// By pid.
+pub fn clients(daemon: &Daemon) -> Vec<Client> {
+    let mut clients = BTreeMap::new();
+    for peer in daemon.clients.all() {
+        let command = || peer.pid.and_then(process::command).unwrap_or_default();
+        let first = || Client {
+            pid: peer.pid,
+            command: command(),
+            connections: 0,
+            connected_at: peer.connected_at,
+        };
+        clients.entry(peer.pid).or_insert_with(first).connections += 1;
+    }
+    clients.into_values().collect()
+}

@@ -4,7 +4,7 @@
 
 mod changes;
 mod checkpoint;
-mod cjk;
+pub mod cjk;
 mod conn;
 mod create;
 mod fence;

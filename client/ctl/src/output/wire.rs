@@ -51,3 +51,20 @@ pub fn daemon(daemon: &v1::DaemonInfo) -> Value {
         "sqlite_version": sqlite_version,
     })
 }
+
+/// These fields of a message as a JSON object: `object!(lease; lease_id, pid)`.
+macro_rules! object {
+    ($message:expr; $($field:ident),+) => {{
+        let message = &$message;
+        serde_json::Value::from_iter([$((stringify!($field), serde_json::json!(message.$field))),+])
+    }};
+}
+pub(crate) use object;
+
+/// As [`object`], for each of a list of messages.
+macro_rules! array {
+    ($messages:expr; $($field:ident),+) => {
+        serde_json::Value::from_iter($messages.iter().map(|item| $crate::output::wire::object!(item; $($field),+)))
+    };
+}
+pub(crate) use array;

@@ -1,0 +1,137 @@
+"""Has the daemon write `runtime/active_sessions.json`, and say which of its leases still have a process.
+
+Hermes keeps its own rules and its own file lock, so bridged processes, unbridged ones and the daemon
+all exclude each other.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+
+from hermesd.errors import Error
+from hermesd.hooks import Hook, client_for
+from hermesd.hooks._json import strict_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pathlib import Path
+    from typing import Any
+
+    Entry = dict[str, Any]
+    Stamp = tuple[int, int, int]
+
+_FILE = "active_sessions.json"
+_CALL_WAIT = 10.0
+# The daemon rewrites the file when a lease ends, so its answer holds for as long as the file is unchanged.
+# This bounds how long an answer outlives the daemon itself.
+_ANSWER_LIFE = 5.0
+
+_answers: dict[Path, tuple[Stamp, float, set[str]]] = {}
+
+
+class _Held(dict[str, object]):
+    """An entry whose process runs, or is out of the daemon's sight."""
+
+
+class _Ended(dict[str, object]):
+    """An entry whose process is gone."""
+
+
+def _namespace() -> str:
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
+
+
+def _held_ids(path: Path) -> set[str] | None:
+    """None if the daemon cannot say."""
+    served = client_for(path) if path.name == _FILE else None
+    if served is None:
+        return None
+    client, profile = served
+    request = {"profile": profile, "session_leases_only": True}
+    try:
+        answer = client.call("Leases/ListLeases", request, timeout=_CALL_WAIT, idempotent=True)
+    except Error:
+        return None
+    return {lease.get("lease_id", "") for lease in answer.get("leases", ())}
+
+
+def _judge(entries: list[Entry], held: set[str]) -> list[Entry]:
+    """Marks the entries, but for those that this process can see and the daemon cannot."""
+
+    def judge(entry: Entry) -> Entry:
+        note = entry.get("hermesd_holder")
+        if isinstance(note, dict) and note.get("seen_pid") is None and note.get("pid_namespace") == _namespace():
+            return entry
+        return _Held(entry) if str(entry.get("lease_id") or "") in held else _Ended(entry)
+
+    return [judge(entry) for entry in entries]
+
+
+def _stamp(path: Path) -> Stamp | None:
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_mtime_ns, stat.st_size
+
+
+def _install(module: Any) -> None:
+    read_file, write_file, probe = module._read_entries, module._write_entries, module._prune_dead
+    locked_snapshot = module.active_session_registry_snapshot
+
+    @functools.wraps(read_file)
+    def read(path: Path, **options: Any) -> Any:
+        # Asked first: the answer also waits for a write whose caller died with the lock.
+        held = _held_ids(path)
+        entries = read_file(path, **options)
+        return entries if held is None else _judge(entries, held)
+
+    @functools.wraps(probe)
+    def prune(entries: list[Entry], **options: Any) -> list[Entry]:
+        alive = (entry for entry in entries if not isinstance(entry, _Ended))
+        return [entry for entry in alive if isinstance(entry, _Held) or probe([entry], **options)]
+
+    @functools.wraps(write_file)
+    def write(path: Path, entries: list[Entry]) -> None:
+        served = client_for(path) if path.name == _FILE else None
+        if served is None:
+            write_file(path, entries)
+            return
+        client, profile = served
+        caller = {"caller_pid": os.getpid(), "pid_namespace": _namespace()}
+        request = {"profile": profile, "entries_json": strict_json(entries), **caller}
+        try:
+            client.call("Leases/ReplaceLeases", request, timeout=_CALL_WAIT, idempotent=True)
+        except Error as error:
+            raise OSError(f"hermesd did not store the session leases: {error}") from error
+
+    @functools.wraps(locked_snapshot)
+    def snapshot(registry_home: str | Path | None = None, **options: Any) -> Any:
+        """Hermes polls this. While nothing changes it takes no lock, probes no process and makes no call."""
+        home = () if registry_home is None else (registry_home,)
+        path = module._state_path(*home)
+        stamp = _stamp(path)
+        if stamp is None and client_for(path.parent.parent) is not None and not os.path.lexists(path):
+            return []
+        answer = _answers.get(path)
+        if answer is None or answer[0] != stamp or answer[1] < time.monotonic():
+            held = _held_ids(path)
+            answer = None if held is None or stamp is None else (stamp, time.monotonic() + _ANSWER_LIFE, held)
+        if answer is not None:
+            _answers[path] = answer
+            entries = read_file(path)
+            if _stamp(path) == stamp:
+                return [dict(entry) for entry in prune(_judge(entries, answer[2]), **options)]
+        return locked_snapshot(*home, **options)
+
+    module._read_entries, module._write_entries, module._prune_dead = read, write, prune
+    module.active_session_registry_snapshot = snapshot
+
+
+_TARGETS = ("_read_entries", "_write_entries", "_prune_dead", "_state_path", "active_session_registry_snapshot")
+HOOKS = [Hook("hermes_cli.active_sessions", _TARGETS, _install, since=22)]

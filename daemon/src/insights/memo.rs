@@ -1,0 +1,49 @@
+//! Counts kept from one request to the next, and dropped when the change feed says that their rows changed.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+
+use super::{stats::Stats, tally::Tally};
+use crate::watch::{Feed, Op, Topic};
+
+/// The most sessions whose tallies a profile keeps.
+pub const MAX_TALLIES: usize = 4000;
+
+#[derive(Default)]
+pub struct Memos(Mutex<HashMap<String, Memo>>);
+
+#[derive(Default)]
+pub struct Memo {
+    /// The last change that it accounts for.
+    revision: u64,
+    pub stats: Option<Stats>,
+    pub tallies: HashMap<String, Tally>,
+}
+
+impl Memos {
+    /// Takes what still holds for `profile`. Call it before the snapshot that will add to it begins.
+    /// A second request at the same time gets an empty one, and waits for nobody.
+    pub fn take(&self, feed: &Feed, profile: &str) -> Memo {
+        let fresh = Memo { revision: feed.revision(), ..Memo::default() };
+        let Some(mut memo) = self.0.lock().remove(profile) else { return fresh };
+        let Some(events) = feed.since(memo.revision) else { return fresh };
+        for change in
+            events.iter().filter(|event| *event.profile == *profile).map(|event| &event.change)
+        {
+            match (change.topic, change.op) {
+                (Topic::Store, _) => return fresh,
+                (Topic::Message, _) => _ = memo.tallies.remove(&change.parent_id),
+                (Topic::Session, Op::Deleted) => _ = memo.tallies.remove(&change.id),
+                (Topic::Session, _) => {}
+                _ => continue,
+            }
+            memo.stats = None;
+        }
+        Memo { revision: fresh.revision, ..memo }
+    }
+
+    pub fn keep(&self, profile: &str, memo: Memo) {
+        self.0.lock().insert(profile.to_owned(), memo);
+    }
+}

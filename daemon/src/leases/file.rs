@@ -1,0 +1,104 @@
+//! `runtime/active_sessions.json`, and the lock that Hermes takes to change it.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io::ErrorKind,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use serde_json::{Map, Value};
+
+use super::lease::Entry;
+use crate::{Error, Reason, Result, error::At, files};
+
+pub const FOLDER: &str = "runtime";
+pub const NAME: &str = "active_sessions.json";
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+
+pub struct LeaseFile {
+    pub path: PathBuf,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub entries: Vec<Entry>,
+    /// The keys beside `entries`.
+    pub rest: Map<String, Value>,
+}
+
+impl LeaseFile {
+    pub fn of(home: &Path) -> Self {
+        Self { path: home.join(FOLDER).join(NAME) }
+    }
+
+    /// A file that is missing or blank, as a power cut can leave it, has no leases.
+    pub fn read(&self) -> Result<Contents> {
+        let bytes = match fs::read(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            read => read.at(&self.path)?,
+        };
+        let json = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        if json.is_empty() {
+            return Ok(Contents::default());
+        }
+        let (entries, rest) =
+            match serde_json::from_slice(json).map_err(|error| self.unreadable(error))? {
+                Value::Object(mut rest) => (rest.remove("entries").unwrap_or_default(), rest),
+                bare => (bare, Map::new()),
+            };
+        let entries = serde_json::from_value(entries)
+            .map_err(|_| self.unreadable("it has no list of entries"))?;
+        Ok(Contents { entries, rest })
+    }
+
+    fn unreadable(&self, why: impl std::fmt::Display) -> Error {
+        Error::new(Reason::Conflict, format!("{} cannot be read: {why}", self.path.display()))
+            .named("SESSION_COORDINATION_UNAVAILABLE")
+            .remedy("Mend or remove that file. Removing it forgets which chats are open, and loses no history.")
+    }
+
+    pub fn write(&self, contents: &Contents) -> Result<()> {
+        let mut document = Value::Object(contents.rest.clone());
+        document["entries"] = contents.entries.clone().into();
+        document.sort_all_objects();
+        files::replace(&self.path, &serde_json::to_vec(&document)?)
+    }
+
+    /// Takes the lock until the returned file is dropped; `None` if someone else has it.
+    pub fn try_lock(&self) -> Result<Option<File>> {
+        // Not its parents: a profile that was deleted must stay deleted.
+        let folder = files::parent(&self.path);
+        match DirBuilder::new().mode(0o700).create(folder) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            created => created.at(folder)?,
+        }
+        let path = self.path.with_extension("lock");
+        let file =
+            OpenOptions::new().append(true).create(true).mode(0o600).open(&path).at(&path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).at(&path),
+        }
+    }
+
+    /// `flock` has no time limit of its own, so this retries.
+    pub fn lock(&self) -> Result<File> {
+        let began = Instant::now();
+        while began.elapsed() < LOCK_WAIT {
+            if let Some(lock) = self.try_lock()? {
+                return Ok(lock);
+            }
+            std::thread::sleep(
+                (began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(50)),
+            );
+        }
+        let path = self.path.with_extension("lock");
+        let message =
+            format!("another process has held {} for {} s", path.display(), LOCK_WAIT.as_secs());
+        Err(Error::new(Reason::Busy, message)
+            .remedy("Try again. If it lasts, find the stuck process with `lsof` and stop it."))
+    }
+}

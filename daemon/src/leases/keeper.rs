@@ -1,0 +1,65 @@
+//! Ends a profile's leases when their processes do. It sleeps until the kernel reports an exit or a change of the file.
+
+use std::{ffi::OsStr, path::Path, sync::Arc, time::Duration};
+
+use tokio::task::spawn_blocking;
+
+use super::{
+    file::{FOLDER, NAME},
+    holder::Exits,
+    registry::Registry,
+};
+use crate::notifier::{Interest, Subscription};
+
+const RETRY: Duration = Duration::from_secs(5);
+
+pub async fn run(registry: Arc<Registry>) {
+    let mut _subscriptions;
+    loop {
+        let looking = Arc::clone(&registry);
+        let Ok((subscriptions, exits, failed)) = spawn_blocking(move || look(&looking)).await
+        else {
+            return;
+        };
+        _subscriptions = subscriptions;
+        tokio::select! {
+            () = registry.changed.notified() => {}
+            () = exits.first() => {}
+            () = tokio::time::sleep(RETRY), if failed => {}
+        }
+    }
+}
+
+/// Also says whether an ended lease could not be taken out of the file.
+fn look(registry: &Arc<Registry>) -> (Vec<Subscription>, Exits, bool) {
+    // Watched afresh each time, since the folder may be new. Until it exists, its parent tells.
+    let watch = |folder: &Path, name: &'static str| {
+        let (notifier, registry) = (&registry.notifier, Arc::downgrade(registry));
+        notifier.watch(folder, Interest::Entries, move |changed| {
+            if let Some(registry) = registry
+                .upgrade()
+                .filter(|_| changed.is_none_or(|changed| changed == OsStr::new(name)))
+            {
+                registry.changed.notify_one();
+            }
+        })
+    };
+    let home = &registry.profile.home;
+    let subscriptions =
+        [watch(home, FOLDER), watch(&home.join(FOLDER), NAME)].into_iter().flatten().collect();
+
+    // An unreadable file has a finding of its own, and stays as it is until someone changes it.
+    let Ok(some_ended) = registry.refresh() else {
+        return (subscriptions, Exits::default(), false);
+    };
+    let failure = if some_ended { registry.edit(|_| Ok(())).err() } else { None };
+    let problem = failure.as_ref().map(|error| {
+        (format!("ended leases are still in the lease file: {error}"), error.what_to_do())
+    });
+    registry.warnings.set("leases_unwritten", problem);
+    (
+        subscriptions,
+        Exits::of(registry.leases().iter().filter_map(|lease| lease.holder)),
+        failure.is_some(),
+    )
+}

@@ -1,0 +1,151 @@
+//! One profile's session leases.
+//!
+//! The file is the truth, since a Hermes without the bridge may write it too. Every change is made
+//! under Hermes's own lock on it, which is what makes a limit hold across all writers.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{
+    file::{Contents, LeaseFile},
+    holder::Liveness,
+    keeper,
+    lease::{Entry, Lease},
+    resident::{Resident, Warnings},
+};
+use crate::{
+    Daemon, Result,
+    notifier::Notifier,
+    profiles::Profile,
+    watch::{Feed, Op},
+};
+
+pub struct Registry {
+    pub profile: Arc<Profile>,
+    /// Tells the keeper that the leases or their file changed.
+    pub changed: Notify,
+    pub notifier: Arc<Notifier>,
+    pub warnings: Warnings,
+    file: LeaseFile,
+    feed: Arc<Feed>,
+    /// Held over each use of the file, and taken after the file's lock.
+    turn: Mutex<()>,
+    /// The leases when the file was last looked at. Never held over I/O.
+    seen: Mutex<Vec<Lease>>,
+}
+
+/// The entries of the file that have not ended, each with its lease.
+pub type Held = Vec<(Entry, Lease)>;
+
+impl Resident for Registry {
+    fn new(daemon: &Daemon, profile: Arc<Profile>) -> Self {
+        Self {
+            changed: Notify::new(),
+            notifier: Arc::clone(&daemon.notifier),
+            warnings: Warnings {
+                findings: Arc::clone(&daemon.findings),
+                profile: profile.name.clone(),
+            },
+            file: LeaseFile::of(&profile.home),
+            feed: Arc::clone(&daemon.feed),
+            turn: Mutex::default(),
+            seen: Mutex::default(),
+            profile,
+        }
+    }
+
+    async fn keep(self: Arc<Self>) {
+        keeper::run(self).await;
+    }
+}
+
+impl Registry {
+    /// Answers from memory.
+    pub fn leases(&self) -> Vec<Lease> {
+        self.seen.lock().clone()
+    }
+
+    /// Looks at the file and the processes again. Returns whether the file lists a lease that has ended.
+    pub fn refresh(&self) -> Result<bool> {
+        let _turn = self.turn.lock();
+        let entries = self.read()?.entries;
+        Ok(self.observe(&entries) < entries.len())
+    }
+
+    /// Applies `change` to the leases that have not ended. The file is on disk when this returns.
+    pub fn edit<T>(&self, change: impl FnOnce(&mut Held) -> Result<T>) -> Result<T> {
+        let _lock = self.file.lock()?;
+        let _turn = self.turn.lock();
+        let Contents { entries: before, rest } = self.read()?;
+        let earlier = self.leases();
+        let mut held = before
+            .iter()
+            .filter_map(|entry| Some((entry.clone(), Lease::of(entry, &earlier)?)))
+            .collect();
+        let outcome = change(&mut held)?;
+        let contents =
+            Contents { entries: held.into_iter().map(|(entry, _)| entry).collect(), rest };
+        if contents.entries != before {
+            self.file.write(&contents)?;
+        }
+        self.observe(&contents.entries);
+        Ok(outcome)
+    }
+
+    /// Stores `entries` for a caller that holds the file's lock.
+    pub fn replace(&self, entries: Vec<Entry>) -> Result<()> {
+        let _lock_if_free = self.file.try_lock()?;
+        let _turn = self.turn.lock();
+        // Hermes 0.19 writes over a file that it cannot parse.
+        let before = self.file.read().ok();
+        let unchanged = before.as_ref().is_some_and(|before| before.entries == entries);
+        let contents = Contents { entries, ..before.unwrap_or_default() };
+        if !unchanged {
+            self.file.write(&contents)?;
+        }
+        self.observe(&contents.entries);
+        Ok(())
+    }
+
+    fn read(&self) -> Result<Contents> {
+        let read = self.file.read();
+        self.warnings.set(
+            "leases_unreadable",
+            read.as_ref().err().map(|error| (error.to_string(), error.what_to_do())),
+        );
+        read
+    }
+
+    /// Takes in the file's entries, tells watchers what changed, and counts the leases that last.
+    fn observe(&self, entries: &[Entry]) -> usize {
+        let before = self.leases();
+        let now: Vec<_> = entries.iter().filter_map(|entry| Lease::of(entry, &before)).collect();
+        let count = now.len();
+        if now == before {
+            return count;
+        }
+        let ended = before
+            .iter()
+            .filter(|old| !now.iter().any(|lease| lease.id == old.id))
+            .map(|old| (Op::Deleted, old));
+        let begun =
+            now.iter().filter_map(|lease| match before.iter().find(|old| old.id == lease.id) {
+                None => Some((Op::Created, lease)),
+                Some(old) => (old != lease).then_some((Op::Updated, lease)),
+            });
+        let changes: Vec<_> = ended.chain(begun).map(|(op, lease)| lease.change(op)).collect();
+        let unseen = now.iter().filter(|lease| lease.liveness == Liveness::Unknown).count();
+        *self.seen.lock() = now;
+        self.feed.publish_all(&self.profile.name, changes);
+        self.changed.notify_one();
+
+        let message = format!(
+            "{unseen} of the session leases belong to processes in another pid namespace, whose exit the daemon cannot see"
+        );
+        let remedy = "Run hermesd in Hermes's pid namespace. Free a lease that was left behind with `hermesctl leases release`.";
+        self.warnings.set("lease_holder_unseen", (unseen > 0).then_some((message, remedy)));
+        count
+    }
+}

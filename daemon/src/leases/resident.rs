@@ -1,0 +1,92 @@
+//! What leases and the gateway's status both need: one value for each profile, with a task that looks
+//! after it for as long as the profile is there, and warnings about that profile.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Daemon,
+    findings::{Finding, Findings, Severity},
+    profiles::Profile,
+};
+
+pub trait Resident: Send + Sync + 'static {
+    /// Touches no disk.
+    fn new(daemon: &Daemon, profile: Arc<Profile>) -> Self;
+
+    fn keep(self: Arc<Self>) -> impl Future<Output = ()> + Send;
+}
+
+struct Lodging<T> {
+    profile: Arc<Profile>,
+    resident: Arc<T>,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub struct Residents<T>(Mutex<HashMap<String, Lodging<T>>>);
+
+impl<T> Default for Residents<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Resident> Residents<T> {
+    /// Houses one for each profile, now and as profiles come and go.
+    pub fn start(daemon: &Arc<Daemon>, of: fn(&Daemon) -> &Self) {
+        let weak = Arc::downgrade(daemon);
+        let follow = move || {
+            let Some(daemon) = weak.upgrade() else { return };
+            let profiles = daemon.profiles.all();
+            let remains = |profile| profiles.iter().any(|open| Arc::ptr_eq(open, &profile));
+            of(&daemon).0.lock().retain(|_, lodging| remains(Arc::clone(&lodging.profile)));
+            profiles.iter().for_each(|profile| _ = of(&daemon).get(&daemon, profile));
+        };
+        daemon.profiles.on_change(follow.clone());
+        follow();
+    }
+
+    pub fn get(&self, daemon: &Daemon, profile: &Arc<Profile>) -> Arc<T> {
+        let mut all = self.0.lock();
+        if let Some(known) =
+            all.get(&profile.name).filter(|known| Arc::ptr_eq(&known.profile, profile))
+        {
+            return Arc::clone(&known.resident);
+        }
+        let resident = Arc::new(T::new(daemon, Arc::clone(profile)));
+        let task = AbortOnDropHandle::new(daemon.runtime.spawn(Arc::clone(&resident).keep()));
+        let lodging =
+            Lodging { profile: Arc::clone(profile), resident: Arc::clone(&resident), _task: task };
+        all.insert(profile.name.clone(), lodging);
+        resident
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.0.lock().values().map(|lodging| Arc::clone(&lodging.resident)).collect()
+    }
+
+    pub fn stop(&self) {
+        self.0.lock().clear();
+    }
+}
+
+/// One profile's warnings.
+pub struct Warnings {
+    pub findings: Arc<Findings>,
+    pub profile: String,
+}
+
+impl Warnings {
+    /// Raises a warning with this message and remedy, or clears it.
+    pub fn set(&self, id: &'static str, problem: Option<(String, &str)>) {
+        match problem {
+            Some((message, remedy)) => {
+                let finding = Finding::new(id, Severity::Warning, message).remedy(remedy);
+                self.findings.raise(finding.subject(&self.profile).profile(&self.profile));
+            }
+            None => self.findings.clear(id, &self.profile),
+        }
+    }
+}

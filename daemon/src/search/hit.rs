@@ -1,0 +1,93 @@
+//! What is reported of a message that matched.
+
+use rusqlite::{Connection, Row};
+
+use super::{query::Query, snippet::Snippet, text::Text};
+use crate::{
+    Result,
+    sessions::{
+        cell::{self, Cells},
+        content,
+    },
+};
+
+const CONTEXT_CHARACTERS: usize = 200;
+
+#[derive(Debug)]
+pub struct Hit {
+    pub id: i64,
+    pub session_id: String,
+    pub role: String,
+    pub snippet: Snippet,
+    pub timestamp: Option<f64>,
+    pub tool_name: Option<String>,
+    pub source: String,
+    pub model: Option<String>,
+    pub session_started: Option<f64>,
+    pub session_title: Option<String>,
+    pub context: Vec<Neighbour>,
+    /// The columns whose stored values make no sense.
+    pub unreadable: Vec<&'static str>,
+}
+
+#[derive(Debug)]
+pub struct Neighbour {
+    pub role: String,
+    pub content: String,
+}
+
+impl Hit {
+    pub fn read(conn: &Connection, id: i64, query: &Query, with_context: bool) -> Result<Self> {
+        let mut statement = conn.prepare_cached(
+            "SELECT m.content, m.tool_name, m.tool_calls, m.session_id, m.role, m.timestamp,
+                    s.source, s.model, s.started_at, s.title
+             FROM messages AS m JOIN sessions AS s ON s.id = m.session_id WHERE m.id = ?",
+        )?;
+        let context = if with_context { context(conn, id)? } else { Vec::new() };
+        Ok(statement.query_row([id], |row| {
+            let mut cells = Cells::new(|column| row.get_ref_unwrap(column));
+            let [tool_name, model, session_title] = ["tool_name", "model", "title"]
+                .map(|column| (!cells.is_null(column)).then(|| cells.string(column)));
+            cells.text("content");
+            Ok(Self {
+                id,
+                session_id: cells.string("session_id"),
+                role: cells.string("role"),
+                snippet: Snippet::of(&Text::read(row, 0), query),
+                timestamp: cells.time("timestamp"),
+                tool_name,
+                source: cells.string("source"),
+                model,
+                session_started: cells.time("started_at"),
+                session_title,
+                context,
+                unreadable: cells.unreadable,
+            })
+        })?)
+    }
+}
+
+/// The message between its neighbours in time.
+fn context(conn: &Connection, id: i64) -> Result<Vec<Neighbour>> {
+    let mut found = Vec::new();
+    for (relation, direction) in [("<", "DESC"), ("=", "ASC"), (">", "ASC")] {
+        let mut statement = conn.prepare_cached(&format!(
+            "SELECT role, content FROM messages WHERE id = (
+                 SELECT id FROM messages
+                 WHERE session_id = (SELECT session_id FROM messages WHERE id = ?1)
+                   AND (timestamp, id) {relation} ((SELECT timestamp FROM messages WHERE id = ?1), ?1)
+                 ORDER BY timestamp {direction}, id {direction} LIMIT 1)"
+        ))?;
+        found.extend(statement.query([id])?.next()?.map(neighbour));
+    }
+    Ok(found)
+}
+
+fn neighbour(row: &Row) -> Neighbour {
+    let [role, stored] = [0, 1].map(|column| cell::text(row.get_ref_unwrap(column)));
+    let mut content: String = content::text_of(&stored).chars().take(CONTEXT_CHARACTERS).collect();
+    if content.is_empty() && !stored.is_empty() {
+        content = "[multimodal content]".into();
+    }
+    Neighbour { role: role.into_owned(), content }
+}

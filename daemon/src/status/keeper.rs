@@ -1,0 +1,101 @@
+//! Keeps a board and its file in step, and notices when the gateway dies. It sleeps between events.
+
+use std::{
+    ffi::OsStr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::task::spawn_blocking;
+
+use super::{board::Board, file, gateway::Gateway};
+use crate::{
+    leases::holder::{Exits, Liveness},
+    notifier::Interest,
+};
+
+/// A read or write of the file that takes longer than this is reported.
+const STALL: Duration = Duration::from_secs(5);
+
+pub async fn run(board: Arc<Board>) {
+    let watched = Arc::clone(&board);
+    let subscribe = move || {
+        let (home, notifier) = (watched.profile.home.clone(), Arc::clone(&watched.notifier));
+        notifier.watch(&home, Interest::Entries, move |name| {
+            if name.is_none_or(|name| name == OsStr::new(file::NAME)) {
+                watched.changed.notify_one();
+            }
+        })
+    };
+    let _subscription = spawn_blocking(subscribe).await;
+    let mut was_alive = false;
+    loop {
+        let looked_at = Arc::clone(&board);
+        let mut looking = spawn_blocking(move || look(&looked_at));
+        let looked = match tokio::time::timeout(STALL, &mut looking).await {
+            Ok(looked) => looked,
+            Err(_) => {
+                let message = format!(
+                    "the disk has kept {} waiting for over {} s",
+                    file::NAME,
+                    STALL.as_secs()
+                );
+                board.warnings.set(
+                    "gateway_status_stalled",
+                    Some((message, "Check the disk. Updates are kept in memory meanwhile.")),
+                );
+                looking.await
+            }
+        };
+        board.warnings.set("gateway_status_stalled", None);
+        let Ok((exits, alive)) = looked else { return };
+        if std::mem::replace(&mut was_alive, alive) && !alive {
+            board.hurry();
+            board.announce();
+        }
+        tokio::select! {
+            () = board.changed.notified() => {}
+            () = exits.first() => {}
+            () = write_is_due(&board) => {}
+        }
+    }
+}
+
+/// Never returns while there is nothing to write.
+async fn write_is_due(board: &Board) {
+    loop {
+        match board.due() {
+            Some(due) if due <= Instant::now() => return,
+            Some(due) => tokio::time::sleep_until(due.into()).await,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// Does what the file needs. Returns the gateway's exit to wait for, and whether it is alive.
+fn look(board: &Board) -> (Exits, bool) {
+    if board.due().is_some_and(|due| due <= Instant::now()) {
+        let failure = board.write().err();
+        let problem = failure.as_ref().map(|error| {
+            (format!("the gateway's status is not on disk: {error}"), error.what_to_do())
+        });
+        board.warnings.set("gateway_status_unwritten", problem);
+    }
+    let remedy = "Mend or remove the file; a running gateway writes it anew with its next update.";
+    board.warnings.set(
+        "gateway_status_unreadable",
+        board.reread().map(|why| (format!("cannot read {why}"), remedy)),
+    );
+
+    let gateway = Gateway::of(board.record().as_ref());
+    let death = gateway.holder.filter(|_| gateway.died()).map(|holder| {
+        let message = format!(
+            "the gateway (pid {}) is gone, but its last state was {:?}",
+            holder.pid, gateway.recorded_state
+        );
+        (message, "See logs/gateway.log in the Hermes home, then run `hermes gateway start`.")
+    });
+    board.warnings.set("gateway_dead", death);
+    let alive = gateway.liveness == Some(Liveness::Alive);
+    (Exits::of(gateway.holder.filter(|_| alive)), alive)
+}
