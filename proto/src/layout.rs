@@ -33,6 +33,8 @@ pub struct Owner {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Setup {
+    /// The root that it was written for.
+    pub root: Option<PathBuf>,
     pub python: Option<PathBuf>,
     pub hermes: Option<PathBuf>,
     pub hermesd: Option<PathBuf>,
@@ -146,7 +148,17 @@ impl Root {
         (owner.root == self.0).then_some(owner)
     }
 
+    /// Setup's record, unless it came here with a copy of another root, whose socket it names.
     pub fn setup(&self) -> Option<Setup> {
+        self.any_setup().filter(|setup| setup.root.as_ref().is_none_or(|root| *root == self.0))
+    }
+
+    /// Also with a record that cannot be read, which must not send Hermes back to writing by itself.
+    pub fn is_set_up(&self) -> bool {
+        self.setup().is_some() || self.setup_file().exists() && self.any_setup().is_none()
+    }
+
+    fn any_setup(&self) -> Option<Setup> {
         serde_json::from_slice(&fs::read(self.setup_file()).ok()?).ok()
     }
 

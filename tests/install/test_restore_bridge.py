@@ -56,6 +56,12 @@ print(type(sqlite3.connect(sys.argv[2])).__module__)
     assert subprocess.check_output(command, env=machine.env, text=True).startswith("hermesd")
 
 
+def test_the_python_under_a_half_removed_environment_is_left_alone(machine):
+    installed = machine.install_hermes()
+    (installed.venv / "pyvenv.cfg").unlink()
+    assert machine.json("setup", "--dry-run")["pythons"] == []
+
+
 def test_uv_sync_leaves_the_bridge_alone(machine, tmp_path):
     installed = machine.install_hermes()
     machine.ctl("setup", "--bridge-only")

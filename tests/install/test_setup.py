@@ -155,6 +155,26 @@ def test_two_homes_share_one_bridge(machine, tmp_path):
     assert not (installed.site_packages / "hermesd").exists()
 
 
+def test_a_copy_of_a_home_is_not_set_up(machine, home, tmp_path):
+    installed = machine.install_hermes(tmp_path / "venv")
+    machine.ctl("setup", "--python", installed.venv)
+    with Machine(shutil.copytree(home, tmp_path / "copy")) as copy:
+        copy.ctl("sessions", "list", status=3)
+        assert not copy.save(installed, "in the copy")
+        copy.ctl("uninstall")
+    assert machine.save(installed, "in the original")
+    assert machine.sessions() == {"in the original"}
+
+
+def test_a_damaged_record_does_not_stand_in_the_way_of_uninstall(machine, home):
+    installed = machine.install_hermes()
+    machine.ctl("setup")
+    (home / "hermesd/setup.json").write_text("{")
+    machine.ctl("uninstall")
+    assert machine.pid is None and not (installed.site_packages / "hermesd.pth").exists()
+    assert not machine.save(installed, "after")
+
+
 def test_an_upgrade_replaces_the_bridge_and_the_daemon(machine, tmp_path):
     installed = machine.install_hermes()
     machine.bin = copy_programs(tmp_path / "bin")

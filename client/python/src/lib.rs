@@ -40,7 +40,7 @@ fn is_served(py: Python<'_>, root: PathBuf) -> PyResult<bool> {
     let endpoint = endpoint(Some(&root))?;
     let answers = |socket: &PathBuf| UnixStream::connect(socket).is_ok();
     Ok(py.detach(|| {
-        endpoint.root().setup_file().exists() || (endpoint.root().owner().is_some() && endpoint.sockets().iter().any(answers))
+        endpoint.root().is_set_up() || (endpoint.root().owner().is_some() && endpoint.sockets().iter().any(answers))
     }))
 }
 

@@ -52,12 +52,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     } else {
         Some(record::lock(root).await?)
     };
-    let setup = root.setup();
-    let service = setup.as_ref().map(|setup| Service::recorded(root, setup));
-    let is_system = service
-        .as_ref()
-        .is_some_and(|service| service.kind() == Kind::SystemdSystem && service.is_installed());
-    if is_system && !args.units_removed {
+    if !args.units_removed
+        && Service::installed(root).any(|service| service.kind() == Kind::SystemdSystem)
+    {
         let remedy =
             format!("Run `sudo hermesctl uninstall --system --home {}`.", root.path().display());
         return Err(exit::failed(
@@ -66,12 +63,13 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         ));
     }
 
-    // A root without a record can still have a daemon that was started by hand. Its bridge is the user's own.
-    let mut environments = Vec::new();
-    if let Some(setup) = &setup {
-        environments = find::environments(root, &setup.environments, Search::Nowhere).await?;
-    }
-    if root.setup_file().exists() || root.owner().is_some() {
+    // A root that is not set up can still have a daemon, started by hand. Its bridge is the user's own.
+    let environments = match root.setup() {
+        Some(setup) => setup.environments,
+        None if root.is_set_up() => find::environments(root, &[], Search::UsualPlaces).await?,
+        None => Vec::new(),
+    };
+    if root.is_set_up() || root.owner().is_some() {
         report.restart = processes::running(
             root,
             rustix::process::geteuid().as_raw(),
@@ -80,7 +78,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         );
         confirm(&report, &args)?;
     }
-    take_down(root, service.as_ref().filter(|_| !is_system), &environments, &mut report).await?;
+    take_down(root, &environments, &mut report).await?;
     report.finish(Report::UNINSTALL)
 }
 
@@ -120,13 +118,13 @@ pub async fn remove_service(service: &Service, report: &mut Report) -> Result<()
 /// The bridge goes last: for as long as the daemon might run, Hermes needs it.
 pub async fn take_down(
     root: &Root,
-    service: Option<&Service>,
     environments: &[Environment],
     report: &mut Report,
 ) -> Result<()> {
     let (setup, was_running) = (root.setup(), root.owner().is_some());
-    if let Some(service) = service {
-        remove_service(service, report).await?;
+    for service in Service::installed(root).filter(|service| service.kind() != Kind::SystemdSystem)
+    {
+        remove_service(&service, report).await?;
     }
     // With the record gone, no client starts the daemon again.
     if root.setup_file().exists()

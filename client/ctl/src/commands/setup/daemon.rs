@@ -116,7 +116,10 @@ pub async fn stop(root: &Root, report: &mut Report) -> Result<()> {
 }
 
 pub async fn start(root: &Root, service: &Service) -> Result<v1::DaemonInfo> {
-    let remedy = format!("See {}.", service.log(root));
+    let remedy = format!(
+        "See {}. `hermesctl uninstall` lets Hermes write by itself again.",
+        service.log(root)
+    );
     let started = daemon::start(&Endpoint::of_root(root.clone())).await;
     let daemon = started
         .map_err(|error| exit::failed(format!("the daemon did not start: {error:#}"), &remedy))?;

@@ -67,7 +67,10 @@ impl Found {
         if is_known || !program::is_executable(&interpreter) {
             return None;
         }
-        python::probe(&interpreter).await.ok()
+        // In a virtual environment that is half built or half removed, the base Python answers.
+        let prefix = interpreter.parent()?.parent()?.canonicalize().ok()?;
+        let probe = python::probe(&interpreter).await.ok()?;
+        (probe.has_hermes || probe.environment.site_packages.starts_with(prefix)).then_some(probe)
     }
 
     fn add(&mut self, environment: Environment) {

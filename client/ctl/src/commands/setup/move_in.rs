@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use hermesd_proto::{
     environments::{Environment, HOOK},
     layout::{Root, Setup},
+    v1::DaemonInfo,
 };
 
 use super::{
@@ -78,11 +79,12 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
         .await
     };
     if let Err(error) = outcome.await {
-        // A daemon that was there before has its own reasons to run, and then Hermes needs the bridge.
-        if previous.is_none() && was_running.is_none() && !args.dry_run {
-            let own_service =
-                Some(&service).filter(|service| service.kind() != Kind::SystemdSystem);
-            if let Err(error) = uninstall::take_down(root, own_service, &unbridged, report).await {
+        // While a daemon that was there before still runs, Hermes needs the bridge.
+        if previous.is_none()
+            && !args.dry_run
+            && !was_running.is_some_and(|daemon| still_runs(root, &daemon))
+        {
+            if let Err(error) = uninstall::take_down(root, &unbridged, report).await {
                 report.warn(format!(
                     "setup could not be undone ({error:#}); run `hermesctl uninstall`"
                 ));
@@ -108,9 +110,13 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+fn still_runs(root: &Root, daemon: &DaemonInfo) -> bool {
+    root.owner().is_some_and(|owner| owner.started_at == daemon.started_at)
+}
+
 fn refuse_to_fence_out(root: &Root) -> Result<()> {
     let has = |name: &str| root.path().join(name).exists();
-    if has("state.db") && SIGNS_OF_HERMES.into_iter().any(has) && !root.setup_file().exists() {
+    if has("state.db") && SIGNS_OF_HERMES.into_iter().any(has) && !root.is_set_up() {
         return Err(exit::failed(
             format!(
                 "Hermes has used {}, but its Python was not found. Without the bridge it could not save",
@@ -123,7 +129,8 @@ fn refuse_to_fence_out(root: &Root) -> Result<()> {
 }
 
 async fn choose_service(root: &Root, args: &Args, old: Option<&Service>) -> Result<Service> {
-    let old = old.filter(|old| old.file().is_none() || old.is_installed()).map(Service::kind);
+    let unmanaged = old.filter(|old| old.file().is_none()).map(Service::kind);
+    let old = Service::installed(root).next().map(|service| service.kind()).or(unmanaged);
     let kind = match (args.service, old) {
         _ if args.units_installed => Kind::SystemdSystem,
         (Some(_), Some(Kind::SystemdSystem)) => {
@@ -144,7 +151,12 @@ async fn describe(
     previous: Option<&Setup>,
 ) -> Result<Setup> {
     let other = previous.map(|previous| previous.other.clone()).unwrap_or_default();
-    let setup = Setup { service: service.kind().name().to_owned(), other, ..Setup::default() };
+    let setup = Setup {
+        root: Some(root.path().to_path_buf()),
+        service: service.kind().name().to_owned(),
+        other,
+        ..Setup::default()
+    };
     if service.kind() == Kind::External {
         let given = args
             .socket
@@ -237,8 +249,7 @@ async fn switch_over(
     service: &Service,
     report: &mut Report,
 ) -> Result<()> {
-    let old_service = previous.map(|previous| Service::recorded(root, previous));
-    if let Some(old) = old_service.filter(|old| old.kind() != service.kind()) {
+    for old in Service::installed(root).filter(|old| old.kind() != service.kind()) {
         uninstall::remove_service(&old, report).await?;
     }
     let outdated =
@@ -252,9 +263,7 @@ async fn switch_over(
         report.did(format!("Recorded the setup in {}", root.setup_file().display()));
     }
     // launchd has replaced it already if the definition changed.
-    if outdated.is_some_and(|outdated| {
-        root.owner().is_some_and(|owner| owner.started_at == outdated.started_at)
-    }) {
+    if outdated.is_some_and(|daemon| still_runs(root, &daemon)) {
         daemon::stop(root, report).await?;
     }
     Ok(())

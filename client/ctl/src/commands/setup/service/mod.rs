@@ -83,8 +83,12 @@ impl Service {
         Self::Systemd(Units::for_root(Scope::System, root, Some(account)))
     }
 
-    /// Only the kind is taken from the record. One that came with a copy of another root must not
-    /// lead to that root's service.
+    /// The services whose definitions name the root, whatever its record says.
+    pub fn installed(root: &Root) -> impl Iterator<Item = Self> {
+        let managed = [Kind::SystemdSystem, Kind::SystemdUser, Kind::Launchd];
+        managed.into_iter().map(|kind| Self::new(kind, root)).filter(Self::is_installed)
+    }
+
     pub fn recorded(root: &Root, setup: &Setup) -> Self {
         let kinds = [Kind::SystemdUser, Kind::SystemdSystem, Kind::Launchd, Kind::External];
         Self::new(
