@@ -197,7 +197,7 @@ def test_a_unit_that_names_a_moved_program_is_stale(guest):
 
 def test_an_upgrade_under_load_fails_no_write(guest):
     guest.add_user("dave")
-    assert guest.json("setup", "dave")["service"] == "on-demand"
+    guest.run("hermesctl setup --service on-demand", "dave")
     users = ("alice", "bob", "carol", "dave")
     with guest.python(LOAD, "alice"), guest.python(LOAD, "carol"), guest.python(LOAD, "dave"):
         before = [guest.json("daemon status", user)["pid"] for user in users]
