@@ -1,8 +1,8 @@
 //! Durable file operations, shared by everything that writes outside SQLite.
 
 use std::{
-    fs::{DirBuilder, File},
-    io::Write,
+    fs::{self, DirBuilder, File},
+    io::{self, Seek, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -16,6 +16,21 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut staged = stage(path)?;
     staged.write_all(bytes).at(path)?;
     commit(staged, path)
+}
+
+/// As [`replace`], with the whole of an open file.
+pub fn copy(mut source: &File, path: &Path) -> Result<()> {
+    let mut staged = stage(path)?;
+    source.rewind().and_then(|()| io::copy(&mut source, staged.as_file_mut())).at(path)?;
+    commit(staged, path)
+}
+
+/// Removes a file, if there is one.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).at(path),
+        _ => Ok(()),
+    }
 }
 
 /// A temporary file beside `path`, removed on drop unless it is passed to [`commit`].
@@ -54,7 +69,7 @@ pub fn size(path: &Path) -> u64 {
 
 /// The bytes that this user may still write on the filesystem of an existing path.
 pub fn free_space(path: &Path) -> Result<u64> {
-    let stat = rustix::fs::statvfs(path).map_err(std::io::Error::from).at(path)?;
+    let stat = rustix::fs::statvfs(path).map_err(io::Error::from).at(path)?;
     Ok(stat.f_bavail.saturating_mul(stat.f_frsize))
 }
 

@@ -139,10 +139,13 @@ class Daemon:
     def log(self):
         return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""
 
+    def command(self, *args):
+        return [BIN / "hermesctl", *map(str, args)]
+
     def ctl(self, *args, status=0, input=None, env=None, timeout=120):
         """Run hermesctl and check its exit status, unless `status` is None."""
         done = subprocess.run(
-            [BIN / "hermesctl", *map(str, args)],
+            self.command(*args),
             env={**self.env, **(env or {})},
             input=input or "",
             capture_output=True,
@@ -160,8 +163,12 @@ class Daemon:
         service, name = method.split("/")
         descriptor = self.service(service).methods_by_name[name]
         request_type, reply_type = map(message_factory.GetMessageClass, (descriptor.input_type, descriptor.output_type))
-        kinds = ("stream" if streams else "unary" for streams in (descriptor.client_streaming, descriptor.server_streaming))
-        call = getattr(self.channel, "_".join(kinds))(f"/hermes.v1.{method}", request_type.SerializeToString, reply_type.FromString)
+        kinds = (
+            "stream" if streams else "unary" for streams in (descriptor.client_streaming, descriptor.server_streaming)
+        )
+        call = getattr(self.channel, "_".join(kinds))(
+            f"/hermes.v1.{method}", request_type.SerializeToString, reply_type.FromString
+        )
 
         def build(fields):
             return json_format.ParseDict(fields, request_type())

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{JournalMode, Store, Wait, Who, live::Live, stamp::Stamp};
+use super::{JournalMode, Store, Wait, Who, live::Live};
 use crate::{Error, Reason, Result};
 
 /// How long a checkpoint that holds the write slot waits for readers to move on.
@@ -120,7 +120,7 @@ impl Live {
         }
         anchor.busy_timeout(patience)?;
         let row = anchor.query_one(sql, [], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)));
-        *stamp = Stamp::of(&self.fence.main);
+        self.restamp(&mut stamp);
         let (busy, frames, copied) = row?;
         Ok(Checkpointed { busy, frames, copied, wal_bytes_before, wal_bytes_after: wal_size() })
     }

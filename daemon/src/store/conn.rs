@@ -218,7 +218,7 @@ impl Drop for Slot {
     fn drop(&mut self) {
         self.permit.granted.store(false, Relaxed);
         if self.live.mode == JournalMode::Delete {
-            self.live.restamp();
+            self.live.restamp(&mut self.live.stamp.lock());
         }
     }
 }

@@ -99,10 +99,19 @@ impl Store {
 
     /// From `Offline` to `Open` or `Unusable`.
     pub(super) fn open(&self) {
+        self.open_with(None);
+    }
+
+    /// As [`Store::open`], but no write gets in.
+    pub(super) fn open_damaged(&self, cause: Error) {
+        self.open_with(Some(cause));
+    }
+
+    fn open_with(&self, damage: Option<Error>) {
         *self.damage.lock() = None;
         match self.create_if_absent().and_then(|()| self.open_and_take_over()) {
             Ok(live) => {
-                self.clear_damage();
+                damage.map_or_else(|| self.clear_damage(), |cause| self.mark_damaged(cause));
                 self.enter(Phase::Open(Arc::new(live)));
             }
             // SQLite's code is dropped so that callers do not take this for new damage.

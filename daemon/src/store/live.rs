@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
     thread,
     time::{Duration, Instant},
@@ -49,6 +49,8 @@ pub struct Live {
     pub mode: JournalMode,
     /// Held by a checkpoint while it writes to the main file.
     pub stamp: Mutex<Option<Stamp>>,
+    /// Taken with each stamp.
+    pub sample: AtomicU64,
     /// The length of the WAL after the latest commit.
     pub wal_frames: Arc<AtomicU32>,
     path: PathBuf,
@@ -99,7 +101,8 @@ impl Live {
             readers: Pool::default(),
             writer: Mutex::default(),
             anchor: Mutex::new(anchor),
-            stamp: Mutex::new(Stamp::of(&main)),
+            stamp: Mutex::default(),
+            sample: AtomicU64::default(),
             fence: Fence::new(main, shm, locks),
             syncer: Syncer::new(wal),
             opener,
@@ -132,8 +135,10 @@ impl Live {
             && left_as.zip(Stamp::of(&self.fence.main)).is_some_and(|(then, now)| then != now)
     }
 
-    pub fn restamp(&self) {
-        *self.stamp.lock() = Stamp::of(&self.fence.main);
+    /// Accepts the main file as it is now.
+    pub fn restamp(&self, stamp: &mut Option<Stamp>) {
+        *stamp = Stamp::of(&self.fence.main);
+        self.sample.store(stamp::sample(&self.fence.main), Relaxed);
     }
 }
 

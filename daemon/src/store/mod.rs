@@ -19,6 +19,7 @@ mod pulse;
 mod readers;
 pub mod receipts;
 mod rescue;
+mod rescued;
 pub mod schema;
 mod stamp;
 mod syncer;

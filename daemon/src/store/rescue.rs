@@ -2,15 +2,13 @@
 //! through its descriptors, then carries on or says what to do.
 
 use std::{
-    fs::{self, File},
-    io::{self, Seek},
-    path::{Path, PathBuf},
-    sync::Arc,
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::Duration,
 };
 
-use rusqlite::{OpenFlags, backup::Backup};
+use rusqlite::{Connection, OpenFlags};
 
 use super::{
     Checkpoint, Store, Wait, Who,
@@ -24,6 +22,9 @@ use crate::{Error, Reason, Result, files, findings::Severity};
 
 /// Long enough for `rm -r` or `mv` of a whole profile to show itself as that.
 const SETTLE: Duration = Duration::from_millis(300);
+
+/// How many times that a copy onto the file is given to finish.
+const SETTLE_ROUNDS: usize = 2000;
 
 const SIDECAR_REMOVED: &str = "wal_removed";
 
@@ -40,17 +41,22 @@ impl Store {
         };
         if self.is_worth_reopening() {
             self.enter(Phase::Offline);
-            return self.open();
+            self.await_quiet();
+            return self.open_without_old_sidecars();
         }
         let Some(live) = self.live_now() else { return };
         let Some(tampering) = live.tampering() else { return };
-        tracing::warn!(store = self.name, ?tampering, "the files changed under the daemon");
 
-        // First of all, get the WAL's commits into the main file, wherever that now is.
-        let flushed = tampering != Tampering::Overwritten
-            && self.damage().is_none()
-            && live.checkpoint(Checkpoint::Truncate).is_ok_and(|done| done.complete());
-        thread::sleep(SETTLE);
+        // This comes before any waiting: until it is done, a crash would lose the unlinked WAL.
+        let secured = tampering == Tampering::SidecarDisplaced && self.secure_wal(&live);
+        if secured {
+            live.syncer.settle(self, Ok(()));
+        } else if !live.syncer.wal_is_in_place() {
+            live.syncer.settle(self, Err(Error::new(Reason::Io, "the WAL was removed")));
+        }
+        tracing::warn!(store = self.name, ?tampering, "the files changed under the daemon");
+        self.await_quiet();
+
         if !self.home.exists() {
             drop(live);
             self.retire(&turn);
@@ -60,20 +66,14 @@ impl Store {
             );
         }
         match live.tampering().unwrap_or(tampering) {
-            Tampering::SidecarDisplaced if flushed => self.renew_sidecars(live, &turn),
-            Tampering::Overwritten => {
-                self.stand_down(live, &turn, "another program wrote into the file", None)
+            Tampering::SidecarDisplaced if secured => self.renew_sidecars(live, &turn),
+            Tampering::SidecarDisplaced => {
+                self.stand_down(live, &turn, "its -wal or -shm file was deleted or replaced", true)
             }
-            tampering => {
-                let what = match tampering {
-                    Tampering::Displaced => "the file was deleted or replaced",
-                    _ => "its -wal or -shm file was deleted or replaced",
-                };
-                let copy = self
-                    .save_copy(&live)
-                    .inspect_err(|error| tracing::error!(%error, "cannot save a copy"));
-                self.stand_down(live, &turn, what, copy.ok());
+            Tampering::Displaced => {
+                self.stand_down(live, &turn, "the file was deleted or replaced", true)
             }
+            Tampering::Overwritten => self.judge_overwriting(live, &turn),
         }
     }
 
@@ -83,97 +83,127 @@ impl Store {
         Stamp::at(&self.path).is_some_and(|now| Some(now) != found)
     }
 
-    /// Every commit is in the main file, so whatever now has the side files' names is not ours.
-    fn renew_sidecars(&self, live: Arc<Live>, turn: &Turn) {
-        drop(live);
-        self.retire(turn);
+    fn await_quiet(&self) {
+        for _ in 0..SETTLE_ROUNDS {
+            let before = Stamp::at(&self.path);
+            thread::sleep(SETTLE);
+            if Stamp::at(&self.path) == before {
+                return;
+            }
+        }
+    }
+
+    /// The file is not the one that a WAL beside it was written for.
+    fn open_without_old_sidecars(&self) {
         match self.set_sidecars_aside() {
             Ok(()) => self.open(),
-            Err(error) => return self.give_up(error, false),
+            Err(error) => self.give_up(error, false),
         }
+    }
+
+    /// Gets every commit into files that have names: the main file, or, if a reader prevents that,
+    /// a copy of the WAL in its old place. Whatever else has that name is not ours.
+    fn secure_wal(&self, live: &Live) -> bool {
+        let Some((wal, path)) = &live.syncer.wal else { return true };
+        let flushed = self.damage().is_none()
+            && live.checkpoint(Checkpoint::Truncate).is_ok_and(|done| done.complete());
+        let secured = match live.syncer.wal_is_in_place() {
+            true => wal.sync_data().map_err(Error::from),
+            false if flushed => self.set_wal_aside(),
+            false => self.set_wal_aside().and_then(|()| files::copy(wal, path)),
+        };
+        secured.inspect_err(|error| tracing::error!(%error, "cannot put the WAL back")).is_ok()
+    }
+
+    fn renew_sidecars(&self, live: Arc<Live>, turn: &Turn) {
+        let damage = self.damage();
+        // Closing must not checkpoint: the WAL that this opening knows may no longer be the real one.
+        self.close_untouched(live, turn);
+        if let Err(error) = files::remove(&self.sidecar("-shm")) {
+            return self.give_up(error, false);
+        }
+        damage.map_or_else(|| self.open(), |damage| self.open_damaged(damage));
         let message = "its -wal or -shm file was deleted or replaced; every write was saved, and it has new ones";
-        let remedy = "Find what removed it and stop that; restart Hermes processes that were running. \
+        let remedy = "Find what removed it and stop that, and restart the Hermes processes that were running. \
                       This finding goes when the daemon restarts.";
         self.env
             .findings
             .raise(self.finding(SIDECAR_REMOVED, Severity::Warning, message).remedy(remedy));
     }
 
+    /// The main file's size or time has changed. It may only have been touched; or it is the same
+    /// database, hurt, and its WAL is needed to mend it; or it is another one, which the WAL would ruin.
+    fn judge_overwriting(&self, live: Arc<Live>, turn: &Turn) {
+        const WHAT: &str = "another program wrote into the file";
+        let looks_the_same = stamp::sample(&live.fence.main) == live.sample.load(Relaxed);
+        if looks_the_same && live.opener.reader().is_ok_and(|conn| is_sound(&conn)) {
+            tracing::warn!(store = self.name, "its contents pass a check; carrying on");
+            return live.restamp(&mut live.stamp.lock());
+        }
+        if open_alone(&self.path).is_ok_and(|conn| is_sound(&conn)) {
+            return self.stand_down(live, turn, WHAT, false);
+        }
+        self.close_untouched(live, turn);
+        self.open_damaged(Error::new(Reason::StoreDamaged, format!("{WHAT} and damaged it")));
+    }
+
     /// Stops serving the store, and makes sure that its WAL is never replayed on another file.
-    fn stand_down(&self, live: Arc<Live>, turn: &Turn, what: &str, copy: Option<PathBuf>) {
-        let hermesctl = self.hermesctl();
-        let remedy = match &copy {
+    fn stand_down(&self, live: Arc<Live>, turn: &Turn, what: &str, still_whole: bool) {
+        let logged = |error: &Error| tracing::error!(store = self.name, %error, "cannot save what the daemon holds");
+        let copy =
+            still_whole.then(|| self.save_database(&live).inspect_err(logged).ok()).flatten();
+        if let Some((wal, _)) =
+            live.syncer.wal.as_ref().filter(|_| copy.is_none() && !live.syncer.wal_is_in_place())
+        {
+            _ = self.save_wal(wal).inspect_err(logged);
+        }
+        self.close_untouched(live, turn);
+        _ = self.set_sidecars_aside().inspect_err(logged);
+
+        let remedy = match copy {
             Some(copy) => format!(
-                "Everything that it held is saved: `{hermesctl} backup restore {}` puts that back. \
-                 To use the file that is there now instead, run `{hermesctl} sessions repair`.",
-                copy.display()
+                "Everything that it held is saved: `hermesctl backup restore '{}'` puts that back. \
+                 To use the file that is there now instead, run `hermesctl sessions repair`.",
+                copy.display().to_string().replace('\'', r"'\''")
             ),
             None => format!(
-                "To check and use the file as it is now, run `{hermesctl} sessions repair`. \
-                 To go back, run `{hermesctl} backup restore`."
+                "To check and use the file as it is now, run `hermesctl sessions repair`. To go back, see \
+                 `hermesctl backup list`. The latest writes to the old file are in a WAL under {}.",
+                self.rescue_folder().display()
             ),
         };
-        let cause = Error::new(Reason::StoreDamaged, what).remedy(remedy);
-        *self.damage.lock() = Some(cause.clone());
-        if let Some((wal, path)) = &live.syncer.wal
-            && copy.is_none()
-            && !stamp::is_at(wal, path)
-            && let Err(error) = self.save_bytes(wal, "-wal")
-        {
-            tracing::error!(%error, "cannot save the WAL");
-        }
+        self.give_up(Error::new(Reason::StoreDamaged, what).remedy(remedy), false);
+    }
+
+    /// A damaged store closes without a checkpoint.
+    fn close_untouched(&self, live: Arc<Live>, turn: &Turn) {
+        *self.damage.lock() = Some(super::lifecycle::reopening());
         drop(live);
         self.retire(turn);
-        if let Err(error) = self.set_sidecars_aside() {
-            tracing::error!(%error, "cannot move the old WAL away");
-        }
         *self.damage.lock() = None;
-        self.give_up(cause, false);
-    }
-
-    /// A whole database, read through the connection that still has the old files open.
-    fn save_copy(&self, live: &Live) -> Result<PathBuf> {
-        let target = self.rescue_path("")?;
-        let staged = files::stage(&target)?;
-        let mut copy = open_plain(staged.path(), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        Backup::new(&live.anchor.lock(), &mut copy)?.run_to_completion(
-            i32::MAX,
-            Duration::ZERO,
-            None,
-        )?;
-        copy.execute_batch("PRAGMA journal_mode = DELETE")?;
-        drop(copy);
-        files::commit(staged, &target)?;
-        Ok(target)
-    }
-
-    fn save_bytes(&self, mut source: &File, suffix: &str) -> Result<()> {
-        let target = self.rescue_path(suffix)?;
-        let mut staged = files::stage(&target)?;
-        source.rewind()?;
-        io::copy(&mut source, &mut staged)?;
-        files::commit(staged, &target)
-    }
-
-    fn set_sidecars_aside(&self) -> Result<()> {
-        let (wal, shm) = (self.sidecar("-wal"), self.sidecar("-shm"));
-        if files::size(&wal) > 0 {
-            self.save_bytes(&File::open(&wal)?, "-wal")?;
-        }
-        [wal, shm].iter().try_for_each(|path| remove(path))
-    }
-
-    fn rescue_path(&self, suffix: &str) -> Result<PathBuf> {
-        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
-        let folder = self.env.root.daemon_dir().join("rescued").join(time);
-        files::create_dirs(&folder)?;
-        Ok(folder.join(self.flat_name() + suffix))
     }
 }
 
-fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
-        _ => Ok(()),
-    }
+/// Opens the main file without its WAL.
+fn open_alone(path: &Path) -> Result<Connection> {
+    let escaped: String =
+        path.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+    open_plain(
+        format!("file:{escaped}?immutable=1").as_ref(),
+        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
+    )
+}
+
+/// Whether there is a schema and its tables' trees are whole. Search indexes have no say: releases
+/// of SQLite disagree about them.
+fn is_sound(conn: &Connection) -> bool {
+    let check = || -> rusqlite::Result<(i64, i64)> {
+        conn.query_one(
+            "SELECT count(*), total(quick_check <> 'ok') > 0 FROM sqlite_master AS t, pragma_quick_check(t.name)
+             WHERE t.type = 'table' AND t.name NOT LIKE 'messages_fts%'",
+            [],
+            |row| row.try_into(),
+        )
+    };
+    check().is_ok_and(|(checked, failed)| checked > 0 && failed == 0)
 }

@@ -2,8 +2,9 @@
 
 use std::{
     fs::{File, Metadata},
+    hash::{DefaultHasher, Hasher},
     io,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::Path,
 };
 
@@ -53,4 +54,20 @@ impl From<Metadata> for Stamp {
     fn from(metadata: Metadata) -> Self {
         Self { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
     }
+}
+
+/// A hash of the file's size and of the starts of pages spread over it. With a check of the
+/// structure, it tells a file that was only touched from one with other contents.
+pub fn sample(file: &File) -> u64 {
+    const PAGE: u64 = 4096;
+    const SAMPLES: u64 = 64;
+    let size = file.metadata().map_or(0, |metadata| metadata.len());
+    let mut hasher = DefaultHasher::new();
+    hasher.write_u64(size);
+    for index in 0..=SAMPLES {
+        let mut start = [0; 256];
+        _ = file.read_at(&mut start, (size / PAGE).saturating_sub(1) * index / SAMPLES * PAGE);
+        hasher.write(&start);
+    }
+    hasher.finish()
 }

@@ -46,7 +46,7 @@ impl Store {
         let raised = live.fence.raise()?;
         let writers = self.outside_writers();
         if raised && (writers.is_empty() || self.env.force) {
-            live.restamp();
+            live.restamp(&mut live.stamp.lock());
             self.env.findings.clear(SHARED, &self.name);
             self.report_outside_writers(&writers);
             return Ok(());

@@ -1,0 +1,58 @@
+//! The folder `<root>/hermesd/rescued`, where the daemon puts what it saved from removed files.
+//! Nothing there is ever deleted by the daemon.
+
+use std::{fs::File, path::PathBuf, time::Duration};
+
+use rusqlite::{OpenFlags, backup::Backup};
+
+use super::{Store, conn::open_plain, live::Live};
+use crate::{Result, files};
+
+impl Store {
+    pub(super) fn rescue_folder(&self) -> PathBuf {
+        self.env.root.daemon_dir().join("rescued")
+    }
+
+    /// A whole database, read through the connection that still has the old files open.
+    pub(super) fn save_database(&self, live: &Live) -> Result<PathBuf> {
+        let target = self.rescue_path("")?;
+        let staged = files::stage(&target)?;
+        let mut copy = open_plain(staged.path(), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        Backup::new(&live.anchor.lock(), &mut copy)?.run_to_completion(
+            i32::MAX,
+            Duration::ZERO,
+            None,
+        )?;
+        copy.execute_batch("PRAGMA journal_mode = DELETE")?;
+        drop(copy);
+        files::commit(staged, &target)?;
+        Ok(target)
+    }
+
+    pub(super) fn save_wal(&self, wal: &File) -> Result<()> {
+        files::copy(wal, &self.rescue_path("-wal")?)
+    }
+
+    /// Clears the WAL's name, keeping a copy of anything that it holds.
+    pub(super) fn set_wal_aside(&self) -> Result<()> {
+        let wal = self.sidecar("-wal");
+        if files::size(&wal) > 0 {
+            self.save_wal(&File::open(&wal)?)?;
+        }
+        files::remove(&wal)
+    }
+
+    /// The store must be closed.
+    pub(super) fn set_sidecars_aside(&self) -> Result<()> {
+        self.set_wal_aside()?;
+        files::remove(&self.sidecar("-shm"))
+    }
+
+    fn rescue_path(&self, suffix: &str) -> Result<PathBuf> {
+        let folder = self
+            .rescue_folder()
+            .join(jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string());
+        files::create_dirs(&folder)?;
+        Ok(folder.join(self.flat_name() + suffix))
+    }
+}
