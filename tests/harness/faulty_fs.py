@@ -45,7 +45,7 @@ class FaultyFs(mfusepy.Operations):
 
     def __init__(self, backing, control):
         self.backing, self.control = backing, control
-        self.lock, self.random = threading.Lock(), random.Random(1)
+        self.mutex, self.random = threading.Lock(), random.Random(1)
         self.files, self.names, self.cuts = {}, {}, 0
         for folder, _, _ in os.walk(backing):
             self.sync_names(Path(folder))
@@ -79,34 +79,34 @@ class FaultyFs(mfusepy.Operations):
 
     def write(self, path, data, offset, fh):
         self.fault("fail-write")
-        with self.lock:
+        with self.mutex:
             self.files[os.fstat(fh).st_ino].unsynced.append((offset, data))
             return os.pwrite(fh, data, offset)
 
     def fsync(self, path, datasync, fh):
         self.fault("fail-sync")
-        with self.lock:
+        with self.mutex:
             self.cut_power()
             self.files[os.fstat(fh).st_ino].sync()
         return 0
 
     def fsyncdir(self, path, datasync, fh):
         self.fault("fail-sync")
-        with self.lock:
+        with self.mutex:
             self.cut_power()
             self.sync_names(self.real(path))
         return 0
 
     def statfs(self, path):
         """Also the way to ask for a power cut between syncs."""
-        with self.lock:
+        with self.mutex:
             self.cut_power()
         stat = os.statvfs(self.backing)
         return {field: getattr(stat, field) for field in STATFS_FIELDS}
 
     def open(self, path, flags, mode=0o600):
         fd = os.open(self.real(path), flags, mode)
-        with self.lock:
+        with self.mutex:
             self.file(self.real(path))
         return fd
 
