@@ -1,0 +1,49 @@
+"""Clocks and gauges for the benchmarks."""
+
+import os
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+
+def median_ms(action, repeat):
+    """The first run warms caches and is not counted."""
+    times = []
+    for _ in range(repeat + 1):
+        began = time.perf_counter()
+        action()
+        times.append((time.perf_counter() - began) * 1000)
+    return statistics.median(times[1:])
+
+
+def run_quietly(command, env):
+    """Run a process as cheaply as Python can, and return its peak resident megabytes.
+
+    A process starts with its parent's peak, so the figure is an upper bound."""
+    to_nowhere = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
+    command = list(map(str, command))
+    _, status, usage = os.wait4(os.posix_spawnp(command[0], command, env, file_actions=to_nowhere), 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return usage.ru_maxrss / 1024
+
+
+def status_field(pid, name):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next((int(line.split()[1]) for line in lines if line.startswith(f"{name}:")), 0)
+
+
+def resident_mb(pid, peak=False):
+    return status_field(pid, "VmHWM" if peak else "VmRSS") / 1024
+
+
+def wakeups(pid):
+    """How often the process's threads have gone to sleep so far."""
+    return sum(
+        status_field(f"{pid}/task/{task}", "voluntary_ctxt_switches") for task in os.listdir(f"/proc/{pid}/task")
+    )
+
+
+def write_calls(pid):
+    return int(Path(f"/proc/{pid}/io").read_text().split("syscw:")[1].split()[0])
