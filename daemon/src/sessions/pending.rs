@@ -45,13 +45,13 @@ pub fn park(conn: &Connection, layout: &Layout, id: &str, job: &str) -> Result<(
     row.set(table, "archived", Value::Integer(1));
     row.set(table, "hidden", Value::Integer(1));
     row.update(conn, table, id)?;
-    detach_children(conn, id)?;
     conn.prepare_cached("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1 || ?2, ?3)")?
         .execute([KEY_PREFIX, id, job])?;
     Ok(())
 }
 
-fn detach_children(conn: &Connection, id: &str) -> Result<()> {
+/// Branches and other children of a removed session stay, with no parent.
+pub fn detach_children(conn: &Connection, id: &str) -> Result<()> {
     conn.prepare_cached(
         "UPDATE sessions SET parent_session_id = NULL WHERE parent_session_id = ?1 AND id <> ?1",
     )?
