@@ -5,7 +5,7 @@ import sqlite3
 import time
 from contextlib import closing
 
-from harness import query
+from harness import query, wait_for
 
 DAY = 86400
 
@@ -57,7 +57,8 @@ def contents(daemon):
 
 def assert_sound(daemon):
     """The daemon's own SQLite checks the file, its search indexes and its references."""
-    assert daemon.ctl("sql", "PRAGMA integrity_check").stdout.split()[-1] == "ok"
+    # Removing a multimodal message that another SQLite version indexed can set off a rebuild of the index.
+    wait_for(lambda: count(daemon, "messages_fts_docsize") == count(daemon))
+    wait_for(lambda: daemon.ctl("sql", "PRAGMA integrity_check").stdout.split()[-1] == "ok")
     assert query(daemon.db, "PRAGMA foreign_key_check") == []
     assert query(daemon.db, "SELECT key FROM state_meta WHERE key LIKE 'hermesd.pending.%'") == []
-    assert count(daemon, "messages_fts_docsize") == count(daemon)

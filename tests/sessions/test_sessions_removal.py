@@ -21,6 +21,8 @@ def chain(name, *days_ago, ended=True, texts=("a",)):
 
 def test_delete_takes_the_conversation_its_subagents_and_its_files(stopped, history):
     history("0.19.0")
+    # SQLite's versions index a multimodal message differently, and each calls the other's index malformed.
+    alter(stopped, "DELETE FROM messages WHERE content < ' '")
     files = stopped.home / "sessions"
     files.mkdir()
     kept = {"sessions.json", "plain.json", "request_dump_chain1_b_1.json"}

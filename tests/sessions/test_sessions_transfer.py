@@ -13,7 +13,7 @@ from harness import query
 from harness.daemon import RpcError
 
 GOOD = jsonl(session("good", "kept"))
-HOSTILE = "<script>alert(1)</script> <img src=x onerror=y> [a](javascript:b) ![c](https://example.com/d)\n```\nopen"
+HOSTILE = "a <script>alert(1)</script> <img src=x onerror=y> [a](javascript:b) ![c](https://example.com/d)\n```\nopen"
 
 
 def test_a_bad_line_is_named_and_nothing_is_stored(daemon):

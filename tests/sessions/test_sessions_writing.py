@@ -74,7 +74,8 @@ def test_a_compressed_session_gets_one_continuation_and_no_more_messages(daemon)
     assert query(daemon.db, "SELECT cwd, chat_id FROM sessions") == [("/srv", "7")] * 2
     with pytest.raises(RpcError, match="continues in 'next'"):
         append(daemon, {"role": "user"})
-    assert daemon.json("sessions", "append", "s", "hello")["session_id"] == "next"
+    assert daemon.json("sessions", "append", "s", "hello", "--role", "User")["session_id"] == "next"
+    assert query(daemon.db, "SELECT role FROM messages WHERE session_id = 'next'") == [("user",)]
 
 
 def test_titles_are_unique_but_move_along_a_chain(stopped, history):

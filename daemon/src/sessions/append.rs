@@ -130,7 +130,7 @@ impl Batch {
             return Err(Error::invalid(format!("`{name}` cannot be set as a further column")));
         }
         let own = [
-            ("role", Value::Text(role)),
+            ("role", Value::Text(content::misspelled_role(&role).map_or(role, str::to_owned))),
             ("content", content),
             ("timestamp", Value::Real(cell::time_or_now(message.timestamp))),
             ("tool_calls", tool_calls),

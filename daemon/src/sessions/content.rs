@@ -14,6 +14,12 @@ pub fn json_of(stored: &str) -> Option<&str> {
     stored.strip_prefix(JSON_PREFIX).filter(|json| is_json(json))
 }
 
+/// The role that `typed` spells in another letter case or with spaces. A model refuses `User`.
+pub fn misspelled_role(typed: &str) -> Option<&'static str> {
+    let roles = ["user", "assistant", "tool", "system"];
+    roles.into_iter().find(|role| *role != typed && typed.trim().eq_ignore_ascii_case(role))
+}
+
 /// Whether `text` is exactly one JSON value.
 pub fn is_json(text: &str) -> bool {
     serde_json::from_str::<&RawValue>(text).is_ok()

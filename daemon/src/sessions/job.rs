@@ -60,13 +60,68 @@ pub struct Job<'a> {
     pub token: String,
 }
 
-/// Where a removal stands between two slices.
+type Claimer = dyn Fn(&Connection, &Layout, &str) -> Result<Claim> + Send + Sync;
+
+/// The conversations that a job is to remove.
+struct Removal {
+    roots: Vec<String>,
+    claim: Box<Claimer>,
+    token: String,
+}
+
+/// Where a removal stands after a slice.
 #[derive(Clone, Default)]
 struct Position {
     next_root: usize,
     /// Sessions to purge, each with the token that it is parked under.
     parked: VecDeque<(String, String)>,
     removed: Removed,
+    /// What this slice took, and what it left.
+    claimed: Vec<String>,
+    spared: Vec<(String, Spare)>,
+}
+
+impl Removal {
+    fn is_done(&self, at: &Position) -> bool {
+        at.next_root == self.roots.len() && at.parked.is_empty()
+    }
+
+    /// The body of one write. A small conversation is parked and purged in the same one.
+    fn slice(&self, conn: &Connection, mut at: Position) -> Result<Position> {
+        let (layout, began) = (&*Layout::of(conn)?, Instant::now());
+        loop {
+            match at.parked.front() {
+                Some((id, token)) => match pending::purge_some(conn, layout, id, token)? {
+                    Purged::Messages(count) => at.removed.messages += count as i64,
+                    Purged::Session => drop(at.parked.pop_front()),
+                },
+                None => self.take_next(conn, layout, &mut at)?,
+            }
+            if self.is_done(&at) || began.elapsed() >= SLICE {
+                return Ok(at);
+            }
+        }
+    }
+
+    fn take_next(&self, conn: &Connection, layout: &Layout, at: &mut Position) -> Result<()> {
+        let root = &self.roots[at.next_root];
+        at.next_root += 1;
+        match (self.claim)(conn, layout, root)? {
+            Claim::Sessions(ids) => {
+                for id in &ids {
+                    pending::park(conn, layout, id, &self.token)?;
+                    pending::detach_children(conn, id)?;
+                    at.parked.push_back((id.clone(), self.token.clone()));
+                }
+                at.removed.conversations += 1;
+                at.removed.sessions += ids.len() as i64;
+                at.claimed.extend(ids);
+            }
+            Claim::Spared(why) => at.spared.push((root.clone(), why)),
+            Claim::Gone => {}
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Job<'a> {
@@ -87,8 +142,12 @@ impl<'a> Job<'a> {
                 "removing what an interrupted job left"
             );
             let start = Position { parked: parked.into(), ..Position::default() };
-            let nothing = |_: &Connection, _: &Layout, _: &str| Ok(Claim::Gone);
-            self.slices(start, Vec::new(), nothing, &Cancel::new(), &mut |_| (), &mut Vec::new())?;
+            let nothing = Removal {
+                roots: Vec::new(),
+                claim: Box::new(|_, _, _| Ok(Claim::Gone)),
+                token: String::new(),
+            };
+            self.slices(nothing, start, &Cancel::new(), |_| ())?;
         }
         self.daemon.findings.clear(UNFINISHED, &self.store.name);
         Ok(())
@@ -123,86 +182,42 @@ impl<'a> Job<'a> {
         report: Report<'_>,
     ) -> Result<Outcome> {
         self.sweep()?;
-        let (mut claimed, mut so_far) = (Vec::new(), Removed::default());
-        let mut progress = |removed: Removed| {
-            so_far = removed;
-            report(
-                "deleting messages",
-                removed.messages.unsigned_abs(),
-                messages.max(removed.messages).unsigned_abs(),
-            );
-        };
-        let outcome =
-            self.slices(Position::default(), roots, claim, cancel, &mut progress, &mut claimed);
+        let removal = Removal { roots, claim: Box::new(claim), token: self.token.clone() };
+        let (mut outcome, mut claimed) = (Outcome::default(), Vec::new());
+        let finished = self.slices(removal, Position::default(), cancel, |at| {
+            claimed.append(&mut at.claimed);
+            outcome.spared.append(&mut at.spared);
+            outcome.removed = at.removed;
+            let done = at.removed.messages;
+            report("deleting messages", done.unsigned_abs(), messages.max(done).unsigned_abs());
+        });
         transcripts::remove(self.store, &claimed);
-        outcome.map_err(|error| {
-            self.abandon();
-            match so_far.conversations {
-                0 => error,
-                count => error.context(format!("stopped after deleting {count} conversations")),
-            }
+        let Err(error) = finished else { return Ok(outcome) };
+        self.abandon();
+        Err(match outcome.removed.conversations {
+            0 => error,
+            count => error.context(format!("stopped after deleting {count} conversations")),
         })
     }
 
     fn slices(
         &self,
-        mut position: Position,
-        roots: Vec<String>,
-        claim: impl Fn(&Connection, &Layout, &str) -> Result<Claim> + Send + Sync + 'static,
+        removal: Removal,
+        mut at: Position,
         cancel: &Cancel,
-        progress: &mut dyn FnMut(Removed),
-        claimed: &mut Vec<String>,
-    ) -> Result<Outcome> {
-        let (roots, claim, mut spared) = (Arc::new(roots), Arc::new(claim), Vec::new());
-        while position.next_root < roots.len() || !position.parked.is_empty() {
+        mut after_each: impl FnMut(&mut Position),
+    ) -> Result<()> {
+        let removal = Arc::new(removal);
+        while !removal.is_done(&at) {
             if cancel.is_cancelled() || self.daemon.shutdown.is_cancelled() {
                 return Err(Error::cancelled());
             }
-            let (roots, claim, token) =
-                (Arc::clone(&roots), Arc::clone(&claim), self.token.clone());
+            let removal = Arc::clone(&removal);
             // A write can be run again, so each run starts from a copy.
-            let (reached, newly_claimed, newly_spared) =
-                self.store.write(self.who.clone(), move |conn| {
-                    let (layout, began) = (&*Layout::of(conn)?, Instant::now());
-                    let (mut at, mut claimed, mut spared) =
-                        (position.clone(), Vec::new(), Vec::new());
-                    loop {
-                        if let Some((id, token)) = at.parked.front() {
-                            match pending::purge_some(conn, layout, id, token)? {
-                                Purged::Messages(count) => at.removed.messages += count as i64,
-                                Purged::Session => drop(at.parked.pop_front()),
-                            }
-                        } else if let Some(root) = roots.get(at.next_root) {
-                            at.next_root += 1;
-                            match claim(conn, layout, root)? {
-                                Claim::Sessions(ids) => {
-                                    ids.iter().try_for_each(|id| {
-                                        pending::park(conn, layout, id, &token)
-                                    })?;
-                                    at.removed.conversations += 1;
-                                    at.removed.sessions += ids.len() as i64;
-                                    at.parked
-                                        .extend(ids.iter().map(|id| (id.clone(), token.clone())));
-                                    claimed.extend(ids);
-                                }
-                                Claim::Spared(why) => spared.push((root.clone(), why)),
-                                Claim::Gone => {}
-                            }
-                        } else {
-                            break;
-                        }
-                        if began.elapsed() >= SLICE {
-                            break;
-                        }
-                    }
-                    Ok((at, claimed, spared))
-                })?;
-            position = reached;
-            claimed.extend(newly_claimed);
-            spared.extend(newly_spared);
-            progress(position.removed);
+            at = self.store.write(self.who.clone(), move |conn| removal.slice(conn, at.clone()))?;
+            after_each(&mut at);
         }
-        Ok(Outcome { removed: position.removed, spared })
+        Ok(())
     }
 }
 

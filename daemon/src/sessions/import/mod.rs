@@ -53,6 +53,9 @@ pub fn run(
     let survey = survey::survey(file, &layout, import.skip_bad_lines, cancel, report)?;
     let mut imported =
         Imported { bad_lines: survey.bad_lines, warnings: survey.warnings, ..Imported::default() };
+    if survey.entries.is_empty() && imported.bad_lines == 0 {
+        imported.warnings.push("the input is empty".to_owned());
+    }
     let (mut entries, mut notes) = (Vec::new(), Notes::default());
     store.read(cancel, |conn| {
         for mut entry in survey.entries {

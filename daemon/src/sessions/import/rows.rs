@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     Error, Result, clock,
     sessions::{
+        content,
         decode::{self, Fields},
         export::MODEL_USAGE,
         layout::{Layout, Table},
@@ -139,6 +140,10 @@ impl<'a> Rows<'a> {
         row.set(table, "session_id", Value::Text(session_id.to_owned()));
         row.or(table, "timestamp", Value::Real(clock::now()));
         row.or(table, "active", Value::Integer(1));
+        if let Some(role) = row.text(table, "role").and_then(content::misspelled_role) {
+            self.notes.add(self.line, format!("a role is respelled as `{role}`"));
+            row.set(table, "role", Value::Text(role.to_owned()));
+        }
         row.or(table, "_compressed_summary", Value::Integer(0));
         row.check(table)?;
         self.kept += 1;
