@@ -4,6 +4,8 @@ mod lines;
 mod rows;
 mod steps;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::{fs::File, ops::RangeInclusive, sync::Arc};
 
