@@ -70,6 +70,8 @@ def test_prune_ages_a_conversation_by_its_last_activity(daemon):
         session("stuck", "a", source="cron", ended=False),
         session("running", "a", source="cron", ended=False, days_ago=0),
     )
+    load(daemon, session("attended", "a", source="cron", ended=False))
+    daemon.rpc("Leases/AcquireLease", session_id="attended", surface="cli")
     everything = stored_ids(daemon)
     for flags in ([], ["--before", "50d"]):
         assert [found["id"] for found in daemon.json("sessions", "prune", "--dry-run", *flags)["sessions"]] == ["old2"]

@@ -47,6 +47,7 @@ def test_large_messages_read_back_exactly_and_too_large_ones_are_refused(daemon)
     image = base64.b64encode(random.Random(1).randbytes(1_300_000)).decode()
     parts = [{"type": "text", "text": "see this"}, {"type": "image_url", "image_url": {"url": image}}]
     append(daemon, {"role": "user", "content_json": json.dumps(parts)})
+    assert query(daemon.db, "SELECT total(length(block)) FROM messages_fts_trigram_data")[0][0] < 10_000
     daemon.ctl("sessions", "append", "s", input=text)
     assert [message["content"] for message in daemon.json("sessions", "show", "s")["messages"]] == [parts, text]
     assert daemon.json("sessions", "list")[0]["preview"] == "see this"

@@ -11,7 +11,7 @@ use super::{
     record::{self, Record, Value},
     session,
 };
-use crate::error::{Error, Reason, Result};
+use crate::{Error, Reason, Result};
 
 pub const MAX_MESSAGES: usize = 10_000;
 

@@ -144,8 +144,10 @@ fn refusal(id: &str, why: Spare) -> Error {
         format!("session '{id}' cannot be deleted: {}", why.describe().1),
     );
     error.remedy(match why {
-        Spare::InUse => "Try again when the turn has ended. The lease of a process that died expires within five minutes.",
-        Spare::GatewayHistory => "Delete it with `hermes sessions delete`, or hide it with `hermesctl sessions archive`.",
+        Spare::InUse => "Try again when the turn has ended; `hermesctl leases` shows who holds it.",
+        Spare::GatewayHistory => {
+            "Delete it with `hermes sessions delete`, or hide it with `hermesctl sessions archive`."
+        }
         _ => "Look at it with `hermesctl sessions show`, and try again.",
     })
 }

@@ -20,7 +20,7 @@ use super::{
     redact,
     session::Markers,
 };
-use crate::error::Result;
+use crate::Result;
 
 /// The key of the exact copies.
 pub const STORED: &str = "_stored";

@@ -7,7 +7,7 @@ use super::{
     lineage::{CARRIED_ON, Conversation},
     session,
 };
-use crate::error::{Error, Result};
+use crate::{Error, Result};
 
 /// What to do with archived sessions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

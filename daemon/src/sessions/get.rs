@@ -8,7 +8,7 @@ use super::{
     lineage, preview,
     session::{self, Kind, Session},
 };
-use crate::error::{Error, Reason, Result};
+use crate::{Error, Reason, Result};
 
 const MAX_CHILDREN: usize = 1000;
 const MAX_REFERENCE_BYTES: usize = 4096;

@@ -8,7 +8,7 @@ use super::{
     layout::Layout,
     session::{self, Kind, Session},
 };
-use crate::error::Result;
+use crate::Result;
 
 /// Says whether a session belongs to its parent's conversation.
 pub type Link = fn(&Session) -> bool;

@@ -18,7 +18,7 @@ use super::{
     recency::{NO_TIME, Times},
     session::{self, Kind, Session},
 };
-use crate::error::{Error, Result};
+use crate::{Error, Result};
 
 const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 1000;

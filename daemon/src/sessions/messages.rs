@@ -8,7 +8,7 @@ use super::{
     layout::{Layout, Table},
     lineage, session,
 };
-use crate::error::Result;
+use crate::Result;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 10_000;

@@ -4,7 +4,7 @@ use rusqlite::Connection;
 
 use super::layout::Layout;
 use super::{cell, content};
-use crate::error::Result;
+use crate::Result;
 
 const LENGTH: usize = 60;
 

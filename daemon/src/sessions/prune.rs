@@ -13,7 +13,7 @@ use super::{
     session::{self, Kind},
 };
 use crate::{
-    Daemon, Result, clock,
+    Daemon, Result, clock, leases,
     store::{Cancel, Store, Who},
 };
 
@@ -59,13 +59,14 @@ pub fn is_abandoned(conversation: &Conversation, now: f64) -> bool {
 }
 
 impl Rule {
-    fn new(_daemon: &Daemon, _store: &Store, prune: &Prune) -> Result<Self> {
+    fn new(daemon: &Daemon, store: &Store, prune: &Prune, cancel: &Cancel) -> Result<Self> {
         prune.filter.check()?;
         let mut prune = prune.clone();
         if prune.filter == Filter::default() {
             prune.filter.active_before = Some(clock::now() - DEFAULT_AGE);
         }
-        Ok(Self { prune, leased: HashSet::new() })
+        let leases = leases::list(daemon, cancel, &store.profile, true)?.leases;
+        Ok(Self { prune, leased: leases.into_iter().map(|lease| lease.session_id).collect() })
     }
 
     fn choose(
@@ -96,7 +97,7 @@ impl Rule {
 
 /// What pruning would remove and spare.
 pub fn plan(daemon: &Daemon, store: &Arc<Store>, prune: &Prune, cancel: &Cancel) -> Result<Plan> {
-    let rule = Rule::new(daemon, store, prune)?;
+    let rule = Rule::new(daemon, store, prune, cancel)?;
     store.read(cancel, |conn| plan_by(conn, &rule))
 }
 
@@ -122,7 +123,7 @@ pub fn run(
     cancel: &Cancel,
     report: Report<'_>,
 ) -> Result<Outcome> {
-    let rule = Rule::new(daemon, store, prune)?;
+    let rule = Rule::new(daemon, store, prune, cancel)?;
     let Plan { selection, totals } = store.read(cancel, |conn| plan_by(conn, &rule))?;
     let roots = selection
         .matches

@@ -6,8 +6,11 @@ use rusqlite::{
 };
 use sha2::{Digest, Sha256};
 
-use super::layout::{Layout, Table};
-use crate::error::{Error, Reason, Result};
+use super::{
+    content::JSON_PREFIX,
+    layout::{Layout, Table},
+};
+use crate::{Error, Reason, Result, upkeep};
 
 /// The most that one message or session may hold, over all its columns.
 pub const MAX_ROW_BYTES: usize = hermesd_proto::MAX_MESSAGE_BYTES;
@@ -185,6 +188,11 @@ pub fn check_size(bytes: usize) -> Result<()> {
 /// cost about half as much each.
 pub fn insert_some(conn: &Connection, table: &Table, records: &[Record]) -> Result<usize> {
     let Some(first) = records.first() else { return Ok(0) };
+    // A row this large is alone in its statement, so only the first can be one.
+    let in_parts = |text: &str| text.len() > STATEMENT_BYTES && text.starts_with(JSON_PREFIX);
+    if first.text(table, "content").is_some_and(in_parts) {
+        upkeep::index::skip_attachments(conn)?;
+    }
     let mut bytes = 0;
     let alike = records.iter().take(STATEMENT_ROWS).take_while(|record| {
         bytes += record.size();

@@ -7,7 +7,7 @@ use super::{
     cell::{self, Cells},
     layout::{Layout, Table},
 };
-use crate::error::{Error, Reason, Result};
+use crate::{Error, Reason, Result};
 
 /// The end reason of a session that Hermes compressed.
 pub const COMPRESSION: &str = "compression";

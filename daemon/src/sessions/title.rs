@@ -8,7 +8,7 @@ use super::{
     record::{Record, Value},
     session::{self, Session},
 };
-use crate::error::{Error, Reason, Result};
+use crate::{Error, Reason, Result};
 
 pub const MAX_CHARS: usize = 100;
 

@@ -27,7 +27,11 @@ fn layout() -> std::sync::Arc<Layout> {
 
 fn text() -> impl Strategy<Value = Vec<u8>> {
     let json = r#"(\x00json:)?( ?\[ ?"[aé]" ?\]\n?|\{\}|"a"|null|1|\[)"#;
-    prop_oneof![any::<String>().prop_map(String::into_bytes), json.prop_map(String::into_bytes), vec(any::<u8>(), 0..6)]
+    prop_oneof![
+        any::<String>().prop_map(String::into_bytes),
+        json.prop_map(String::into_bytes),
+        vec(any::<u8>(), 0..6)
+    ]
 }
 
 proptest! {
