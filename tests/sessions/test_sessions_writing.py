@@ -44,7 +44,7 @@ def test_a_bad_time_becomes_the_current_one(daemon):
 def test_large_messages_read_back_exactly_and_too_large_ones_are_refused(daemon):
     daemon.rpc("Sessions/CreateSession", session_id="s")
     text = "line of 日本語\n" * 120_000
-    image = base64.b64encode(random.Random(1).randbytes(1_300_000)).decode()
+    image = "data:image/png;base64," + base64.b64encode(random.Random(1).randbytes(1_300_000)).decode()
     parts = [{"type": "text", "text": "see this"}, {"type": "image_url", "image_url": {"url": image}}]
     append(daemon, {"role": "user", "content_json": json.dumps(parts)})
     assert query(daemon.db, "SELECT total(length(block)) FROM messages_fts_trigram_data")[0][0] < 10_000
