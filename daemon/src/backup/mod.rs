@@ -1,24 +1,78 @@
-//! Placeholder.
+//! Backups of a profile's databases and cron jobs, and putting them back.
+
+mod archive;
+pub mod area;
+pub mod contents;
+pub mod create;
+pub mod dbfile;
+mod foreign;
+pub mod install;
+mod job;
+pub mod journal;
+mod keys;
+pub mod manifest;
+mod once;
+pub mod replace;
+pub mod restore;
+mod rotation;
+mod schedule;
+mod served;
+mod settings;
+pub mod source;
+pub mod stream;
+pub mod target;
+mod transplant;
+pub mod verify;
 
 use std::sync::Arc;
 
-use crate::{Daemon, Result};
+use hermesd_proto::layout::DEFAULT_PROFILE;
 
-#[derive(Default)]
-pub struct Backups {}
+use self::area::Area;
+pub use self::job::Job;
+pub use self::keys::Recipient;
+pub use self::manifest::{Kind, Part};
+pub use self::once::once;
+pub use self::schedule::Backups;
+pub use self::served::{State, back_up, configured_target, state};
+pub use self::settings::Settings;
+use crate::profiles::Profile;
+use crate::store::Store;
+use crate::{Daemon, Result, repair};
 
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {}
-
-pub fn reload(_daemon: &Arc<Daemon>) {}
-
-pub fn start(_daemon: &Arc<Daemon>) -> Result<()> {
-    Ok(())
+/// Settles what a crash left, before any client is served, and starts the schedule.
+pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
+    repair::recall_verdicts(daemon);
+    let area = Area::of(&daemon.root);
+    let settings = daemon.settings();
+    let job = Job::new(&settings.backup, &daemon.shutdown, &|_, _, _| ());
+    // A failure here is a finding, and no reason to leave the other profiles unserved.
+    match area.has_leftovers().then(|| area.take_turn(&job)).transpose() {
+        Ok(None) => {}
+        Ok(Some(turn)) => daemon.profiles.all().iter().for_each(|profile| _ = install::resume(daemon, profile, &turn, false, &job)),
+        Err(error) => tracing::error!(%error, "cannot clear what an interrupted backup or restore left"),
+    }
+    schedule::start(daemon)
 }
 
-pub fn stop(_daemon: &Arc<Daemon>) {}
+pub fn reload(daemon: &Arc<Daemon>) {
+    daemon.backups.reconsider();
+}
 
-pub fn once(_root: &hermesd_proto::layout::Root) -> Result<()> {
-    Err(crate::Error::new(crate::Reason::Unsupported, "backups are not built yet"))
+pub fn stop(daemon: &Arc<Daemon>) {
+    daemon.backups.stop();
+}
+
+/// The store that holds a part, if that is a database and exists.
+pub fn store_of(profile: &Profile, part: Part) -> Result<Option<Arc<Store>>> {
+    let Some(kind) = part.kind() else { return Ok(None) };
+    match profile.existing(kind) {
+        None if profile.home.join(part.path()).exists() => profile.store(kind).map(Some),
+        known => Ok(known),
+    }
+}
+
+/// `hermesctl`, with the option that selects a profile.
+pub fn hermesctl(profile: &str) -> String {
+    if profile == DEFAULT_PROFILE { "hermesctl".to_owned() } else { format!("hermesctl -p {profile}") }
 }

@@ -1,1 +1,216 @@
-//! Placeholder.
+//! `sessions repair`: checks a profile's databases and applies the lightest cure that works.
+//!
+//! Nothing here runs unasked, so a store that cannot be mended is never tried in a loop.
+
+pub mod examine;
+pub mod kept;
+mod rebuild;
+mod salvage;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use self::rebuild::mend_copy;
+use self::rebuild::{Rebuilt, UNMENDABLE};
+pub use self::salvage::Tally;
+use crate::backup::area::{Area, Turn, Verdict};
+use crate::backup::dbfile::{self, Counts};
+use crate::backup::{Job, Part, hermesctl, install, store_of};
+use crate::daemon::Daemon;
+use crate::doctor::integrity::{Depth, Problem, Provenance};
+use crate::error::{Error, Reason, Result};
+use crate::findings::{Finding, Severity};
+use crate::profiles::Profile;
+use crate::store::{Store, Who};
+use crate::upkeep;
+
+const FAILED: &str = "repair_failed";
+const MAX_PROBLEMS: usize = 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Action {
+    #[default]
+    None,
+    Reopened,
+    RebuiltIndex,
+    Salvaged,
+    Failed,
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub database: &'static str,
+    pub healthy: bool,
+    pub action: Action,
+    pub problems: Vec<String>,
+    pub tally: Tally,
+    pub backup: Option<String>,
+    pub kept: Option<PathBuf>,
+    pub notes: Vec<String>,
+    pub remedy: String,
+}
+
+/// Calls `each` with the report on every database that the profile has.
+pub fn run(daemon: &Arc<Daemon>, profile: &Arc<Profile>, check_only: bool, job: &Job, each: &dyn Fn(Report) -> Result<()>) -> Result<()> {
+    let turn = (!check_only).then(|| Area::of(&daemon.root).take_turn(job)).transpose()?;
+    if let Some(turn) = &turn {
+        install::resume(daemon, profile, turn, true, job)?;
+    }
+    for part in Part::of(&profile.name) {
+        let Some(store) = store_of(profile, part)? else { continue };
+        let mut report = Report { database: part.path(), ..Report::default() };
+        let problems = check(&store, part, job)?;
+        let refusal = store.info().problem;
+        report.problems.extend(refusal.iter().map(|refusal| refusal.message.clone()));
+        report.add(&problems);
+        report.healthy = report.problems.is_empty();
+        match &turn {
+            Some(turn) if report.healthy => acquit(daemon, turn, &store)?,
+            Some(turn) => cure(daemon, profile, turn, (part, &store), problems, &mut report, job)?,
+            None if report.healthy => {}
+            None => report.remedy = format!("Run `{} sessions repair`.", store.hermesctl()),
+        }
+        if report.healthy && report.action != Action::Salvaged {
+            let Counts { sessions, messages } = store.read(&job.cancel(), Counts::of)?;
+            report.tally = Tally { sessions, messages, exact: true, ..Tally::default() };
+        }
+        each(report)?;
+    }
+    Ok(())
+}
+
+impl Report {
+    fn add(&mut self, problems: &[Problem]) {
+        for problem in problems {
+            let what = match problem.provenance {
+                Provenance::SearchIndex => "search index",
+                Provenance::FreeSpace => "free space",
+                Provenance::Index => "index",
+                Provenance::Table => "table",
+                Provenance::Schema => "schema",
+                Provenance::Transcript => "transcript",
+            };
+            let known = self.problems.iter().any(|known| known.ends_with(&problem.detail));
+            if !known && self.problems.len() < MAX_PROBLEMS {
+                let object = if problem.object.is_empty() { String::new() } else { format!(" ({})", problem.object) };
+                self.problems.push(format!("{what}{object}: {}", problem.detail));
+            }
+        }
+    }
+}
+
+/// A full disk or an I/O error is an error here, and so never sets off a repair.
+fn check(store: &Arc<Store>, part: Part, job: &Job) -> Result<Vec<Problem>> {
+    job.step(&format!("Checking {}", part.path()), 0, 0)?;
+    let checked = store.read(&job.cancel(), |conn| {
+        // What matters is on disk, not in this connection's cache.
+        conn.release_memory()?;
+        examine::problems(conn, part, Depth::Full)
+    });
+    match checked {
+        Err(error) if dbfile::is_damage(&error) => {
+            Ok(vec![Problem { provenance: Provenance::Schema, object: String::new(), detail: error.message }])
+        }
+        other => other,
+    }
+}
+
+fn cure(
+    daemon: &Arc<Daemon>,
+    profile: &Profile,
+    turn: &Turn,
+    (part, store): (Part, &Arc<Store>),
+    mut problems: Vec<Problem>,
+    report: &mut Report,
+    job: &Job,
+) -> Result<()> {
+    let derived = |problems: &[Problem]| problems.iter().all(|problem| problem.provenance <= Provenance::FreeSpace);
+    let info = store.info();
+    if let Some(refusal) = info.problem {
+        // Reopening would begin an empty store and call that healthy.
+        if !store.path.exists() {
+            (report.action, report.remedy) = (Action::Failed, missing_remedy(store, &refusal));
+            return Ok(());
+        }
+        if info.journal_mode.is_none() || derived(&problems) {
+            store.offline(&Who::daemon("reopening"), |_| Ok(()))?;
+            report.action = Action::Reopened;
+            problems = check(store, part, job)?;
+            report.add(&problems);
+        }
+    }
+    if derived(&problems) && problems.iter().any(|problem| problem.provenance == Provenance::SearchIndex) {
+        let mut progress = |step: &str, done, total| _ = job.step(step, done, total);
+        match upkeep::rebuild_index(daemon, store, &job.cancel(), &mut progress) {
+            Err(error) if !dbfile::is_damage(&error) && error.reason != Reason::Internal => return Err(error),
+            Err(error) => report.notes.push(format!("The index could not be rebuilt online: {error}.")),
+            Ok(()) => {}
+        }
+        report.action = Action::RebuiltIndex;
+        problems = check(store, part, job)?;
+    }
+    if let Some(cause) = problems.first().map(|worst| worst.detail.clone()).or(store.damage().map(|damage| damage.message)) {
+        // Where only derived data is hurt, a salvage that fails must not stop writes for good.
+        if !derived(&problems) {
+            store.mark_damaged(Error::new(Reason::StoreDamaged, cause));
+        }
+        let mut rebuilt = Rebuilt::default();
+        let outcome = rebuild::run(daemon, profile, turn, (part, store), &mut rebuilt, job);
+        report.notes.append(&mut rebuilt.salvaged.notes);
+        report.kept = rebuilt.kept;
+        match outcome {
+            Err(error) if error.name() == UNMENDABLE => return condemn(daemon, turn, store, error.message, report),
+            other => other?,
+        }
+        (report.action, report.tally) = (Action::Salvaged, rebuilt.salvaged.tally);
+        report.backup = rebuilt.backup.filter(|_| rebuilt.salvaged.used_backup);
+        // The new file passed a full check. This one is of what reached the disk.
+        let landed = store.read(&job.cancel(), |conn| examine::problems(conn, part, Depth::Trees))?;
+        if let Some(problem) = landed.into_iter().next() {
+            return condemn(daemon, turn, store, format!("the new file reads back damaged: {}", problem.detail), report);
+        }
+    }
+    report.healthy = true;
+    acquit(daemon, turn, store)
+}
+
+fn missing_remedy(store: &Store, refusal: &Error) -> String {
+    let saved = refusal.what_to_do().split_once(" To use the file").map(|(first, _)| first.to_owned());
+    let restore = saved.unwrap_or_else(|| format!("Run `{} backup restore`.", store.hermesctl()));
+    format!("There is no file to repair. {restore}")
+}
+
+fn condemn(daemon: &Daemon, turn: &Turn, store: &Store, why: String, report: &mut Report) -> Result<()> {
+    let verdict = Verdict { profile: store.profile.clone(), why, kept: report.kept.clone().unwrap_or_default() };
+    let finding = failed(&store.name, &verdict);
+    report.action = Action::Failed;
+    report.remedy.clone_from(&finding.remedy);
+    report.notes.push(format!("It cannot be repaired: {}.", verdict.why));
+    daemon.findings.raise(finding);
+    turn.remember(|memory| _ = memory.verdicts.insert(store.name.clone(), verdict))
+}
+
+/// Withdraws the verdict on a store that is sound again.
+pub fn acquit(daemon: &Daemon, turn: &Turn, store: &Store) -> Result<()> {
+    daemon.findings.clear(FAILED, &store.name);
+    turn.remember(|memory| _ = memory.verdicts.remove(&store.name))
+}
+
+/// A verdict outlasts restarts.
+pub fn recall_verdicts(daemon: &Daemon) {
+    for (name, verdict) in Area::of(&daemon.root).memory().verdicts {
+        if daemon.root.path().join(&name).exists() {
+            daemon.findings.raise(failed(&name, &verdict));
+        }
+    }
+}
+
+fn failed(store: &str, verdict: &Verdict) -> Finding {
+    let hermesctl = hermesctl(&verdict.profile);
+    let message = format!("{store} cannot be repaired: {}. A copy is in {}", verdict.why, verdict.kept.display());
+    let remedy = format!(
+        "Run `{hermesctl} backup restore` with a backup or another copy of the file. To start empty instead, \
+         stop the daemon, delete {store} and its -wal file, start it, and run `{hermesctl} sessions repair`."
+    );
+    Finding::new(FAILED, Severity::Error, message).subject(store).profile(&verdict.profile).remedy(remedy)
+}

@@ -1,7 +1,215 @@
-//! Placeholder.
+//! The `Backups` service.
 
-use tonic::service::RoutesBuilder;
+use std::path::PathBuf;
 
-use super::Rpc;
+use hermesd_proto::v1::{self as pb, backups_server::BackupsServer};
+use tonic::{Request, Response, Status, service::RoutesBuilder};
 
-pub fn add(_routes: &mut RoutesBuilder, _rpc: &Rpc) {}
+use super::{ReplyStream, Rpc, serve};
+use crate::backup::area::Area;
+use crate::backup::create::{self, Outcome};
+use crate::backup::restore::{self, Scope};
+use crate::backup::source::{Catalog, Source};
+use crate::backup::target::{Address, Stored};
+use crate::backup::{self, Job, Kind, Recipient, verify};
+use crate::repair::{self, Action};
+use crate::{Error, Result};
+
+pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
+    serve!(routes, BackupsServer, rpc);
+}
+
+type Streamed<T> = Result<Response<ReplyStream<T>>, Status>;
+
+/// Binds `$job`, whose progress goes to the stream, and `$send`, which sends a result.
+macro_rules! job {
+    ($job:ident, $send:ident: $response:ident, $events:ident; $daemon:ident, $cancel:ident, $replies:ident) => {
+        let settings = $daemon.settings();
+        let report = |step: &str, done, total| {
+            let event = pb::$events::Event::Progress(pb::Progress { step: step.to_owned(), done, total });
+            $replies.offer(pb::$response { event: Some(event) });
+        };
+        let $job = Job::new(&settings.backup, $cancel, &report);
+        let $send = |result| $replies.send(pb::$response { event: Some(pb::$events::Event::Result(result)) });
+    };
+}
+
+#[tonic::async_trait]
+impl pb::backups_server::Backups for Rpc {
+    type CreateBackupStream = ReplyStream<pb::CreateBackupResponse>;
+    type VerifyBackupStream = ReplyStream<pb::VerifyBackupResponse>;
+    type RestoreBackupStream = ReplyStream<pb::RestoreBackupResponse>;
+    type RepairStoreStream = ReplyStream<pb::RepairStoreResponse>;
+
+    async fn create_backup(&self, request: Request<pb::CreateBackupRequest>) -> Streamed<pb::CreateBackupResponse> {
+        let pb::CreateBackupRequest { profile, all_profiles, label, target, recipients, if_changed } = request.into_inner();
+        self.streaming(move |daemon, cancel, replies| {
+            job!(job, send: CreateBackupResponse, create_backup_response; daemon, cancel, replies);
+            let profiles = if all_profiles { daemon.profiles.current() } else { vec![daemon.profiles.get(&profile)?] };
+            let recipients: Vec<_> = recipients.into_iter().map(Recipient::try_from).collect::<Result<_, _>>().map_err(Error::invalid)?;
+            let request = create::Request {
+                kind: Kind::Manual,
+                label: create::label(label)?,
+                target: address(target)?.unwrap_or_else(|| backup::configured_target(daemon)),
+                recipients: if recipients.is_empty() { job.settings.recipients.clone() } else { recipients },
+                if_changed,
+            };
+            let turn = Area::of(&daemon.root).take_turn(&job)?;
+            for profile in profiles {
+                match backup::back_up(daemon, &profile, &turn, &request, &job) {
+                    Err(error) if !all_profiles => return Err(error),
+                    outcome => send(created(&profile.name, outcome))?,
+                }
+            }
+            Ok(())
+        })
+    }
+
+    async fn list_backups(&self, request: Request<pb::ListBackupsRequest>) -> Result<Response<pb::ListBackupsResponse>, Status> {
+        let pb::ListBackupsRequest { profile, target } = request.into_inner();
+        self.blocking(move |daemon, _| {
+            let profile = daemon.profiles.get(&profile)?;
+            let catalog = Catalog::read(&Area::of(&daemon.root), &profile.name, address(target)?.as_ref(), &daemon.settings().backup)?;
+            Ok(pb::ListBackupsResponse {
+                backups: catalog.backups().map(|backup| stored(&profile.name, backup.clone())).collect(),
+                target_error: catalog.target_error.map(|error| error.message).unwrap_or_default(),
+            })
+        })
+        .await
+    }
+
+    async fn verify_backup(&self, request: Request<pb::VerifyBackupRequest>) -> Streamed<pb::VerifyBackupResponse> {
+        let pb::VerifyBackupRequest { profile, source } = request.into_inner();
+        self.streaming(move |daemon, cancel, replies| {
+            job!(job, send: VerifyBackupResponse, verify_backup_response; daemon, cancel, replies);
+            let (source, checked) = verify::run(daemon, &daemon.profiles.get(&profile)?.name, &source_of(source)?, &job)?;
+            send(match checked {
+                Ok(checked) => pb::VerifyBackupResult {
+                    ok: true,
+                    source,
+                    sessions: checked.counts.sessions,
+                    messages: checked.counts.messages,
+                    cron_jobs: checked.cron_jobs,
+                    problems: Vec::new(),
+                    notes: checked.notes,
+                },
+                Err(problem) => pb::VerifyBackupResult { source, problems: vec![problem], ..Default::default() },
+            })
+        })
+    }
+
+    async fn restore_backup(&self, request: Request<pb::RestoreBackupRequest>) -> Streamed<pb::RestoreBackupResponse> {
+        let pb::RestoreBackupRequest { profile, source, session_id, only, dry_run } = request.into_inner();
+        self.streaming(move |daemon, cancel, replies| {
+            job!(job, send: RestoreBackupResponse, restore_backup_response; daemon, cancel, replies);
+            let scope = match (only.as_str(), session_id.is_empty()) {
+                ("", true) => Scope::Everything,
+                ("sessions", true) => Scope::Sessions,
+                ("cron", true) => Scope::Cron,
+                ("" | "sessions", false) => Scope::Session(session_id),
+                _ => return Err(Error::invalid("`only` is `sessions` or `cron`, and `cron` takes no session")),
+            };
+            let request = restore::Request { source: source_of(source)?, scope, dry_run };
+            send(restored(restore::run(daemon, &daemon.profiles.get(&profile)?, &request, &job)?, dry_run))
+        })
+    }
+
+    async fn repair_store(&self, request: Request<pb::RepairStoreRequest>) -> Streamed<pb::RepairStoreResponse> {
+        let pb::RepairStoreRequest { profile, check_only } = request.into_inner();
+        self.streaming(move |daemon, cancel, replies| {
+            job!(job, send: RepairStoreResponse, repair_store_response; daemon, cancel, replies);
+            repair::run(daemon, &daemon.profiles.get(&profile)?, check_only, &job, &|report| send(repaired(report)))
+        })
+    }
+}
+
+fn address(target: String) -> Result<Option<Address>> {
+    (!target.is_empty()).then(|| Address::try_from(target).map_err(Error::invalid)).transpose()
+}
+
+fn source_of(source: Option<pb::BackupSource>) -> Result<Source> {
+    let pb::BackupSource { name, target, identity_file } = source.unwrap_or_default();
+    let identity_file = (!identity_file.is_empty()).then(|| PathBuf::from(identity_file));
+    if identity_file.as_ref().is_some_and(|file| file.is_relative()) {
+        return Err(Error::invalid("the identity file's path must be absolute"));
+    }
+    Ok(Source { name, target: address(target)?, identity_file })
+}
+
+fn stored(profile: &str, stored: Stored) -> pb::Backup {
+    let Stored { id, created_at, size_bytes, encrypted, location, description } = stored;
+    let bare = pb::Backup { id, profile: profile.to_owned(), created_at, location, size_bytes, encrypted, ..Default::default() };
+    let Some(manifest) = description.map(|description| description.manifest) else { return bare };
+    let files = manifest.files.into_iter();
+    pb::Backup {
+        kind: manifest.kind,
+        label: manifest.label,
+        sessions: Some(manifest.sessions),
+        messages: Some(manifest.messages),
+        cron_jobs: Some(manifest.cron_jobs),
+        files: files.map(|file| pb::BackupFile { path: file.path, size_bytes: file.size_bytes, sha256: file.sha256 }).collect(),
+        notes: manifest.notes,
+        ..bare
+    }
+}
+
+fn created(profile: &str, outcome: Result<Outcome>) -> pb::CreateBackupResult {
+    let mut result = pb::CreateBackupResult { profile: profile.to_owned(), ..Default::default() };
+    let (status, backup) = match outcome {
+        Ok(Outcome::Created { backup, removed, .. }) => {
+            result.removed = removed;
+            ("created", Some(backup))
+        }
+        Ok(Outcome::Unchanged(backup)) => ("unchanged", Some(backup)),
+        Ok(Outcome::Empty) => ("empty", None),
+        Err(error) => {
+            result.error = format!("{error}. {}", error.what_to_do());
+            ("failed", None)
+        }
+    };
+    pb::CreateBackupResult { status: status.to_owned(), backup: backup.map(|backup| stored(profile, backup)), ..result }
+}
+
+fn restored(report: restore::Restored, dry_run: bool) -> pb::RestoreBackupResult {
+    pb::RestoreBackupResult {
+        source: report.source,
+        dry_run,
+        files: report.parts.iter().map(|part| part.path().to_owned()).collect(),
+        sessions_restored: report.restored.sessions,
+        messages_restored: report.restored.messages,
+        sessions_replaced: report.replaced.map(|replaced| replaced.sessions),
+        messages_replaced: report.replaced.map(|replaced| replaced.messages),
+        cron_jobs_restored: report.cron_jobs,
+        kept_backup: report.kept_backup.unwrap_or_default(),
+        kept_damaged: report.kept_damaged.iter().map(|folder| folder.display().to_string()).collect(),
+        notes: report.notes,
+    }
+}
+
+fn repaired(report: repair::Report) -> pb::RepairStoreResult {
+    let action = match report.action {
+        Action::None => "none",
+        Action::Reopened => "reopened",
+        Action::RebuiltIndex => "rebuilt_index",
+        Action::Salvaged => "salvaged",
+        Action::Failed => "failed",
+    };
+    pb::RepairStoreResult {
+        database: report.database.to_owned(),
+        healthy: report.healthy,
+        action: action.to_owned(),
+        problems: report.problems,
+        sessions_recovered: report.tally.sessions,
+        messages_recovered: report.tally.messages,
+        sessions_lost: report.tally.sessions_lost,
+        messages_lost: report.tally.messages_lost,
+        losses_exact: report.tally.exact,
+        sessions_from_backup: report.tally.sessions_from_backup,
+        messages_from_backup: report.tally.messages_from_backup,
+        messages_partial: report.tally.messages_partial,
+        backup: report.backup.unwrap_or_default(),
+        kept_damaged: report.kept.map(|folder| folder.display().to_string()).unwrap_or_default(),
+        notes: report.notes,
+        remedy: report.remedy,
+    }
+}

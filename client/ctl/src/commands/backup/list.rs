@@ -1,0 +1,63 @@
+//! `hermesctl backup list`.
+
+use anyhow::Result;
+use hermesd_client::{
+    stub,
+    v1::{self, backups_client::BackupsClient},
+};
+
+use super::{Target, backup_json};
+use crate::{
+    context::Context,
+    exit,
+    output::{self, Table, say},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    let request = v1::ListBackupsRequest { profile: context.profile.clone(), target: args.target.for_daemon()? };
+    let client = context.connect().await?;
+    let v1::ListBackupsResponse { backups, target_error } = stub!(BackupsClient, client).list_backups(request).await?.into_inner();
+    if context.json {
+        output::json(&backups.iter().map(backup_json).collect::<Vec<_>>())?;
+    } else if !backups.is_empty() {
+        print(&backups)?;
+    } else if target_error.is_empty() {
+        say!("No backups. `hermesctl backup create` takes one.");
+    }
+    if !target_error.is_empty() {
+        let message = format!("only local backups are listed, because the target cannot be read: {target_error}");
+        return Err(exit::failed(message, "Check [backup] in hermesd/config.toml."));
+    }
+    Ok(())
+}
+
+fn print(backups: &[v1::Backup]) -> Result<()> {
+    let header = ["ID", "Taken", "Kind", "Sessions", "Messages", "Jobs", "Size", "Notes"];
+    let mut table = Table::new(header).numbers([3, 4, 5, 6]).whole([0]);
+    let known = |number: Option<u64>| number.map_or("?".to_owned(), output::count);
+    for backup in backups {
+        let marks = [
+            (backup.location.starts_with("s3://"), "in the bucket"),
+            (backup.encrypted, "encrypted"),
+            (!backup.notes.is_empty(), "had faults"),
+            (!backup.label.is_empty(), &backup.label),
+        ];
+        table.row([
+            &backup.id,
+            &output::local_time(backup.created_at, "%Y-%m-%d %H:%M"),
+            &backup.kind,
+            &known(backup.sessions),
+            &known(backup.messages),
+            &known(backup.cron_jobs),
+            &output::bytes(backup.size_bytes),
+            &marks.iter().filter(|mark| mark.0).map(|mark| mark.1).collect::<Vec<_>>().join("; "),
+        ]);
+    }
+    Ok(table.print()?)
+}

@@ -1,0 +1,134 @@
+//! `hermesctl backup`.
+
+mod create;
+mod list;
+mod restore;
+mod verify;
+
+use std::path::{self, Path, PathBuf};
+
+use anyhow::Result;
+use hermesd_client::v1;
+use serde_json::{Value, json};
+
+use crate::{context::Context, exit, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Take a verified backup of the databases and cron jobs, while clients keep writing
+    Create(create::Args),
+    /// List backups, newest first
+    #[command(visible_alias = "ls")]
+    List(list::Args),
+    /// Check that a backup can be restored
+    Verify(verify::Args),
+    /// Bring back a backup, or one session from it, keeping a copy of what it replaces
+    Restore(restore::Args),
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    match args.command {
+        Command::Create(args) => create::run(args, context).await,
+        Command::List(args) => list::run(args, context).await,
+        Command::Verify(args) => verify::run(args, context).await,
+        Command::Restore(args) => restore::run(args, context).await,
+    }
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// A folder or s3://bucket/prefix [default: backup.target in config.toml, else hermesd/backups]
+    #[arg(long, value_name = "TARGET", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    target: Option<String>,
+}
+
+impl Target {
+    fn for_daemon(&self) -> Result<String> {
+        match &self.target {
+            Some(address) if address.contains("://") || address.starts_with("~/") => Ok(address.clone()),
+            Some(folder) => absolute(Path::new(folder)),
+            None => Ok(String::new()),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+struct Source {
+    /// A backup's id or a prefix of it; or the path of a backup archive, a SQLite file, or a zip or
+    /// snapshot folder made by `hermes backup`
+    #[arg(value_name = "BACKUP", default_value = "latest", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    name: String,
+    #[command(flatten)]
+    target: Target,
+    /// The age identity file that opens an encrypted backup [default: backup.identity_file]
+    #[arg(short, long, value_name = "FILE")]
+    identity: Option<PathBuf>,
+}
+
+impl Source {
+    fn for_daemon(&self) -> Result<v1::BackupSource> {
+        let path = Path::new(&self.name);
+        let is_path = self.name != "latest" && (self.name.contains(['/', '.']) || path.exists());
+        if self.name.contains("://") {
+            return Err(exit::usage("a backup in a bucket is named by its id", "Give the id, and the bucket with --target."));
+        }
+        Ok(v1::BackupSource {
+            name: if is_path { absolute(path)? } else { self.name.clone() },
+            target: self.target.for_daemon()?,
+            identity_file: self.identity.as_deref().map(absolute).transpose()?.unwrap_or_default(),
+        })
+    }
+}
+
+/// The daemon has another working folder.
+fn absolute(path: &Path) -> Result<String> {
+    let text = path::absolute(path)?.into_os_string().into_string();
+    text.map_err(|_| exit::usage(format!("{} is not valid UTF-8", path.display()), "Rename it."))
+}
+
+fn backup_json(backup: &v1::Backup) -> Value {
+    let v1::Backup { id, profile, created_at, kind, label, location, size_bytes, encrypted, sessions, messages, cron_jobs, files, notes } = backup;
+    let files: Vec<_> =
+        files.iter().map(|file| json!({ "path": file.path, "size_bytes": file.size_bytes, "sha256": file.sha256 })).collect();
+    json!({
+        "id": id, "profile": profile, "created_at": created_at, "kind": kind, "label": label, "location": location,
+        "size_bytes": size_bytes, "encrypted": encrypted, "sessions": sessions, "messages": messages,
+        "cron_jobs": cron_jobs, "files": files, "notes": notes,
+    })
+}
+
+/// Such as `1 session` or `1,200 messages`.
+pub(super) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", output::count(number), if number == 1 { "" } else { "s" })
+}
+
+pub(super) fn history(sessions: u64, messages: u64) -> String {
+    format!("{} and {}", counted(sessions, "session"), counted(messages, "message"))
+}
+
+/// Shows a job's progress until its stream gives a result, or None at its end.
+macro_rules! next_result {
+    ($stream:expr, $events:ident) => {{
+        use hermesd_client::v1::$events::Event;
+        let mut bar = $crate::output::Progress::default();
+        loop {
+            match $stream.message().await?.map(|reply| reply.event) {
+                Some(Some(Event::Progress(progress))) => bar.update(&progress),
+                Some(Some(Event::Result(result))) => break Some(result),
+                Some(None) => {}
+                None => break None,
+            }
+        }
+    }};
+}
+pub(super) use next_result;
+
+pub(super) fn no_result() -> anyhow::Error {
+    exit::failed("the daemon ended the job without a result", "Run `hermesctl doctor`.")
+}

@@ -1,0 +1,124 @@
+//! A backup's archive: tar, then zstd, then optionally age. The manifest comes first.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use super::Job;
+use super::keys::{self, Identity, Recipient};
+use super::manifest::{self, Manifest, Part, damaged};
+use super::stream::{self, Output};
+use crate::error::{At, Error, Reason, Result};
+
+const AGE_MAGIC: &[u8] = b"age-encryption.org/";
+const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+const MAX_MANIFEST: u64 = 1 << 20;
+const TAR_BLOCK: u64 = 512;
+
+pub fn looks_like_one(start: &[u8]) -> bool {
+    start.starts_with(AGE_MAGIC) || start.starts_with(ZSTD_MAGIC)
+}
+
+/// Packs the manifest's files from `folder` into `archive`, then reads the archive back.
+pub fn pack(manifest: &Manifest, folder: &Path, archive: &Path, recipients: &[Recipient], job: &Job) -> Result<()> {
+    let file = stream::create(archive)?;
+    let mut identities: Vec<Identity> = Vec::new();
+    if recipients.is_empty() {
+        compress(manifest, folder, file, archive, job)?;
+    } else {
+        let (encryptor, own) = keys::encryptor(recipients)?;
+        identities.push(own);
+        let writer = encryptor.wrap_output(file).at(archive)?;
+        compress(manifest, folder, writer, archive, job)?.finish().at(archive)?;
+    }
+    stream::sync(archive)?;
+    unpack(archive, None, || Ok(identities), job).map(drop)
+}
+
+fn compress<W: Write>(manifest: &Manifest, folder: &Path, sink: W, archive: &Path, job: &Job) -> Result<W> {
+    let mut zstd = zstd::Encoder::new(sink, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+    zstd.include_checksum(true)?;
+    let mut tar = tar::Builder::new(zstd);
+    let header = |path: &str, size: u64| -> Result<tar::Header> {
+        let mut header = tar::Header::new_gnu();
+        header.set_path(path)?;
+        header.set_size(size);
+        header.set_mode(0o600);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(manifest.created_at as u64);
+        header.set_cksum();
+        Ok(header)
+    };
+    let text = serde_json::to_vec_pretty(manifest)?;
+    tar.append(&header(manifest::NAME, text.len() as u64)?, text.as_slice()).at(archive)?;
+    for entry in &manifest.files {
+        // Written by hand, in chunks: `append` could be neither cancelled nor stopped at a full disk.
+        let out = tar.get_mut();
+        out.write_all(header(&entry.path, entry.size_bytes)?.as_bytes()).at(archive)?;
+        stream::file_chunks(&folder.join(&entry.path), "Compressing", job, |chunk| {
+            job.need_room(archive, chunk.len() as u64)?;
+            out.write_all(chunk).at(archive)
+        })?;
+        let padding = entry.size_bytes.next_multiple_of(TAR_BLOCK) - entry.size_bytes;
+        out.write_all(&vec![0; padding as usize]).at(archive)?;
+    }
+    tar.into_inner().and_then(zstd::Encoder::finish).at(archive)
+}
+
+/// Checks an archive against its manifest, and writes the files it knows into `folder`, if given.
+/// `identities` is called only if the archive is encrypted.
+pub fn unpack(
+    archive: &Path,
+    folder: Option<&Path>,
+    identities: impl FnOnce() -> Result<Vec<Identity>>,
+    job: &Job,
+) -> Result<Manifest> {
+    let mut file = BufReader::new(File::open(archive).at(archive)?);
+    let plain: Box<dyn Read> = if file.fill_buf().at(archive)?.starts_with(AGE_MAGIC) {
+        let identities = identities()?;
+        let keys = identities.iter().map(|identity| identity.as_ref() as &dyn age::Identity);
+        let opened = age::Decryptor::new_buffered(file).and_then(|decryptor| decryptor.decrypt(keys));
+        Box::new(opened.map_err(|error| match error {
+            age::DecryptError::NoMatchingKeys => Error::new(Reason::InvalidArgument, "the backup is encrypted to another key")
+                .remedy("Pass the right key with `--identity FILE`."),
+            other => damaged(other),
+        })?)
+    } else {
+        Box::new(file)
+    };
+    let mut tar = tar::Archive::new(zstd::Decoder::new(plain)?);
+    let mut entries = tar.entries().map_err(damaged)?;
+    let mut text = Vec::new();
+    let first = entries.next().ok_or_else(|| damaged("it is empty"))?.map_err(damaged)?;
+    first.take(MAX_MANIFEST).read_to_end(&mut text).map_err(damaged)?;
+    let manifest = Manifest::parse(&text)?;
+
+    let total = manifest.files.iter().fold(0, |sum: u64, file| sum.saturating_add(file.size_bytes));
+    folder.map(|folder| job.need_room(folder, total)).transpose()?;
+    let mut done = 0;
+    for expected in &manifest.files {
+        let entry = entries.next().ok_or_else(|| damaged(format!("{} is missing", expected.path)))?.map_err(damaged)?;
+        if *entry.path_bytes() != *expected.path.as_bytes() || entry.size() != expected.size_bytes {
+            return Err(damaged(format!("{} is not as the manifest lists it", expected.path)));
+        }
+        // Only known names reach the disk, so no path in an archive can lead outside the folder.
+        let path = folder.zip(Part::at(&expected.path)).map(|(folder, part)| folder.join(part.path()));
+        let mut output = path.as_deref().map(|path| Output::create(path, job)).transpose()?;
+        let mut hash = Sha256::new();
+        stream::chunks(entry, damaged, |chunk| {
+            done += chunk.len() as u64;
+            job.step(if folder.is_some() { "Unpacking" } else { "Verifying the archive" }, done, total)?;
+            hash.update(chunk);
+            output.as_mut().map_or(Ok(()), |output| output.put(chunk))
+        })?;
+        if hex::encode(hash.finalize()) != expected.sha256 {
+            return Err(damaged(format!("{} does not match its checksum", expected.path)));
+        }
+    }
+    // Reaching the end is what makes zstd and age check that nothing was cut off.
+    stream::chunks(tar.into_inner().take(MAX_MANIFEST), damaged, |_| Ok(()))?;
+    Ok(manifest)
+}

@@ -1,0 +1,63 @@
+//! A folder with some of a profile's files in it: what it holds, and whether that is sound.
+
+use std::fs;
+use std::path::Path;
+
+use super::dbfile::{self, Counts};
+use super::manifest::{FileEntry, Manifest, Part};
+use super::{Job, stream};
+use crate::doctor::integrity::{Depth, Problem, Provenance};
+use crate::error::{At, Result};
+use crate::repair::examine;
+use crate::cron::jobs::Document;
+use crate::files;
+
+/// How a database's copy checked out.
+pub enum Verdict {
+    Sound,
+    /// Only what can be rebuilt from the tables is hurt.
+    Mendable(Problem),
+    Broken(Problem),
+}
+
+pub fn judge(path: &Path, part: Part, depth: Depth, job: &Job) -> Result<Verdict> {
+    job.step(&format!("Checking {}", part.path()), 0, 0)?;
+    Ok(match examine::problems(&dbfile::open(path, job)?, part, depth)?.into_iter().next() {
+        None => Verdict::Sound,
+        Some(worst) if worst.provenance <= Provenance::Index => Verdict::Mendable(worst),
+        Some(worst) => Verdict::Broken(worst),
+    })
+}
+
+pub fn parts_in(folder: &Path) -> Vec<Part> {
+    Part::ALL.into_iter().filter(|part| folder.join(part.path()).is_file()).collect()
+}
+
+pub fn counts(folder: &Path, job: &Job) -> Result<Counts> {
+    let path = folder.join(Part::State.path());
+    if path.exists() { Counts::of(&dbfile::open(&path, job)?) } else { Ok(Counts::default()) }
+}
+
+/// The number of cron jobs, or None if their file cannot be understood.
+pub fn cron_jobs(folder: &Path) -> Result<Option<u64>> {
+    let path = folder.join(Part::Jobs.path());
+    if !path.exists() {
+        return Ok(Some(0));
+    }
+    Ok(Document::parse(&fs::read(&path).at(&path)?).ok().map(|document| document.jobs.len() as u64))
+}
+
+/// Lists the folder's files in the manifest, with their checksums and what they hold.
+pub fn describe(folder: &Path, manifest: &mut Manifest, job: &Job) -> Result<()> {
+    Counts { sessions: manifest.sessions, messages: manifest.messages } = counts(folder, job)?;
+    match cron_jobs(folder)? {
+        Some(count) => manifest.cron_jobs = count,
+        None => manifest.notes.push(format!("{} could not be understood; it is stored as it was.", Part::Jobs.path())),
+    }
+    for part in parts_in(folder) {
+        let path = folder.join(part.path());
+        let sha256 = stream::sha256(&path, job)?;
+        manifest.files.push(FileEntry { path: part.path().to_owned(), size_bytes: files::size(&path), sha256 });
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! Unpacks what is not a hermesd backup: a SQLite file, or Hermes's own zip or snapshot folder.
+
+use std::fs::File;
+use std::path::Path;
+
+use hermesd_proto::layout::DEFAULT_PROFILE;
+
+use super::manifest::{Part, damaged};
+use super::stream::{self, Output};
+use super::{Job, dbfile};
+use crate::error::{At, Error, Reason, Result};
+use crate::files::sidecar;
+
+/// Where a zip's files may start: people also zip the folder itself.
+const ZIP_ROOTS: [&str; 3] = ["", ".hermes/", "hermes/"];
+
+/// A lone database, which is recognised by its tables.
+pub fn sqlite_file(file: &Path, into: &Path, job: &Job) -> Result<()> {
+    let copy = into.join("unknown.db");
+    copy_database(file, &copy, job)?;
+    let conn = dbfile::open(&copy, job)?;
+    let mut kinds = [("messages", Part::State), ("executions", Part::Ledger), ("hosted_rooms", Part::Shared)].into_iter();
+    let part = loop {
+        let (table, part) = kinds.next().ok_or_else(|| not_hermes(file))?;
+        if conn.table_exists(None, table).map_err(dbfile::unreadable)? {
+            break part;
+        }
+    };
+    drop(conn);
+    stream::rename(&copy, &into.join(part.path()))
+}
+
+/// A snapshot folder, or any copy of a home.
+pub fn folder(folder: &Path, into: &Path, job: &Job) -> Result<()> {
+    for part in Part::ALL.into_iter().filter(|part| folder.join(part.path()).is_file()) {
+        let (from, to) = (folder.join(part.path()), into.join(part.path()));
+        if part.is_database() { copy_database(&from, &to, job)? } else { stream::copy(&from, &to, "Copying", job)? }
+    }
+    Ok(())
+}
+
+/// The zip of a whole root, from which one profile is taken.
+pub fn zip(file: &Path, profile: &str, into: &Path, job: &Job) -> Result<()> {
+    let mut zip = zip::ZipArchive::new(File::open(file).at(file)?).map_err(damaged)?;
+    let home = if profile == DEFAULT_PROFILE { String::new() } else { format!("profiles/{profile}/") };
+    for part in Part::ALL {
+        let mut names = ZIP_ROOTS.iter().map(|root| format!("{root}{home}{}", part.path()));
+        let Some(name) = names.find(|name| zip.index_for_name(name).is_some()) else { continue };
+        let path = into.join(part.path());
+        for suffix in ["", "-wal"] {
+            let Some(index) = zip.index_for_name(&format!("{name}{suffix}")) else { continue };
+            let entry = zip.by_index(index).map_err(damaged)?;
+            let (mut done, total) = (0, entry.size());
+            job.need_room(into, total)?;
+            let path = sidecar(&path, suffix);
+            let mut output = Output::create(&path, job)?;
+            stream::chunks(entry, damaged, |chunk| {
+                done += chunk.len() as u64;
+                job.step("Unpacking", done, total)?;
+                output.put(chunk)
+            })?;
+        }
+        if part.is_database() {
+            dbfile::absorb_journal(&path, job)?;
+        }
+    }
+    Ok(())
+}
+
+/// The original is only read: SQLite would change it, and remove the WAL beside it.
+fn copy_database(from: &Path, to: &Path, job: &Job) -> Result<()> {
+    for suffix in dbfile::SUFFIXES.into_iter().filter(|suffix| sidecar(from, suffix).is_file()) {
+        stream::copy(&sidecar(from, suffix), &sidecar(to, suffix), "Copying", job)?;
+    }
+    dbfile::absorb_journal(to, job)
+}
+
+pub fn not_hermes(path: &Path) -> Error {
+    Error::new(Reason::InvalidArgument, format!("{} holds no sessions or cron jobs for this profile", path.display()))
+        .remedy("Give a backup's id or archive, a state.db, or a zip or snapshot made by `hermes backup`.")
+}

@@ -1,0 +1,175 @@
+//! What a backup says about itself. This is a stored format: see `docs/backup.md`.
+
+use hermesd_proto::layout::DEFAULT_PROFILE;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Reason, Result};
+use crate::store;
+
+pub const NAME: &str = "manifest.json";
+const FORMAT: &str = "hermesd-backup";
+/// Raised only for a change that an older reader would get wrong. New fields and files are not one.
+const VERSION: u32 = 1;
+
+/// The files of a profile that are backed up, in the order in which they are restored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    State,
+    /// Group chats. Only the default profile has it.
+    Shared,
+    Ledger,
+    Jobs,
+}
+
+impl Part {
+    pub const ALL: [Self; 4] = [Self::State, Self::Shared, Self::Ledger, Self::Jobs];
+
+    /// Below the profile's home, and in an archive.
+    pub fn path(self) -> &'static str {
+        self.kind().map_or("cron/jobs.json", store::Kind::file)
+    }
+
+    /// None if it is not a database.
+    pub fn kind(self) -> Option<store::Kind> {
+        match self {
+            Self::State => Some(store::Kind::State),
+            Self::Shared => Some(store::Kind::Shared),
+            Self::Ledger => Some(store::Kind::Ledger),
+            Self::Jobs => None,
+        }
+    }
+
+    /// The parts that a profile can have.
+    pub fn of(profile: &str) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(move |&part| part != Self::Shared || profile == DEFAULT_PROFILE)
+    }
+
+    pub fn at(path: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|part| part.path() == path)
+    }
+
+    pub fn is_database(self) -> bool {
+        self != Self::Jobs
+    }
+
+    pub fn is_cron(self) -> bool {
+        matches!(self, Self::Ledger | Self::Jobs)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Scheduled,
+    Manual,
+    Setup,
+    PreRestore,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Scheduled => "scheduled",
+            Self::Manual => "manual",
+            Self::Setup => "setup",
+            Self::PreRestore => "pre-restore",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    pub format: String,
+    pub version: u32,
+    pub id: String,
+    pub profile: String,
+    pub created_at: f64,
+    /// Text, so that a kind added later does not make the manifest unreadable.
+    pub kind: String,
+    pub label: String,
+    /// Names the installation that took it, which alone may rotate it out.
+    pub origin: String,
+    pub hermesd: String,
+    pub sessions: u64,
+    pub messages: u64,
+    pub cron_jobs: u64,
+    pub files: Vec<FileEntry>,
+    /// What was wrong with the profile. Empty for a clean backup.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileEntry {
+    pub path: String,
+    pub size_bytes: u64,
+    pub sha256: String,
+}
+
+/// The file beside an archive, which lets it be listed without being fetched or decrypted.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    #[serde(flatten)]
+    pub manifest: Manifest,
+    pub archive_size_bytes: u64,
+    pub archive_sha256: String,
+    pub recipients: Vec<String>,
+    /// The sizes and times of the profile's files when they last held this data, or empty.
+    pub stamp: String,
+}
+
+impl Manifest {
+    pub fn new(profile: &str, kind: Kind, label: &str, origin: &str) -> Self {
+        let now = jiff::Timestamp::now();
+        let suffix = uuid::Uuid::new_v4().as_fields().1;
+        Self {
+            format: FORMAT.to_owned(),
+            version: VERSION,
+            id: format!("{}-{suffix:04x}", now.strftime("%Y%m%d-%H%M%S")),
+            profile: profile.to_owned(),
+            created_at: now.as_duration().as_secs_f64(),
+            kind: kind.name().to_owned(),
+            label: label.to_owned(),
+            origin: origin.to_owned(),
+            hermesd: env!("CARGO_PKG_VERSION").to_owned(),
+            ..Self::default()
+        }
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            format: String,
+            version: u32,
+        }
+        let head = serde_json::from_slice::<Head>(bytes).ok().filter(|head| head.format == FORMAT);
+        let head = head.ok_or_else(|| damaged("its manifest is not that of a hermesd backup"))?;
+        if head.version > VERSION {
+            let message = format!("the backup has format {}, and this hermesd reads up to {VERSION}", head.version);
+            return Err(Error::new(Reason::Unsupported, message).remedy("Upgrade hermesd."));
+        }
+        serde_json::from_slice(bytes).map_err(|error| damaged(format!("its manifest is malformed ({error})")))
+    }
+
+    pub fn is(&self, kind: Kind) -> bool {
+        self.kind == kind.name()
+    }
+}
+
+/// When a backup was taken, from its id. None if the text is not an id.
+pub fn time_of(id: &str) -> Option<f64> {
+    let (time, suffix) = id.rsplit_once('-')?;
+    u16::from_str_radix(suffix, 16).ok()?;
+    let time = jiff::civil::DateTime::strptime("%Y%m%d-%H%M%S", time).ok()?;
+    Some(time.to_zoned_datetime(jiff::tz::TimeZone::UTC).ok()?.timestamp().as_second() as f64)
+}
+
+pub const DAMAGED: &str = "BACKUP_DAMAGED";
+
+/// The error for a backup that cannot be restored.
+pub fn damaged(why: impl std::fmt::Display) -> Error {
+    Error::new(Reason::Conflict, format!("the backup is damaged: {why}"))
+        .named(DAMAGED)
+        .remedy("Choose another one from `hermesctl backup list`.")
+}

@@ -1,0 +1,166 @@
+//! Restores a profile, or one session of it.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rusqlite::Connection;
+
+use super::area::{Area, Turn};
+use super::dbfile::{self, Counts};
+use super::journal::Journal;
+use super::manifest::Part;
+use super::source::{Source, Unpacked};
+use super::transplant::Conversation;
+use super::{Job, contents, install, replace, store_of, stream};
+use crate::daemon::Daemon;
+use crate::error::{Error, Reason, Result};
+use crate::profiles::Profile;
+use crate::repair;
+use crate::store::Slot;
+
+pub enum Scope {
+    Everything,
+    Sessions,
+    Cron,
+    /// An id or its prefix.
+    Session(String),
+}
+
+pub struct Request {
+    pub source: Source,
+    pub scope: Scope,
+    pub dry_run: bool,
+}
+
+#[derive(Default)]
+pub struct Restored {
+    pub source: String,
+    pub parts: Vec<Part>,
+    pub restored: Counts,
+    /// None if the store was too damaged to count.
+    pub replaced: Option<Counts>,
+    pub cron_jobs: Option<u64>,
+    pub kept_backup: Option<String>,
+    pub kept_damaged: Vec<PathBuf>,
+    pub notes: Vec<String>,
+}
+
+pub fn run(daemon: &Arc<Daemon>, profile: &Arc<Profile>, request: &Request, job: &Job) -> Result<Restored> {
+    refuse_live_files(daemon, &request.source)?;
+    let turn = Area::of(&daemon.root).take_turn(job)?;
+    let unpacked = request.source.unpack(&turn, &profile.name, job, |_| ())?;
+    for part in Part::ALL {
+        let wanted = match request.scope {
+            Scope::Everything => true,
+            Scope::Sessions | Scope::Session(_) => part == Part::State,
+            Scope::Cron => part.is_cron(),
+        };
+        if !wanted || !Part::of(&profile.name).any(|own| own == part) {
+            stream::remove(&unpacked.path(part))?;
+        }
+    }
+    let checked = unpacked.check(job)?;
+    let parts = contents::parts_in(unpacked.folder.path());
+    if parts.is_empty() {
+        let error = Error::new(Reason::NotFound, format!("{} holds nothing of what was asked for", unpacked.name));
+        return Err(error.remedy("`hermesctl backup verify` shows what it holds."));
+    }
+    if !request.dry_run {
+        for &part in &checked.to_mend {
+            repair::mend_copy(&unpacked.path(part), part, job)?;
+        }
+        install::resume(daemon, profile, &turn, true, job)?;
+    }
+    if let Scope::Session(id) = &request.scope {
+        return one_session(daemon, profile, &turn, &unpacked, id, request.dry_run, job);
+    }
+
+    let mut report = Restored {
+        source: unpacked.name.clone(),
+        restored: checked.counts,
+        replaced: Some(Counts::default()),
+        cron_jobs: parts.contains(&Part::Jobs).then_some(checked.cron_jobs),
+        notes: checked.notes,
+        ..Restored::default()
+    };
+    if let Some(store) = store_of(profile, Part::State)?.filter(|_| parts.contains(&Part::State)) {
+        let backup = dbfile::open(&unpacked.path(Part::State), job)?;
+        let live = store.read(&job.cancel(), |live| Ok(compare(&backup, live).ok()));
+        let (counts, notes) = live.ok().flatten().unzip();
+        report.replaced = counts;
+        report.notes.extend(notes.unwrap_or_default());
+    }
+    report.parts = parts;
+    if !request.dry_run {
+        let journal = Journal::begin(&turn, &profile.name, format!("restoring {}", unpacked.name), Some(unpacked.folder.path()))?;
+        let installed = install::run(daemon, profile, &turn, journal, job)?;
+        report.replaced = installed.replaced.or(report.replaced);
+        (report.kept_backup, report.kept_damaged) = (installed.kept_backup, installed.kept_damaged);
+    }
+    Ok(report)
+}
+
+/// Reading a live file's bytes would be inconsistent, and closing it would drop SQLite's locks.
+pub fn refuse_live_files(daemon: &Daemon, source: &Source) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let inside = source.path().into_iter().flat_map(|folder| Part::ALL.map(|part| folder.join(part.path())));
+    let named = source.path().into_iter().chain(source.identity_file.as_deref()).map(Path::to_owned);
+    let named: Vec<_> = named.chain(inside).filter_map(|path| identity(&path)).collect();
+    for store in daemon.profiles.stores() {
+        if [store.path.clone(), store.sidecar("-shm")].iter().filter_map(|path| identity(path)).any(|id| named.contains(&id)) {
+            let error = Error::invalid(format!("{} is in use by the daemon, and is not a backup", store.name));
+            return Err(error.remedy("Take one with `hermesctl backup create`, and give its path."));
+        }
+    }
+    Ok(())
+}
+
+/// What the live store holds, and what a running Hermes will notice when the backup replaces it.
+fn compare(backup: &Connection, live: &Connection) -> Result<(Counts, Vec<String>)> {
+    let mut notes = Vec::new();
+    let mut in_backup = backup.prepare("SELECT 1 FROM sessions WHERE id = ?1")?;
+    let mut open = live.prepare("SELECT CAST(id AS TEXT) FROM sessions WHERE ended_at IS NULL AND id NOT NULL")?;
+    let mut gone = 0;
+    for id in open.query_map([], |row| row.get::<_, String>(0))? {
+        gone += u64::from(!in_backup.exists([id?])?);
+    }
+    if gone > 0 {
+        notes.push(format!("Open sessions that are not in the backup: {gone}. Start those chats afresh, with /new."));
+    }
+    let width = |conn: &Connection| {
+        let sql = "SELECT (SELECT count(*) FROM pragma_table_info('sessions')) + (SELECT count(*) FROM pragma_table_info('messages'))";
+        conn.query_row(sql, [], |row| row.get::<_, i64>(0))
+    };
+    if width(backup)? < width(live)? {
+        notes.push("The backup is from an older Hermes. Restart Hermes afterwards, so that it migrates the store.".to_owned());
+    }
+    Ok((Counts::of(live)?, notes))
+}
+
+fn one_session(daemon: &Daemon, profile: &Profile, turn: &Turn, unpacked: &Unpacked, id: &str, dry_run: bool, job: &Job) -> Result<Restored> {
+    let mut report = Restored { source: unpacked.name.clone(), ..Restored::default() };
+    let backup = dbfile::open(&unpacked.path(Part::State), job)?;
+    let conversation = Conversation::find(&backup, id)?;
+    let store = profile.state()?;
+    if dry_run {
+        let (restored, replaced) = store.read(&job.cancel(), |live| conversation.weigh(&backup, live))?;
+        return Ok(Restored { restored, replaced: Some(replaced), ..report });
+    }
+    let journal = Journal::begin(turn, &profile.name, format!("restoring session {}", conversation.id), None)?;
+    let mut work = |live: &Connection, slot: Slot| {
+        let (restored, replaced) = conversation.weigh(&backup, live)?;
+        (report.restored, report.replaced) = (restored, Some(replaced));
+        if replaced != Counts::default() {
+            replace::keep(live, Part::State, &journal, &slot, job)?;
+        }
+        job.step("Restoring the session", 0, 0)?;
+        let transaction = live.unchecked_transaction()?;
+        report.notes.extend(conversation.copy(&backup, live)?);
+        transaction.commit()?;
+        slot.finish().wait()
+    };
+    let done = replace::hold(&store, job).and_then(|(live, slot)| work(&live, slot));
+    report.kept_backup = install::conclude(daemon, profile, turn, journal, done, job)?;
+    Ok(report)
+}

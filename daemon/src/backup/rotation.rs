@@ -1,0 +1,102 @@
+//! Which backups make way for a new one.
+
+use super::manifest::{Kind, Manifest};
+use super::settings::Settings;
+use super::target::Stored;
+
+/// How long a copy taken before a restore or before setup is exempt. Several restores in a row,
+/// in search of the right backup, must not push out the state from before the first.
+const SAFETY_SECONDS: f64 = 30.0 * 86400.0;
+
+/// Whether a store has so much less in it than before that history may have been lost.
+pub fn shrank(before: &Manifest, now: &Manifest) -> bool {
+    before.messages > now.messages.saturating_mul(2)
+}
+
+/// The backups to remove now that `newest` is safely stored. `all` is newest first.
+pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) -> Vec<&'a Stored> {
+    // Another installation's backups are not ours to remove: they may be all that is left of it.
+    let own: Vec<(&Stored, &Manifest)> = all
+        .iter()
+        .filter_map(|stored| Some((stored, &stored.description.as_ref()?.manifest)))
+        .filter(|(_, manifest)| manifest.origin == newest.origin)
+        .collect();
+    let newest_that = |test: &dyn Fn(&Manifest) -> bool| own.iter().find(|(_, it)| test(it)).map(|(_, it)| it.id.as_str());
+    let last_clean = newest_that(&|manifest| manifest.notes.is_empty());
+    let last_full = newest_that(&|manifest| shrank(manifest, newest));
+
+    let mut bytes: u64 = own.iter().filter(|(stored, _)| stored.id == newest.id).map(|(stored, _)| stored.size_bytes).sum();
+    let mut count = 1;
+    let mut surplus = Vec::new();
+    for (stored, manifest) in own.iter().copied().filter(|(stored, _)| stored.id != newest.id) {
+        let safety = manifest.is(Kind::PreRestore) || manifest.is(Kind::Setup);
+        if safety && newest.created_at - manifest.created_at < SAFETY_SECONDS {
+            continue;
+        }
+        count += 1;
+        bytes = bytes.saturating_add(stored.size_bytes);
+        let over = count > settings.keep.get() || bytes > settings.max_size_mb.saturating_mul(1 << 20);
+        if over && ![last_clean, last_full].contains(&Some(stored.id.as_str())) {
+            surplus.push(stored);
+        }
+    }
+    surplus
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backup::manifest::Description;
+
+    /// Ten daily backups of 1 MB, newest first, each named for its age in days.
+    fn removed(settings: &str, change: impl Fn(usize, &mut Manifest)) -> Vec<usize> {
+        let all: Vec<_> = (0..10)
+            .map(|age| {
+                let mut manifest = Manifest::new("default", Kind::Scheduled, "", "here");
+                (manifest.id, manifest.created_at, manifest.messages) = (age.to_string(), -86400.0 * age as f64, 100);
+                change(age, &mut manifest);
+                Stored {
+                    id: manifest.id.clone(),
+                    created_at: manifest.created_at,
+                    size_bytes: 1 << 20,
+                    encrypted: false,
+                    location: String::new(),
+                    description: Some(Description { manifest, ..Description::default() }),
+                }
+            })
+            .collect();
+        let newest = &all[0].description.as_ref().unwrap().manifest;
+        surplus(&all, newest, &toml::from_str(settings).unwrap()).iter().map(|it| it.id.parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn number_and_bytes_are_bounded_but_the_newest_stays() {
+        assert_eq!(removed("", |_, _| ()), [7, 8, 9]);
+        assert_eq!(removed("max_size_mb = 6", |_, _| ()), [6, 7, 8, 9]);
+        assert_eq!(removed("max_size_mb = 0", |_, _| ()), [1, 2, 3, 4, 5, 6, 7, 8, 9]);
+    }
+
+    #[test]
+    fn a_store_that_lost_its_history_does_not_push_out_the_last_copy_of_it() {
+        assert_eq!(removed("", |age, it| it.messages = if age < 8 { 3 } else { 100 }), [7, 9]);
+    }
+
+    #[test]
+    fn backups_of_a_faulty_store_do_not_push_out_the_last_clean_one() {
+        assert_eq!(removed("", |age, it| it.notes.extend((age < 9).then(|| "index".to_owned()))), [7, 8]);
+    }
+
+    #[test]
+    fn other_installations_and_recent_safety_copies_are_left_alone() {
+        assert_eq!(removed("", |age, it| it.origin.extend((age == 9).then_some('!'))), [7, 8]);
+        let safety_copy = |days: f64| {
+            removed("", move |age, it| {
+                if age == 9 {
+                    (it.kind, it.created_at) = (Kind::PreRestore.name().to_owned(), -86400.0 * days);
+                }
+            })
+        };
+        assert_eq!(safety_copy(29.0), [7, 8]);
+        assert_eq!(safety_copy(31.0), [7, 8, 9]);
+    }
+}

@@ -1,0 +1,115 @@
+//! The thread that takes scheduled backups. It sleeps until the next one is due.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::area::Area;
+use super::create::Request;
+use super::manifest::Kind;
+use super::{Job, served};
+use crate::profiles::Profile;
+use crate::wakeup::{self, Wakeup};
+use crate::{Daemon, Result, clock};
+
+/// A start is a busy time, and a daemon in a restart loop must not take a backup on each round.
+const START_DELAY: Duration = Duration::from_secs(600);
+const RETRY_AFTER: Duration = Duration::from_secs(3600);
+/// The timer stands still while a laptop sleeps, so a day is not waited for in one piece.
+const LONGEST_SLEEP: Duration = Duration::from_secs(4 * 3600);
+/// How long a stop waits for a cancelled backup to remove its scratch files.
+const STOP_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Backups {
+    wakeup: Wakeup,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    /// By profile, when it was last backed up or found unchanged.
+    covered: Mutex<HashMap<String, f64>>,
+    has_looked: AtomicBool,
+}
+
+impl Backups {
+    pub(super) fn covered(&self, profile: &str) {
+        self.covered.lock().insert(profile.to_owned(), clock::now());
+    }
+
+    pub(super) fn last_covered(&self, profile: &str) -> f64 {
+        self.covered.lock().get(profile).copied().unwrap_or(0.0)
+    }
+
+    pub(super) fn has_looked(&self) -> bool {
+        self.has_looked.load(Relaxed)
+    }
+
+    pub(super) fn reconsider(&self) {
+        self.wakeup.wake();
+    }
+
+    pub(super) fn stop(&self) {
+        self.wakeup.stop();
+        let (thread, deadline) = (self.thread.lock().take(), Instant::now() + STOP_WAIT);
+        while thread.as_ref().is_some_and(|thread| !thread.is_finished()) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
+    let own = Arc::clone(daemon);
+    *daemon.backups.thread.lock() = Some(wakeup::spawn("backups", move || run(&own))?);
+    Ok(())
+}
+
+fn run(daemon: &Daemon) {
+    let started = Instant::now();
+    loop {
+        let settings = daemon.settings();
+        let interval = settings.backup.interval_hours.0;
+        let first = started + START_DELAY.min(interval);
+        let next = settings.backup.enabled.then(|| {
+            if Instant::now() < first {
+                return first;
+            }
+            let waits: Vec<_> = daemon.profiles.all().iter().map(|profile| tend(daemon, profile, interval)).collect();
+            daemon.backups.has_looked.store(true, Relaxed);
+            Instant::now() + waits.into_iter().fold(LONGEST_SLEEP.min(interval), Duration::min)
+        });
+        if !daemon.backups.wakeup.wait(next) {
+            return;
+        }
+    }
+}
+
+/// Backs the profile up if that is due, and returns how long it is until the next time.
+fn tend(daemon: &Daemon, profile: &Profile, interval: Duration) -> Duration {
+    let latest = served::state(daemon, profile).ok().and_then(|state| state.latest).map_or(0.0, |latest| latest.1);
+    // A time in the future comes from a clock that was wrong, and must not put backups off.
+    let now = clock::now();
+    let times = [latest, daemon.backups.last_covered(&profile.name)].into_iter();
+    let age = now - times.filter(|&time| time <= now).fold(0.0, f64::max);
+    if let Ok(wait) = Duration::try_from_secs_f64(interval.as_secs_f64() - age) {
+        return wait;
+    }
+    let settings = daemon.settings();
+    let job = Job::new(&settings.backup, &daemon.shutdown, &|_, _, _| ());
+    let request = Request {
+        kind: Kind::Scheduled,
+        label: String::new(),
+        target: served::configured_target(daemon),
+        recipients: settings.backup.recipients.clone(),
+        if_changed: true,
+    };
+    let outcome = match Area::of(&daemon.root).take_turn(&job) {
+        Ok(turn) => served::back_up(daemon, profile, &turn, &request, &job),
+        Err(error) => {
+            served::record(daemon, profile, &Err(error.clone()));
+            Err(error)
+        }
+    };
+    if outcome.is_ok() { interval } else { RETRY_AFTER.min(interval) }
+}

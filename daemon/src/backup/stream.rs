@@ -1,0 +1,106 @@
+//! Copies bytes in chunks, so that a long copy can report, be cancelled and watch the disk.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use super::Job;
+use crate::error::{At, Error, Result};
+use crate::files;
+
+const CHUNK: usize = 1 << 20;
+
+/// Calls `each` with every chunk. `unreadable` says what a failure to read means.
+pub fn chunks(
+    mut reader: impl Read,
+    unreadable: impl Fn(io::Error) -> Error,
+    mut each: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut chunk = Vec::with_capacity(CHUNK);
+    loop {
+        chunk.clear();
+        if reader.by_ref().take(CHUNK as u64).read_to_end(&mut chunk).map_err(&unreadable)? == 0 {
+            return Ok(());
+        }
+        each(&chunk)?;
+    }
+}
+
+/// Calls `each` with every chunk of a file, reporting progress as `step`.
+pub fn file_chunks(path: &Path, step: &str, job: &Job, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let (mut done, total) = (0, files::size(path));
+    let unreadable = |error| Error::from(error).context(path.display());
+    chunks(File::open(path).at(path)?, unreadable, |chunk| {
+        done += chunk.len() as u64;
+        job.step(step, done, total)?;
+        each(chunk)
+    })
+}
+
+pub fn sha256(path: &Path, job: &Job) -> Result<String> {
+    let mut hash = Sha256::new();
+    file_chunks(path, "Computing checksums", job, |chunk| {
+        hash.update(chunk);
+        Ok(())
+    })?;
+    Ok(hex::encode(hash.finalize()))
+}
+
+/// Creates or empties a file that only its owner can read, with the folders above it.
+pub fn create(path: &Path) -> Result<File> {
+    files::create_dirs(files::parent(path))?;
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path).at(path)
+}
+
+/// A new file that stops growing before the disk is full.
+pub struct Output<'a> {
+    file: File,
+    path: &'a Path,
+    job: &'a Job<'a>,
+}
+
+impl<'a> Output<'a> {
+    pub fn create(path: &'a Path, job: &'a Job<'a>) -> Result<Self> {
+        Ok(Self { file: create(path)?, path, job })
+    }
+
+    pub fn put(&mut self, chunk: &[u8]) -> Result<()> {
+        self.job.need_room(self.path, chunk.len() as u64)?;
+        self.file.write_all(chunk).at(self.path)
+    }
+}
+
+/// Copies a file durably.
+pub fn copy(from: &Path, to: &Path, step: &str, job: &Job) -> Result<()> {
+    files::create_dirs(files::parent(to))?;
+    job.need_room(to, files::size(from))?;
+    let mut output = Output::create(to, job)?;
+    file_chunks(from, step, job, |chunk| output.put(chunk))?;
+    sync(to)
+}
+
+/// Makes a file's bytes and name durable.
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).at(path)?;
+    files::sync_parent(path)
+}
+
+/// Renames durably.
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    files::create_dirs(files::parent(to))?;
+    std::fs::rename(from, to).at(to)?;
+    files::sync_parent(to)?;
+    files::sync_parent(files::parent(to))
+}
+
+/// Removes a file or a folder that may not exist.
+pub fn remove(path: &Path) -> Result<()> {
+    let removed = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+    match removed {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.at(path),
+    }
+}

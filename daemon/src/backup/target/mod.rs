@@ -1,0 +1,216 @@
+//! Where backups are kept: a folder or a bucket, with one shelf for each profile.
+//!
+//! A backup is `<id>.tar.zst[.age]` and its description `<id>.json`. The description is written
+//! first and removed last, so a backup exists exactly when its archive does.
+
+mod folder;
+mod s3;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::Job;
+use super::manifest::{self, Description, Kind};
+use super::settings::Settings;
+use super::stream::Output;
+use crate::error::{Error, Reason, Result};
+
+const PLAIN: &str = ".tar.zst";
+const ENCRYPTED: &str = ".tar.zst.age";
+const DESCRIPTION: &str = ".json";
+const MAX_DESCRIPTION: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Address {
+    Folder(PathBuf),
+    Bucket { name: String, prefix: String },
+}
+
+impl TryFrom<String> for Address {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        const EXPECTED: &str = "expected an absolute folder or s3://bucket/prefix";
+        if let Some(rest) = text.strip_prefix("s3://") {
+            let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+            let well_formed = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+            let bucket = Self::Bucket { name: name.to_owned(), prefix: prefix.trim_matches('/').to_owned() };
+            return well_formed.then_some(bucket).ok_or(EXPECTED);
+        }
+        let path = match text.strip_prefix("~/") {
+            Some(rest) => std::env::home_dir().ok_or(EXPECTED)?.join(rest),
+            None => text.into(),
+        };
+        path.is_absolute().then_some(Self::Folder(path)).ok_or(EXPECTED)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(path) => path.display().fmt(formatter),
+            Self::Bucket { name, prefix } if prefix.is_empty() => write!(formatter, "s3://{name}"),
+            Self::Bucket { name, prefix } => write!(formatter, "s3://{name}/{prefix}"),
+        }
+    }
+}
+
+/// Named files in one place. A file appears whole or not at all.
+trait Place {
+    /// Names and sizes.
+    fn list(&self) -> Result<Vec<(String, u64)>>;
+    fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()>;
+    /// May take the file away.
+    fn upload(&self, name: &str, file: &Path, job: &Job) -> Result<()>;
+    fn read(&self, name: &str, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+    /// Removes the file, and whatever an interrupted upload left of it.
+    fn remove(&self, name: &str) -> Result<()>;
+}
+
+/// One profile's backups in one target.
+pub struct Shelf {
+    pub address: Address,
+    profile: String,
+    place: Box<dyn Place>,
+}
+
+/// A backup on a shelf.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub id: String,
+    pub created_at: f64,
+    pub size_bytes: u64,
+    pub encrypted: bool,
+    pub location: String,
+    /// None if the archive was put there without it.
+    pub description: Option<Description>,
+}
+
+impl Stored {
+    pub fn is(&self, kind: Kind) -> bool {
+        self.description.as_ref().is_some_and(|description| description.manifest.is(kind))
+    }
+}
+
+fn archive_name(id: &str, encrypted: bool) -> String {
+    format!("{id}{}", if encrypted { ENCRYPTED } else { PLAIN })
+}
+
+impl Shelf {
+    pub fn open(address: &Address, profile: &str, settings: &Settings) -> Result<Self> {
+        let place: Box<dyn Place> = match address {
+            Address::Folder(path) => Box::new(folder::Folder(path.join(profile))),
+            Address::Bucket { name, prefix } => Box::new(s3::Bucket::open(name, prefix, profile, &settings.s3)?),
+        };
+        Ok(Self { address: address.clone(), profile: profile.to_owned(), place })
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.address, Address::Bucket { .. })
+    }
+
+    /// Newest first.
+    pub fn list(&self) -> Result<Vec<Stored>> {
+        let names = self.place.list()?;
+        let mut backups = Vec::new();
+        for (name, size) in &names {
+            let Some(id) = name.strip_suffix(PLAIN).or(name.strip_suffix(ENCRYPTED)) else { continue };
+            let Some(created_at) = manifest::time_of(id) else { continue };
+            let description = self.description(id, &names)?;
+            backups.push(self.stored(id, name.ends_with(ENCRYPTED), *size, created_at, description));
+        }
+        backups.sort_by(|a, b| b.created_at.total_cmp(&a.created_at));
+        Ok(backups)
+    }
+
+    fn stored(&self, id: &str, encrypted: bool, size_bytes: u64, at: f64, description: Option<Description>) -> Stored {
+        let location = format!("{}/{}/{}", self.address, self.profile, archive_name(id, encrypted));
+        let created_at = description.as_ref().map_or(at, |description| description.manifest.created_at);
+        Stored { id: id.to_owned(), created_at, size_bytes, encrypted, location, description }
+    }
+
+    fn description(&self, id: &str, names: &[(String, u64)]) -> Result<Option<Description>> {
+        let name = format!("{id}{DESCRIPTION}");
+        if !names.iter().any(|(listed, size)| *listed == name && *size <= MAX_DESCRIPTION) {
+            return Ok(None);
+        }
+        let mut bytes = Vec::new();
+        self.place.read(&name, &mut |chunk| {
+            bytes.extend_from_slice(chunk);
+            Ok(())
+        })?;
+        Ok(serde_json::from_slice::<Description>(&bytes).ok().filter(|description| description.manifest.id == id))
+    }
+
+    pub fn describe(&self, description: &Description) -> Result<()> {
+        self.place.write(&format!("{}{DESCRIPTION}", description.manifest.id), serde_json::to_vec_pretty(description)?)
+    }
+
+    /// Stores an archive and reads it back. A failure leaves nothing that looks like a backup.
+    pub fn add(&self, archive: &Path, description: Description, job: &Job) -> Result<Stored> {
+        self.describe(&description)?;
+        let (id, encrypted) = (description.manifest.id.clone(), !description.recipients.is_empty());
+        let stored = self.stored(&id, encrypted, description.archive_size_bytes, 0.0, Some(description));
+        let result = self.place.upload(&archive_name(&id, encrypted), archive, job).and_then(|()| {
+            let differs = || Error::new(Reason::Io, format!("{} reads back changed", stored.location));
+            self.is_intact(&stored, job)?.then_some(()).ok_or_else(differs)
+        });
+        if result.is_err()
+            && let Err(error) = self.remove(&stored)
+        {
+            tracing::warn!("could not remove the unfinished backup {}: {error}", stored.location);
+        }
+        result.map(|()| stored)
+    }
+
+    /// Whether the archive's bytes are those that its description lists.
+    pub fn is_intact(&self, backup: &Stored, job: &Job) -> Result<bool> {
+        let mut hash = Sha256::new();
+        self.read(backup, "Reading the backup back", job, |chunk| {
+            hash.update(chunk);
+            Ok(())
+        })?;
+        let found = hex::encode(hash.finalize());
+        Ok(backup.description.as_ref().is_some_and(|description| description.archive_sha256 == found))
+    }
+
+    /// The path of the archive, which is downloaded to `spare` if it is remote.
+    pub fn fetch(&self, backup: &Stored, spare: &Path, job: &Job) -> Result<PathBuf> {
+        if let Address::Folder(folder) = &self.address {
+            return Ok(folder.join(&self.profile).join(archive_name(&backup.id, backup.encrypted)));
+        }
+        let mut output = Output::create(spare, job)?;
+        self.read(backup, "Downloading", job, |chunk| output.put(chunk))?;
+        Ok(spare.to_owned())
+    }
+
+    fn read(&self, backup: &Stored, step: &str, job: &Job, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let mut done = 0;
+        self.place.read(&archive_name(&backup.id, backup.encrypted), &mut |chunk| {
+            done += chunk.len() as u64;
+            job.step(step, done, backup.size_bytes)?;
+            each(chunk)
+        })
+    }
+
+    pub fn remove(&self, backup: &Stored) -> Result<()> {
+        self.place.remove(&archive_name(&backup.id, backup.encrypted))?;
+        self.place.remove(&format!("{}{DESCRIPTION}", backup.id))
+    }
+
+    /// Removes what this installation's interrupted backups left behind.
+    pub fn sweep(&self, origin: &str) -> Result<()> {
+        let names = self.place.list()?;
+        for id in names.iter().filter_map(|(name, _)| name.strip_suffix(DESCRIPTION)) {
+            let archived = names.iter().any(|(name, _)| [false, true].iter().any(|&age| *name == archive_name(id, age)));
+            if !archived && let Some(left) = self.description(id, &names)?.filter(|left| left.manifest.origin == origin) {
+                self.remove(&self.stored(id, !left.recipients.is_empty(), 0, 0.0, None))?;
+            }
+        }
+        Ok(())
+    }
+}

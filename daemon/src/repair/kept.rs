@@ -1,0 +1,62 @@
+//! The copies of damaged files. Each is named for its content, so the same bytes are kept once.
+
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::backup::area::Turn;
+use crate::backup::{Job, dbfile, stream};
+use crate::error::{Error, Reason, Result};
+use crate::files;
+use crate::store::Store;
+
+/// The suffixes and paths of the store's files that hold anything.
+fn files_of(store: &Store) -> Vec<(&'static str, PathBuf)> {
+    let all = dbfile::SUFFIXES.into_iter().map(|suffix| (suffix, store.sidecar(suffix)));
+    all.filter(|(suffix, path)| files::size(path) > 0 || suffix.is_empty() && path.exists()).collect()
+}
+
+fn name_of(store: &Store) -> &Path {
+    Path::new(store.path.file_name().unwrap_or_default())
+}
+
+/// The checksum of a database with its WAL and journal.
+pub fn fingerprint(main: &Path, job: &Job) -> Result<String> {
+    let mut hash = Sha256::new();
+    for suffix in dbfile::SUFFIXES {
+        let path = files::sidecar(main, suffix);
+        if files::size(&path) > 0 {
+            hash.update(suffix);
+            hash.update(stream::sha256(&path, job)?);
+        }
+    }
+    Ok(hex::encode(&hash.finalize()[..8]))
+}
+
+/// Makes sure that a verified copy of an offline store's files exists, and returns its folder.
+/// None if there are no files.
+pub fn keep(turn: &Turn, store: &Store, job: &Job) -> Result<Option<PathBuf>> {
+    let originals = files_of(store);
+    if originals.is_empty() {
+        return Ok(None);
+    }
+    let wanted = fingerprint(&store.sidecar(""), job)?;
+    let folder = turn.area.damaged(&store.profile).join(&wanted);
+    let copy = folder.join(name_of(store));
+    if copy.exists() && fingerprint(&copy, job)? == wanted {
+        return Ok(Some(folder));
+    }
+    let draft = turn.scratch()?;
+    let main = draft.path().join(name_of(store));
+    for (suffix, path) in originals {
+        stream::copy(&path, &files::sidecar(&main, suffix), "Keeping a copy of the damaged files", job)?;
+    }
+    if fingerprint(&main, job)? != wanted {
+        let error = Error::new(Reason::Conflict, format!("{} changed while it was being copied", store.name));
+        return Err(error.remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders."));
+    }
+    stream::remove(&folder)?;
+    stream::rename(draft.path(), &folder)?;
+    files::sync_parent(files::parent(files::parent(&folder)))?;
+    Ok(Some(folder))
+}

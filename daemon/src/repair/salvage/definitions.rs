@@ -1,0 +1,176 @@
+//! Recovers the schema, and creates it in the new database.
+
+use std::collections::{HashMap, HashSet};
+
+use rusqlite::Connection;
+
+use super::image::{FreePages, Image};
+use super::page::{Kind, Row};
+use super::record::Value;
+use super::tree;
+use crate::error::{Error, Reason, Result};
+
+/// Where a definition came from, the most trusted first.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Origin {
+    /// The damaged file itself.
+    Own,
+    /// A backup: the same columns in the same order, but later ones may be missing.
+    Backup,
+    /// A new store: Hermes's versions differ in which columns they have, and where.
+    Template,
+}
+
+/// One row of `sqlite_master`.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub kind: String,
+    pub name: String,
+    pub root: Option<u32>,
+    /// Empty for the index behind a constraint.
+    pub sql: String,
+    pub origin: Origin,
+}
+
+/// Every definition found. A name may occur more than once; the first that works is used.
+pub struct Definitions {
+    all: Vec<Definition>,
+    /// Whether the schema table was read without a gap.
+    pub complete: bool,
+}
+
+impl Definition {
+    fn from_row(row: &Row) -> Option<Self> {
+        let [kind, name, _, root, sql] = row.record.values.as_slice() else { return None };
+        let kind = kind.as_str().filter(|kind| ["table", "index", "view", "trigger"].contains(kind))?;
+        let sql = if *sql == Value::Null { "" } else { sql.as_str()? };
+        row.record.whole.then_some(Self {
+            kind: kind.to_owned(),
+            name: name.as_str()?.to_owned(),
+            root: root.as_integer().and_then(|root| u32::try_from(root).ok()).filter(|&root| root > 1),
+            sql: sql.to_owned(),
+            origin: Origin::Own,
+        })
+    }
+
+    /// Whether it belongs to a search index, which is rebuilt rather than recovered.
+    fn is_search(&self) -> bool {
+        self.name.starts_with("messages_fts") || self.name.starts_with("fts_v22_trash")
+    }
+
+    fn is_virtual(&self) -> bool {
+        self.sql.to_ascii_uppercase().starts_with("CREATE VIRTUAL")
+    }
+
+    /// False if SQLite rejects it.
+    fn create(&self, output: &Connection) -> Result<bool> {
+        // The text comes from a damaged file: run one CREATE statement and nothing else.
+        if !self.sql.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("CREATE ")) {
+            return Ok(false);
+        }
+        match output.execute(&self.sql, []).map_err(Error::from) {
+            Ok(_) => Ok(true),
+            Err(error) if matches!(error.reason, Reason::Internal | Reason::Conflict) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Definitions {
+    pub fn read(image: &Image, free: &FreePages) -> Result<Self> {
+        let mut found = Self { all: Vec::new(), complete: true };
+        let mut suspects = Vec::new();
+        for leaf in tree::leaves(image, 1)? {
+            let Some(page) = image.page(leaf.number)? else {
+                found.complete = false;
+                continue;
+            };
+            let before = found.all.len();
+            found.all.extend(page.rows(image)?.iter().filter_map(Definition::from_row));
+            let read = found.all.len() - before;
+            if page.kind() != Some(Kind::TableLeaf) || read == 0 || read != page.cell_count() {
+                found.complete = false;
+                suspects.push(page);
+            }
+        }
+        if found.complete {
+            return Ok(found);
+        }
+        let mut strays = Vec::new();
+        for page in suspects {
+            strays.extend(page.carve(image)?.iter().filter_map(Definition::from_row));
+        }
+        for number in (2..=image.page_count).filter(|number| !free.pages.contains(number)) {
+            if let Some(page) = image.page(number)?.filter(|page| page.kind() == Some(Kind::TableLeaf)) {
+                strays.extend(page.rows(image)?.iter().filter_map(Definition::from_row));
+            }
+        }
+        // Of two versions of a table the longer is the later: columns are only ever added.
+        strays.sort_by_key(|stray| std::cmp::Reverse(stray.sql.len()));
+        found.all.extend(strays);
+        Ok(found)
+    }
+
+    /// Adds another database's definitions, to be used where the file's own are lost.
+    pub fn borrow(&mut self, lender: &Connection, origin: Origin) -> Result<()> {
+        let mut select = lender.prepare("SELECT type, name, sql FROM sqlite_master WHERE sql NOT NULL")?;
+        let lent = select.query_map([], |row| {
+            Ok(Definition { kind: row.get(0)?, name: row.get(1)?, root: None, sql: row.get(2)?, origin })
+        })?;
+        for definition in lent {
+            let definition = definition?;
+            // Search objects of two layouts do not mix, and another version's trigger may name
+            // columns that this store lacks. Hermes recreates both.
+            if !definition.is_search() && (origin == Origin::Backup || definition.kind != "trigger") {
+                self.all.push(definition);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_tables(&self) -> bool {
+        self.of_kind("table").next().is_some()
+    }
+
+    /// The root page of each index that the file itself names.
+    pub fn index_roots(&self) -> HashMap<&str, u32> {
+        let indexes = self.all.iter().rev().filter(|definition| definition.kind == "index");
+        indexes.filter_map(|index| Some((index.name.as_str(), index.root?))).collect()
+    }
+
+    /// Creates the tables that hold data, with their indexes, and returns the tables.
+    pub fn create_tables(&self, output: &Connection) -> Result<Vec<Definition>> {
+        let mut tables: Vec<Definition> = Vec::new();
+        for table in self.of_kind("table").filter(|table| !table.is_search() && !table.is_virtual()) {
+            if !table.name.starts_with("sqlite_") && table.create(output)? {
+                tables.push(table.clone());
+            }
+        }
+        if output.table_exists(None, "sqlite_sequence")? {
+            tables.extend(self.of_kind("table").find(|table| table.name == "sqlite_sequence").cloned());
+        }
+        tables.retain(|table| output.table_exists(None, table.name.as_str()).unwrap_or(false));
+        for index in self.of_kind("index") {
+            index.create(output)?;
+        }
+        Ok(tables)
+    }
+
+    /// Creates what must not be there while rows are copied: views, search tables and triggers.
+    /// Returns the names of the file's own objects that could not be created.
+    pub fn create_rest(&self, output: &Connection) -> Result<Vec<String>> {
+        let search_tables = self.of_kind("table").filter(|table| table.is_virtual() && table.name.starts_with("messages_fts"));
+        for definition in self.of_kind("view").chain(search_tables).chain(self.of_kind("trigger")) {
+            definition.create(output)?;
+        }
+        let mut select = output.prepare("SELECT name FROM sqlite_master")?;
+        let mut known: HashSet<String> = select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        let own = self.all.iter().filter(|it| it.origin == Origin::Own && !it.is_search());
+        let missing = own.filter(|it| !it.name.starts_with("sqlite_") && known.insert(it.name.clone()));
+        Ok(missing.map(|it| it.name.clone()).collect())
+    }
+
+    fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Definition> {
+        self.all.iter().filter(move |definition| definition.kind == kind)
+    }
+}
