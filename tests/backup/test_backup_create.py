@@ -54,7 +54,9 @@ def test_a_backup_under_load_is_consistent_and_opens_with_ordinary_tools(stopped
     for file in manifest["files"]:
         assert hashlib.sha256((out / file["path"]).read_bytes()).hexdigest() == file["sha256"]
     assert_sound(out / "state.db")
-    counted, held = query(out / "state.db", "SELECT (SELECT sum(message_count) FROM sessions), count(*) FROM messages")[0]
+    counted, held = query(out / "state.db", "SELECT (SELECT sum(message_count) FROM sessions), count(*) FROM messages")[
+        0
+    ]
     assert counted == held == backup["messages"]
     assert backup["size_bytes"] < (out / "state.db").stat().st_size / 2
     assert Path(backup["location"]).stat().st_mode & 0o077 == 0

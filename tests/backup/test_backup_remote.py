@@ -26,7 +26,9 @@ def free_ports(count):
 def s3(tmp_path):
     """The settings for a SeaweedFS server with one bucket, `hermes`."""
     credentials = [{"accessKey": "tester", "secretKey": "opensesame"}]
-    users = {"identities": [{"name": "tester", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}]}
+    users = {
+        "identities": [{"name": "tester", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}]
+    }
     folder = tmp_path / "s3"
     folder.mkdir()
     (folder / "users.json").write_text(json.dumps(users))

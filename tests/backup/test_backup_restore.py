@@ -68,7 +68,9 @@ def test_a_restore_switches_connected_clients_over_sticks_and_can_be_undone(stop
     during = "SELECT id FROM messages WHERE content = 'during'"
     after = query(daemon.db, during)
     daemon.ctl("backup", "restore", result["kept_backup"], "--yes")
-    assert query(daemon.db, "SELECT content FROM messages WHERE session_id = 'later'") == [("written after the backup",)]
+    assert query(daemon.db, "SELECT content FROM messages WHERE session_id = 'later'") == [
+        ("written after the backup",)
+    ]
     # Each acknowledged write is in the restored store or in the copy of the one it replaced.
     assert [id for (id,) in query(daemon.db, during) + after] == acknowledged
     assert not leftovers(home)

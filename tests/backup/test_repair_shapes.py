@@ -34,8 +34,14 @@ def first_page(database):
 
 def phantom_rows(database):
     strict, lax = "'session_id TEXT NOT NULL REFERENCES sessions(id),'", "'session_id TEXT REFERENCES sessions(id), '"
-    swap = "UPDATE sqlite_master SET sql = replace(replace(replace(sql, {}, {}), {}, {}), {}, {}) WHERE name = 'messages'"
-    pairs = [(strict, lax), ("'role TEXT NOT NULL'", "'role  TEXT'"), ("'timestamp REAL NOT NULL'", "'timestamp  REAL'")]
+    swap = (
+        "UPDATE sqlite_master SET sql = replace(replace(replace(sql, {}, {}), {}, {}), {}, {}) WHERE name = 'messages'"
+    )
+    pairs = [
+        (strict, lax),
+        ("'role TEXT NOT NULL'", "'role  TEXT'"),
+        ("'timestamp REAL NOT NULL'", "'timestamp  REAL'"),
+    ]
     edit(database, swap.format(*(text for pair in pairs for text in pair)))
     edit(database, "INSERT INTO messages (id) VALUES (9001), (9002)")
     edit(database, swap.format(*(text for pair in pairs for text in reversed(pair))))
@@ -131,7 +137,9 @@ def contents(database):
                 return set()
 
         sessions = rows("SELECT id, source FROM sessions") | rows("SELECT c0, c1 FROM lost_and_found")
-        messages = rows("SELECT session_id, role, content FROM messages") | rows("SELECT c1, c2, c3 FROM lost_and_found")
+        messages = rows("SELECT session_id, role, content FROM messages") | rows(
+            "SELECT c1, c2, c3 FROM lost_and_found"
+        )
         return sessions, messages
 
 

@@ -22,7 +22,13 @@ pub fn looks_like_one(start: &[u8]) -> bool {
 }
 
 /// Packs the manifest's files from `folder` into `archive`, then reads the archive back.
-pub fn pack(manifest: &Manifest, folder: &Path, archive: &Path, recipients: &[Recipient], job: &Job) -> Result<()> {
+pub fn pack(
+    manifest: &Manifest,
+    folder: &Path,
+    archive: &Path,
+    recipients: &[Recipient],
+    job: &Job,
+) -> Result<()> {
     let file = stream::create(archive)?;
     let mut identities: Vec<Identity> = Vec::new();
     if recipients.is_empty() {
@@ -37,7 +43,13 @@ pub fn pack(manifest: &Manifest, folder: &Path, archive: &Path, recipients: &[Re
     unpack(archive, None, || Ok(identities), job).map(drop)
 }
 
-fn compress<W: Write>(manifest: &Manifest, folder: &Path, sink: W, archive: &Path, job: &Job) -> Result<W> {
+fn compress<W: Write>(
+    manifest: &Manifest,
+    folder: &Path,
+    sink: W,
+    archive: &Path,
+    job: &Job,
+) -> Result<W> {
     let mut zstd = zstd::Encoder::new(sink, zstd::DEFAULT_COMPRESSION_LEVEL)?;
     zstd.include_checksum(true)?;
     let mut tar = tar::Builder::new(zstd);
@@ -80,11 +92,16 @@ pub fn unpack(
     let plain: Box<dyn Read> = if file.fill_buf().at(archive)?.starts_with(AGE_MAGIC) {
         let identities = identities()?;
         let keys = identities.iter().map(|identity| identity.as_ref() as &dyn age::Identity);
-        let opened = age::Decryptor::new_buffered(file).and_then(|decryptor| decryptor.decrypt(keys));
-        Box::new(opened.map_err(|error| match error {
-            age::DecryptError::NoMatchingKeys => Error::new(Reason::InvalidArgument, "the backup is encrypted to another key")
-                .remedy("Pass the right key with `--identity FILE`."),
-            other => damaged(other),
+        let opened =
+            age::Decryptor::new_buffered(file).and_then(|decryptor| decryptor.decrypt(keys));
+        Box::new(opened.map_err(|error| {
+            match error {
+                age::DecryptError::NoMatchingKeys => {
+                    Error::new(Reason::InvalidArgument, "the backup is encrypted to another key")
+                        .remedy("Pass the right key with `--identity FILE`.")
+                }
+                other => damaged(other),
+            }
         })?)
     } else {
         Box::new(file)
@@ -100,17 +117,25 @@ pub fn unpack(
     folder.map(|folder| job.need_room(folder, total)).transpose()?;
     let mut done = 0;
     for expected in &manifest.files {
-        let entry = entries.next().ok_or_else(|| damaged(format!("{} is missing", expected.path)))?.map_err(damaged)?;
+        let entry = entries
+            .next()
+            .ok_or_else(|| damaged(format!("{} is missing", expected.path)))?
+            .map_err(damaged)?;
         if *entry.path_bytes() != *expected.path.as_bytes() || entry.size() != expected.size_bytes {
             return Err(damaged(format!("{} is not as the manifest lists it", expected.path)));
         }
         // Only known names reach the disk, so no path in an archive can lead outside the folder.
-        let path = folder.zip(Part::at(&expected.path)).map(|(folder, part)| folder.join(part.path()));
+        let path =
+            folder.zip(Part::at(&expected.path)).map(|(folder, part)| folder.join(part.path()));
         let mut output = path.as_deref().map(|path| Output::create(path, job)).transpose()?;
         let mut hash = Sha256::new();
         stream::chunks(entry, damaged, |chunk| {
             done += chunk.len() as u64;
-            job.step(if folder.is_some() { "Unpacking" } else { "Verifying the archive" }, done, total)?;
+            job.step(
+                if folder.is_some() { "Unpacking" } else { "Verifying the archive" },
+                done,
+                total,
+            )?;
             hash.update(chunk);
             output.as_mut().map_or(Ok(()), |output| output.put(chunk))
         })?;

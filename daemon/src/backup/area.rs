@@ -101,12 +101,17 @@ impl Area {
 
     /// Losing the file costs little: older backups are no longer rotated.
     pub fn memory(&self) -> Memory {
-        fs::read(self.memory_file()).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+        fs::read(self.memory_file())
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+            .unwrap_or_default()
     }
 
-    /// Whether a job was cut short, or is running.
+    /// Whether a job was cut short. Scratch files may instead be those of `hermesd --backup`, at work.
     pub fn has_leftovers(&self) -> bool {
-        [self.pending(), self.scratch()].iter().any(|folder| !folders_in(folder).is_empty())
+        let is_idle = || File::open(&self.0).is_ok_and(|lock| lock.try_lock().is_ok());
+        !folders_in(&self.pending()).is_empty()
+            || !folders_in(&self.scratch()).is_empty() && is_idle()
     }
 
     /// Waits for other jobs to end, then clears the scratch space that a crash may have left.
@@ -122,7 +127,10 @@ impl Area {
                     std::thread::sleep(RETRY);
                 }
                 Err(TryLockError::WouldBlock) => {
-                    return Err(Error::new(Reason::Busy, "another backup, restore or repair has run for an hour"));
+                    return Err(Error::new(
+                        Reason::Busy,
+                        "another backup, restore or repair has run for an hour",
+                    ));
                 }
                 Err(TryLockError::Error(error)) => return Err(error).at(&self.0),
             }
@@ -165,7 +173,8 @@ impl Turn {
 /// The folders in a folder that may not exist, in order.
 pub fn folders_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut folders: Vec<_> = entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
+    let mut folders: Vec<_> =
+        entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
     folders.sort();
     folders
 }

@@ -6,11 +6,11 @@ use std::path::Path;
 use super::dbfile::{self, Counts};
 use super::manifest::{FileEntry, Manifest, Part};
 use super::{Job, stream};
+use crate::cron::jobs::Document;
 use crate::doctor::integrity::{Depth, Problem, Provenance};
 use crate::error::{At, Result};
-use crate::repair::examine;
-use crate::cron::jobs::Document;
 use crate::files;
+use crate::repair::examine;
 
 /// How a database's copy checked out.
 pub enum Verdict {
@@ -52,12 +52,19 @@ pub fn describe(folder: &Path, manifest: &mut Manifest, job: &Job) -> Result<()>
     Counts { sessions: manifest.sessions, messages: manifest.messages } = counts(folder, job)?;
     match cron_jobs(folder)? {
         Some(count) => manifest.cron_jobs = count,
-        None => manifest.notes.push(format!("{} could not be understood; it is stored as it was.", Part::Jobs.path())),
+        None => manifest.notes.push(format!(
+            "{} could not be understood; it is stored as it was.",
+            Part::Jobs.path()
+        )),
     }
     for part in parts_in(folder) {
         let path = folder.join(part.path());
         let sha256 = stream::sha256(&path, job)?;
-        manifest.files.push(FileEntry { path: part.path().to_owned(), size_bytes: files::size(&path), sha256 });
+        manifest.files.push(FileEntry {
+            path: part.path().to_owned(),
+            size_bytes: files::size(&path),
+            sha256,
+        });
     }
     Ok(())
 }

@@ -48,7 +48,9 @@ pub enum Outcome {
 
 pub fn label(text: String) -> Result<String> {
     if text.chars().count() > MAX_LABEL_CHARS {
-        return Err(Error::invalid(format!("a label may have at most {MAX_LABEL_CHARS} characters")));
+        return Err(Error::invalid(format!(
+            "a label may have at most {MAX_LABEL_CHARS} characters"
+        )));
     }
     Ok(text)
 }
@@ -63,22 +65,34 @@ pub fn run(turn: &Turn, subject: &Subject, request: &Request, job: &Job) -> Resu
     Ok(outcome)
 }
 
-fn take(turn: &Turn, subject: &Subject, request: &Request, shelf: &Shelf, job: &Job) -> Result<Outcome> {
+fn take(
+    turn: &Turn,
+    subject: &Subject,
+    request: &Request,
+    shelf: &Shelf,
+    job: &Job,
+) -> Result<Outcome> {
     let origin = turn.origin()?;
-    let is_own = |stored: &Stored| stored.description.as_ref().is_some_and(|it| it.manifest.origin == origin);
-    let before = shelf.list()?.into_iter().find(|stored| is_own(stored) && !stored.is(Kind::PreRestore));
+    let is_own = |stored: &Stored| {
+        stored.description.as_ref().is_some_and(|it| it.manifest.origin == origin)
+    };
+    let before =
+        shelf.list()?.into_iter().find(|stored| is_own(stored) && !stored.is(Kind::PreRestore));
     let recipients: Vec<_> = request.recipients.iter().map(ToString::to_string).collect();
     let mut candidate = None;
     if request.if_changed
         && let Some(stored) = &before
-        && let Some(description) = stored.description.as_ref().filter(|it| it.recipients == recipients)
+        && let Some(description) =
+            stored.description.as_ref().filter(|it| it.recipients == recipients)
         && description.archive_size_bytes == stored.size_bytes
         && (shelf.is_remote() || shelf.is_intact(stored, job)?)
     {
         candidate = Some((stored, description));
     }
     let stamp = stamp(subject);
-    if let Some((stored, _)) = candidate.filter(|(_, description)| !stamp.is_empty() && description.stamp == stamp) {
+    if let Some((stored, _)) =
+        candidate.filter(|(_, description)| !stamp.is_empty() && description.stamp == stamp)
+    {
         return Ok(Outcome::Unchanged(stored.clone()));
     }
 
@@ -90,7 +104,9 @@ fn take(turn: &Turn, subject: &Subject, request: &Request, shelf: &Shelf, job: &
         return Ok(Outcome::Empty);
     }
     // A checkpoint or a restart touches the files without changing what they hold.
-    if let Some((stored, description)) = candidate.filter(|(_, description)| description.manifest.files == manifest.files) {
+    if let Some((stored, description)) =
+        candidate.filter(|(_, description)| description.manifest.files == manifest.files)
+    {
         shelf.describe(&Description { stamp, ..description.clone() })?;
         return Ok(Outcome::Unchanged(stored.clone()));
     }
@@ -102,12 +118,22 @@ fn take(turn: &Turn, subject: &Subject, request: &Request, shelf: &Shelf, job: &
         shelf.remove(old)?;
         removed.push(old.id.clone());
     }
-    let fuller = before.and_then(|it| it.description).map(|it| it.manifest).filter(|it| rotation::shrank(it, &manifest));
+    let fuller = before
+        .and_then(|it| it.description)
+        .map(|it| it.manifest)
+        .filter(|it| rotation::shrank(it, &manifest));
     Ok(Outcome::Created { backup, removed, fuller: fuller.map(|it| it.id) })
 }
 
 /// Packs the manifest's files from `folder` and puts the archive on the shelf.
-pub fn store(manifest: Manifest, folder: &Path, shelf: &Shelf, recipients: &[Recipient], stamp: String, job: &Job) -> Result<Stored> {
+pub fn store(
+    manifest: Manifest,
+    folder: &Path,
+    shelf: &Shelf,
+    recipients: &[Recipient],
+    stamp: String,
+    job: &Job,
+) -> Result<Stored> {
     let path = folder.join("archive");
     archive::pack(&manifest, folder, &path, recipients, job)?;
     let description = Description {
@@ -125,20 +151,33 @@ fn copy_parts(subject: &Subject, into: &Path, notes: &mut Vec<String>, job: &Job
     for part in Part::of(subject.profile) {
         let (from, to) = (subject.home.join(part.path()), into.join(part.path()));
         if !part.is_database() {
-            from.exists().then(|| stream::copy(&from, &to, "Copying cron jobs", job)).transpose()?;
+            from.exists()
+                .then(|| stream::copy(&from, &to, "Copying cron jobs", job))
+                .transpose()?;
             continue;
         }
         let copied = (subject.snapshot)(part, &to);
-        let verdict = copied.and_then(|()| to.exists().then(|| contents::judge(&to, part, Depth::Trees, job)).transpose());
+        let verdict = copied.and_then(|()| {
+            to.exists().then(|| contents::judge(&to, part, Depth::Trees, job)).transpose()
+        });
         let damage = match verdict {
             Ok(None | Some(Verdict::Sound)) => continue,
             Ok(Some(Verdict::Mendable(problem))) => {
-                notes.push(format!("An index of {} was damaged ({}); a restore rebuilds it.", part.path(), problem.object));
+                notes.push(format!(
+                    "An index of {} was damaged ({}); a restore rebuilds it.",
+                    part.path(),
+                    problem.object
+                ));
                 continue;
             }
             Ok(Some(Verdict::Broken(problem))) => {
-                let remedy = format!("Run `{} sessions repair`.", super::hermesctl(subject.profile));
-                Error::new(Reason::StoreDamaged, format!("{} is damaged: {}", part.path(), problem.detail)).remedy(remedy)
+                let remedy =
+                    format!("Run `{} sessions repair`.", super::hermesctl(subject.profile));
+                Error::new(
+                    Reason::StoreDamaged,
+                    format!("{} is damaged: {}", part.path(), problem.detail),
+                )
+                .remedy(remedy)
             }
             Err(error) if dbfile::is_damage(&error) => error,
             Err(error) => return Err(error),
@@ -159,11 +198,22 @@ fn stamp(subject: &Subject) -> String {
         let path = subject.home.join(part.path());
         let path = path.canonicalize().unwrap_or(path);
         for suffix in ["", "-wal"] {
-            let Some(file) = files::sidecar(&path, suffix).metadata().ok().filter(|file| file.len() > 0) else { continue };
+            let Some(file) =
+                files::sidecar(&path, suffix).metadata().ok().filter(|file| file.len() > 0)
+            else {
+                continue;
+            };
             if (clock::now() - file.mtime() as f64).abs() < RACY_SECONDS {
                 return String::new();
             }
-            stamp += &format!("{}{suffix} {} {} {}.{};", part.path(), file.ino(), file.len(), file.mtime(), file.mtime_nsec());
+            stamp += &format!(
+                "{}{suffix} {} {} {}.{};",
+                part.path(),
+                file.ino(),
+                file.len(),
+                file.mtime(),
+                file.mtime_nsec()
+            );
         }
     }
     stamp

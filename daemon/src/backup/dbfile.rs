@@ -4,8 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rusqlite::{Connection, OpenFlags};
 use rusqlite::backup::{Backup, StepResult};
+use rusqlite::{Connection, OpenFlags};
 
 use super::manifest::damaged;
 use super::{Job, stream};
@@ -39,12 +39,15 @@ impl Header {
     /// None unless its fixed parts are right, at both ends.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let bytes: &[u8; HEADER_LEN] = bytes.first_chunk()?;
-        let word = |at: usize| i32::from_be_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
+        let word = |at: usize| {
+            i32::from_be_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
+        };
         let page_size = match u16::from_be_bytes([bytes[16], bytes[17]]) {
             1 => 65536,
             size => usize::from(size),
         };
-        let fixed = bytes.starts_with(MAGIC) && bytes[21..24] == [64, 32, 32] && bytes[72..92] == [0; 20];
+        let fixed =
+            bytes.starts_with(MAGIC) && bytes[21..24] == [64, 32, 32] && bytes[72..92] == [0; 20];
         (fixed && page_size >= 512 && page_size.is_power_of_two() && word(56) == 1).then(|| Self {
             page_size,
             reserved: usize::from(bytes[20]),
@@ -77,11 +80,14 @@ pub fn open(path: &Path, job: &Job) -> Result<Connection> {
     Ok(conn)
 }
 
-/// Copies every page that `source` sees in its transaction into a new file that stands alone.
+/// Copies every page of one snapshot of `source` into a new file that stands alone.
 pub fn snapshot(source: &Connection, path: &Path, job: &Job) -> Result<()> {
-    let size: i64 = source.query_row("SELECT * FROM pragma_page_count, pragma_page_size", [], |row| {
-        Ok(row.get::<_, i64>(0)? * row.get::<_, i64>(1)?)
-    })?;
+    // Outside a transaction, the copy would start over at each write by another connection.
+    let _reading = source.is_autocommit().then(|| source.unchecked_transaction()).transpose()?;
+    let size: i64 =
+        source.query_row("SELECT * FROM pragma_page_count, pragma_page_size", [], |row| {
+            Ok(row.get::<_, i64>(0)? * row.get::<_, i64>(1)?)
+        })?;
     stream::create(path)?;
     job.need_room(path, size.unsigned_abs())?;
     let mut copy = open(path, job)?;
@@ -96,14 +102,21 @@ pub fn snapshot(source: &Connection, path: &Path, job: &Job) -> Result<()> {
 }
 
 /// Replaces the whole content of `to` in one transaction. An error from `between` rolls it back.
-pub fn copy_pages(from: &Connection, to: &mut Connection, between: impl Fn(u64, u64) -> Result<()>) -> Result<()> {
+pub fn copy_pages(
+    from: &Connection,
+    to: &mut Connection,
+    between: impl Fn(u64, u64) -> Result<()>,
+) -> Result<()> {
     let backup = Backup::new(from, to)?;
     loop {
         match backup.step(PAGES_PER_STEP)? {
             StepResult::Done => return Ok(()),
             StepResult::More => {
                 let progress = backup.progress();
-                between((progress.pagecount - progress.remaining) as u64, progress.pagecount as u64)?;
+                between(
+                    (progress.pagecount - progress.remaining) as u64,
+                    progress.pagecount as u64,
+                )?;
             }
             _ => return Err(Error::new(Reason::Busy, "another program holds the database")),
         }

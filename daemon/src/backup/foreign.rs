@@ -19,7 +19,9 @@ pub fn sqlite_file(file: &Path, into: &Path, job: &Job) -> Result<()> {
     let copy = into.join("unknown.db");
     copy_database(file, &copy, job)?;
     let conn = dbfile::open(&copy, job)?;
-    let mut kinds = [("messages", Part::State), ("executions", Part::Ledger), ("hosted_rooms", Part::Shared)].into_iter();
+    let mut kinds =
+        [("messages", Part::State), ("executions", Part::Ledger), ("hosted_rooms", Part::Shared)]
+            .into_iter();
     let part = loop {
         let (table, part) = kinds.next().ok_or_else(|| not_hermes(file))?;
         if conn.table_exists(None, table).map_err(dbfile::unreadable)? {
@@ -34,7 +36,11 @@ pub fn sqlite_file(file: &Path, into: &Path, job: &Job) -> Result<()> {
 pub fn folder(folder: &Path, into: &Path, job: &Job) -> Result<()> {
     for part in Part::ALL.into_iter().filter(|part| folder.join(part.path()).is_file()) {
         let (from, to) = (folder.join(part.path()), into.join(part.path()));
-        if part.is_database() { copy_database(&from, &to, job)? } else { stream::copy(&from, &to, "Copying", job)? }
+        if part.is_database() {
+            copy_database(&from, &to, job)?
+        } else {
+            stream::copy(&from, &to, "Copying", job)?
+        }
     }
     Ok(())
 }
@@ -42,7 +48,8 @@ pub fn folder(folder: &Path, into: &Path, job: &Job) -> Result<()> {
 /// The zip of a whole root, from which one profile is taken.
 pub fn zip(file: &Path, profile: &str, into: &Path, job: &Job) -> Result<()> {
     let mut zip = zip::ZipArchive::new(File::open(file).at(file)?).map_err(damaged)?;
-    let home = if profile == DEFAULT_PROFILE { String::new() } else { format!("profiles/{profile}/") };
+    let home =
+        if profile == DEFAULT_PROFILE { String::new() } else { format!("profiles/{profile}/") };
     for part in Part::ALL {
         let mut names = ZIP_ROOTS.iter().map(|root| format!("{root}{home}{}", part.path()));
         let Some(name) = names.find(|name| zip.index_for_name(name).is_some()) else { continue };
@@ -76,6 +83,11 @@ fn copy_database(from: &Path, to: &Path, job: &Job) -> Result<()> {
 }
 
 pub fn not_hermes(path: &Path) -> Error {
-    Error::new(Reason::InvalidArgument, format!("{} holds no sessions or cron jobs for this profile", path.display()))
-        .remedy("Give a backup's id or archive, a state.db, or a zip or snapshot made by `hermes backup`.")
+    Error::new(
+        Reason::InvalidArgument,
+        format!("{} holds no sessions or cron jobs for this profile", path.display()),
+    )
+    .remedy(
+        "Give a backup's id or archive, a state.db, or a zip or snapshot made by `hermes backup`.",
+    )
 }

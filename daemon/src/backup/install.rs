@@ -1,6 +1,8 @@
 //! Carries out a journal's plan, for a restore or after a crash.
 
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::area::Turn;
@@ -8,13 +10,13 @@ use super::dbfile::{self, Counts, Header};
 use super::journal::Journal;
 use super::manifest::Part;
 use super::{Job, replace, store_of, stream};
+use crate::cron;
 use crate::daemon::Daemon;
-use crate::error::{At, Result};
+use crate::error::{At, Error, Reason, Result};
 use crate::findings::{Finding, Severity};
 use crate::profiles::Profile;
 use crate::repair::{self, kept};
 use crate::store::{Store, Who};
-use crate::cron;
 
 const INTERRUPTED: &str = "restore_interrupted";
 /// After this many starts have failed to finish a plan, it waits for the user.
@@ -30,7 +32,13 @@ pub struct Installed {
 
 /// Replaces the plan's files and closes the journal. A failure before the first is replaced
 /// changes nothing; after it, the journal stays for the next start to finish.
-pub fn run(daemon: &Arc<Daemon>, profile: &Arc<Profile>, turn: &Turn, mut journal: Journal, job: &Job) -> Result<Installed> {
+pub fn run(
+    daemon: &Arc<Daemon>,
+    profile: &Arc<Profile>,
+    turn: &Turn,
+    mut journal: Journal,
+    job: &Job,
+) -> Result<Installed> {
     let mut installed = Installed::default();
     let replaced = replace_all(daemon, profile, turn, &mut journal, &mut installed, job);
     installed.kept_backup = conclude(daemon, profile, turn, journal, replaced, job)?;
@@ -38,13 +46,22 @@ pub fn run(daemon: &Arc<Daemon>, profile: &Arc<Profile>, turn: &Turn, mut journa
 }
 
 /// Closes a journal whose work is done or never began, and returns the id of the old files' backup.
-pub fn conclude(daemon: &Daemon, profile: &Profile, turn: &Turn, journal: Journal, work: Result<()>, job: &Job) -> Result<Option<String>> {
+pub fn conclude(
+    daemon: &Daemon,
+    profile: &Profile,
+    turn: &Turn,
+    journal: Journal,
+    work: Result<()>,
+    job: &Job,
+) -> Result<Option<String>> {
     let purpose = journal.plan.purpose.clone();
-    let unsure = |error: &crate::Error| error.reason == crate::Reason::OutcomeUnknown;
+    let unsure = |error: &Error| error.reason == Reason::OutcomeUnknown;
     let touched = journal.plan.begun || journal.plan.under_way.is_some_and(|step| step.in_place);
     job.pass_point_of_no_return();
     let closed = match work {
-        Ok(()) => journal.close(turn, job).map_err(|error| error.context("the files were replaced, but packing the old ones failed")),
+        Ok(()) => journal.close(turn, job).map_err(|error| {
+            error.context("the files were replaced, but packing the old ones failed")
+        }),
         Err(error) if touched || unsure(&error) => Err(error.context("only part of it was done")),
         Err(error) => return journal.discard().and(Err(error)),
     };
@@ -55,7 +72,14 @@ pub fn conclude(daemon: &Daemon, profile: &Profile, turn: &Turn, journal: Journa
     closed
 }
 
-fn replace_all(daemon: &Arc<Daemon>, profile: &Arc<Profile>, turn: &Turn, journal: &mut Journal, installed: &mut Installed, job: &Job) -> Result<()> {
+fn replace_all(
+    daemon: &Arc<Daemon>,
+    profile: &Arc<Profile>,
+    turn: &Turn,
+    journal: &mut Journal,
+    installed: &mut Installed,
+    job: &Job,
+) -> Result<()> {
     while let Some(&part) = journal.plan.to_do.first() {
         let Some(kind) = part.kind() else {
             replace_jobs(daemon, profile, journal, job)?;
@@ -94,43 +118,69 @@ pub fn offline<T>(store: &Arc<Store>, work: impl FnOnce() -> Result<T>) -> Resul
     result
 }
 
-fn replace_jobs(daemon: &Arc<Daemon>, profile: &Arc<Profile>, journal: &mut Journal, job: &Job) -> Result<()> {
+fn replace_jobs(
+    daemon: &Arc<Daemon>,
+    profile: &Arc<Profile>,
+    journal: &mut Journal,
+    job: &Job,
+) -> Result<()> {
     job.step("Restoring cron jobs", 0, 0)?;
     let (live, new) = (profile.home.join(Part::Jobs.path()), journal.new_file(Part::Jobs));
     if live.exists() {
         stream::copy(&live, &journal.draft(), "Restoring cron jobs", job)?;
         journal.keep(Part::Jobs)?;
     }
-    cron::restore_jobs(daemon, profile, &std::fs::read(&new).at(&new)?)?;
+    cron::restore_jobs(daemon, profile, &fs::read(&new).at(&new)?)?;
     job.pass_point_of_no_return();
     journal.advance()
 }
 
 /// Finishes a restore or repair that a crash cut short, or undoes it if it had changed nothing.
-pub fn resume(daemon: &Arc<Daemon>, profile: &Arc<Profile>, turn: &Turn, asked: bool, job: &Job) -> Result<()> {
+pub fn resume(
+    daemon: &Arc<Daemon>,
+    profile: &Arc<Profile>,
+    turn: &Turn,
+    asked: bool,
+    job: &Job,
+) -> Result<()> {
     let Some(mut journal) = Journal::find(turn, &profile.name) else { return Ok(()) };
+    let job = &job.part();
     if journal.plan.resumed >= MAX_RESUMES && !asked {
         let why = format!("{MAX_RESUMES} starts have failed to finish it");
         daemon.findings.raise(interrupted(profile, turn, &journal.plan.purpose, &why));
         return Ok(());
     }
     let purpose = journal.plan.purpose.clone();
-    let settled = journal.update(|plan| plan.resumed += 1).and_then(|()| settle_step(daemon, profile, turn, &mut journal, job));
+    let settled = journal
+        .update(|plan| plan.resumed += 1)
+        .and_then(|()| settle_step(daemon, profile, turn, &mut journal, job));
     // The copies are shelved first, since finishing makes new ones under the same names.
-    let result = settled.and_then(|()| journal.shelve_old(turn, job)).and_then(|_| match journal.plan.begun {
-        true => run(daemon, profile, turn, journal, job).map(|_| "finished"),
-        false => conclude(daemon, profile, turn, journal, Ok(()), job).map(|_| "undid"),
+    let result = settled.and_then(|()| journal.shelve_old(turn, job)).and_then(|_| {
+        match journal.plan.begun {
+            true => run(daemon, profile, turn, journal, job).map(|_| "finished"),
+            false => conclude(daemon, profile, turn, journal, Ok(()), job).map(|_| "undid"),
+        }
     });
     match &result {
-        Ok(what) => tracing::warn!(profile = profile.name, "{what} the interrupted work: {purpose}"),
+        Ok(what) => {
+            tracing::warn!(profile = profile.name, "{what} the interrupted work: {purpose}")
+        }
         Err(error) => daemon.findings.raise(interrupted(profile, turn, &purpose, &error.message)),
     }
     result.map(drop)
 }
 
 /// Finds out whether the replacement that was under way took place, and completes a torn one.
-fn settle_step(daemon: &Daemon, profile: &Profile, turn: &Turn, journal: &mut Journal, job: &Job) -> Result<()> {
-    let (Some(step), Some(&part)) = (journal.plan.under_way, journal.plan.to_do.first()) else { return Ok(()) };
+fn settle_step(
+    daemon: &Daemon,
+    profile: &Profile,
+    turn: &Turn,
+    journal: &mut Journal,
+    job: &Job,
+) -> Result<()> {
+    let (Some(step), Some(&part)) = (journal.plan.under_way, journal.plan.to_do.first()) else {
+        return Ok(());
+    };
     let Some(store) = store_of(profile, part)? else { return Ok(()) };
     if !step.in_place {
         return match store.read(&job.cancel(), |conn| replace::number(conn, "schema_version")) {
@@ -151,15 +201,21 @@ fn settle_step(daemon: &Daemon, profile: &Profile, turn: &Turn, journal: &mut Jo
     repair::acquit(daemon, turn, &store)
 }
 
-fn starts_zeroed(path: &std::path::Path) -> bool {
-    use std::io::Read;
+fn starts_zeroed(path: &Path) -> bool {
     let mut start = [1; dbfile::HEADER_LEN];
-    std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == [0; dbfile::HEADER_LEN]
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == [0; dbfile::HEADER_LEN]
 }
 
 fn interrupted(profile: &Profile, turn: &Turn, purpose: &str, why: &str) -> Finding {
     let folder = turn.area.pending().join(&profile.name);
     let message = format!("{purpose} is unfinished: {why}. Its files are in {}", folder.display());
-    let remedy = format!("Remove the cause, then run `{} sessions repair`.", super::hermesctl(&profile.name));
-    Finding::new(INTERRUPTED, Severity::Error, message).subject(&profile.name).profile(&profile.name).remedy(remedy)
+    let remedy = format!(
+        "Remove the cause, then run `{} sessions repair`.",
+        super::hermesctl(&profile.name)
+    );
+    Finding::new(INTERRUPTED, Severity::Error, message)
+        .subject(&profile.name)
+        .profile(&profile.name)
+        .remedy(remedy)
 }

@@ -39,6 +39,11 @@ impl<'a> Job<'a> {
         self.cancel.replace(Cancel::new());
     }
 
+    /// The same job, for a part of the work whose point of no return is its own.
+    pub fn part(&self) -> Self {
+        Self::new(self.settings, &self.cancel(), self.report)
+    }
+
     /// Reports progress, and fails if the job has been cancelled.
     pub fn step(&self, step: &str, done: u64, total: u64) -> Result<()> {
         let is_new = *self.last_step.borrow() != step;
@@ -60,7 +65,10 @@ impl<'a> Job<'a> {
         const MB: u64 = 1 << 20;
         let existing = path.ancestors().find(|path| path.exists()).unwrap_or(path);
         let disk = rustix::fs::statvfs(existing).map_err(std::io::Error::from).at(existing)?;
-        let (free, size) = (disk.f_bavail.saturating_mul(disk.f_frsize), disk.f_blocks.saturating_mul(disk.f_frsize));
+        let (free, size) = (
+            disk.f_bavail.saturating_mul(disk.f_frsize),
+            disk.f_blocks.saturating_mul(disk.f_frsize),
+        );
         // Some network filesystems report no size at all.
         let reserve = self.settings.min_free_mb.saturating_mul(MB).min(size / 10);
         if size == 0 || free >= bytes.saturating_add(reserve) {
@@ -73,6 +81,7 @@ impl<'a> Job<'a> {
             bytes.div_ceil(MB),
             reserve.div_ceil(MB),
         );
-        Err(Error::new(Reason::DiskFull, message).remedy("Free some space, or lower backup.min_free_mb in hermesd/config.toml."))
+        Err(Error::new(Reason::DiskFull, message)
+            .remedy("Free some space, or lower backup.min_free_mb in hermesd/config.toml."))
     }
 }

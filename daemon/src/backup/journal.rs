@@ -48,7 +48,11 @@ impl Journal {
     pub fn begin(turn: &Turn, profile: &str, purpose: String, new: Option<&Path>) -> Result<Self> {
         let to_do = new.map(contents::parts_in).unwrap_or_default();
         let folder = turn.area.pending().join(profile);
-        let journal = Self { folder, profile: profile.to_owned(), plan: Plan { purpose, to_do, ..Plan::default() } };
+        let journal = Self {
+            folder,
+            profile: profile.to_owned(),
+            plan: Plan { purpose, to_do, ..Plan::default() },
+        };
         files::create_dirs(&journal.folder)?;
         if let Some(new) = new {
             journal.plan.to_do.iter().try_for_each(|part| stream::sync(&new.join(part.path())))?;
@@ -63,7 +67,9 @@ impl Journal {
     /// One without a plan was cut short before it did anything, or while it was being removed.
     pub fn find(turn: &Turn, profile: &str) -> Option<Self> {
         let folder = Some(turn.area.pending().join(profile)).filter(|folder| folder.exists())?;
-        let plan = fs::read(folder.join("plan.json")).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let plan = fs::read(folder.join("plan.json"))
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
         Some(Self { folder, profile: profile.to_owned(), plan: plan.unwrap_or_default() })
     }
 

@@ -29,7 +29,10 @@ impl TryFrom<String> for Recipient {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let text = text.trim();
-        let parsed = text.parse().map(Self::Classic).or_else(|_| text.parse().map(|key| Self::PostQuantum(Box::new(key))));
+        let parsed = text
+            .parse()
+            .map(Self::Classic)
+            .or_else(|_| text.parse().map(|key| Self::PostQuantum(Box::new(key))));
         parsed.map_err(|_| "expected an age public key, as `age-keygen -y` prints it (age1…)")
     }
 }
@@ -59,7 +62,8 @@ pub fn encryptor(recipients: &[Recipient]) -> Result<(age::Encryptor, Identity)>
         Recipient::PostQuantum(key) => key.as_ref(),
     });
     let encryptor = age::Encryptor::with_recipients(all).map_err(|error| {
-        Error::invalid(format!("cannot encrypt to these keys: {error}")).remedy("Use only post-quantum keys, or only classic ones.")
+        Error::invalid(format!("cannot encrypt to these keys: {error}"))
+            .remedy("Use only post-quantum keys, or only classic ones.")
     })?;
     Ok((encryptor, identity))
 }
@@ -77,6 +81,7 @@ pub fn read_identities(path: &Path) -> Result<Vec<Identity>> {
     }
     let text = String::from_utf8(fs::read(path).at(path)?).map_err(|_| invalid())?;
     let lines: Vec<_> = text.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
-    let file = age::IdentityFile::from_buffer(lines.join("\n").as_bytes()).map_err(|_| invalid())?;
+    let file =
+        age::IdentityFile::from_buffer(lines.join("\n").as_bytes()).map_err(|_| invalid())?;
     file.into_identities().ok().filter(|identities| !identities.is_empty()).ok_or_else(invalid)
 }

@@ -42,7 +42,9 @@ impl Part {
 
     /// The parts that a profile can have.
     pub fn of(profile: &str) -> impl Iterator<Item = Self> {
-        Self::ALL.into_iter().filter(move |&part| part != Self::Shared || profile == DEFAULT_PROFILE)
+        Self::ALL
+            .into_iter()
+            .filter(move |&part| part != Self::Shared || profile == DEFAULT_PROFILE)
     }
 
     pub fn at(path: &str) -> Option<Self> {
@@ -146,10 +148,14 @@ impl Manifest {
         let head = serde_json::from_slice::<Head>(bytes).ok().filter(|head| head.format == FORMAT);
         let head = head.ok_or_else(|| damaged("its manifest is not that of a hermesd backup"))?;
         if head.version > VERSION {
-            let message = format!("the backup has format {}, and this hermesd reads up to {VERSION}", head.version);
+            let message = format!(
+                "the backup has format {}, and this hermesd reads up to {VERSION}",
+                head.version
+            );
             return Err(Error::new(Reason::Unsupported, message).remedy("Upgrade hermesd."));
         }
-        serde_json::from_slice(bytes).map_err(|error| damaged(format!("its manifest is malformed ({error})")))
+        serde_json::from_slice(bytes)
+            .map_err(|error| damaged(format!("its manifest is malformed ({error})")))
     }
 
     pub fn is(&self, kind: Kind) -> bool {

@@ -49,8 +49,14 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     // A failure here is a finding, and no reason to leave the other profiles unserved.
     match area.has_leftovers().then(|| area.take_turn(&job)).transpose() {
         Ok(None) => {}
-        Ok(Some(turn)) => daemon.profiles.all().iter().for_each(|profile| _ = install::resume(daemon, profile, &turn, false, &job)),
-        Err(error) => tracing::error!(%error, "cannot clear what an interrupted backup or restore left"),
+        Ok(Some(turn)) => daemon
+            .profiles
+            .all()
+            .iter()
+            .for_each(|profile| _ = install::resume(daemon, profile, &turn, false, &job)),
+        Err(error) => {
+            tracing::error!(%error, "cannot clear what an interrupted backup or restore left")
+        }
     }
     schedule::start(daemon)
 }
@@ -74,5 +80,9 @@ pub fn store_of(profile: &Profile, part: Part) -> Result<Option<Arc<Store>>> {
 
 /// `hermesctl`, with the option that selects a profile.
 pub fn hermesctl(profile: &str) -> String {
-    if profile == DEFAULT_PROFILE { "hermesctl".to_owned() } else { format!("hermesctl -p {profile}") }
+    if profile == DEFAULT_PROFILE {
+        "hermesctl".to_owned()
+    } else {
+        format!("hermesctl -p {profile}")
+    }
 }

@@ -18,23 +18,39 @@ use crate::{Error, Reason, Result, files};
 /// The backups are local and plain whatever the settings say, so that they need no network or key.
 pub fn once(root: &Root) -> Result<()> {
     if !root.path().is_dir() {
-        return Err(Error::new(Reason::NotFound, format!("{} does not exist", root.path().display())).remedy("Check --home."));
+        return Err(Error::new(
+            Reason::NotFound,
+            format!("{} does not exist", root.path().display()),
+        )
+        .remedy("Check --home."));
     }
     let settings = Settings::load(&root.settings_file())?;
     let job = Job::new(&settings.backup, &Cancel::new(), &|_, _, _| ());
     let area = Area::of(root);
     let turn = area.take_turn(&job)?;
-    let request =
-        Request { kind: Kind::Setup, label: String::new(), target: area.address(), recipients: Vec::new(), if_changed: true };
+    let request = Request {
+        kind: Kind::Setup,
+        label: String::new(),
+        target: area.address(),
+        recipients: Vec::new(),
+        if_changed: true,
+    };
     let folders = folders_in(&root.profiles_dir());
     let names = folders.iter().filter_map(|folder| folder.file_name()?.to_str());
-    let names = names.filter(|&name| name != DEFAULT_PROFILE && layout::profile_name(name).as_deref() == Some(name));
+    let names = names.filter(|&name| {
+        name != DEFAULT_PROFILE && layout::profile_name(name).as_deref() == Some(name)
+    });
 
     let mut failure = None;
     for profile in [DEFAULT_PROFILE].into_iter().chain(names) {
         let home = root.home_of(profile);
         let snapshot = |part: Part, to: &Path| snapshot(&home.join(part.path()), to, &job);
-        let line = match create::run(&turn, &Subject { profile, home: &home, snapshot: &snapshot }, &request, &job) {
+        let line = match create::run(
+            &turn,
+            &Subject { profile, home: &home, snapshot: &snapshot },
+            &request,
+            &job,
+        ) {
             Ok(Outcome::Created { backup, .. }) => format!("backed up to {}", backup.location),
             Ok(Outcome::Unchanged(backup)) => format!("already backed up in {}", backup.location),
             Ok(Outcome::Empty) => "nothing to back up".to_owned(),
@@ -56,6 +72,5 @@ fn snapshot(database: &Path, to: &Path, job: &Job) -> Result<()> {
         return Ok(());
     }
     let conn = store::open_plain(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    let _reading = conn.unchecked_transaction()?;
     dbfile::snapshot(&conn, to, job)
 }

@@ -17,7 +17,7 @@ use super::{Job, stream};
 use crate::doctor::integrity::Depth;
 use crate::error::{At, Error, Reason, Result};
 use crate::files;
-use crate::store::{Checkpoint, Conn, Slot, Store, Wait, Who};
+use crate::store::{Checkpoint, Conn, Slot, State, Store, Wait, Who};
 use crate::watch::Op;
 
 /// The rows of `state_meta` that say which store this is.
@@ -32,18 +32,25 @@ pub fn hold(store: &Arc<Store>, job: &Job) -> Result<(Conn, Slot)> {
     job.step("Waiting for the write slot", 0, 0)?;
     let conn = store.connect(Who::daemon("restoring a backup"))?;
     let slot = conn.acquire(&Wait::default().or_until(&job.cancel()))?;
+    if store.info().state == State::Shared {
+        let message = format!(
+            "another program has {} open for writing, and its writes could be lost",
+            store.name
+        );
+        return Err(
+            Error::new(Reason::Conflict, message).remedy("Stop it; `hermesctl doctor` names it.")
+        );
+    }
     slot.long_job();
+    // The watchdog sees SQLite run statements on a store, but not copy pages or check a copy.
+    slot.awaiting_client(true);
     Ok((conn, slot))
 }
 
 /// Puts a verified copy of the database in the journal. The caller holds the write slot, so that
 /// no acknowledged write can fall between the copy and what follows.
-pub fn keep(live: &Connection, part: Part, journal: &Journal, slot: &Slot, job: &Job) -> Result<()> {
-    // The watchdog sees SQLite at work on a store, but not on a copy.
-    slot.awaiting_client(true);
-    let reading = live.unchecked_transaction()?;
+pub fn keep(live: &Connection, part: Part, journal: &Journal, job: &Job) -> Result<()> {
     dbfile::snapshot(live, &journal.draft(), job)?;
-    drop(reading);
     if let Verdict::Broken(problem) = contents::judge(&journal.draft(), part, Depth::Tables, job)? {
         return Err(Error::new(Reason::StoreDamaged, problem.detail));
     }
@@ -52,11 +59,16 @@ pub fn keep(live: &Connection, part: Part, journal: &Journal, slot: &Slot, job: 
 
 /// Replaces a working database in one transaction: readers see the old or the new, and clients
 /// stay connected. Returns what it held. Fails with nothing changed if it turns out to be damaged.
-pub fn in_transaction(store: &Arc<Store>, part: Part, journal: &mut Journal, job: &Job) -> Result<Counts> {
+pub fn in_transaction(
+    store: &Arc<Store>,
+    part: Part,
+    journal: &mut Journal,
+    job: &Job,
+) -> Result<Counts> {
     let path = journal.new_file(part);
     let new = dbfile::open(&path, job)?;
     let (mut live, slot) = hold(store, job)?;
-    keep(&live, part, journal, &slot, job)?;
+    keep(&live, part, journal, job)?;
     let replaced = Counts::of(&live)?;
     inherit(&new, &live)?;
     // The WAL holds every page for a moment, and then the file grows.
@@ -65,7 +77,9 @@ pub fn in_transaction(store: &Arc<Store>, part: Part, journal: &mut Journal, job
 
     let cookie = number(&live, "schema_version")?.wrapping_add(1);
     journal.update(|plan| plan.under_way = Some(Step { cookie, in_place: false }))?;
-    dbfile::copy_pages(&new, &mut live, |done, total| job.step(&format!("Replacing {}", part.path()), done, total))?;
+    dbfile::copy_pages(&new, &mut live, |done, total| {
+        job.step(&format!("Replacing {}", part.path()), done, total)
+    })?;
     job.pass_point_of_no_return();
     drop(live);
     let ticket = slot.finish();
@@ -84,19 +98,26 @@ pub fn number(conn: &Connection, pragma: &str) -> Result<i32> {
 
 /// Gives `new` what must outlast a restore.
 fn inherit(new: &Connection, live: &Connection) -> Result<()> {
-    // Every page is the new file's, and a crash may make this run again on it.
+    // After a crash the file may be needed again.
     new.execute_batch("PRAGMA synchronous = FULL")?;
     let page_size = number(live, "page_size")?;
     if number(new, "page_size")? != page_size {
         new.execute_batch(&format!("PRAGMA page_size = {page_size}; VACUUM"))?;
     }
     new.pragma_update(None, "application_id", number(live, "application_id")?)?;
-    let both_have = |table: &str| Ok::<_, Error>(new.table_exists(None, table)? && live.table_exists(None, table)?);
+    let both_have = |table: &str| {
+        Ok::<_, Error>(new.table_exists(None, table)? && live.table_exists(None, table)?)
+    };
     if both_have("state_meta")? {
         for key in IDENTITY_KEYS {
             let select = "SELECT CAST(value AS TEXT) FROM state_meta WHERE key = ?1";
-            if let Some(value) = live.query_row(select, [key], |row| row.get::<_, Option<String>>(0)).optional()? {
-                new.execute("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)", (key, value))?;
+            if let Some(value) =
+                live.query_row(select, [key], |row| row.get::<_, Option<String>>(0)).optional()?
+            {
+                new.execute(
+                    "INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)",
+                    (key, value),
+                )?;
             }
         }
     }
@@ -104,7 +125,10 @@ fn inherit(new: &Connection, live: &Connection) -> Result<()> {
     if both_have("sqlite_sequence")? {
         let select = "SELECT coalesce(max(CAST(seq AS INTEGER)), 0) FROM sqlite_sequence WHERE name = 'messages'";
         let last: i64 = live.query_row(select, [], |row| row.get(0))?;
-        new.execute("UPDATE sqlite_sequence SET seq = max(seq, ?1) WHERE name = 'messages'", [last])?;
+        new.execute(
+            "UPDATE sqlite_sequence SET seq = max(seq, ?1) WHERE name = 'messages'",
+            [last],
+        )?;
     }
     Ok(())
 }
@@ -135,7 +159,8 @@ pub fn in_place(store: &Store, part: Part, journal: &mut Journal, job: &Job) -> 
     job.step(&format!("Replacing {}", part.path()), 0, 0)?;
     job.pass_point_of_no_return();
     journal.update(|plan| plan.under_way = Some(Step { cookie, in_place: true }))?;
-    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path).at(path)?;
+    let file =
+        File::options().write(true).create(true).truncate(false).mode(0o600).open(path).at(path)?;
     write_synced(path, &[0; HEADER_LEN], 0)?;
     for suffix in ["-wal", "-journal"] {
         if_present(&store.sidecar(suffix), |side| side.set_len(0).and_then(|()| side.sync_all()))?;

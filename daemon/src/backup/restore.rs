@@ -14,6 +14,7 @@ use super::source::{Source, Unpacked};
 use super::transplant::Conversation;
 use super::{Job, contents, install, replace, store_of, stream};
 use crate::daemon::Daemon;
+use crate::doctor::integrity::Depth;
 use crate::error::{Error, Reason, Result};
 use crate::profiles::Profile;
 use crate::repair;
@@ -46,7 +47,12 @@ pub struct Restored {
     pub notes: Vec<String>,
 }
 
-pub fn run(daemon: &Arc<Daemon>, profile: &Arc<Profile>, request: &Request, job: &Job) -> Result<Restored> {
+pub fn run(
+    daemon: &Arc<Daemon>,
+    profile: &Arc<Profile>,
+    request: &Request,
+    job: &Job,
+) -> Result<Restored> {
     refuse_live_files(daemon, &request.source)?;
     let turn = Area::of(&daemon.root).take_turn(job)?;
     let unpacked = request.source.unpack(&turn, &profile.name, job, |_| ())?;
@@ -60,17 +66,26 @@ pub fn run(daemon: &Arc<Daemon>, profile: &Arc<Profile>, request: &Request, job:
             stream::remove(&unpacked.path(part))?;
         }
     }
-    let checked = unpacked.check(job)?;
+    // A backup's search indexes matter only if they are going to be put in place.
+    let installs_files = !request.dry_run && !matches!(request.scope, Scope::Session(_));
+    let checked = unpacked.check(if installs_files { Depth::Full } else { Depth::Tables }, job)?;
     let parts = contents::parts_in(unpacked.folder.path());
     if parts.is_empty() {
-        let error = Error::new(Reason::NotFound, format!("{} holds nothing of what was asked for", unpacked.name));
+        let error = Error::new(
+            Reason::NotFound,
+            format!("{} holds nothing of what was asked for", unpacked.name),
+        );
         return Err(error.remedy("`hermesctl backup verify` shows what it holds."));
     }
-    if !request.dry_run {
+    if installs_files {
         for &part in &checked.to_mend {
             repair::mend_copy(&unpacked.path(part), part, job)?;
         }
-        install::resume(daemon, profile, &turn, true, job)?;
+    }
+    // An earlier restore that cannot be finished must not stand in the way of this one.
+    if !request.dry_run && install::resume(daemon, profile, &turn, true, job).is_err() {
+        job.step("Closing an unfinished restore", 0, 0)?;
+        Journal::find(&turn, &profile.name).map(|journal| journal.close(&turn, job)).transpose()?;
     }
     if let Scope::Session(id) = &request.scope {
         return one_session(daemon, profile, &turn, &unpacked, id, request.dry_run, job);
@@ -93,7 +108,12 @@ pub fn run(daemon: &Arc<Daemon>, profile: &Arc<Profile>, request: &Request, job:
     }
     report.parts = parts;
     if !request.dry_run {
-        let journal = Journal::begin(&turn, &profile.name, format!("restoring {}", unpacked.name), Some(unpacked.folder.path()))?;
+        let journal = Journal::begin(
+            &turn,
+            &profile.name,
+            format!("restoring {}", unpacked.name),
+            Some(unpacked.folder.path()),
+        )?;
         let installed = install::run(daemon, profile, &turn, journal, job)?;
         report.replaced = installed.replaced.or(report.replaced);
         (report.kept_backup, report.kept_damaged) = (installed.kept_backup, installed.kept_damaged);
@@ -104,12 +124,21 @@ pub fn run(daemon: &Arc<Daemon>, profile: &Arc<Profile>, request: &Request, job:
 /// Reading a live file's bytes would be inconsistent, and closing it would drop SQLite's locks.
 pub fn refuse_live_files(daemon: &Daemon, source: &Source) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let inside = source.path().into_iter().flat_map(|folder| Part::ALL.map(|part| folder.join(part.path())));
-    let named = source.path().into_iter().chain(source.identity_file.as_deref()).map(Path::to_owned);
+    let inside =
+        source.path().into_iter().flat_map(|folder| Part::ALL.map(|part| folder.join(part.path())));
+    let named =
+        source.path().into_iter().chain(source.identity_file.as_deref()).map(Path::to_owned);
     let named: Vec<_> = named.chain(inside).filter_map(|path| identity(&path)).collect();
     for store in daemon.profiles.stores() {
-        if [store.path.clone(), store.sidecar("-shm")].iter().filter_map(|path| identity(path)).any(|id| named.contains(&id)) {
-            let error = Error::invalid(format!("{} is in use by the daemon, and is not a backup", store.name));
+        if [store.path.clone(), store.sidecar("-shm")]
+            .iter()
+            .filter_map(|path| identity(path))
+            .any(|id| named.contains(&id))
+        {
+            let error = Error::invalid(format!(
+                "{} is in use by the daemon, and is not a backup",
+                store.name
+            ));
             return Err(error.remedy("Take one with `hermesctl backup create`, and give its path."));
         }
     }
@@ -120,13 +149,16 @@ pub fn refuse_live_files(daemon: &Daemon, source: &Source) -> Result<()> {
 fn compare(backup: &Connection, live: &Connection) -> Result<(Counts, Vec<String>)> {
     let mut notes = Vec::new();
     let mut in_backup = backup.prepare("SELECT 1 FROM sessions WHERE id = ?1")?;
-    let mut open = live.prepare("SELECT CAST(id AS TEXT) FROM sessions WHERE ended_at IS NULL AND id NOT NULL")?;
+    let mut open = live
+        .prepare("SELECT CAST(id AS TEXT) FROM sessions WHERE ended_at IS NULL AND id NOT NULL")?;
     let mut gone = 0;
     for id in open.query_map([], |row| row.get::<_, String>(0))? {
         gone += u64::from(!in_backup.exists([id?])?);
     }
     if gone > 0 {
-        notes.push(format!("Open sessions that are not in the backup: {gone}. Start those chats afresh, with /new."));
+        notes.push(format!(
+            "Open sessions that are not in the backup: {gone}. Start those chats afresh, with /new."
+        ));
     }
     let width = |conn: &Connection| {
         let sql = "SELECT (SELECT count(*) FROM pragma_table_info('sessions')) + (SELECT count(*) FROM pragma_table_info('messages'))";
@@ -138,21 +170,35 @@ fn compare(backup: &Connection, live: &Connection) -> Result<(Counts, Vec<String
     Ok((Counts::of(live)?, notes))
 }
 
-fn one_session(daemon: &Daemon, profile: &Profile, turn: &Turn, unpacked: &Unpacked, id: &str, dry_run: bool, job: &Job) -> Result<Restored> {
+fn one_session(
+    daemon: &Daemon,
+    profile: &Profile,
+    turn: &Turn,
+    unpacked: &Unpacked,
+    id: &str,
+    dry_run: bool,
+    job: &Job,
+) -> Result<Restored> {
     let mut report = Restored { source: unpacked.name.clone(), ..Restored::default() };
     let backup = dbfile::open(&unpacked.path(Part::State), job)?;
     let conversation = Conversation::find(&backup, id)?;
     let store = profile.state()?;
     if dry_run {
-        let (restored, replaced) = store.read(&job.cancel(), |live| conversation.weigh(&backup, live))?;
+        let (restored, replaced) =
+            store.read(&job.cancel(), |live| conversation.weigh(&backup, live))?;
         return Ok(Restored { restored, replaced: Some(replaced), ..report });
     }
-    let journal = Journal::begin(turn, &profile.name, format!("restoring session {}", conversation.id), None)?;
+    let journal = Journal::begin(
+        turn,
+        &profile.name,
+        format!("restoring session {}", conversation.id),
+        None,
+    )?;
     let mut work = |live: &Connection, slot: Slot| {
         let (restored, replaced) = conversation.weigh(&backup, live)?;
         (report.restored, report.replaced) = (restored, Some(replaced));
         if replaced != Counts::default() {
-            replace::keep(live, Part::State, &journal, &slot, job)?;
+            replace::keep(live, Part::State, &journal, job)?;
         }
         job.step("Restoring the session", 0, 0)?;
         let transaction = live.unchecked_transaction()?;

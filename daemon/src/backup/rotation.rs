@@ -21,11 +21,17 @@ pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) ->
         .filter_map(|stored| Some((stored, &stored.description.as_ref()?.manifest)))
         .filter(|(_, manifest)| manifest.origin == newest.origin)
         .collect();
-    let newest_that = |test: &dyn Fn(&Manifest) -> bool| own.iter().find(|(_, it)| test(it)).map(|(_, it)| it.id.as_str());
+    let newest_that = |test: &dyn Fn(&Manifest) -> bool| {
+        own.iter().find(|(_, it)| test(it)).map(|(_, it)| it.id.as_str())
+    };
     let last_clean = newest_that(&|manifest| manifest.notes.is_empty());
     let last_full = newest_that(&|manifest| shrank(manifest, newest));
 
-    let mut bytes: u64 = own.iter().filter(|(stored, _)| stored.id == newest.id).map(|(stored, _)| stored.size_bytes).sum();
+    let mut bytes: u64 = own
+        .iter()
+        .filter(|(stored, _)| stored.id == newest.id)
+        .map(|(stored, _)| stored.size_bytes)
+        .sum();
     let mut count = 1;
     let mut surplus = Vec::new();
     for (stored, manifest) in own.iter().copied().filter(|(stored, _)| stored.id != newest.id) {
@@ -35,7 +41,8 @@ pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) ->
         }
         count += 1;
         bytes = bytes.saturating_add(stored.size_bytes);
-        let over = count > settings.keep.get() || bytes > settings.max_size_mb.saturating_mul(1 << 20);
+        let over =
+            count > settings.keep.get() || bytes > settings.max_size_mb.saturating_mul(1 << 20);
         if over && ![last_clean, last_full].contains(&Some(stored.id.as_str())) {
             surplus.push(stored);
         }
@@ -53,7 +60,8 @@ mod tests {
         let all: Vec<_> = (0..10)
             .map(|age| {
                 let mut manifest = Manifest::new("default", Kind::Scheduled, "", "here");
-                (manifest.id, manifest.created_at, manifest.messages) = (age.to_string(), -86400.0 * age as f64, 100);
+                (manifest.id, manifest.created_at, manifest.messages) =
+                    (age.to_string(), -86400.0 * age as f64, 100);
                 change(age, &mut manifest);
                 Stored {
                     id: manifest.id.clone(),
@@ -66,7 +74,10 @@ mod tests {
             })
             .collect();
         let newest = &all[0].description.as_ref().unwrap().manifest;
-        surplus(&all, newest, &toml::from_str(settings).unwrap()).iter().map(|it| it.id.parse().unwrap()).collect()
+        surplus(&all, newest, &toml::from_str(settings).unwrap())
+            .iter()
+            .map(|it| it.id.parse().unwrap())
+            .collect()
     }
 
     #[test]
@@ -83,7 +94,10 @@ mod tests {
 
     #[test]
     fn backups_of_a_faulty_store_do_not_push_out_the_last_clean_one() {
-        assert_eq!(removed("", |age, it| it.notes.extend((age < 9).then(|| "index".to_owned()))), [7, 8]);
+        assert_eq!(
+            removed("", |age, it| it.notes.extend((age < 9).then(|| "index".to_owned()))),
+            [7, 8]
+        );
     }
 
     #[test]
@@ -92,7 +106,8 @@ mod tests {
         let safety_copy = |days: f64| {
             removed("", move |age, it| {
                 if age == 9 {
-                    (it.kind, it.created_at) = (Kind::PreRestore.name().to_owned(), -86400.0 * days);
+                    (it.kind, it.created_at) =
+                        (Kind::PreRestore.name().to_owned(), -86400.0 * days);
                 }
             })
         };

@@ -1,10 +1,10 @@
 //! The thread that takes scheduled backups. It sleeps until the next one is due.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -13,20 +13,19 @@ use super::create::Request;
 use super::manifest::Kind;
 use super::{Job, served};
 use crate::profiles::Profile;
-use crate::wakeup::{self, Wakeup};
-use crate::{Daemon, Result, clock};
+use crate::sys::Alarm;
+use crate::{Daemon, Result, clock, wakeup};
 
 /// A start is a busy time, and a daemon in a restart loop must not take a backup on each round.
 const START_DELAY: Duration = Duration::from_secs(600);
 const RETRY_AFTER: Duration = Duration::from_secs(3600);
-/// The timer stands still while a laptop sleeps, so a day is not waited for in one piece.
-const LONGEST_SLEEP: Duration = Duration::from_secs(4 * 3600);
 /// How long a stop waits for a cancelled backup to remove its scratch files.
 const STOP_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Backups {
-    wakeup: Wakeup,
+    /// By the wall clock, which keeps running while a laptop sleeps.
+    alarm: OnceLock<Alarm>,
     thread: Mutex<Option<JoinHandle<()>>>,
     /// By profile, when it was last backed up or found unchanged.
     covered: Mutex<HashMap<String, f64>>,
@@ -47,47 +46,54 @@ impl Backups {
     }
 
     pub(super) fn reconsider(&self) {
-        self.wakeup.wake();
+        self.alarm.get().into_iter().for_each(Alarm::wake);
     }
 
     pub(super) fn stop(&self) {
-        self.wakeup.stop();
+        self.reconsider();
         let (thread, deadline) = (self.thread.lock().take(), Instant::now() + STOP_WAIT);
-        while thread.as_ref().is_some_and(|thread| !thread.is_finished()) && Instant::now() < deadline {
+        while thread.as_ref().is_some_and(|thread| !thread.is_finished())
+            && Instant::now() < deadline
+        {
             thread::sleep(Duration::from_millis(1));
         }
     }
 }
 
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
-    let own = Arc::clone(daemon);
-    *daemon.backups.thread.lock() = Some(wakeup::spawn("backups", move || run(&own))?);
+    let (own, alarm) = (Arc::clone(daemon), Alarm::new()?);
+    *daemon.backups.thread.lock() =
+        Some(wakeup::spawn("backups", move || run(&own, own.backups.alarm.get_or_init(|| alarm)))?);
     Ok(())
 }
 
-fn run(daemon: &Daemon) {
+fn run(daemon: &Daemon, alarm: &Alarm) {
     let started = Instant::now();
-    loop {
+    while !daemon.shutdown.is_cancelled() {
         let settings = daemon.settings();
         let interval = settings.backup.interval_hours.0;
-        let first = started + START_DELAY.min(interval);
-        let next = settings.backup.enabled.then(|| {
-            if Instant::now() < first {
-                return first;
-            }
-            let waits: Vec<_> = daemon.profiles.all().iter().map(|profile| tend(daemon, profile, interval)).collect();
-            daemon.backups.has_looked.store(true, Relaxed);
-            Instant::now() + waits.into_iter().fold(LONGEST_SLEEP.min(interval), Duration::min)
+        let wait = settings.backup.enabled.then(|| {
+            START_DELAY.min(interval).checked_sub(started.elapsed()).unwrap_or_else(|| {
+                let waits = daemon
+                    .profiles
+                    .all()
+                    .into_iter()
+                    .map(|profile| tend(daemon, &profile, interval));
+                let shortest = waits.fold(interval, Duration::min);
+                daemon.backups.has_looked.store(true, Relaxed);
+                shortest
+            })
         });
-        if !daemon.backups.wakeup.wait(next) {
-            return;
-        }
+        alarm.wait(wait.map(|wait| SystemTime::now() + wait), wait);
     }
 }
 
 /// Backs the profile up if that is due, and returns how long it is until the next time.
 fn tend(daemon: &Daemon, profile: &Profile, interval: Duration) -> Duration {
-    let latest = served::state(daemon, profile).ok().and_then(|state| state.latest).map_or(0.0, |latest| latest.1);
+    let latest = served::state(daemon, profile)
+        .ok()
+        .and_then(|state| state.latest)
+        .map_or(0.0, |latest| latest.1);
     // A time in the future comes from a clock that was wrong, and must not put backups off.
     let now = clock::now();
     let times = [latest, daemon.backups.last_covered(&profile.name)].into_iter();

@@ -9,7 +9,7 @@ use super::target::{Address, Shelf};
 use super::{Job, dbfile, hermesctl, store_of};
 use crate::findings::{Finding, Severity};
 use crate::profiles::Profile;
-use crate::{Daemon, Reason, Result, clock};
+use crate::{Daemon, Reason, Result, clock, upkeep};
 
 const FAILED: &str = "backup_failed";
 const SHRANK: &str = "backup_shrank";
@@ -36,7 +36,9 @@ pub fn state(daemon: &Daemon, profile: &Profile) -> Result<State> {
     let settings = daemon.settings();
     let address = configured_target(daemon);
     let Summary { latest, count, bytes, .. } = match &address {
-        Address::Folder(_) => Summary::of(&address, &Shelf::open(&address, &profile.name, &settings.backup)?.list()?),
+        Address::Folder(_) => {
+            Summary::of(&address, &Shelf::open(&address, &profile.name, &settings.backup)?.list()?)
+        }
         Address::Bucket { .. } => {
             let remembered = Area::of(&daemon.root).memory().buckets.remove(&profile.name);
             remembered.filter(|summary| summary.target == address.to_string()).unwrap_or_default()
@@ -44,17 +46,28 @@ pub fn state(daemon: &Daemon, profile: &Profile) -> Result<State> {
     };
     let allowance = 2.0 * settings.backup.interval_hours.0.as_secs_f64();
     // Finding nothing changed is as good as a backup.
-    let covered = latest.as_ref().map_or(0.0, |latest| latest.1).max(daemon.backups.last_covered(&profile.name));
+    let covered = latest
+        .as_ref()
+        .map_or(0.0, |latest| latest.1)
+        .max(daemon.backups.last_covered(&profile.name));
     let enabled = settings.backup.enabled;
     let overdue = enabled && daemon.backups.has_looked() && clock::now() - covered > allowance;
     Ok(State { enabled, target: address.to_string(), latest, count, bytes, overdue })
 }
 
-pub fn back_up(daemon: &Daemon, profile: &Profile, turn: &Turn, request: &Request, job: &Job) -> Result<Outcome> {
+pub fn back_up(
+    daemon: &Daemon,
+    profile: &Profile,
+    turn: &Turn,
+    request: &Request,
+    job: &Job,
+) -> Result<Outcome> {
     let snapshot = |part: Part, to: &Path| {
         let Some(store) = store_of(profile, part)? else { return Ok(()) };
         store.damage().map_or(Ok(()), Err)?;
-        store.read(&job.cancel(), |conn| dbfile::snapshot(conn, to, job))
+        upkeep::long_read(&store, "taking a backup", &job.cancel(), |conn| {
+            Ok(dbfile::snapshot(conn, to, job))
+        })?
     };
     let subject = Subject { profile: &profile.name, home: &profile.home, snapshot: &snapshot };
     let outcome = create::run(turn, &subject, request, job);
@@ -68,7 +81,9 @@ pub fn back_up(daemon: &Daemon, profile: &Profile, turn: &Turn, request: &Reques
 pub fn record(daemon: &Daemon, profile: &Profile, outcome: &Result<Outcome>) {
     let (name, hermesctl) = (&profile.name, hermesctl(&profile.name));
     let raise = |id, message: String, remedy: String| {
-        daemon.findings.raise(Finding::new(id, Severity::Warning, message).subject(name).profile(name).remedy(remedy));
+        daemon.findings.raise(
+            Finding::new(id, Severity::Warning, message).subject(name).profile(name).remedy(remedy),
+        );
     };
     match outcome {
         Err(error) if matches!(error.reason, Reason::Cancelled | Reason::ProfileNotFound) => return,
@@ -78,7 +93,9 @@ pub fn record(daemon: &Daemon, profile: &Profile, outcome: &Result<Outcome>) {
         }
         Ok(Outcome::Created { fuller: Some(fuller), .. }) => raise(
             SHRANK,
-            format!("profile {name} has less than half the messages that it had at backup {fuller}, which is kept"),
+            format!(
+                "profile {name} has less than half the messages that it had at backup {fuller}, which is kept"
+            ),
             format!(
                 "If that is a loss, run `{hermesctl} backup restore {fuller}`. If not, `{hermesctl} backup create` clears this."
             ),

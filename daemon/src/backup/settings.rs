@@ -51,7 +51,8 @@ impl TryFrom<f64> for Interval {
     type Error = &'static str;
 
     fn try_from(hours: f64) -> Result<Self, Self::Error> {
-        let seconds = Some(hours * 3600.0).filter(|seconds| (1.0..=366.0 * 86400.0).contains(seconds));
+        let seconds =
+            Some(hours * 3600.0).filter(|seconds| (1.0..=366.0 * 86400.0).contains(seconds));
         seconds.map(|seconds| Self(Duration::from_secs_f64(seconds))).ok_or(
             "expected hours between one second and one year; `enabled = false` turns scheduled backups off",
         )

@@ -51,17 +51,25 @@ pub struct Checked {
 
 impl Catalog {
     /// Reads `target`, or else the configured target and the local folder.
-    pub fn read(area: &Area, profile: &str, target: Option<&Address>, settings: &Settings) -> Result<Self> {
+    pub fn read(
+        area: &Area,
+        profile: &str,
+        target: Option<&Address>,
+        settings: &Settings,
+    ) -> Result<Self> {
         let mut catalog = Self { shelves: Vec::new(), backups: Vec::new(), target_error: None };
         let mut add = |address: &Address| -> Result<()> {
             let shelf = Shelf::open(address, profile, settings)?;
-            catalog.backups.extend(shelf.list()?.into_iter().map(|stored| (stored, catalog.shelves.len())));
+            catalog
+                .backups
+                .extend(shelf.list()?.into_iter().map(|stored| (stored, catalog.shelves.len())));
             catalog.shelves.push(shelf);
             Ok(())
         };
         let local = area.address();
         add(target.unwrap_or(&local))?;
-        let configured = settings.target.as_ref().filter(|&configured| target.is_none() && *configured != local);
+        let configured =
+            settings.target.as_ref().filter(|&configured| target.is_none() && *configured != local);
         catalog.target_error = configured.and_then(|configured| add(configured).err());
         catalog.backups.sort_by(|a, b| b.0.created_at.total_cmp(&a.0.created_at));
         Ok(catalog)
@@ -74,21 +82,39 @@ impl Catalog {
     fn choose(&self, name: &str) -> Result<&Stored> {
         let latest = name.is_empty() || name == "latest";
         // A copy taken by a restore is the newest, but never what "the latest backup" means.
-        let mut matches = self.backups().filter(|it| if latest { !it.is(Kind::PreRestore) } else { it.id.starts_with(name) });
+        let mut matches = self
+            .backups()
+            .filter(|it| if latest { !it.is(Kind::PreRestore) } else { it.id.starts_with(name) });
         match (matches.next(), &self.target_error) {
             // The newest backup may be in the target that cannot be read.
             (found, Some(error)) if latest || found.is_none() => Err(error.clone()),
             (Some(first), _) if latest || matches.all(|other| other.id == first.id) => Ok(first),
-            (Some(_), _) => Err(Error::new(Reason::Ambiguous, format!("several backups start with {name}"))),
+            (Some(_), _) => {
+                Err(Error::new(Reason::Ambiguous, format!("several backups start with {name}")))
+            }
             (None, _) => {
-                let message = if latest { "this profile has no backup".to_owned() } else { format!("there is no backup {name}") };
+                let message = if latest {
+                    "this profile has no backup".to_owned()
+                } else {
+                    format!("there is no backup {name}")
+                };
                 Err(Error::new(Reason::NotFound, message).remedy("See `hermesctl backup list`."))
             }
         }
     }
 
-    pub fn unpack(&self, backup: &Stored, turn: &Turn, identity_file: Option<&Path>, job: &Job) -> Result<Unpacked> {
-        let shelf = self.backups.iter().find(|(it, _)| it.location == backup.location).map(|&(_, shelf)| &self.shelves[shelf]);
+    pub fn unpack(
+        &self,
+        backup: &Stored,
+        turn: &Turn,
+        identity_file: Option<&Path>,
+        job: &Job,
+    ) -> Result<Unpacked> {
+        let shelf = self
+            .backups
+            .iter()
+            .find(|(it, _)| it.location == backup.location)
+            .map(|&(_, shelf)| &self.shelves[shelf]);
         let shelf = shelf.ok_or_else(|| Error::internal("the backup is on no shelf"))?;
         let folder = turn.scratch()?;
         let spare = folder.path().join("download");
@@ -104,7 +130,13 @@ impl Source {
     }
 
     /// Calls `named` as soon as it is known which backup is meant.
-    pub fn unpack(&self, turn: &Turn, profile: &str, job: &Job, named: impl FnOnce(&str)) -> Result<Unpacked> {
+    pub fn unpack(
+        &self,
+        turn: &Turn,
+        profile: &str,
+        job: &Job,
+        named: impl FnOnce(&str),
+    ) -> Result<Unpacked> {
         let identity_file = self.identity_file.as_deref();
         let Some(path) = self.path() else {
             let catalog = Catalog::read(&turn.area, profile, self.target.as_ref(), job.settings)?;
@@ -116,14 +148,19 @@ impl Source {
         let folder = turn.scratch()?;
         let mut start = Vec::new();
         if !path.exists() {
-            return Err(Error::new(Reason::NotFound, format!("{} does not exist", path.display())).remedy("Check the path."));
+            return Err(Error::new(Reason::NotFound, format!("{} does not exist", path.display()))
+                .remedy("Check the path."));
         } else if path.is_file() {
             File::open(path).and_then(|file| file.take(32).read_to_end(&mut start)).at(path)?;
         }
         match start.as_slice() {
             _ if path.is_dir() => foreign::folder(path, folder.path(), job)?,
-            start if archive::looks_like_one(start) => unpack_archive(path, folder.path(), identity_file, job)?,
-            start if start.starts_with(dbfile::MAGIC) => foreign::sqlite_file(path, folder.path(), job)?,
+            start if archive::looks_like_one(start) => {
+                unpack_archive(path, folder.path(), identity_file, job)?
+            }
+            start if start.starts_with(dbfile::MAGIC) => {
+                foreign::sqlite_file(path, folder.path(), job)?
+            }
             [b'P', b'K', ..] => foreign::zip(path, profile, folder.path(), job)?,
             _ => {}
         }
@@ -149,23 +186,38 @@ impl Unpacked {
     }
 
     /// Fails with `BACKUP_DAMAGED` if one of its databases cannot be trusted.
-    pub fn check(&self, job: &Job) -> Result<Checked> {
+    pub fn check(&self, depth: Depth, job: &Job) -> Result<Checked> {
         let (mut to_mend, mut notes) = (Vec::new(), Vec::new());
-        for part in contents::parts_in(self.folder.path()).into_iter().filter(|part| part.is_database()) {
-            match contents::judge(&self.path(part), part, Depth::Full, job)? {
+        for part in
+            contents::parts_in(self.folder.path()).into_iter().filter(|part| part.is_database())
+        {
+            match contents::judge(&self.path(part), part, depth, job)? {
                 Verdict::Sound => {}
                 Verdict::Mendable(_) => {
                     to_mend.push(part);
-                    notes.push(format!("The indexes of its {} have faults; restoring rebuilds them.", part.path()));
+                    notes.push(format!(
+                        "The indexes of its {} have faults; restoring rebuilds them.",
+                        part.path()
+                    ));
                 }
-                Verdict::Broken(problem) => return Err(damaged(format!("{}: {}", part.path(), problem.detail))),
+                Verdict::Broken(problem) => {
+                    return Err(damaged(format!("{}: {}", part.path(), problem.detail)));
+                }
             }
         }
         let cron_jobs = contents::cron_jobs(self.folder.path())?;
         if cron_jobs.is_none() {
             stream::remove(&self.path(Part::Jobs))?;
-            notes.push(format!("Its {} cannot be understood, so restoring leaves the cron jobs alone.", Part::Jobs.path()));
+            notes.push(format!(
+                "Its {} cannot be understood, so restoring leaves the cron jobs alone.",
+                Part::Jobs.path()
+            ));
         }
-        Ok(Checked { counts: contents::counts(self.folder.path(), job)?, cron_jobs: cron_jobs.unwrap_or(0), to_mend, notes })
+        Ok(Checked {
+            counts: contents::counts(self.folder.path(), job)?,
+            cron_jobs: cron_jobs.unwrap_or(0),
+            to_mend,
+            notes,
+        })
     }
 }

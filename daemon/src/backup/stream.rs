@@ -30,7 +30,12 @@ pub fn chunks(
 }
 
 /// Calls `each` with every chunk of a file, reporting progress as `step`.
-pub fn file_chunks(path: &Path, step: &str, job: &Job, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+pub fn file_chunks(
+    path: &Path,
+    step: &str,
+    job: &Job,
+    mut each: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
     let (mut done, total) = (0, files::size(path));
     let unreadable = |error| Error::from(error).context(path.display());
     chunks(File::open(path).at(path)?, unreadable, |chunk| {
@@ -98,7 +103,8 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
 
 /// Removes a file or a folder that may not exist.
 pub fn remove(path: &Path) -> Result<()> {
-    let removed = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+    let removed =
+        if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
     match removed {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         other => other.at(path),

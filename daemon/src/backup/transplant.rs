@@ -19,14 +19,21 @@ impl Conversation {
     pub fn find(backup: &Connection, wanted: &str) -> Result<Self> {
         let mut select =
             backup.prepare("SELECT id FROM sessions WHERE substr(id, 1, length(?1)) = ?1 ORDER BY id <> ?1 LIMIT 2")?;
-        let found: Vec<String> = select.query_map([wanted], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        let found: Vec<String> =
+            select.query_map([wanted], |row| row.get(0))?.collect::<Result<_, _>>()?;
         let id = match found.as_slice() {
             [] => {
-                let error = Error::new(Reason::NotFound, format!("the backup has no session {wanted}"));
-                return Err(error.remedy("Check the id, or choose an older backup from `hermesctl backup list`."));
+                let error =
+                    Error::new(Reason::NotFound, format!("the backup has no session {wanted}"));
+                return Err(error.remedy(
+                    "Check the id, or choose an older backup from `hermesctl backup list`.",
+                ));
             }
             [first, _] if first != wanted => {
-                return Err(Error::new(Reason::Ambiguous, format!("several sessions in the backup start with {wanted}")));
+                return Err(Error::new(
+                    Reason::Ambiguous,
+                    format!("several sessions in the backup start with {wanted}"),
+                ));
             }
             [first, ..] => first.clone(),
         };
@@ -62,11 +69,16 @@ impl Conversation {
     /// What a copy would bring, and what it would replace.
     pub fn weigh(&self, backup: &Connection, live: &Connection) -> Result<(Counts, Counts)> {
         let messages = |conn: &Connection, id: &str| {
-            conn.query_row("SELECT count(*) FROM messages WHERE session_id = ?1", [id], |row| row.get(0).map(i64::unsigned_abs))
+            conn.query_row("SELECT count(*) FROM messages WHERE session_id = ?1", [id], |row| {
+                row.get(0).map(i64::unsigned_abs)
+            })
         };
         let wanted = self.wanted(live)?;
         let brought = wanted.iter().map(|id| messages(backup, id)).sum::<Result<_, _>>()?;
-        let replaced = Counts { sessions: has_session(live, &self.id)?.into(), messages: messages(live, &self.id)? };
+        let replaced = Counts {
+            sessions: has_session(live, &self.id)?.into(),
+            messages: messages(live, &self.id)?,
+        };
         Ok((Counts { sessions: wanted.len() as u64, messages: brought }, replaced))
     }
 
@@ -85,7 +97,8 @@ impl Conversation {
                 [id],
             )?;
             // Deleting a session cut its children loose.
-            let mut children = backup.prepare_cached("SELECT id FROM sessions WHERE parent_session_id = ?1")?;
+            let mut children =
+                backup.prepare_cached("SELECT id FROM sessions WHERE parent_session_id = ?1")?;
             for child in children.query_map([id], |row| row.get::<_, String>(0))? {
                 let relink = "UPDATE sessions SET parent_session_id = ?1 WHERE id = ?2 AND parent_session_id IS NULL";
                 live.execute(relink, (id, child?))?;
@@ -113,32 +126,55 @@ impl Copier<'_> {
                                 UNION SELECT tool_names FROM sessions WHERE id = ?1)";
         self.rows("system_prompts", prompts, id, &[], "ON CONFLICT DO NOTHING")?;
 
-        let title = backup.query_row("SELECT title FROM sessions WHERE id = ?1", [id], |row| row.get::<_, Option<String>>(0));
-        let mut taken = live.prepare_cached("SELECT 1 FROM sessions WHERE title = ?1 AND id <> ?2")?;
+        let title = backup.query_row("SELECT title FROM sessions WHERE id = ?1", [id], |row| {
+            row.get::<_, Option<String>>(0)
+        });
+        let mut taken =
+            live.prepare_cached("SELECT 1 FROM sessions WHERE title = ?1 AND id <> ?2")?;
         let clash = taken.exists((title.ok().flatten(), id))?;
         let skipped: &[&str] = if clash { &["title"] } else { &[] };
         // An update rather than a deletion, which other tables' rows may forbid.
-        let updates: Vec<_> = self.columns("sessions", skipped)?.iter().map(|name| format!("{name} = excluded.{name}")).collect();
-        self.rows("sessions", "id = ?1", id, skipped, &format!("ON CONFLICT (id) DO UPDATE SET {}", updates.join(", ")))?;
-        if backup.table_exists(None, "system_prompts")? && !live.table_exists(None, "system_prompts")? {
+        let updates: Vec<_> = self
+            .columns("sessions", skipped)?
+            .iter()
+            .map(|name| format!("{name} = excluded.{name}"))
+            .collect();
+        self.rows(
+            "sessions",
+            "id = ?1",
+            id,
+            skipped,
+            &format!("ON CONFLICT (id) DO UPDATE SET {}", updates.join(", ")),
+        )?;
+        if backup.table_exists(None, "system_prompts")?
+            && !live.table_exists(None, "system_prompts")?
+        {
             let select = "SELECT prompt FROM system_prompts JOIN sessions ON hash = system_prompt_hash WHERE id = ?1";
-            let prompt: Option<String> = backup.query_row(select, [id], |row| row.get(0)).optional()?;
-            live.execute("UPDATE sessions SET system_prompt = coalesce(?2, system_prompt) WHERE id = ?1", (id, prompt))?;
+            let prompt: Option<String> =
+                backup.query_row(select, [id], |row| row.get(0)).optional()?;
+            live.execute(
+                "UPDATE sessions SET system_prompt = coalesce(?2, system_prompt) WHERE id = ?1",
+                (id, prompt),
+            )?;
         }
 
         // Ids order a transcript, so either all of them are kept or none.
-        let renumbered: &[&str] = if self.ids_are_free(id)? { &[] } else { &["id", "display_order"] };
+        let renumbered: &[&str] =
+            if self.ids_are_free(id)? { &[] } else { &["id", "display_order"] };
         self.rows("messages", "session_id = ?1 ORDER BY id", id, renumbered, "")?;
         if live.table_exists(None, "session_model_usage")? {
             live.execute("DELETE FROM session_model_usage WHERE session_id = ?1", [id])?;
             self.rows("session_model_usage", "session_id = ?1", id, &[], "ON CONFLICT DO NOTHING")?;
         }
-        Ok(clash.then(|| format!("Session {id} came back without its title, which another session has now.")))
+        Ok(clash.then(|| {
+            format!("Session {id} came back without its title, which another session has now.")
+        }))
     }
 
     fn ids_are_free(&self, session: &str) -> Result<bool> {
         let mut taken = self.live.prepare_cached("SELECT 1 FROM messages WHERE id = ?1")?;
-        let mut select = self.backup.prepare_cached("SELECT id FROM messages WHERE session_id = ?1")?;
+        let mut select =
+            self.backup.prepare_cached("SELECT id FROM messages WHERE session_id = ?1")?;
         for id in select.query_map([session], |row| row.get::<_, i64>(0))? {
             if taken.exists([id?])? {
                 return Ok(false);
@@ -150,24 +186,39 @@ impl Copier<'_> {
     /// The quoted names of the columns that a table has on both sides.
     fn columns(&self, table: &str, skipped: &[&str]) -> Result<Vec<String>> {
         let names = |conn: &Connection| -> rusqlite::Result<Vec<String>> {
-            conn.prepare_cached("SELECT name FROM pragma_table_info(?1)")?.query_map([table], |row| row.get(0))?.collect()
+            conn.prepare_cached("SELECT name FROM pragma_table_info(?1)")?
+                .query_map([table], |row| row.get(0))?
+                .collect()
         };
         let live = names(self.live)?;
-        let shared = names(self.backup)?.into_iter().filter(|name| live.contains(name) && !skipped.contains(&name.as_str()));
+        let shared = names(self.backup)?
+            .into_iter()
+            .filter(|name| live.contains(name) && !skipped.contains(&name.as_str()));
         Ok(shared.map(|name| quoted(&name)).collect())
     }
 
-    fn rows(&self, table: &str, filter: &str, id: &str, skipped: &[&str], on_conflict: &str) -> Result<()> {
+    fn rows(
+        &self,
+        table: &str,
+        filter: &str,
+        id: &str,
+        skipped: &[&str],
+        on_conflict: &str,
+    ) -> Result<()> {
         let columns = self.columns(table, skipped)?;
         if columns.is_empty() {
             return Ok(());
         }
         let (names, marks) = (columns.join(", "), vec!["?"; columns.len()].join(", "));
-        let mut insert = self.live.prepare(&format!("INSERT INTO {table} ({names}) VALUES ({marks}) {on_conflict}"))?;
-        let mut select = self.backup.prepare(&format!("SELECT {names} FROM {table} WHERE {filter}"))?;
+        let mut insert = self
+            .live
+            .prepare(&format!("INSERT INTO {table} ({names}) VALUES ({marks}) {on_conflict}"))?;
+        let mut select =
+            self.backup.prepare(&format!("SELECT {names} FROM {table} WHERE {filter}"))?;
         let mut rows = select.query([id])?;
         while let Some(row) = rows.next()? {
-            let values: Vec<ValueRef> = (0..columns.len()).map(|at| row.get_ref(at)).collect::<Result<_, _>>()?;
+            let values: Vec<ValueRef> =
+                (0..columns.len()).map(|at| row.get_ref(at)).collect::<Result<_, _>>()?;
             insert.execute(params_from_iter(values))?;
         }
         Ok(())

@@ -28,25 +28,43 @@ pub fn problems(conn: &Connection, part: Part, depth: Depth) -> Result<Vec<Probl
 }
 
 fn schema_problem(conn: &Connection) -> Result<Option<Problem>> {
-    let problem = |provenance, object: &str, detail: String| Some(Problem { provenance, object: object.to_owned(), detail });
+    let problem = |provenance, object: &str, detail: String| {
+        Some(Problem { provenance, object: object.to_owned(), detail })
+    };
     for table in ["sessions", "messages"] {
         if !conn.table_exists(None, table)? {
-            return Ok(problem(Provenance::Transcript, table, format!("the table {table} is missing")));
+            return Ok(problem(
+                Provenance::Transcript,
+                table,
+                format!("the table {table} is missing"),
+            ));
         }
     }
     let fault = |error: rusqlite::Error| match Error::from(error) {
-        error if matches!(error.reason, Reason::Internal | Reason::IndexDamaged | Reason::StoreDamaged) => Ok(error.message),
+        error
+            if matches!(
+                error.reason,
+                Reason::Internal | Reason::IndexDamaged | Reason::StoreDamaged
+            ) =>
+        {
+            Ok(error.message)
+        }
         error => Err(error),
     };
     let search_fault = match Condition::of(conn) {
-        Ok(condition) => condition.needs_reset().then(|| "the search index is stale, or parts of it are missing".to_owned()),
+        Ok(condition) => condition
+            .needs_reset()
+            .then(|| "the search index is stale, or parts of it are missing".to_owned()),
         Err(error) => Some(fault(error)?),
     };
     if let Some(detail) = search_fault {
         return Ok(problem(Provenance::SearchIndex, "messages_fts", detail));
     }
-    let Some(error) = WRITES.into_iter().find_map(|sql| conn.prepare(sql).err()) else { return Ok(None) };
+    let Some(error) = WRITES.into_iter().find_map(|sql| conn.prepare(sql).err()) else {
+        return Ok(None);
+    };
     let detail = format!("messages cannot be written: {}", fault(error)?);
-    let provenance = if detail.contains("fts") { Provenance::SearchIndex } else { Provenance::Schema };
+    let provenance =
+        if detail.contains("fts") { Provenance::SearchIndex } else { Provenance::Schema };
     Ok(problem(provenance, "messages", detail))
 }

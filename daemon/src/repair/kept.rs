@@ -13,7 +13,8 @@ use crate::store::Store;
 /// The suffixes and paths of the store's files that hold anything.
 fn files_of(store: &Store) -> Vec<(&'static str, PathBuf)> {
     let all = dbfile::SUFFIXES.into_iter().map(|suffix| (suffix, store.sidecar(suffix)));
-    all.filter(|(suffix, path)| files::size(path) > 0 || suffix.is_empty() && path.exists()).collect()
+    all.filter(|(suffix, path)| files::size(path) > 0 || suffix.is_empty() && path.exists())
+        .collect()
 }
 
 fn name_of(store: &Store) -> &Path {
@@ -49,11 +50,21 @@ pub fn keep(turn: &Turn, store: &Store, job: &Job) -> Result<Option<PathBuf>> {
     let draft = turn.scratch()?;
     let main = draft.path().join(name_of(store));
     for (suffix, path) in originals {
-        stream::copy(&path, &files::sidecar(&main, suffix), "Keeping a copy of the damaged files", job)?;
+        stream::copy(
+            &path,
+            &files::sidecar(&main, suffix),
+            "Keeping a copy of the damaged files",
+            job,
+        )?;
     }
     if fingerprint(&main, job)? != wanted {
-        let error = Error::new(Reason::Conflict, format!("{} changed while it was being copied", store.name));
-        return Err(error.remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders."));
+        let error = Error::new(
+            Reason::Conflict,
+            format!("{} changed while it was being copied", store.name),
+        );
+        return Err(
+            error.remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders.")
+        );
     }
     stream::remove(&folder)?;
     stream::rename(draft.path(), &folder)?;

@@ -51,7 +51,13 @@ pub struct Report {
 }
 
 /// Calls `each` with the report on every database that the profile has.
-pub fn run(daemon: &Arc<Daemon>, profile: &Arc<Profile>, check_only: bool, job: &Job, each: &dyn Fn(Report) -> Result<()>) -> Result<()> {
+pub fn run(
+    daemon: &Arc<Daemon>,
+    profile: &Arc<Profile>,
+    check_only: bool,
+    job: &Job,
+    each: &dyn Fn(Report) -> Result<()>,
+) -> Result<()> {
     let turn = (!check_only).then(|| Area::of(&daemon.root).take_turn(job)).transpose()?;
     if let Some(turn) = &turn {
         install::resume(daemon, profile, turn, true, job)?;
@@ -59,7 +65,7 @@ pub fn run(daemon: &Arc<Daemon>, profile: &Arc<Profile>, check_only: bool, job: 
     for part in Part::of(&profile.name) {
         let Some(store) = store_of(profile, part)? else { continue };
         let mut report = Report { database: part.path(), ..Report::default() };
-        let problems = check(&store, part, job)?;
+        let problems = check(&store, part, Depth::Full, job)?;
         let refusal = store.info().problem;
         report.problems.extend(refusal.iter().map(|refusal| refusal.message.clone()));
         report.add(&problems);
@@ -92,7 +98,11 @@ impl Report {
             };
             let known = self.problems.iter().any(|known| known.ends_with(&problem.detail));
             if !known && self.problems.len() < MAX_PROBLEMS {
-                let object = if problem.object.is_empty() { String::new() } else { format!(" ({})", problem.object) };
+                let object = if problem.object.is_empty() {
+                    String::new()
+                } else {
+                    format!(" ({})", problem.object)
+                };
                 self.problems.push(format!("{what}{object}: {}", problem.detail));
             }
         }
@@ -100,17 +110,19 @@ impl Report {
 }
 
 /// A full disk or an I/O error is an error here, and so never sets off a repair.
-fn check(store: &Arc<Store>, part: Part, job: &Job) -> Result<Vec<Problem>> {
+fn check(store: &Arc<Store>, part: Part, depth: Depth, job: &Job) -> Result<Vec<Problem>> {
     job.step(&format!("Checking {}", part.path()), 0, 0)?;
-    let checked = store.read(&job.cancel(), |conn| {
+    let checked = upkeep::long_read(store, "checking the store", &job.cancel(), |conn| {
         // What matters is on disk, not in this connection's cache.
         conn.release_memory()?;
-        examine::problems(conn, part, Depth::Full)
+        Ok(examine::problems(conn, part, depth))
     });
-    match checked {
-        Err(error) if dbfile::is_damage(&error) => {
-            Ok(vec![Problem { provenance: Provenance::Schema, object: String::new(), detail: error.message }])
-        }
+    match checked.flatten() {
+        Err(error) if dbfile::is_damage(&error) => Ok(vec![Problem {
+            provenance: Provenance::Schema,
+            object: String::new(),
+            detail: error.message,
+        }]),
         other => other,
     }
 }
@@ -124,7 +136,9 @@ fn cure(
     report: &mut Report,
     job: &Job,
 ) -> Result<()> {
-    let derived = |problems: &[Problem]| problems.iter().all(|problem| problem.provenance <= Provenance::FreeSpace);
+    let derived = |problems: &[Problem]| {
+        problems.iter().all(|problem| problem.provenance <= Provenance::FreeSpace)
+    };
     let info = store.info();
     if let Some(refusal) = info.problem {
         // Reopening would begin an empty store and call that healthy.
@@ -135,21 +149,31 @@ fn cure(
         if info.journal_mode.is_none() || derived(&problems) {
             store.offline(&Who::daemon("reopening"), |_| Ok(()))?;
             report.action = Action::Reopened;
-            problems = check(store, part, job)?;
+            problems = check(store, part, Depth::Full, job)?;
             report.add(&problems);
         }
     }
-    if derived(&problems) && problems.iter().any(|problem| problem.provenance == Provenance::SearchIndex) {
-        let mut progress = |step: &str, done, total| _ = job.step(step, done, total);
+    if derived(&problems)
+        && problems.iter().any(|problem| problem.provenance == Provenance::SearchIndex)
+    {
+        let mut progress = |step, done, total| _ = job.step(step, done, total);
         match upkeep::rebuild_index(daemon, store, &job.cancel(), &mut progress) {
-            Err(error) if !dbfile::is_damage(&error) && error.reason != Reason::Internal => return Err(error),
-            Err(error) => report.notes.push(format!("The index could not be rebuilt online: {error}.")),
+            Err(error) if !dbfile::is_damage(&error) && error.reason != Reason::Internal => {
+                return Err(error);
+            }
+            Err(error) => {
+                report.notes.push(format!("The index could not be rebuilt online: {error}."))
+            }
             Ok(()) => {}
         }
         report.action = Action::RebuiltIndex;
-        problems = check(store, part, job)?;
+        problems = check(store, part, Depth::Full, job)?;
     }
-    if let Some(cause) = problems.first().map(|worst| worst.detail.clone()).or(store.damage().map(|damage| damage.message)) {
+    if let Some(cause) = problems
+        .first()
+        .map(|worst| worst.detail.clone())
+        .or(store.damage().map(|damage| damage.message))
+    {
         // Where only derived data is hurt, a salvage that fails must not stop writes for good.
         if !derived(&problems) {
             store.mark_damaged(Error::new(Reason::StoreDamaged, cause));
@@ -159,15 +183,23 @@ fn cure(
         report.notes.append(&mut rebuilt.salvaged.notes);
         report.kept = rebuilt.kept;
         match outcome {
-            Err(error) if error.name() == UNMENDABLE => return condemn(daemon, turn, store, error.message, report),
+            Err(error) if error.name() == UNMENDABLE => {
+                return condemn(daemon, turn, store, error.message, report);
+            }
             other => other?,
         }
         (report.action, report.tally) = (Action::Salvaged, rebuilt.salvaged.tally);
         report.backup = rebuilt.backup.filter(|_| rebuilt.salvaged.used_backup);
         // The new file passed a full check. This one is of what reached the disk.
-        let landed = store.read(&job.cancel(), |conn| examine::problems(conn, part, Depth::Trees))?;
-        if let Some(problem) = landed.into_iter().next() {
-            return condemn(daemon, turn, store, format!("the new file reads back damaged: {}", problem.detail), report);
+        if let Some(problem) = check(store, part, Depth::Trees, job)?.first() {
+            store.mark_damaged(Error::new(Reason::StoreDamaged, &problem.detail));
+            return condemn(
+                daemon,
+                turn,
+                store,
+                format!("the new file reads back damaged: {}", problem.detail),
+                report,
+            );
         }
     }
     report.healthy = true;
@@ -175,13 +207,24 @@ fn cure(
 }
 
 fn missing_remedy(store: &Store, refusal: &Error) -> String {
-    let saved = refusal.what_to_do().split_once(" To use the file").map(|(first, _)| first.to_owned());
+    let saved =
+        refusal.what_to_do().split_once(" To use the file").map(|(first, _)| first.to_owned());
     let restore = saved.unwrap_or_else(|| format!("Run `{} backup restore`.", store.hermesctl()));
     format!("There is no file to repair. {restore}")
 }
 
-fn condemn(daemon: &Daemon, turn: &Turn, store: &Store, why: String, report: &mut Report) -> Result<()> {
-    let verdict = Verdict { profile: store.profile.clone(), why, kept: report.kept.clone().unwrap_or_default() };
+fn condemn(
+    daemon: &Daemon,
+    turn: &Turn,
+    store: &Store,
+    why: String,
+    report: &mut Report,
+) -> Result<()> {
+    let verdict = Verdict {
+        profile: store.profile.clone(),
+        why,
+        kept: report.kept.clone().unwrap_or_default(),
+    };
     let finding = failed(&store.name, &verdict);
     report.action = Action::Failed;
     report.remedy.clone_from(&finding.remedy);
@@ -207,10 +250,17 @@ pub fn recall_verdicts(daemon: &Daemon) {
 
 fn failed(store: &str, verdict: &Verdict) -> Finding {
     let hermesctl = hermesctl(&verdict.profile);
-    let message = format!("{store} cannot be repaired: {}. A copy is in {}", verdict.why, verdict.kept.display());
+    let message = format!(
+        "{store} cannot be repaired: {}. A copy is in {}",
+        verdict.why,
+        verdict.kept.display()
+    );
     let remedy = format!(
         "Run `{hermesctl} backup restore` with a backup or another copy of the file. To start empty instead, \
          stop the daemon, delete {store} and its -wal file, start it, and run `{hermesctl} sessions repair`."
     );
-    Finding::new(FAILED, Severity::Error, message).subject(store).profile(&verdict.profile).remedy(remedy)
+    Finding::new(FAILED, Severity::Error, message)
+        .subject(store)
+        .profile(&verdict.profile)
+        .remedy(remedy)
 }

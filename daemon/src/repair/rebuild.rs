@@ -11,7 +11,7 @@ use crate::backup::area::Turn;
 use crate::backup::contents::{self, Verdict};
 use crate::backup::journal::Journal;
 use crate::backup::source::{Catalog, Unpacked};
-use crate::backup::{Job, Part, dbfile, install, replace, stream};
+use crate::backup::{Job, Kind, Part, dbfile, install, replace, stream};
 use crate::daemon::Daemon;
 use crate::doctor::integrity::Depth;
 use crate::error::{Error, Reason, Result};
@@ -38,7 +38,14 @@ fn unmendable(why: impl Into<String>) -> Error {
 }
 
 /// Calls wait meanwhile, so no write is made that the new file would lack.
-pub fn run(daemon: &Daemon, profile: &Profile, turn: &Turn, (part, store): (Part, &Arc<Store>), rebuilt: &mut Rebuilt, job: &Job) -> Result<()> {
+pub fn run(
+    daemon: &Daemon,
+    profile: &Profile,
+    turn: &Turn,
+    (part, store): (Part, &Arc<Store>),
+    rebuilt: &mut Rebuilt,
+    job: &Job,
+) -> Result<()> {
     let scratch = turn.scratch()?;
     let (damaged, output) = (store.sidecar(""), scratch.path().join(part.path()));
     let mut journal = None;
@@ -51,7 +58,13 @@ pub fn run(daemon: &Daemon, profile: &Profile, turn: &Turn, (part, store): (Part
         });
         rebuilt.backup = backup.map(|backup| backup.name);
         // However often a hopeless store is tried, and whatever touched it in between, one copy will do.
-        let earlier = turn.area.memory().verdicts.remove(&store.name).map(|verdict| verdict.kept).filter(|kept| kept.is_dir());
+        let earlier = turn
+            .area
+            .memory()
+            .verdicts
+            .remove(&store.name)
+            .map(|verdict| verdict.kept)
+            .filter(|kept| kept.is_dir());
         rebuilt.kept = match (&salvaged, earlier) {
             (Err(error), _) if error.name() != UNMENDABLE => None,
             (Err(_), Some(earlier)) => Some(earlier),
@@ -62,11 +75,17 @@ pub fn run(daemon: &Daemon, profile: &Profile, turn: &Turn, (part, store): (Part
         salvaged.notes.append(&mut rebuilt.salvaged.notes);
         rebuilt.salvaged = salvaged;
         if !rebuilt.kept.as_ref().is_some_and(|kept| kept.ends_with(&before)) {
-            let error = Error::new(Reason::Conflict, format!("{} changed during the repair, and was left as it is", store.name));
-            return Err(error.remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders."));
+            let error = Error::new(
+                Reason::Conflict,
+                format!("{} changed during the repair, and was left as it is", store.name),
+            );
+            return Err(
+                error.remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders.")
+            );
         }
         let purpose = format!("repairing {}", part.path());
-        let journal = journal.insert(Journal::begin(turn, &profile.name, purpose, Some(scratch.path()))?);
+        let journal =
+            journal.insert(Journal::begin(turn, &profile.name, purpose, Some(scratch.path()))?);
         replace::in_place(store, part, journal, job)
     });
     match journal {
@@ -76,22 +95,32 @@ pub fn run(daemon: &Daemon, profile: &Profile, turn: &Turn, (part, store): (Part
 }
 
 /// Salvages `damaged` into `output`, and fails unless the result passes every check.
-pub fn build(damaged: &Path, output: &Path, part: Part, job: &Job, lender: Lender) -> Result<Salvaged> {
+pub fn build(
+    damaged: &Path,
+    output: &Path,
+    part: Part,
+    job: &Job,
+    lender: Lender,
+) -> Result<Salvaged> {
     let conn = dbfile::open(output, job)?;
     // The indexes are built again, so the new file is about as large as the old.
     job.need_room(output, files::size(damaged) + files::size(&files::sidecar(damaged, "-wal")))?;
-    conn.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA cache_size = -65536")?;
+    conn.execute_batch("PRAGMA cache_size = -65536")?;
     let template = (part == Part::State).then(Connection::open_in_memory).transpose()?;
     template.iter().try_for_each(|template| template.execute_batch(STATE_SCHEMA))?;
     let salvaged = salvage::run(damaged, &conn, template.as_ref(), lender, job)?;
     // The other databases hold no history, and Hermes creates their tables itself.
     if part == Part::State {
         if !salvaged.found_anything {
-            return Err(unmendable("nothing in it can be read, and there is no backup to fill it from"));
+            return Err(unmendable(
+                "nothing in it can be read, and there is no backup to fill it from",
+            ));
         }
         job.step("Rebuilding the search index", 0, 0)?;
         upkeep::index::rebuild_offline(&conn).map_err(|error| match Error::from(error) {
-            error if error.reason == Reason::Internal => unmendable(format!("its search index cannot be rebuilt: {error}")),
+            error if error.reason == Reason::Internal => {
+                unmendable(format!("its search index cannot be rebuilt: {error}"))
+            }
             error => error,
         })?;
     }
@@ -99,7 +128,9 @@ pub fn build(damaged: &Path, output: &Path, part: Part, job: &Job, lender: Lende
     job.step("Verifying the new file", 0, 0)?;
     match examine::problems(&dbfile::open(output, job)?, part, Depth::Full)?.first() {
         None => Ok(salvaged),
-        Some(problem) => Err(unmendable(format!("what could be salvaged is not sound: {}", problem.detail))),
+        Some(problem) => {
+            Err(unmendable(format!("what could be salvaged is not sound: {}", problem.detail)))
+        }
     }
 }
 
@@ -111,20 +142,34 @@ pub fn mend_copy(path: &Path, part: Part, job: &Job) -> Result<()> {
 }
 
 /// A backup that cannot be had is no reason to give up what can be salvaged without it.
-fn latest_backup(turn: &Turn, profile: &str, part: Part, notes: &mut Vec<String>, job: &Job) -> Result<Option<Unpacked>> {
+fn latest_backup(
+    turn: &Turn,
+    profile: &str,
+    part: Part,
+    notes: &mut Vec<String>,
+    job: &Job,
+) -> Result<Option<Unpacked>> {
     let catalog = Catalog::read(&turn.area, profile, None, job.settings)?;
-    notes.extend(catalog.target_error.iter().map(|error| format!("The backup target could not be read: {error}.")));
-    let usable = catalog.backups().filter(|backup| !backup.is(crate::backup::Kind::PreRestore));
+    notes.extend(
+        catalog
+            .target_error
+            .iter()
+            .map(|error| format!("The backup target could not be read: {error}.")),
+    );
+    let usable = catalog.backups().filter(|backup| !backup.is(Kind::PreRestore));
     for backup in usable.take(BACKUPS_TRIED) {
         let unpacked = catalog.unpack(backup, turn, None, job).and_then(|unpacked| {
             let path = unpacked.path(part);
-            let sound = path.exists() && !matches!(contents::judge(&path, part, Depth::Tables, job)?, Verdict::Broken(_));
+            let sound = path.exists()
+                && !matches!(contents::judge(&path, part, Depth::Tables, job)?, Verdict::Broken(_));
             Ok(sound.then_some(unpacked))
         });
         match unpacked {
             Ok(Some(unpacked)) => return Ok(Some(unpacked)),
             Ok(None) => {}
-            Err(error) if matches!(error.reason, Reason::Cancelled | Reason::DiskFull) => return Err(error),
+            Err(error) if matches!(error.reason, Reason::Cancelled | Reason::DiskFull) => {
+                return Err(error);
+            }
             Err(error) => notes.push(format!("Backup {} could not be used: {error}.", backup.id)),
         }
     }

@@ -26,11 +26,14 @@ macro_rules! job {
     ($job:ident, $send:ident: $response:ident, $events:ident; $daemon:ident, $cancel:ident, $replies:ident) => {
         let settings = $daemon.settings();
         let report = |step: &str, done, total| {
-            let event = pb::$events::Event::Progress(pb::Progress { step: step.to_owned(), done, total });
+            let event =
+                pb::$events::Event::Progress(pb::Progress { step: step.to_owned(), done, total });
             $replies.offer(pb::$response { event: Some(event) });
         };
         let $job = Job::new(&settings.backup, $cancel, &report);
-        let $send = |result| $replies.send(pb::$response { event: Some(pb::$events::Event::Result(result)) });
+        let $send = |result| {
+            $replies.send(pb::$response { event: Some(pb::$events::Event::Result(result)) })
+        };
     };
 }
 
@@ -41,17 +44,39 @@ impl pb::backups_server::Backups for Rpc {
     type RestoreBackupStream = ReplyStream<pb::RestoreBackupResponse>;
     type RepairStoreStream = ReplyStream<pb::RepairStoreResponse>;
 
-    async fn create_backup(&self, request: Request<pb::CreateBackupRequest>) -> Streamed<pb::CreateBackupResponse> {
-        let pb::CreateBackupRequest { profile, all_profiles, label, target, recipients, if_changed } = request.into_inner();
+    async fn create_backup(
+        &self,
+        request: Request<pb::CreateBackupRequest>,
+    ) -> Streamed<pb::CreateBackupResponse> {
+        let pb::CreateBackupRequest {
+            profile,
+            all_profiles,
+            label,
+            target,
+            recipients,
+            if_changed,
+        } = request.into_inner();
         self.streaming(move |daemon, cancel, replies| {
             job!(job, send: CreateBackupResponse, create_backup_response; daemon, cancel, replies);
-            let profiles = if all_profiles { daemon.profiles.current() } else { vec![daemon.profiles.get(&profile)?] };
-            let recipients: Vec<_> = recipients.into_iter().map(Recipient::try_from).collect::<Result<_, _>>().map_err(Error::invalid)?;
+            let profiles = if all_profiles {
+                daemon.profiles.current()
+            } else {
+                vec![daemon.profiles.get(&profile)?]
+            };
+            let recipients: Vec<_> = recipients
+                .into_iter()
+                .map(Recipient::try_from)
+                .collect::<Result<_, _>>()
+                .map_err(Error::invalid)?;
             let request = create::Request {
                 kind: Kind::Manual,
                 label: create::label(label)?,
                 target: address(target)?.unwrap_or_else(|| backup::configured_target(daemon)),
-                recipients: if recipients.is_empty() { job.settings.recipients.clone() } else { recipients },
+                recipients: if recipients.is_empty() {
+                    job.settings.recipients.clone()
+                } else {
+                    recipients
+                },
                 if_changed,
             };
             let turn = Area::of(&daemon.root).take_turn(&job)?;
@@ -65,24 +90,43 @@ impl pb::backups_server::Backups for Rpc {
         })
     }
 
-    async fn list_backups(&self, request: Request<pb::ListBackupsRequest>) -> Result<Response<pb::ListBackupsResponse>, Status> {
+    async fn list_backups(
+        &self,
+        request: Request<pb::ListBackupsRequest>,
+    ) -> Result<Response<pb::ListBackupsResponse>, Status> {
         let pb::ListBackupsRequest { profile, target } = request.into_inner();
         self.blocking(move |daemon, _| {
             let profile = daemon.profiles.get(&profile)?;
-            let catalog = Catalog::read(&Area::of(&daemon.root), &profile.name, address(target)?.as_ref(), &daemon.settings().backup)?;
+            let catalog = Catalog::read(
+                &Area::of(&daemon.root),
+                &profile.name,
+                address(target)?.as_ref(),
+                &daemon.settings().backup,
+            )?;
             Ok(pb::ListBackupsResponse {
-                backups: catalog.backups().map(|backup| stored(&profile.name, backup.clone())).collect(),
+                backups: catalog
+                    .backups()
+                    .map(|backup| stored(&profile.name, backup.clone()))
+                    .collect(),
                 target_error: catalog.target_error.map(|error| error.message).unwrap_or_default(),
             })
         })
         .await
     }
 
-    async fn verify_backup(&self, request: Request<pb::VerifyBackupRequest>) -> Streamed<pb::VerifyBackupResponse> {
+    async fn verify_backup(
+        &self,
+        request: Request<pb::VerifyBackupRequest>,
+    ) -> Streamed<pb::VerifyBackupResponse> {
         let pb::VerifyBackupRequest { profile, source } = request.into_inner();
         self.streaming(move |daemon, cancel, replies| {
             job!(job, send: VerifyBackupResponse, verify_backup_response; daemon, cancel, replies);
-            let (source, checked) = verify::run(daemon, &daemon.profiles.get(&profile)?.name, &source_of(source)?, &job)?;
+            let (source, checked) = verify::run(
+                daemon,
+                &daemon.profiles.get(&profile)?.name,
+                &source_of(source)?,
+                &job,
+            )?;
             send(match checked {
                 Ok(checked) => pb::VerifyBackupResult {
                     ok: true,
@@ -93,13 +137,19 @@ impl pb::backups_server::Backups for Rpc {
                     problems: Vec::new(),
                     notes: checked.notes,
                 },
-                Err(problem) => pb::VerifyBackupResult { source, problems: vec![problem], ..Default::default() },
+                Err(problem) => {
+                    pb::VerifyBackupResult { source, problems: vec![problem], ..Default::default() }
+                }
             })
         })
     }
 
-    async fn restore_backup(&self, request: Request<pb::RestoreBackupRequest>) -> Streamed<pb::RestoreBackupResponse> {
-        let pb::RestoreBackupRequest { profile, source, session_id, only, dry_run } = request.into_inner();
+    async fn restore_backup(
+        &self,
+        request: Request<pb::RestoreBackupRequest>,
+    ) -> Streamed<pb::RestoreBackupResponse> {
+        let pb::RestoreBackupRequest { profile, source, session_id, only, dry_run } =
+            request.into_inner();
         self.streaming(move |daemon, cancel, replies| {
             job!(job, send: RestoreBackupResponse, restore_backup_response; daemon, cancel, replies);
             let scope = match (only.as_str(), session_id.is_empty()) {
@@ -114,11 +164,16 @@ impl pb::backups_server::Backups for Rpc {
         })
     }
 
-    async fn repair_store(&self, request: Request<pb::RepairStoreRequest>) -> Streamed<pb::RepairStoreResponse> {
+    async fn repair_store(
+        &self,
+        request: Request<pb::RepairStoreRequest>,
+    ) -> Streamed<pb::RepairStoreResponse> {
         let pb::RepairStoreRequest { profile, check_only } = request.into_inner();
         self.streaming(move |daemon, cancel, replies| {
             job!(job, send: RepairStoreResponse, repair_store_response; daemon, cancel, replies);
-            repair::run(daemon, &daemon.profiles.get(&profile)?, check_only, &job, &|report| send(repaired(report)))
+            repair::run(daemon, &daemon.profiles.get(&profile)?, check_only, &job, &|report| {
+                send(repaired(report))
+            })
         })
     }
 }
@@ -138,7 +193,15 @@ fn source_of(source: Option<pb::BackupSource>) -> Result<Source> {
 
 fn stored(profile: &str, stored: Stored) -> pb::Backup {
     let Stored { id, created_at, size_bytes, encrypted, location, description } = stored;
-    let bare = pb::Backup { id, profile: profile.to_owned(), created_at, location, size_bytes, encrypted, ..Default::default() };
+    let bare = pb::Backup {
+        id,
+        profile: profile.to_owned(),
+        created_at,
+        location,
+        size_bytes,
+        encrypted,
+        ..Default::default()
+    };
     let Some(manifest) = description.map(|description| description.manifest) else { return bare };
     let files = manifest.files.into_iter();
     pb::Backup {
@@ -147,7 +210,13 @@ fn stored(profile: &str, stored: Stored) -> pb::Backup {
         sessions: Some(manifest.sessions),
         messages: Some(manifest.messages),
         cron_jobs: Some(manifest.cron_jobs),
-        files: files.map(|file| pb::BackupFile { path: file.path, size_bytes: file.size_bytes, sha256: file.sha256 }).collect(),
+        files: files
+            .map(|file| pb::BackupFile {
+                path: file.path,
+                size_bytes: file.size_bytes,
+                sha256: file.sha256,
+            })
+            .collect(),
         notes: manifest.notes,
         ..bare
     }
@@ -167,7 +236,11 @@ fn created(profile: &str, outcome: Result<Outcome>) -> pb::CreateBackupResult {
             ("failed", None)
         }
     };
-    pb::CreateBackupResult { status: status.to_owned(), backup: backup.map(|backup| stored(profile, backup)), ..result }
+    pb::CreateBackupResult {
+        status: status.to_owned(),
+        backup: backup.map(|backup| stored(profile, backup)),
+        ..result
+    }
 }
 
 fn restored(report: restore::Restored, dry_run: bool) -> pb::RestoreBackupResult {
@@ -181,7 +254,11 @@ fn restored(report: restore::Restored, dry_run: bool) -> pb::RestoreBackupResult
         messages_replaced: report.replaced.map(|replaced| replaced.messages),
         cron_jobs_restored: report.cron_jobs,
         kept_backup: report.kept_backup.unwrap_or_default(),
-        kept_damaged: report.kept_damaged.iter().map(|folder| folder.display().to_string()).collect(),
+        kept_damaged: report
+            .kept_damaged
+            .iter()
+            .map(|folder| folder.display().to_string())
+            .collect(),
         notes: report.notes,
     }
 }

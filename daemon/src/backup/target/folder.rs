@@ -24,7 +24,11 @@ impl Place for Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             other => other.at(&self.0)?,
         };
-        let named = entries.map(|entry| entry.map(|entry| (entry.file_name().to_string_lossy().into(), files::size(&entry.path()))));
+        let named = entries.map(|entry| {
+            entry.map(|entry| {
+                (entry.file_name().to_string_lossy().into(), files::size(&entry.path()))
+            })
+        });
         named.collect::<Result<_, _>>().at(&self.0)
     }
 
@@ -33,7 +37,8 @@ impl Place for Folder {
         let target = files::parent(&self.0);
         if !files::parent(target).is_dir() {
             let message = format!("{} does not exist", files::parent(target).display());
-            return Err(Error::new(Reason::NotFound, message).remedy("Mount or create it, or choose another target."));
+            return Err(Error::new(Reason::NotFound, message)
+                .remedy("Mount or create it, or choose another target."));
         }
         files::create_dirs(&self.0)?;
         files::sync_parent(&self.0)?;
@@ -43,7 +48,9 @@ impl Place for Folder {
     fn upload(&self, name: &str, file: &Path, job: &Job) -> Result<()> {
         let partial = self.partial(name);
         match fs::rename(file, &partial) {
-            Err(error) if error.kind() == ErrorKind::CrossesDevices => stream::copy(file, &partial, "Storing", job)?,
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+                stream::copy(file, &partial, "Storing", job)?
+            }
             other => other.at(&partial)?,
         }
         let path = self.0.join(name);
@@ -53,7 +60,11 @@ impl Place for Folder {
 
     fn read(&self, name: &str, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let path = self.0.join(name);
-        stream::chunks(File::open(&path).at(&path)?, |error| Error::from(error).context(path.display()), each)
+        stream::chunks(
+            File::open(&path).at(&path)?,
+            |error| Error::from(error).context(path.display()),
+            each,
+        )
     }
 
     fn remove(&self, name: &str) -> Result<()> {

@@ -37,8 +37,10 @@ impl TryFrom<String> for Address {
         const EXPECTED: &str = "expected an absolute folder or s3://bucket/prefix";
         if let Some(rest) = text.strip_prefix("s3://") {
             let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-            let well_formed = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
-            let bucket = Self::Bucket { name: name.to_owned(), prefix: prefix.trim_matches('/').to_owned() };
+            let well_formed = !name.is_empty()
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+            let bucket =
+                Self::Bucket { name: name.to_owned(), prefix: prefix.trim_matches('/').to_owned() };
             return well_formed.then_some(bucket).ok_or(EXPECTED);
         }
         let path = match text.strip_prefix("~/") {
@@ -104,7 +106,9 @@ impl Shelf {
     pub fn open(address: &Address, profile: &str, settings: &Settings) -> Result<Self> {
         let place: Box<dyn Place> = match address {
             Address::Folder(path) => Box::new(folder::Folder(path.join(profile))),
-            Address::Bucket { name, prefix } => Box::new(s3::Bucket::open(name, prefix, profile, &settings.s3)?),
+            Address::Bucket { name, prefix } => {
+                Box::new(s3::Bucket::open(name, prefix, profile, &settings.s3)?)
+            }
         };
         Ok(Self { address: address.clone(), profile: profile.to_owned(), place })
     }
@@ -118,18 +122,34 @@ impl Shelf {
         let names = self.place.list()?;
         let mut backups = Vec::new();
         for (name, size) in &names {
-            let Some(id) = name.strip_suffix(PLAIN).or(name.strip_suffix(ENCRYPTED)) else { continue };
+            let Some(id) = name.strip_suffix(PLAIN).or(name.strip_suffix(ENCRYPTED)) else {
+                continue;
+            };
             let Some(created_at) = manifest::time_of(id) else { continue };
             let description = self.description(id, &names)?;
-            backups.push(self.stored(id, name.ends_with(ENCRYPTED), *size, created_at, description));
+            backups.push(self.stored(
+                id,
+                name.ends_with(ENCRYPTED),
+                *size,
+                created_at,
+                description,
+            ));
         }
         backups.sort_by(|a, b| b.created_at.total_cmp(&a.created_at));
         Ok(backups)
     }
 
-    fn stored(&self, id: &str, encrypted: bool, size_bytes: u64, at: f64, description: Option<Description>) -> Stored {
+    fn stored(
+        &self,
+        id: &str,
+        encrypted: bool,
+        size_bytes: u64,
+        at: f64,
+        description: Option<Description>,
+    ) -> Stored {
         let location = format!("{}/{}/{}", self.address, self.profile, archive_name(id, encrypted));
-        let created_at = description.as_ref().map_or(at, |description| description.manifest.created_at);
+        let created_at =
+            description.as_ref().map_or(at, |description| description.manifest.created_at);
         Stored { id: id.to_owned(), created_at, size_bytes, encrypted, location, description }
     }
 
@@ -143,22 +163,30 @@ impl Shelf {
             bytes.extend_from_slice(chunk);
             Ok(())
         })?;
-        Ok(serde_json::from_slice::<Description>(&bytes).ok().filter(|description| description.manifest.id == id))
+        Ok(serde_json::from_slice::<Description>(&bytes)
+            .ok()
+            .filter(|description| description.manifest.id == id))
     }
 
     pub fn describe(&self, description: &Description) -> Result<()> {
-        self.place.write(&format!("{}{DESCRIPTION}", description.manifest.id), serde_json::to_vec_pretty(description)?)
+        self.place.write(
+            &format!("{}{DESCRIPTION}", description.manifest.id),
+            serde_json::to_vec_pretty(description)?,
+        )
     }
 
     /// Stores an archive and reads it back. A failure leaves nothing that looks like a backup.
     pub fn add(&self, archive: &Path, description: Description, job: &Job) -> Result<Stored> {
         self.describe(&description)?;
         let (id, encrypted) = (description.manifest.id.clone(), !description.recipients.is_empty());
-        let stored = self.stored(&id, encrypted, description.archive_size_bytes, 0.0, Some(description));
-        let result = self.place.upload(&archive_name(&id, encrypted), archive, job).and_then(|()| {
-            let differs = || Error::new(Reason::Io, format!("{} reads back changed", stored.location));
-            self.is_intact(&stored, job)?.then_some(()).ok_or_else(differs)
-        });
+        let stored =
+            self.stored(&id, encrypted, description.archive_size_bytes, 0.0, Some(description));
+        let result =
+            self.place.upload(&archive_name(&id, encrypted), archive, job).and_then(|()| {
+                let differs =
+                    || Error::new(Reason::Io, format!("{} reads back changed", stored.location));
+                self.is_intact(&stored, job)?.then_some(()).ok_or_else(differs)
+            });
         if result.is_err()
             && let Err(error) = self.remove(&stored)
         {
@@ -175,7 +203,10 @@ impl Shelf {
             Ok(())
         })?;
         let found = hex::encode(hash.finalize());
-        Ok(backup.description.as_ref().is_some_and(|description| description.archive_sha256 == found))
+        Ok(backup
+            .description
+            .as_ref()
+            .is_some_and(|description| description.archive_sha256 == found))
     }
 
     /// The path of the archive, which is downloaded to `spare` if it is remote.
@@ -188,7 +219,13 @@ impl Shelf {
         Ok(spare.to_owned())
     }
 
-    fn read(&self, backup: &Stored, step: &str, job: &Job, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn read(
+        &self,
+        backup: &Stored,
+        step: &str,
+        job: &Job,
+        mut each: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut done = 0;
         self.place.read(&archive_name(&backup.id, backup.encrypted), &mut |chunk| {
             done += chunk.len() as u64;
@@ -206,8 +243,13 @@ impl Shelf {
     pub fn sweep(&self, origin: &str) -> Result<()> {
         let names = self.place.list()?;
         for id in names.iter().filter_map(|(name, _)| name.strip_suffix(DESCRIPTION)) {
-            let archived = names.iter().any(|(name, _)| [false, true].iter().any(|&age| *name == archive_name(id, age)));
-            if !archived && let Some(left) = self.description(id, &names)?.filter(|left| left.manifest.origin == origin) {
+            let archived = names
+                .iter()
+                .any(|(name, _)| [false, true].iter().any(|&age| *name == archive_name(id, age)));
+            if !archived
+                && let Some(left) =
+                    self.description(id, &names)?.filter(|left| left.manifest.origin == origin)
+            {
                 self.remove(&self.stored(id, !left.recipients.is_empty(), 0, 0.0, None))?;
             }
         }

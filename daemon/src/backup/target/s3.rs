@@ -50,15 +50,20 @@ impl Bucket {
         // The library panics on a request that it cannot form.
         let fits_header = |text: &String| text.bytes().all(|byte| byte.is_ascii_graphic());
         let is_url = |text: &String| {
-            fits_header(text) && reqwest::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+            fits_header(text)
+                && reqwest::Url::parse(text)
+                    .is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
         };
-        if ![Some(&key), region.as_ref(), token.as_ref()].into_iter().flatten().all(fits_header) || !endpoint.iter().all(is_url) {
+        if ![Some(&key), region.as_ref(), token.as_ref()].into_iter().flatten().all(fits_header)
+            || !endpoint.iter().all(is_url)
+        {
             return Err(Error::invalid("the bucket's endpoint, region or key is malformed")
                 .remedy("Under [backup.s3], give an endpoint that starts with https:// or http://, and no spaces."));
         }
 
         // It fails only if a provider is installed already.
-        #[allow(deprecated)] // in favour of aws-lc, a large C build, for its post-quantum key exchange
+        #[allow(deprecated)]
+        // in favour of aws-lc, a large C build, for its post-quantum key exchange
         let _ = rustls::crypto::ring::default_provider().install_default();
         let plain_http = endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http://"));
         let mut builder = AmazonS3Builder::new()
@@ -68,14 +73,17 @@ impl Bucket {
             .with_secret_access_key(secret)
             .with_disable_bulk_delete(true)
             .with_retry(RetryConfig { max_retries: 3, ..RetryConfig::default() })
-            .with_client_options(ClientOptions::new().with_timeout(TIMEOUT).with_allow_http(plain_http));
+            .with_client_options(
+                ClientOptions::new().with_timeout(TIMEOUT).with_allow_http(plain_http),
+            );
         if let Some(endpoint) = endpoint {
             builder = builder.with_endpoint(endpoint);
         }
         if let Some(token) = token {
             builder = builder.with_token(token);
         }
-        let prefix = Key::parse(format!("{prefix}/{profile}")).map_err(|error| Error::invalid(error.to_string()))?;
+        let prefix = Key::parse(format!("{prefix}/{profile}"))
+            .map_err(|error| Error::invalid(error.to_string()))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(Self { store: builder.build().map_err(failed)?, prefix, runtime })
     }
@@ -92,7 +100,11 @@ impl Bucket {
 impl Place for Bucket {
     fn list(&self) -> Result<Vec<(String, u64)>> {
         let listing = self.wait(self.store.list_with_delimiter(Some(&self.prefix)))?;
-        Ok(listing.objects.iter().filter_map(|object| Some((object.location.filename()?.to_owned(), object.size))).collect())
+        Ok(listing
+            .objects
+            .iter()
+            .filter_map(|object| Some((object.location.filename()?.to_owned(), object.size)))
+            .collect())
     }
 
     fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
@@ -109,7 +121,9 @@ impl Place for Bucket {
             part.extend_from_slice(chunk);
             Ok(())
         });
-        let result = sent.and_then(|()| self.wait(upload.put_part(part.into()))).and_then(|()| self.wait(upload.complete()));
+        let result = sent
+            .and_then(|()| self.wait(upload.put_part(part.into())))
+            .and_then(|()| self.wait(upload.complete()));
         if result.is_err()
             && let Err(error) = self.wait(upload.abort())
         {
@@ -131,6 +145,31 @@ impl Place for Bucket {
         match self.runtime.block_on(self.store.delete(&self.key(name))) {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             other => other.map_err(failed),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Opening sends no request.
+    #[test]
+    fn settings_that_cannot_work_are_refused_by_name() {
+        let refusal = |settings: &str| {
+            Bucket::open("b", "", "default", &toml::from_str(settings).unwrap())
+                .err()
+                .unwrap()
+                .message
+        };
+        let keys = "access_key_id = 'a'\nsecret_access_key = 'b'\n";
+        for bad in
+            ["endpoint = 'localhost:9000'", "endpoint = 'http://local host'", "region = 'eu west'"]
+        {
+            assert!(refusal(&format!("{keys}{bad}")).contains("malformed"), "{bad}");
+        }
+        if std::env::var_os("AWS_ACCESS_KEY_ID").is_none() {
+            assert!(refusal("access_key_id = 'a'").contains("no keys"));
         }
     }
 }

@@ -42,12 +42,16 @@ pub struct Definitions {
 impl Definition {
     fn from_row(row: &Row) -> Option<Self> {
         let [kind, name, _, root, sql] = row.record.values.as_slice() else { return None };
-        let kind = kind.as_str().filter(|kind| ["table", "index", "view", "trigger"].contains(kind))?;
+        let kind =
+            kind.as_str().filter(|kind| ["table", "index", "view", "trigger"].contains(kind))?;
         let sql = if *sql == Value::Null { "" } else { sql.as_str()? };
         row.record.whole.then_some(Self {
             kind: kind.to_owned(),
             name: name.as_str()?.to_owned(),
-            root: root.as_integer().and_then(|root| u32::try_from(root).ok()).filter(|&root| root > 1),
+            root: root
+                .as_integer()
+                .and_then(|root| u32::try_from(root).ok())
+                .filter(|&root| root > 1),
             sql: sql.to_owned(),
             origin: Origin::Own,
         })
@@ -101,7 +105,9 @@ impl Definitions {
             strays.extend(page.carve(image)?.iter().filter_map(Definition::from_row));
         }
         for number in (2..=image.page_count).filter(|number| !free.pages.contains(number)) {
-            if let Some(page) = image.page(number)?.filter(|page| page.kind() == Some(Kind::TableLeaf)) {
+            if let Some(page) =
+                image.page(number)?.filter(|page| page.kind() == Some(Kind::TableLeaf))
+            {
                 strays.extend(page.rows(image)?.iter().filter_map(Definition::from_row));
             }
         }
@@ -113,15 +119,23 @@ impl Definitions {
 
     /// Adds another database's definitions, to be used where the file's own are lost.
     pub fn borrow(&mut self, lender: &Connection, origin: Origin) -> Result<()> {
-        let mut select = lender.prepare("SELECT type, name, sql FROM sqlite_master WHERE sql NOT NULL")?;
+        let mut select =
+            lender.prepare("SELECT type, name, sql FROM sqlite_master WHERE sql NOT NULL")?;
         let lent = select.query_map([], |row| {
-            Ok(Definition { kind: row.get(0)?, name: row.get(1)?, root: None, sql: row.get(2)?, origin })
+            Ok(Definition {
+                kind: row.get(0)?,
+                name: row.get(1)?,
+                root: None,
+                sql: row.get(2)?,
+                origin,
+            })
         })?;
         for definition in lent {
             let definition = definition?;
             // Search objects of two layouts do not mix, and another version's trigger may name
             // columns that this store lacks. Hermes recreates both.
-            if !definition.is_search() && (origin == Origin::Backup || definition.kind != "trigger") {
+            if !definition.is_search() && (origin == Origin::Backup || definition.kind != "trigger")
+            {
                 self.all.push(definition);
             }
         }
@@ -141,13 +155,16 @@ impl Definitions {
     /// Creates the tables that hold data, with their indexes, and returns the tables.
     pub fn create_tables(&self, output: &Connection) -> Result<Vec<Definition>> {
         let mut tables: Vec<Definition> = Vec::new();
-        for table in self.of_kind("table").filter(|table| !table.is_search() && !table.is_virtual()) {
+        for table in self.of_kind("table").filter(|table| !table.is_search() && !table.is_virtual())
+        {
             if !table.name.starts_with("sqlite_") && table.create(output)? {
                 tables.push(table.clone());
             }
         }
         if output.table_exists(None, "sqlite_sequence")? {
-            tables.extend(self.of_kind("table").find(|table| table.name == "sqlite_sequence").cloned());
+            tables.extend(
+                self.of_kind("table").find(|table| table.name == "sqlite_sequence").cloned(),
+            );
         }
         tables.retain(|table| output.table_exists(None, table.name.as_str()).unwrap_or(false));
         for index in self.of_kind("index") {
@@ -159,14 +176,18 @@ impl Definitions {
     /// Creates what must not be there while rows are copied: views, search tables and triggers.
     /// Returns the names of the file's own objects that could not be created.
     pub fn create_rest(&self, output: &Connection) -> Result<Vec<String>> {
-        let search_tables = self.of_kind("table").filter(|table| table.is_virtual() && table.name.starts_with("messages_fts"));
+        let search_tables = self
+            .of_kind("table")
+            .filter(|table| table.is_virtual() && table.name.starts_with("messages_fts"));
         for definition in self.of_kind("view").chain(search_tables).chain(self.of_kind("trigger")) {
             definition.create(output)?;
         }
         let mut select = output.prepare("SELECT name FROM sqlite_master")?;
-        let mut known: HashSet<String> = select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        let mut known: HashSet<String> =
+            select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
         let own = self.all.iter().filter(|it| it.origin == Origin::Own && !it.is_search());
-        let missing = own.filter(|it| !it.name.starts_with("sqlite_") && known.insert(it.name.clone()));
+        let missing =
+            own.filter(|it| !it.name.starts_with("sqlite_") && known.insert(it.name.clone()));
         Ok(missing.map(|it| it.name.clone()).collect())
     }
 

@@ -10,7 +10,12 @@ use super::table::{Table, quoted};
 use crate::backup::Job;
 use crate::error::Result;
 
-pub fn from_backup(table: &mut Table, backup: &Connection, output: &Connection, job: &Job) -> Result<()> {
+pub fn from_backup(
+    table: &mut Table,
+    backup: &Connection,
+    output: &Connection,
+    job: &Job,
+) -> Result<()> {
     let name = table.shape.name.clone();
     if !table.has_gaps() || !backup.table_exists(None, name.as_str())? {
         return Ok(());
@@ -33,22 +38,38 @@ pub fn from_backup(table: &mut Table, backup: &Connection, output: &Connection, 
         }
     }
     let key_now = table.shape.key.map(|at| {
-        format!("SELECT {} FROM {} WHERE _rowid_ = ?1", quoted(&table.shape.columns[at].name), quoted(&name))
+        format!(
+            "SELECT {} FROM {} WHERE _rowid_ = ?1",
+            quoted(&table.shape.columns[at].name),
+            quoted(&name)
+        )
     });
 
-    let mut select = backup.prepare(&format!("SELECT {} FROM {}", columns.join(","), quoted(&name)))?;
+    let mut select =
+        backup.prepare(&format!("SELECT {} FROM {}", columns.join(","), quoted(&name)))?;
     let mut rows = select.query([])?;
     while let Some(found) = rows.next()? {
         job.step("Filling gaps from the backup", table.from_backup, 0)?;
-        let values = (1..columns.len()).map(|at| found.get_ref(at).map(Value::from)).collect::<Result<Vec<_>, _>>()?;
-        let mut row = Row { rowid: found.get(0)?, record: Record { width: values.len(), values, whole: true } };
+        let values = (1..columns.len())
+            .map(|at| found.get_ref(at).map(Value::from))
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut row = Row {
+            rowid: found.get(0)?,
+            record: Record { width: values.len(), values, whole: true },
+        };
         let key = table.shape.key_of(&row.record.values);
         let renumbered = key.and_then(Value::as_str).and_then(|key| missing_by_key.get(key));
-        let renumbered = renumbered.and_then(|rowids| rowids.iter().find(|&&rowid| table.state_of(rowid).is_none()));
-        let wanted = match (table.state_of(row.rowid).filter(|_| table.shape.has_rowid), renumbered, &key_now) {
+        let renumbered = renumbered
+            .and_then(|rowids| rowids.iter().find(|&&rowid| table.state_of(rowid).is_none()));
+        let wanted = match (
+            table.state_of(row.rowid).filter(|_| table.shape.has_rowid),
+            renumbered,
+            &key_now,
+        ) {
             (None, ..) if table.witnessed(&row) => true,
             (Some(false), _, Some(sql)) => {
-                let now = output.query_row(sql, [row.rowid], |now| now.get_ref(0).map(Value::from))?;
+                let now =
+                    output.query_row(sql, [row.rowid], |now| now.get_ref(0).map(Value::from))?;
                 key == Some(&now) || table.witnessed(&row)
             }
             (_, Some(&rowid), _) => {

@@ -68,16 +68,24 @@ impl Gatherer<'_> {
             table.holes.push(i64::MIN..=i64::MAX);
         }
         for record in records {
-            let kept = table.shape.admits(&record) && table.put(self.output, &Row { rowid: 0, record })?;
+            let kept =
+                table.shape.admits(&record) && table.put(self.output, &Row { rowid: 0, record })?;
             table.rejected += u64::from(!kept);
         }
         Ok(())
     }
 
     /// True if the leaf was intact.
-    fn read_leaf(&mut self, table: &mut Table, leaf: &Leaf, doubtful: &mut Vec<Doubtful>) -> Result<bool> {
+    fn read_leaf(
+        &mut self,
+        table: &mut Table,
+        leaf: &Leaf,
+        doubtful: &mut Vec<Doubtful>,
+    ) -> Result<bool> {
         let page = self.image.page(leaf.number)?;
-        let Some(page) = page.filter(|page| page.kind() == Some(Kind::TableLeaf)) else { return Ok(false) };
+        let Some(page) = page.filter(|page| page.kind() == Some(Kind::TableLeaf)) else {
+            return Ok(false);
+        };
         let rows = page.rows(self.image)?;
         if !rows.iter().any(|row| table.shape.admits(&row.record)) {
             return Ok(page.cell_count() == 0 && table.shape.root == Some(leaf.number));
@@ -88,9 +96,15 @@ impl Gatherer<'_> {
         let mut intact = rows.len() == page.cell_count();
         let mut expected = *leaf.rowids.start();
         for row in rows {
-            let in_place = leaf.rowids.contains(&row.rowid) && !self.free.pages.contains(&leaf.number);
-            let vouched = table.witnessed(&row) || in_place && !table.witness.complete && plausible(&row);
-            if vouched && row.record.whole && table.shape.admits(&row.record) && table.put(self.output, &row)? {
+            let in_place =
+                leaf.rowids.contains(&row.rowid) && !self.free.pages.contains(&leaf.number);
+            let vouched =
+                table.witnessed(&row) || in_place && !table.witness.complete && plausible(&row);
+            if vouched
+                && row.record.whole
+                && table.shape.admits(&row.record)
+                && table.put(self.output, &row)?
+            {
                 expected = row.rowid.saturating_add(1);
             } else {
                 intact = false;
@@ -101,7 +115,11 @@ impl Gatherer<'_> {
         Ok(intact)
     }
 
-    fn settle(&self, table: &mut Table, Doubtful { mut row, expected, in_place }: Doubtful) -> Result<()> {
+    fn settle(
+        &self,
+        table: &mut Table,
+        Doubtful { mut row, expected, in_place }: Doubtful,
+    ) -> Result<()> {
         // The index remembers the key of a row that has lost it.
         if let (Some(at), Some(key)) = (table.shape.key, table.witness.key_of(row.rowid))
             && row.record.values.get(at) == Some(&Value::Null)
@@ -111,7 +129,11 @@ impl Gatherer<'_> {
         }
         let key = table.shape.key_of(&row.record.values);
         let own_rowid_is_good = table.witnessed(&row) && table.state_of(row.rowid).is_none();
-        if !own_rowid_is_good && row.record.whole && table.witness.saw(expected, key) && table.state_of(expected).is_none() {
+        if !own_rowid_is_good
+            && row.record.whole
+            && table.witness.saw(expected, key)
+            && table.state_of(expected).is_none()
+        {
             row.rowid = expected;
         }
         let believable = table.witnessed(&row)
@@ -126,7 +148,8 @@ impl Gatherer<'_> {
     fn carve(&self, table: &mut Table, leaf: &Leaf) -> Result<()> {
         let Some(page) = self.image.page(leaf.number)? else { return Ok(()) };
         for row in page.carve(self.image)? {
-            let vouched = table.witnessed(&row) || !table.witness.complete && leaf.rowids.contains(&row.rowid);
+            let vouched = table.witnessed(&row)
+                || !table.witness.complete && leaf.rowids.contains(&row.rowid);
             if vouched && plausible(&row) && table.shape.fits(&row.record) {
                 table.put(self.output, &row)?;
             }
@@ -142,13 +165,22 @@ impl Gatherer<'_> {
         }
         let unclaimed = (2..=self.image.page_count).filter(|number| !self.claimed.contains(number));
         // Free pages last: what they hold of a live row is an older version of it.
-        let (free, in_use): (Vec<u32>, Vec<u32>) = unclaimed.partition(|number| self.free.pages.contains(number));
+        let (free, in_use): (Vec<u32>, Vec<u32>) =
+            unclaimed.partition(|number| self.free.pages.contains(number));
         for (done, &number) in in_use.iter().chain(&free).enumerate() {
-            self.job.step("Searching stray pages", done as u64, (in_use.len() + free.len()) as u64)?;
+            self.job.step(
+                "Searching stray pages",
+                done as u64,
+                (in_use.len() + free.len()) as u64,
+            )?;
             let page = self.image.page(number)?;
-            let Some(page) = page.filter(|page| page.kind() == Some(Kind::TableLeaf)) else { continue };
+            let Some(page) = page.filter(|page| page.kind() == Some(Kind::TableLeaf)) else {
+                continue;
+            };
             let rows = page.rows(self.image)?;
-            let Some(owner) = likeliest_owner(tables, &rows).filter(|&owner| wanting[owner]) else { continue };
+            let Some(owner) = likeliest_owner(tables, &rows).filter(|&owner| wanting[owner]) else {
+                continue;
+            };
             let table = &mut tables[owner];
             for row in rows {
                 let row = Row { record: table.shape.align(&row.record).into_owned(), ..row };
@@ -157,7 +189,9 @@ impl Gatherer<'_> {
                     (false, true) => !table.witness.complete || table.in_hole(row.rowid),
                     (false, false) => !table.witness.complete && table.in_hole(row.rowid),
                 };
-                if table.shape.admits(&row.record) && (table.witnessed(&row) || live && plausible(&row)) {
+                if table.shape.admits(&row.record)
+                    && (table.witnessed(&row) || live && plausible(&row))
+                {
                     table.put(self.output, &row)?;
                 }
             }
@@ -180,8 +214,11 @@ fn likeliest_owner(tables: &[Table], rows: &[Row]) -> Option<usize> {
         let of_row = |row: &Row| {
             let record = table.shape.align(&row.record);
             let witnessed = table.witness.saw(row.rowid, table.shape.key_of(&record.values));
-            let named = witnessed && table.witness.key_of(row.rowid).is_some() && table.shape.admits(&record);
-            let likeness = if table.shape.fits(&record) { table.shape.likeness(&record) } else { 0 };
+            let named = witnessed
+                && table.witness.key_of(row.rowid).is_some()
+                && table.shape.admits(&record);
+            let likeness =
+                if table.shape.fits(&record) { table.shape.likeness(&record) } else { 0 };
             // A wide row that an index names belongs here even with a value of the wrong type.
             likeness + 100 * usize::from(named && (likeness > 0 || record.width > 7))
         };

@@ -45,7 +45,8 @@ impl Image {
         let wal = Wal::open(&sidecar(path, "-wal"))?;
         let mut sample = vec![0; len.min(SAMPLE_BYTES) as usize];
         file.read_exact_at(&mut sample, 0)?;
-        let page_size = wal.as_ref().map_or_else(|| likeliest_page_size(&sample), |wal| wal.page_size);
+        let page_size =
+            wal.as_ref().map_or_else(|| likeliest_page_size(&sample), |wal| wal.page_size);
         let in_file = u32::try_from(len.div_ceil(page_size as u64)).unwrap_or(u32::MAX);
         let page_count = wal.as_ref().map_or(in_file, |wal| wal.page_count);
         let mut image = Self { file, len, wal, page_size, reserved: 0, page_count, header: None };
@@ -70,7 +71,9 @@ impl Image {
     fn whole_rows_near_start(&self) -> io::Result<usize> {
         let mut whole = 0;
         for number in 1..=256 {
-            if let Some(page) = self.page(number)?.filter(|page| page.kind() == Some(Kind::TableLeaf)) {
+            if let Some(page) =
+                self.page(number)?.filter(|page| page.kind() == Some(Kind::TableLeaf))
+            {
                 whole += page.rows(self)?.iter().filter(|row| row.record.whole).count();
             }
         }

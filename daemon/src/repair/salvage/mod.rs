@@ -43,7 +43,13 @@ pub struct Salvaged {
 
 /// Copies what can be read of `damaged` and its WAL into the empty database `output`.
 /// Search tables are created but left empty. `template` lends definitions that are lost for good.
-pub fn run(damaged: &Path, output: &Connection, template: Option<&Connection>, lender: Lender, job: &Job) -> Result<Salvaged> {
+pub fn run(
+    damaged: &Path,
+    output: &Connection,
+    template: Option<&Connection>,
+    lender: Lender,
+    job: &Job,
+) -> Result<Salvaged> {
     let image = Image::open(damaged).at(damaged)?;
     let free = image.free_pages()?;
     job.step("Reading the schema", 0, 0)?;
@@ -52,7 +58,9 @@ pub fn run(damaged: &Path, output: &Connection, template: Option<&Connection>, l
     let mut backup = None;
     if !definitions.complete {
         backup = Some(lender()?);
-        for (source, origin) in [(backup.iter().flatten().next(), Origin::Backup), (template, Origin::Template)] {
+        for (source, origin) in
+            [(backup.iter().flatten().next(), Origin::Backup), (template, Origin::Template)]
+        {
             source.map(|source| definitions.borrow(source, origin)).transpose()?;
         }
     }
@@ -64,7 +72,8 @@ pub fn run(damaged: &Path, output: &Connection, template: Option<&Connection>, l
     }
     output.execute_batch("PRAGMA foreign_keys = OFF; BEGIN")?;
     let roots = definitions.index_roots();
-    let mut gatherer = Gatherer { image: &image, free: &free, output, job, claimed: HashSet::new() };
+    let mut gatherer =
+        Gatherer { image: &image, free: &free, output, job, claimed: HashSet::new() };
     let mut tables = Vec::new();
     for definition in definitions.create_tables(output)? {
         let shape = Shape::of(output, &definition)?;
@@ -115,10 +124,16 @@ fn notes(tables: &[Table], tally: &Tally) -> Vec<String> {
         let transcript = matches!(name, "sessions" | "messages");
         let missing = table.missing().count();
         if transcript && table.shape.origin == Origin::Template {
-            notes.push(format!("The definition of {name} was lost, so its rows may lack some columns."));
+            notes.push(format!(
+                "The definition of {name} was lost, so its rows may lack some columns."
+            ));
         } else if !transcript && missing > 0 {
             notes.push(format!("Rows lost from {name}: {missing}."));
-        } else if !transcript && table.shape.origin == Origin::Own && !table.witness.complete && !table.holes.is_empty() {
+        } else if !transcript
+            && table.shape.origin == Origin::Own
+            && !table.witness.complete
+            && !table.holes.is_empty()
+        {
             notes.push(format!("Part of {name} could not be read."));
         }
         if table.rejected > 0 {

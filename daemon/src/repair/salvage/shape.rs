@@ -55,7 +55,9 @@ impl Column {
 impl Shape {
     pub fn of(output: &Connection, table: &Definition) -> Result<Self> {
         let name = table.name.as_str();
-        let has_rowid = output.query_row("SELECT NOT wr FROM pragma_table_list(?1)", [name], |row| row.get(0))?;
+        let has_rowid =
+            output
+                .query_row("SELECT NOT wr FROM pragma_table_list(?1)", [name], |row| row.get(0))?;
         // A table without rowids stores its key columns first.
         let mut select = output.prepare(
             "SELECT name, upper(type), \"notnull\" OR pk, dflt_value, pk AND max(pk) OVER () = 1
@@ -70,13 +72,29 @@ impl Shape {
                 _ => Class::Any,
             };
             let default = row.get::<_, Option<String>>(3)?.and_then(|expression| {
-                output.query_row(&format!("SELECT {expression}"), [], |row| row.get_ref(0).map(Value::from)).ok()
+                output
+                    .query_row(&format!("SELECT {expression}"), [], |row| {
+                        row.get_ref(0).map(Value::from)
+                    })
+                    .ok()
             });
-            Ok(Column { name: row.get(0)?, class, required: row.get(2)?, default: default.unwrap_or(Value::Null) })
+            Ok(Column {
+                name: row.get(0)?,
+                class,
+                required: row.get(2)?,
+                default: default.unwrap_or(Value::Null),
+            })
         })?;
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         let key = columns.iter().position(|column| column.required && column.class != Class::Rowid);
-        Ok(Self { name: name.to_owned(), root: table.root, origin: table.origin, has_rowid, columns, key })
+        Ok(Self {
+            name: name.to_owned(),
+            root: table.root,
+            origin: table.origin,
+            has_rowid,
+            columns,
+            key,
+        })
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -93,8 +111,10 @@ impl Shape {
 
     /// Makes a record match a borrowed definition as far as is safe.
     pub fn align<'a>(&self, record: &'a Record) -> Cow<'a, Record> {
-        let ground = COMMON_GROUND.iter().find(|ground| ground.0 == self.name && record.width >= ground.3);
-        let Some(&(_, time_column, common, _)) = ground.filter(|_| self.origin != Origin::Own) else {
+        let ground =
+            COMMON_GROUND.iter().find(|ground| ground.0 == self.name && record.width >= ground.3);
+        let Some(&(_, time_column, common, _)) = ground.filter(|_| self.origin != Origin::Own)
+        else {
             return Cow::Borrowed(record);
         };
         let mut record = record.clone();
@@ -114,8 +134,11 @@ impl Shape {
 
     /// Whether the record could be a row of this table, however bad its values.
     pub fn admits(&self, record: &Record) -> bool {
-        let takes = |at: usize| record.values.get(at).is_some_and(|value| self.columns[at].takes(value));
-        record.width <= self.columns.len() && self.rowid_column().is_none_or(takes) && self.key.is_none_or(takes)
+        let takes =
+            |at: usize| record.values.get(at).is_some_and(|value| self.columns[at].takes(value));
+        record.width <= self.columns.len()
+            && self.rowid_column().is_none_or(takes)
+            && self.key.is_none_or(takes)
     }
 
     /// Whether every value is of its column's type. Columns added since the row was written are
@@ -128,7 +151,12 @@ impl Shape {
 
     /// How strongly a fitting record suggests this table rather than another that it also fits.
     pub fn likeness(&self, record: &Record) -> usize {
-        let typed = self.columns.iter().take(record.width).filter(|column| column.class != Class::Any).count();
+        let typed = self
+            .columns
+            .iter()
+            .take(record.width)
+            .filter(|column| column.class != Class::Any)
+            .count();
         typed + 10 * usize::from(record.width == self.columns.len() && typed > 0)
     }
 
@@ -143,7 +171,9 @@ impl Shape {
             if *value == Value::Null && !column.takes(value) {
                 genuine = false;
                 *value = match (&column.default, column.class) {
-                    (Value::Null, Class::Number) => before.get(at).cloned().unwrap_or(Value::Integer(0)),
+                    (Value::Null, Class::Number) => {
+                        before.get(at).cloned().unwrap_or(Value::Integer(0))
+                    }
                     (Value::Null, _) => Value::Text(b"unknown".to_vec()),
                     (default, _) => default.clone(),
                 };

@@ -36,7 +36,8 @@ impl Table {
             names.push("_rowid_".to_owned());
         }
         let marks = vec!["?"; names.len()].join(",");
-        let insert = format!("INSERT INTO {}({}) VALUES ({marks})", quoted(&shape.name), names.join(","));
+        let insert =
+            format!("INSERT INTO {}({}) VALUES ({marks})", quoted(&shape.name), names.join(","));
         let (holes, present, last_put) = Default::default();
         Self { shape, witness, holes, rejected: 0, from_backup: 0, present, last_put, insert }
     }
@@ -70,8 +71,10 @@ impl Table {
     /// Stores a row, in place of a partial one if it is whole. False if the table refuses it.
     pub fn put(&mut self, output: &Connection, row: &Row) -> Result<bool> {
         let mut values = row.record.values.clone();
-        let readable = values.iter().all(|value| !matches!(value, Value::Text(_)) || value.as_str().is_some());
-        let whole = self.shape.complete(&mut values, &self.last_put) && row.record.whole && readable;
+        let readable =
+            values.iter().all(|value| !matches!(value, Value::Text(_)) || value.as_str().is_some());
+        let whole =
+            self.shape.complete(&mut values, &self.last_put) && row.record.whole && readable;
         match self.shape.rowid_column() {
             Some(at) => values[at] = Value::Integer(row.rowid),
             None if self.shape.has_rowid => values.push(Value::Integer(row.rowid)),
@@ -81,9 +84,16 @@ impl Table {
             None => self.insert(output, &mut values)?,
             Some(false) if whole => {
                 output.execute_batch("SAVEPOINT better")?;
-                output.execute(&format!("DELETE FROM {} WHERE _rowid_ = ?1", quoted(&self.shape.name)), [row.rowid])?;
+                output.execute(
+                    &format!("DELETE FROM {} WHERE _rowid_ = ?1", quoted(&self.shape.name)),
+                    [row.rowid],
+                )?;
                 let stored = self.insert(output, &mut values)?;
-                output.execute_batch(if stored { "RELEASE better" } else { "ROLLBACK TO better; RELEASE better" })?;
+                output.execute_batch(if stored {
+                    "RELEASE better"
+                } else {
+                    "ROLLBACK TO better; RELEASE better"
+                })?;
                 stored
             }
             Some(_) => false,
@@ -97,9 +107,13 @@ impl Table {
 
     fn insert(&self, output: &Connection, values: &mut [Value]) -> Result<bool> {
         loop {
-            match output.prepare_cached(&self.insert)?.execute(params_from_iter(values.iter().map(Value::to_ref))) {
+            match output
+                .prepare_cached(&self.insert)?
+                .execute(params_from_iter(values.iter().map(Value::to_ref)))
+            {
                 Ok(_) => return Ok(true),
-                Err(error) if error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {}
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {
+                }
                 Err(error) => return Err(error.into()),
             }
             // Titles are unique, and a session is worth more than its title.

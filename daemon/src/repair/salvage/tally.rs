@@ -22,7 +22,8 @@ pub struct Tally {
 }
 
 pub fn settle(output: &Connection, sessions: &Table, messages: &Table) -> Result<Tally> {
-    let number = |sql: &str| output.query_row(sql, [], |row| row.get::<_, i64>(0).map(i64::unsigned_abs));
+    let number =
+        |sql: &str| output.query_row(sql, [], |row| row.get::<_, i64>(0).map(i64::unsigned_abs));
     let exact = |table: &Table| table.witness.complete || table.holes.is_empty();
     let mut tally = Tally {
         sessions: number("SELECT count(*) FROM sessions")?,
@@ -45,7 +46,10 @@ pub fn settle(output: &Connection, sessions: &Table, messages: &Table) -> Result
             ))?;
             tally.messages_lost = tally.messages_lost.max(short);
         }
-        output.execute(&format!("UPDATE sessions SET message_count = {HELD} WHERE message_count > {HELD}"), [])?;
+        output.execute(
+            &format!("UPDATE sessions SET message_count = {HELD} WHERE message_count > {HELD}"),
+            [],
+        )?;
     }
     if sessions.has_gaps() {
         // Without a session row, messages appear in no list.
@@ -66,8 +70,12 @@ pub fn settle(output: &Connection, sessions: &Table, messages: &Table) -> Result
     }
     // New messages must not take the ids of lost ones, which a later restore could bring back.
     if output.table_exists(None, "sqlite_sequence")? {
-        let last = messages.witness.rowids().max().filter(|_| messages.witness.complete).unwrap_or(0);
-        output.execute("UPDATE sqlite_sequence SET seq = max(seq, ?1) WHERE name = 'messages'", [last])?;
+        let last =
+            messages.witness.rowids().max().filter(|_| messages.witness.complete).unwrap_or(0);
+        output.execute(
+            "UPDATE sqlite_sequence SET seq = max(seq, ?1) WHERE name = 'messages'",
+            [last],
+        )?;
     }
     Ok(tally)
 }
@@ -75,7 +83,10 @@ pub fn settle(output: &Connection, sessions: &Table, messages: &Table) -> Result
 /// Clears a foreign key whose target is lost.
 fn unlink(output: &Connection, sessions: &Table, column: &str, targets: &str) -> Result<()> {
     if sessions.shape.position(column).is_some() {
-        output.execute(&format!("UPDATE sessions SET {column} = NULL WHERE {column} NOT IN ({targets})"), [])?;
+        output.execute(
+            &format!("UPDATE sessions SET {column} = NULL WHERE {column} NOT IN ({targets})"),
+            [],
+        )?;
     }
     Ok(())
 }

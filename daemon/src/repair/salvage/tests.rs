@@ -50,23 +50,33 @@ impl Sample {
     fn pages(&self, name: &str, kind: &str) -> Vec<usize> {
         let sql = "SELECT pgoffset FROM dbstat WHERE name = ?1 AND pagetype = ?2 ORDER BY path";
         let mut select = self.conn.prepare(sql).unwrap();
-        select.query_map([name, kind], |row| row.get::<_, u32>(0)).unwrap().map(|at| at.unwrap() as usize).collect()
+        select
+            .query_map([name, kind], |row| row.get::<_, u32>(0))
+            .unwrap()
+            .map(|at| at.unwrap() as usize)
+            .collect()
     }
 
-    fn salvage(&self, with_backup: bool, damage: impl FnOnce(&mut Vec<u8>)) -> (Connection, Salvaged) {
+    fn salvage(
+        &self,
+        with_backup: bool,
+        damage: impl FnOnce(&mut Vec<u8>),
+    ) -> (Connection, Salvaged) {
         let (mut bytes, damaged) = (fs::read(&self.path).unwrap(), sidecar(&self.path, ".damaged"));
         damage(&mut bytes);
         fs::write(&damaged, bytes).unwrap();
         if let Ok(wal) = fs::read(sidecar(&self.path, "-wal")) {
             fs::write(sidecar(&damaged, "-wal"), wal).unwrap();
         }
-        let (output, template) = (Connection::open_in_memory().unwrap(), Connection::open_in_memory().unwrap());
+        let (output, template) =
+            (Connection::open_in_memory().unwrap(), Connection::open_in_memory().unwrap());
         template.execute_batch(STATE_SCHEMA).unwrap();
         let settings = Settings::default();
         let job = Job::new(&settings, &Cancel::new(), &|_, _, _| ());
         let mut lender = || Ok(with_backup.then(|| Connection::open(&self.backup).unwrap()));
         let salvaged = run(&damaged, &output, Some(&template), &mut lender, &job).unwrap();
-        let check: String = output.query_row("PRAGMA integrity_check", [], |row| row.get(0)).unwrap();
+        let check: String =
+            output.query_row("PRAGMA integrity_check", [], |row| row.get(0)).unwrap();
         assert_eq!(check, "ok");
         (output, salvaged)
     }
@@ -82,7 +92,9 @@ impl Sample {
 fn rows(conn: &Connection, table: &str) -> Rows {
     let mut select = conn.prepare(&format!("SELECT _rowid_, * FROM {table}")).unwrap();
     let width = select.column_count();
-    let rows = select.query_map([], |row| Ok((row.get(0)?, (1..width).map(|at| row.get_ref_unwrap(at).into()).collect())));
+    let rows = select.query_map([], |row| {
+        Ok((row.get(0)?, (1..width).map(|at| row.get_ref_unwrap(at).into()).collect()))
+    });
     rows.unwrap().map(Result::unwrap).collect()
 }
 
@@ -98,8 +110,11 @@ fn a_torn_header_costs_nothing_and_brings_no_deleted_row_back() {
 #[test]
 fn leaves_are_found_without_the_pages_above_them() {
     let sample = Sample::new(4096);
-    let roots = [0, sample.pages("messages", "internal")[0], sample.pages("sessions", "internal")[0]];
-    sample.assert_all_back(sample.salvage(false, |bytes| roots.iter().for_each(|&at| bytes[at..at + 4096].fill(0))));
+    let roots =
+        [0, sample.pages("messages", "internal")[0], sample.pages("sessions", "internal")[0]];
+    sample.assert_all_back(
+        sample.salvage(false, |bytes| roots.iter().for_each(|&at| bytes[at..at + 4096].fill(0))),
+    );
 }
 
 #[test]
@@ -112,14 +127,20 @@ fn rows_are_carved_from_a_leaf_that_lost_its_header() {
 #[test]
 fn a_lost_leaf_is_counted_exactly_or_filled_from_the_backup() {
     let sample = Sample::new(4096);
-    let (leaves, overflow) = (sample.pages("messages", "leaf"), sample.pages("messages", "overflow")[1]);
+    let (leaves, overflow) =
+        (sample.pages("messages", "leaf"), sample.pages("messages", "overflow")[1]);
     let sessions = sample.pages("sessions", "leaf")[0];
-    let wipe = |pages: Vec<usize>| move |bytes: &mut Vec<u8>| pages.iter().for_each(|&at| bytes[at..at + 4096].fill(0));
+    let wipe = |pages: Vec<usize>| {
+        move |bytes: &mut Vec<u8>| pages.iter().for_each(|&at| bytes[at..at + 4096].fill(0))
+    };
 
     let (output, salvaged) = sample.salvage(false, wipe(vec![leaves[2], overflow, sessions]));
     let tally = salvaged.tally;
     assert!(tally.exact && tally.messages_lost > 0 && tally.sessions_lost > 0);
-    assert_eq!((tally.messages + tally.messages_lost, tally.sessions + tally.sessions_lost), (250, 10));
+    assert_eq!(
+        (tally.messages + tally.messages_lost, tally.sessions + tally.sessions_lost),
+        (250, 10)
+    );
     assert_eq!((tally.messages_partial, rows(&output, "sessions").len()), (1, 10));
 
     sample.assert_all_back(sample.salvage(true, wipe([leaves, vec![sessions]].concat())));
@@ -141,7 +162,9 @@ fn a_garbled_rowid_is_put_right_by_the_index() {
 fn commits_in_the_wal_count_and_an_open_transaction_does_not() {
     let sample = Sample::new(4096);
     let add = |role: &str| {
-        format!("INSERT INTO messages (session_id, role, content, timestamp) VALUES ('s0', '{role}', printf('%.90000c', 'w'), 1.8e9);")
+        format!(
+            "INSERT INTO messages (session_id, role, content, timestamp) VALUES ('s0', '{role}', printf('%.90000c', 'w'), 1.8e9);"
+        )
     };
     let setup = "PRAGMA journal_mode = WAL; PRAGMA cache_size = 1;";
     sample.conn.execute_batch(&format!("{setup} {} BEGIN; {}", add("kept"), add("open"))).unwrap();
@@ -156,7 +179,8 @@ fn transcripts_outlive_the_whole_schema() {
     let sample = Sample::new(4096);
     let schema = [vec![0], sample.pages("sqlite_schema", "leaf")].concat();
     assert!(schema.len() > 1);
-    let (output, _) = sample.salvage(false, |bytes| schema.iter().for_each(|&at| bytes[at..at + 4096].fill(0)));
+    let (output, _) =
+        sample.salvage(false, |bytes| schema.iter().for_each(|&at| bytes[at..at + 4096].fill(0)));
     let found = rows(&output, "messages");
     assert!(rows(&sample.conn, "messages").iter().all(|(id, row)| found.get(id) == Some(row)));
 }
@@ -176,8 +200,17 @@ fn no_damage_panics_or_costs_rows_that_it_did_not_touch() {
     let original = rows(&sample.conn, "messages");
     let len = fs::metadata(&sample.path).unwrap().len() as usize;
     // Each stroke is at most 64 bytes, so it reaches two pages, and a page holds at most 14 messages.
-    let stroke = (0..len / 4096, prop_oneof![0..16usize, 0..4096usize], prop::collection::vec(any::<u8>(), 1..64));
-    let config = ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() };
+    let stroke = (
+        0..len / 4096,
+        prop_oneof![0..16usize, 0..4096usize],
+        prop::collection::vec(any::<u8>(), 1..64),
+    );
+    let config = ProptestConfig {
+        cases: 48,
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
     proptest!(config, |(strokes in prop::collection::vec(stroke, 1..6))| {
         let (output, _) = sample.salvage(false, |bytes| {
             for (page, offset, junk) in &strokes {

@@ -56,7 +56,8 @@ pub fn entries(image: &Image, root: u32, mut each: impl FnMut(Record)) -> io::Re
     let mut stack = vec![root];
     while let Some(number) = stack.pop() {
         let page = image.page(number)?.filter(|page| {
-            matches!(page.kind(), Some(Kind::IndexInterior | Kind::IndexLeaf)) && seen.insert(number)
+            matches!(page.kind(), Some(Kind::IndexInterior | Kind::IndexLeaf))
+                && seen.insert(number)
         });
         let Some(page) = page else {
             complete = false;

@@ -28,24 +28,40 @@ struct Sighting {
 }
 
 impl Witness {
-    pub fn hear(image: &Image, output: &Connection, shape: &Shape, roots: &HashMap<&str, u32>) -> Result<Self> {
+    pub fn hear(
+        image: &Image,
+        output: &Connection,
+        shape: &Shape,
+        roots: &HashMap<&str, u32>,
+    ) -> Result<Self> {
         let mut select = output.prepare(
             "SELECT list.name, (SELECT count(*) FROM pragma_index_xinfo(list.name)),
                     (SELECT name FROM pragma_index_info(list.name) WHERE seqno = 0)
              FROM pragma_index_list(?1) AS list WHERE NOT partial",
         )?;
         let indexes = select.query_map([&shape.name], |row| {
-            Ok((row.get::<_, String>(0)?, row.get::<_, u32>(1)? as usize, row.get::<_, Option<String>>(2)?))
+            Ok((
+                row.get::<_, String>(0)?,
+                row.get::<_, u32>(1)? as usize,
+                row.get::<_, Option<String>>(2)?,
+            ))
         })?;
         let mut rows: HashMap<i64, Sighting> = HashMap::new();
         let mut whole_indexes = 0;
         for index in indexes {
             let (name, width, first) = index?;
-            let Some(&root) = roots.get(name.as_str()).filter(|_| shape.has_rowid) else { continue };
-            let keyed = shape.key.is_some() && first.and_then(|first| shape.position(&first)) == shape.key;
+            let Some(&root) = roots.get(name.as_str()).filter(|_| shape.has_rowid) else {
+                continue;
+            };
+            let keyed =
+                shape.key.is_some() && first.and_then(|first| shape.position(&first)) == shape.key;
             let mut well_formed = true;
             let whole = tree::entries(image, root, |mut entry| {
-                let rowid = entry.values.last().and_then(Value::as_integer).filter(|_| entry.width == width);
+                let rowid = entry
+                    .values
+                    .last()
+                    .and_then(Value::as_integer)
+                    .filter(|_| entry.width == width);
                 let Some(rowid) = rowid else { return well_formed = false };
                 let sighting = rows.entry(rowid).or_default();
                 sighting.count = sighting.count.saturating_add(1);
@@ -57,6 +73,8 @@ impl Witness {
         }
         // One garbled entry must not invent a row that the other indexes do not know.
         rows.retain(|_, sighting| sighting.count >= whole_indexes.min(2));
+        // Nor is a row that never had a key one that can be lost.
+        rows.retain(|_, sighting| sighting.key != Some(Value::Null));
         Ok(Self { rows, complete: whole_indexes > 0 })
     }
 

@@ -55,11 +55,18 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         let all = || json!({ "profiles": results.iter().map(to_json).collect::<Vec<_>>() });
         output::json(&if args.all_profiles { all() } else { to_json(first) })?;
     }
-    if results.iter().any(|result| !result.error.is_empty()) { Err(exit::quietly(1)) } else { Ok(()) }
+    if results.iter().any(|result| !result.error.is_empty()) {
+        Err(exit::quietly(1))
+    } else {
+        Ok(())
+    }
 }
 
 fn to_json(result: &v1::CreateBackupResult) -> Value {
-    let mut value = result.backup.as_ref().map_or_else(|| json!({ "id": null, "profile": result.profile }), backup_json);
+    let mut value = result
+        .backup
+        .as_ref()
+        .map_or_else(|| json!({ "id": null, "profile": result.profile }), backup_json);
     value["status"] = json!(result.status);
     value["removed"] = json!(result.removed);
     value["error"] = json!(Some(&result.error).filter(|error| !error.is_empty()));
@@ -79,10 +86,15 @@ fn print(result: &v1::CreateBackupResult) -> Result<()> {
         say!("Profile {profile} has not changed since backup {}.", backup.id);
         return Ok(());
     }
-    let (held, jobs) = (history(backup.sessions(), backup.messages()), counted(backup.cron_jobs(), "cron job"));
+    let (held, jobs) =
+        (history(backup.sessions(), backup.messages()), counted(backup.cron_jobs(), "cron job"));
     let encrypted = if backup.encrypted { ", encrypted" } else { "" };
     say!("Backup {} of profile {profile}: {held}, {jobs}.", backup.id);
-    say!("  {} ({}, verified{encrypted})", plain(&backup.location), output::bytes(backup.size_bytes));
+    say!(
+        "  {} ({}, verified{encrypted})",
+        plain(&backup.location),
+        output::bytes(backup.size_bytes)
+    );
     if !result.removed.is_empty() {
         say!("  Rotated out: {}", result.removed.join(", "));
     }

@@ -20,9 +20,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    let request = v1::ListBackupsRequest { profile: context.profile.clone(), target: args.target.for_daemon()? };
+    let request = v1::ListBackupsRequest {
+        profile: context.profile.clone(),
+        target: args.target.for_daemon()?,
+    };
     let client = context.connect().await?;
-    let v1::ListBackupsResponse { backups, target_error } = stub!(BackupsClient, client).list_backups(request).await?.into_inner();
+    let v1::ListBackupsResponse { backups, target_error } =
+        stub!(BackupsClient, client).list_backups(request).await?.into_inner();
     if context.json {
         output::json(&backups.iter().map(backup_json).collect::<Vec<_>>())?;
     } else if !backups.is_empty() {
@@ -31,7 +35,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         say!("No backups. `hermesctl backup create` takes one.");
     }
     if !target_error.is_empty() {
-        let message = format!("only local backups are listed, because the target cannot be read: {target_error}");
+        let message = format!(
+            "only local backups are listed, because the target cannot be read: {target_error}"
+        );
         return Err(exit::failed(message, "Check [backup] in hermesd/config.toml."));
     }
     Ok(())

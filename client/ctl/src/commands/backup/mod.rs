@@ -11,7 +11,7 @@ use anyhow::Result;
 use hermesd_client::v1;
 use serde_json::{Value, json};
 
-use crate::{context::Context, exit, output};
+use crate::{commands::sessions::counted, context::Context, exit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +51,9 @@ struct Target {
 impl Target {
     fn for_daemon(&self) -> Result<String> {
         match &self.target {
-            Some(address) if address.contains("://") || address.starts_with("~/") => Ok(address.clone()),
+            Some(address) if address.contains("://") || address.starts_with("~/") => {
+                Ok(address.clone())
+            }
             Some(folder) => absolute(Path::new(folder)),
             None => Ok(String::new()),
         }
@@ -76,7 +78,10 @@ impl Source {
         let path = Path::new(&self.name);
         let is_path = self.name != "latest" && (self.name.contains(['/', '.']) || path.exists());
         if self.name.contains("://") {
-            return Err(exit::usage("a backup in a bucket is named by its id", "Give the id, and the bucket with --target."));
+            return Err(exit::usage(
+                "a backup in a bucket is named by its id",
+                "Give the id, and the bucket with --target.",
+            ));
         }
         Ok(v1::BackupSource {
             name: if is_path { absolute(path)? } else { self.name.clone() },
@@ -93,7 +98,21 @@ fn absolute(path: &Path) -> Result<String> {
 }
 
 fn backup_json(backup: &v1::Backup) -> Value {
-    let v1::Backup { id, profile, created_at, kind, label, location, size_bytes, encrypted, sessions, messages, cron_jobs, files, notes } = backup;
+    let v1::Backup {
+        id,
+        profile,
+        created_at,
+        kind,
+        label,
+        location,
+        size_bytes,
+        encrypted,
+        sessions,
+        messages,
+        cron_jobs,
+        files,
+        notes,
+    } = backup;
     let files: Vec<_> =
         files.iter().map(|file| json!({ "path": file.path, "size_bytes": file.size_bytes, "sha256": file.sha256 })).collect();
     json!({
@@ -101,11 +120,6 @@ fn backup_json(backup: &v1::Backup) -> Value {
         "size_bytes": size_bytes, "encrypted": encrypted, "sessions": sessions, "messages": messages,
         "cron_jobs": cron_jobs, "files": files, "notes": notes,
     })
-}
-
-/// Such as `1 session` or `1,200 messages`.
-pub(super) fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", output::count(number), if number == 1 { "" } else { "s" })
 }
 
 pub(super) fn history(sessions: u64, messages: u64) -> String {

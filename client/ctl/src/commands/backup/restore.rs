@@ -41,12 +41,18 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     };
     let client = context.connect().await?;
     if !args.yes && !args.dry_run {
-        let plan = restore(&client, v1::RestoreBackupRequest { dry_run: true, ..request.clone() }).await?;
+        let plan =
+            restore(&client, v1::RestoreBackupRequest { dry_run: true, ..request.clone() }).await?;
         // Adding a session that is not there replaces nothing.
-        let only_adds = plan.files.is_empty() && plan.sessions_replaced == Some(0) && plan.messages_replaced == Some(0);
+        let only_adds = plan.files.is_empty()
+            && plan.sessions_replaced == Some(0)
+            && plan.messages_replaced == Some(0);
         if !only_adds {
             describe(&plan).iter().for_each(|line| output::note(line));
-            output::confirm(&format!("Restore it into profile {}? What it replaces is kept.", context.profile), false)?;
+            output::confirm(
+                &format!("Restore it into profile {}? What it replaces is kept.", context.profile),
+                false,
+            )?;
         }
         // A newer backup may be taken while the user thinks.
         request.source.get_or_insert_default().name = plan.source;
@@ -54,8 +60,17 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let result = restore(&client, request).await?;
     if context.json {
         let v1::RestoreBackupResult {
-            source, dry_run, files, sessions_restored, messages_restored, sessions_replaced, messages_replaced,
-            cron_jobs_restored, kept_backup, kept_damaged, notes,
+            source,
+            dry_run,
+            files,
+            sessions_restored,
+            messages_restored,
+            sessions_replaced,
+            messages_replaced,
+            cron_jobs_restored,
+            kept_backup,
+            kept_damaged,
+            notes,
         } = result;
         return output::json(&json!({
             "source": source, "dry_run": dry_run, "files": files,
@@ -69,8 +84,15 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         say!("{}", plain(&line));
     }
     if !result.kept_backup.is_empty() {
-        let profile = if context.profile_given { format!(" -p {}", plain(&context.profile)) } else { String::new() };
-        say!("What was replaced is kept. To undo: hermesctl{profile} backup restore {}", result.kept_backup);
+        let profile = if context.profile_given {
+            format!(" -p {}", plain(&context.profile))
+        } else {
+            String::new()
+        };
+        say!(
+            "What was replaced is kept. To undo: hermesctl{profile} backup restore {}",
+            result.kept_backup
+        );
     }
     for folder in &result.kept_damaged {
         say!("The damaged files that were replaced are kept in {}", plain(folder));
@@ -78,23 +100,43 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     Ok(())
 }
 
-async fn restore(client: &Client, request: v1::RestoreBackupRequest) -> Result<v1::RestoreBackupResult> {
+async fn restore(
+    client: &Client,
+    request: v1::RestoreBackupRequest,
+) -> Result<v1::RestoreBackupResult> {
     let mut stream = stub!(BackupsClient, client).restore_backup(request).await?.into_inner();
     next_result!(stream, restore_backup_response).ok_or_else(no_result)
 }
 
 fn describe(result: &v1::RestoreBackupResult) -> Vec<String> {
-    let mut lines = vec![format!("{} from {}:", if result.dry_run { "Would restore" } else { "Restored" }, result.source)];
+    let mut lines = vec![format!(
+        "{} from {}:",
+        if result.dry_run { "Would restore" } else { "Restored" },
+        result.source
+    )];
     if result.files.is_empty() || result.files.iter().any(|file| file == "state.db") {
         let before = match result.sessions_replaced.zip(result.messages_replaced) {
             Some((0, 0)) => String::new(),
             Some((sessions, messages)) => format!(", in place of {}", history(sessions, messages)),
             None => ", in place of a damaged store".to_owned(),
         };
-        lines.push(format!("  {}{before}", history(result.sessions_restored, result.messages_restored)));
+        lines.push(format!(
+            "  {}{before}",
+            history(result.sessions_restored, result.messages_restored)
+        ));
     }
-    lines.extend(result.cron_jobs_restored.map(|jobs| format!("  {}, in place of the present ones", counted(jobs, "cron job"))));
-    lines.extend(result.files.iter().filter(|file| file.ends_with(".db") && *file != "state.db").map(|file| format!("  {file}")));
+    lines.extend(
+        result
+            .cron_jobs_restored
+            .map(|jobs| format!("  {}, in place of the present ones", counted(jobs, "cron job"))),
+    );
+    lines.extend(
+        result
+            .files
+            .iter()
+            .filter(|file| file.ends_with(".db") && *file != "state.db")
+            .map(|file| format!("  {file}")),
+    );
     lines.extend(result.notes.iter().cloned());
     lines
 }

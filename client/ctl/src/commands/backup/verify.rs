@@ -21,7 +21,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    let request = v1::VerifyBackupRequest { profile: context.profile.clone(), source: Some(args.source.for_daemon()?) };
+    let request = v1::VerifyBackupRequest {
+        profile: context.profile.clone(),
+        source: Some(args.source.for_daemon()?),
+    };
     let client = context.connect().await?;
     let mut stream = stub!(BackupsClient, client).verify_backup(request).await?.into_inner();
     let v1::VerifyBackupResult { ok, source, sessions, messages, cron_jobs, problems, notes } =
@@ -32,7 +35,12 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             "problems": problems, "notes": notes,
         }))?;
     } else if ok {
-        say!("{} can be restored: {}, {}.", plain(&source), history(sessions, messages), counted(cron_jobs, "cron job"));
+        say!(
+            "{} can be restored: {}, {}.",
+            plain(&source),
+            history(sessions, messages),
+            counted(cron_jobs, "cron job")
+        );
         notes.iter().for_each(|note| output::note(note));
     } else {
         say!("{} cannot be restored: {}", plain(&source), plain(&problems.join("; ")));

@@ -23,6 +23,7 @@ mod show;
 mod stats;
 mod when;
 
+pub use common::counted;
 use anyhow::Result;
 
 use crate::context::Context;

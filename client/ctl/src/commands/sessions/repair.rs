@@ -7,8 +7,9 @@ use hermesd_client::{
 };
 use serde_json::{Value, json};
 
+use super::counted;
 use crate::{
-    commands::backup::{counted, history, next_result},
+    commands::backup::{history, next_result},
     context::Context,
     exit,
     output::{self, plain, say},
@@ -28,7 +29,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     if args.no_backup {
         output::warn("--no-backup has no effect: nothing is replaced before a copy of it exists");
     }
-    let request = v1::RepairStoreRequest { profile: context.profile.clone(), check_only: args.check_only };
+    let request =
+        v1::RepairStoreRequest { profile: context.profile.clone(), check_only: args.check_only };
     let client = context.connect().await?;
     let mut stream = stub!(BackupsClient, client).repair_store(request).await?.into_inner();
     let mut results = Vec::new();
@@ -40,8 +42,14 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     }
     let healthy = results.iter().all(|result| result.healthy);
     if context.json {
-        let (state, others): (Vec<_>, Vec<_>) = results.into_iter().partition(|result| result.database == "state.db");
-        let absent = v1::RepairStoreResult { database: "state.db".into(), action: "none".into(), losses_exact: true, ..Default::default() };
+        let (state, others): (Vec<_>, Vec<_>) =
+            results.into_iter().partition(|result| result.database == "state.db");
+        let absent = v1::RepairStoreResult {
+            database: "state.db".into(),
+            action: "none".into(),
+            losses_exact: true,
+            ..Default::default()
+        };
         let mut value = to_json(state.first().unwrap_or(&absent));
         value["healthy"] = json!(healthy);
         value["other_databases"] = others.iter().map(to_json).collect();
@@ -69,7 +77,10 @@ fn print(result: &v1::RepairStoreResult) -> Result<()> {
     let held = history(result.sessions_recovered, result.messages_recovered);
     let has_sessions = name == "state.db";
     if result.problems.is_empty() {
-        say!("{name} is healthy{}.", if has_sessions { format!(": {held}") } else { String::new() });
+        say!(
+            "{name} is healthy{}.",
+            if has_sessions { format!(": {held}") } else { String::new() }
+        );
         return Ok(());
     }
     say!("{name} {} problems:", if result.healthy { "had" } else { "has" });
@@ -78,7 +89,9 @@ fn print(result: &v1::RepairStoreResult) -> Result<()> {
     }
     match result.action.as_str() {
         "reopened" => say!("The file that is there now is sound, and is in use again."),
-        "rebuilt_index" => say!("The search index was rebuilt. The transcripts were intact: {held}."),
+        "rebuilt_index" => {
+            say!("The search index was rebuilt. The transcripts were intact: {held}.")
+        }
         "salvaged" if has_sessions => print_salvage(result)?,
         "salvaged" => say!("It was rebuilt from what could be read, and verified."),
         _ => {}
@@ -99,7 +112,11 @@ fn print_salvage(result: &v1::RepairStoreResult) -> Result<()> {
     say!("It was rebuilt from what could be read, and verified.");
     say!("  Recovered: {}", history(result.sessions_recovered, result.messages_recovered));
     if !result.backup.is_empty() {
-        say!("  Of those, from backup {}: {}", result.backup, history(result.sessions_from_backup, result.messages_from_backup));
+        say!(
+            "  Of those, from backup {}: {}",
+            result.backup,
+            history(result.sessions_from_backup, result.messages_from_backup)
+        );
     }
     if result.messages_partial > 0 {
         say!("  Of those, only in part: {}", counted(result.messages_partial, "message"));
