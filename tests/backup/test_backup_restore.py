@@ -26,7 +26,7 @@ from stores import (
     seed,
 )
 
-from harness import query, wait_for
+from harness import BIN, query, wait_for
 from harness.hermes import hermes
 
 
@@ -83,7 +83,7 @@ def test_a_running_hermes_carries_on_across_a_restore(stopped, home):
     code = f"""
         import subprocess
         db.append_message("s01", "user", "before the restore")
-        subprocess.run([{str(daemon.process.args[0].with_name("hermesctl"))!r}, "backup", "restore", "--yes"], check=True)
+        subprocess.run(["{BIN / "hermesctl"}", "backup", "restore", "--yes"], check=True)
         db.append_message("s01", "user", "after the restore")
         result = [message["content"] for message in db.get_messages("s01")][{MESSAGES_EACH}:]
     """

@@ -14,7 +14,8 @@ from harness import needs, query
 pytestmark = needs("sqlite3-recover")
 
 CJK = """
-    CREATE VIEW messages_fts_cjk_src AS SELECT id, role, content, tool_name, tool_calls FROM messages WHERE role <> 'tool';
+    CREATE VIEW messages_fts_cjk_src AS SELECT id, role, content, tool_name, tool_calls
+        FROM messages WHERE role <> 'tool';
     CREATE VIRTUAL TABLE messages_fts_cjk USING fts5(content, tool_name, tool_calls,
         content='messages_fts_cjk_src', content_rowid='id', tokenize='unicode61');
     INSERT INTO messages_fts_cjk(messages_fts_cjk) VALUES ('rebuild');
