@@ -16,7 +16,7 @@ pub fn examine(daemon: &Arc<Daemon>, _profile: &Profile, diagnosis: &mut Diagnos
 }
 
 fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
-    let problems = daemon.findings.all();
+    let problems = crate::install::check(daemon);
     let users = daemon.sql.streams().iter().map(|stream| stream.pid).collect::<BTreeSet<_>>().len();
     let in_use = format!("processes with a SQL connection: {users}");
     let Some(setup) = daemon.root.setup() else {
