@@ -29,6 +29,8 @@ pub fn render(daemon: &Daemon) -> Result<String> {
     registry.register("sql_streams", "Open SQL connections", gauge(daemon.sql.streams().len()));
     let evictions = ConstCounter::new(daemon.sql.evictions());
     registry.register("evictions", "Idle transactions rolled back for holding others up", evictions);
+    let lateness = daemon.cron.lateness.clone();
+    registry.register("cron_lateness_seconds", "From a job's due time to its claim", lateness);
     registry.register("start_time_seconds", "When the daemon started", ConstGauge::new(daemon.started_at));
 
     let open = daemon.findings.all();
@@ -42,7 +44,8 @@ pub fn render(daemon: &Daemon) -> Result<String> {
 
     let mut out = String::new();
     text::encode(&mut out, &registry).map_err(Error::internal)?;
-    Ok(out)
+    // The encoder writes OpenMetrics, where a counter is declared without its suffix.
+    Ok(out.replace(" hermesd_evictions ", " hermesd_evictions_total "))
 }
 
 /// Profile names, and so store names, have no character that a label would need escaped.

@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 
@@ -24,9 +25,9 @@ def test_a_healthy_store_gets_no_warning_and_no_write(store, version):
     assert re.search(r"state\.db: WAL journal mode \(\d+\.\d MB\)", daemon.ctl("doctor").stdout)
     report = daemon.json("doctor", "--deep", "--fix")
     assert report["healthy"] and report["fixes"] == []
-    assert [finding["id"] for finding in report["findings"]] == ["not_set_up"]
+    assert report["findings"] == []
     topics = {"database", "disk", "structure", "search", "rows", "retention", "backups", "bridge", "service", "cron"}
-    assert {check["topic"] for check in report["checks"]} == topics
+    assert {check["topic"] for check in report["checks"]} >= topics
     assert daemon.db.read_bytes() == before and daemon.store()["wal_bytes"] == 0
 
 
@@ -155,6 +156,9 @@ def test_dump_holds_no_colour_secret_or_content(store):
     daemon = store()
     (daemon.home / "config.yaml").write_text("model:\n  api_key: sk-hunter2\n")
     (daemon.home / ".env").write_text("TOKEN=sk-hunter2\n")
+    job = {"id": "0123456789ab", "name": "needle", "prompt": "needle", "schedule": {"kind": "cron", "expr": "never"}}
+    (daemon.home / "cron").mkdir()
+    (daemon.home / "cron/jobs.json").write_text(json.dumps({"jobs": [job]}))
     daemon.start(TOKEN="sk-hunter2")
     with holding(daemon.db, *SNAPSHOT, mode="rw", argv=["sk-hunter2"]):
         wait_for(lambda: "outside_writer" in daemon.findings())

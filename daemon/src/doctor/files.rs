@@ -38,6 +38,10 @@ pub fn examine(daemon: &Daemon, store: &Store, diagnosis: &mut Diagnosis) {
         let severity = if info.wal_bytes > WAL_EXCESSIVE { Severity::Warning } else { Severity::Info };
         let (cause, remedy) = match holders::pinning(&holders) {
             Some(pin) => (format!("pinned by {pin}"), "Let that read end, or stop the process. The WAL then shrinks by itself.".to_owned()),
+            None if holders::some_may_be_unseen() => (
+                "and a process outside the daemon's container may pin it".to_owned(),
+                format!("Run `{} db checkpoint{}`; if that is blocked, end the long read on the host.", store.hermesctl(), selector(store)),
+            ),
             None => ("and no other process pins it".to_owned(), format!("Run `{} db checkpoint{}`.", store.hermesctl(), selector(store))),
         };
         let message = format!("the WAL is {}, {cause}", size(info.wal_bytes));

@@ -120,6 +120,12 @@ pub fn of(daemon: &Daemon, store: &Store) -> Vec<Holder> {
     holders
 }
 
+/// Whether the daemon is in a pid namespace other than the one that the kernel starts with.
+pub fn some_may_be_unseen() -> bool {
+    const FIRST_NAMESPACE: u64 = 0xEFFF_FFFC;
+    sys::pid_namespace().is_some_and(|namespace| namespace != FIRST_NAMESPACE)
+}
+
 /// Says what keeps the WAL from being emptied, or `None` if no holder does.
 pub fn pinning(holders: &[Holder]) -> Option<String> {
     let names: Vec<_> = holders.iter().filter(|holder| holder.pins_wal()).map(Holder::to_string).collect();

@@ -82,7 +82,8 @@ impl fmt::Display for Problem {
 }
 
 /// Lists the problems, worst first. Fails only if the check could not run, as on an I/O error or
-/// an interruption; damage is never an error here.
+/// an interruption; damage is never an error here. If others write meanwhile, `conn` must be in a
+/// transaction.
 pub fn check(conn: &Connection, depth: Depth) -> Result<Vec<Problem>> {
     let catalog = match damage(Catalog::read(conn))? {
         Ok(catalog) => catalog,
@@ -226,6 +227,11 @@ fn each_table(conn: &Connection, catalog: &Catalog, wanted: impl Fn(&Object) -> 
 }
 
 fn everything(conn: &Connection, catalog: &Catalog) -> Result<Vec<Problem>> {
+    // FTS5 checks against the list of segments that this connection saw last, unless a query has
+    // made it look again. A list from before someone else's write would make a sound index look broken.
+    for index in Index::all(conn)? {
+        _ = damage(search_once(conn, &index))?;
+    }
     let (lines, aborted) = run(conn, "1000")?;
     if lines.is_empty() && aborted.is_none() {
         return coverage(conn, catalog);

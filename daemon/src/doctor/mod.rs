@@ -79,6 +79,10 @@ pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, deep: bool, cancel: &Can
         }
         files::examine(daemon, store, &mut diagnosis);
     }
+    if holders::some_may_be_unseen() {
+        let limit = "the daemon is in a container, so processes outside it cannot be listed";
+        diagnosis.checked("holders", limit.to_owned());
+    }
     surroundings::examine(daemon, profile, &mut diagnosis)?;
 
     for open in daemon.findings.all() {

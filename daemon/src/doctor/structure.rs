@@ -36,7 +36,7 @@ pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -
         false => store.read(cancel, |conn| Ok(integrity::check(conn, Depth::Probe)?))?,
     };
     // Before it calls the transcripts intact, or condemns a store, even a quick look reads them all.
-    if !diagnosis.deep && !problems.is_empty() {
+    if !diagnosis.deep && (!problems.is_empty() || store.damage().is_some()) {
         problems.retain(|problem| problem.provenance == Provenance::SearchIndex);
         problems.extend(upkeep::long_read(store, "a check", cancel, |conn| integrity::check(conn, Depth::Tables))?);
         problems.sort_by_key(|problem| std::cmp::Reverse(problem.provenance));

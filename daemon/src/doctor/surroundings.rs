@@ -5,25 +5,23 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::Diagnosis;
 use crate::{
-    Daemon, Result,
-    findings::{Finding, Severity},
+    Daemon, Result, cron,
+    install,
     profiles::Profile,
 };
 
-pub fn examine(daemon: &Arc<Daemon>, _profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
+pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     installation(daemon, diagnosis);
-    Ok(())
+    diagnosis.attempt("cron", |diagnosis| cron(daemon, profile, diagnosis))
 }
 
 fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
-    let problems = crate::install::check(daemon);
+    let problems = install::check(daemon);
     let users = daemon.sql.streams().iter().map(|stream| stream.pid).collect::<BTreeSet<_>>().len();
     let in_use = format!("processes with a SQL connection: {users}");
     let Some(setup) = daemon.root.setup() else {
         diagnosis.checked("bridge", format!("not installed by setup; {in_use}"));
-        diagnosis.checked("service", "none; the daemon was started by hand".to_owned());
-        let message = "this home is not set up: nothing restarts the daemon, and a Hermes without the bridge cannot write";
-        diagnosis.findings.push(Finding::new("not_set_up", Severity::Info, message).remedy("Run `hermesctl setup`."));
+        diagnosis.checked("service", "none; `hermesctl setup` installs one, and the bridge".to_owned());
         return;
     };
     let has = |id| problems.iter().any(|problem| problem.id == id);
@@ -34,4 +32,14 @@ fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
     };
     diagnosis.checked("bridge", format!("{bridge}; {in_use}"));
     diagnosis.checked("service", format!("{}{}", setup.service, if has("service_stale") { ", stale" } else { "" }));
+}
+
+fn cron(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
+    let status = cron::status(daemon, profile)?;
+    let mut summary = format!("{} active, {} running, {} overdue", status.active, status.running.len(), status.overdue.len());
+    if let Some(blocker) = status.blocker.filter(|_| status.active > 0) {
+        summary += &format!("; not firing: {}", blocker.cause);
+    }
+    diagnosis.checked("cron", summary);
+    Ok(())
 }

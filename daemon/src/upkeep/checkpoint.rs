@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use super::{room, usage::Pages};
 use crate::{
     Daemon, Result,
     doctor::holders,
@@ -46,13 +47,24 @@ pub fn run(daemon: &Daemon, store: &Arc<Store>) -> Result<Report> {
     if info.wal_bytes == 0 {
         return report(0, Verdict::Skipped("the WAL is already empty".to_owned()));
     }
+    let pages = store.read(&daemon.shutdown, |conn| Ok(Pages::of(conn)?))?;
+    room::for_growth(store, pages.total_bytes.saturating_sub(info.size_bytes))?;
+    let mut copied = None;
     for _ in 0..TRIES {
+        // While a reader keeps the copying from advancing, waiting for it would only hold writers up.
+        let gentle = store.checkpoint(Checkpoint::Passive)?;
+        if copied.replace(gentle.copied) == Some(gentle.copied) && !gentle.complete() {
+            break;
+        }
         let done = store.checkpoint(Checkpoint::Truncate)?;
         if !done.busy {
             return report(done.wal_bytes_after, Verdict::Done);
         }
     }
     let pin = holders::pinning(&holders::of(daemon, store));
-    let pin = pin.unwrap_or_else(|| "a read inside the daemon, such as a backup or an export".to_owned());
+    let pin = pin.unwrap_or_else(|| {
+        let unseen = if holders::some_may_be_unseen() { ", or by a process outside its container" } else { "" };
+        format!("a read inside the daemon, such as a backup or an export{unseen}")
+    });
     report(store.info().wal_bytes, Verdict::Blocked(format!("it is pinned by {pin}")))
 }

@@ -16,7 +16,7 @@ use super::{
     vacuum,
 };
 use crate::{
-    Daemon, Reason, Result,
+    Daemon, Result,
     doctor::integrity::{self, Depth},
     findings::Severity,
     hermes_config,
@@ -62,21 +62,16 @@ pub fn cjk_loadable(store: &Store) -> bool {
 
 /// Finishes a rebuild that has begun, whoever began it.
 pub fn resume(job: &mut Job<'_>) -> Result<()> {
-    let mut freed = Ok(());
     loop {
         let condition = job.read(Condition::of)?;
-        let step = if condition.trash && freed.is_ok() {
-            free_old_pages(job)
+        // The old pages go first, so that the new index fits in them and the file does not grow.
+        if condition.trash {
+            free_old_pages(job)?;
         } else if condition.backfill.is_some() {
-            fill(job)
+            fill(job)?;
         } else {
             job.daemon.findings.clear(INDEX_DAMAGED, &job.store.name);
-            return freed;
-        };
-        match step {
-            // Search need not wait for the room that a vacuum takes.
-            Err(error) if error.reason == Reason::DiskFull && condition.trash && freed.is_ok() => freed = Err(error),
-            step => step?,
+            return Ok(());
         }
     }
 }
@@ -116,6 +111,7 @@ fn fill(job: &mut Job<'_>) -> Result<()> {
     while let Some((reached, last)) = job.slice(backfill::step)? {
         job.report("Indexing messages", reached.unsigned_abs(), last.unsigned_abs());
         tidy(job)?;
+        room::for_slices(job.store)?;
     }
     Ok(())
 }

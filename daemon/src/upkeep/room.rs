@@ -20,17 +20,20 @@ pub fn folder(store: &Store) -> PathBuf {
 
 /// Sliced jobs reuse the pages that they free, and need only the reserve.
 pub fn for_slices(store: &Store) -> Result<()> {
-    require(store, &folder(store), RESERVE, "Free some space there, then run it again.")
+    for_growth(store, RESERVE)
+}
+
+pub fn for_growth(store: &Store, bytes: u64) -> Result<()> {
+    require(store, &folder(store), bytes, "Free some space there, then run it again.")
 }
 
 /// `VACUUM` writes `bytes` twice: to a temporary file, and from there to the WAL or the journal.
 pub fn for_vacuum(store: &Store, bytes: u64) -> Result<()> {
     let (folder, temporary) = (folder(store), temporary_folder());
-    let free_some = "Free some space there, then run it again.";
     if folder.metadata().at(&folder)?.dev() == temporary.metadata().at(&temporary)?.dev() {
-        return require(store, &folder, 2 * bytes + RESERVE, free_some);
+        return for_growth(store, 2 * bytes + RESERVE);
     }
-    require(store, &folder, bytes + RESERVE, free_some)?;
+    for_growth(store, bytes + RESERVE)?;
     require(store, &temporary, bytes, "Free some space there, or start the daemon with SQLITE_TMPDIR set to a larger folder.")
 }
 

@@ -2,7 +2,7 @@
 //! time to wait for.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -25,8 +25,9 @@ use crate::{
 
 const FAILING: &str = "upkeep_failing";
 
-/// When work that failed, as on a full disk, is tried again.
-const RETRY: Duration = Duration::from_secs(60);
+/// When work that failed, as on a full disk, is tried again. The wait doubles each time.
+const FIRST_RETRY: Duration = Duration::from_secs(15);
+const LAST_RETRY: Duration = Duration::from_secs(3600);
 
 /// Changed messages between two merges.
 const MERGE_AFTER: u64 = 256;
@@ -74,7 +75,8 @@ struct Notes {
     retention: Retention,
     /// The last message that was looked at for attachments.
     last_message: Option<i64>,
-    failing: Option<Chore>,
+    /// The chores that failed last time, each with the wait before its next try.
+    failing: BTreeMap<Chore, Duration>,
 }
 
 impl Tending {
@@ -124,11 +126,16 @@ impl Tending {
 
     fn work(&self, daemon: &Arc<Daemon>) {
         while let Some(chore) = self.next(daemon) {
+            let failed = self.notes.lock().failing.contains_key(&chore);
+            let waits = failed && self.agenda.lock().later.iter().any(|&(_, planned)| planned == chore);
+            if waits || self.store.info().problem.is_some() {
+                continue;
+            }
             let result = self.perform(daemon, chore);
             let mut notes = self.notes.lock();
             match result {
                 Ok(()) => {
-                    if notes.failing.take_if(|failing| *failing == chore).is_some() {
+                    if notes.failing.remove(&chore).is_some() && notes.failing.is_empty() {
                         daemon.findings.clear(FAILING, &self.store.name);
                     }
                 }
@@ -138,8 +145,8 @@ impl Tending {
                 Err(error) => {
                     let finding = self.store.finding(FAILING, Severity::Warning, format!("upkeep failed: {error}"));
                     daemon.findings.raise(finding.remedy(error.what_to_do()));
-                    notes.failing = Some(chore);
-                    self.schedule(chore, Some(RETRY));
+                    let wait = notes.failing.entry(chore).and_modify(|wait| *wait = (*wait * 2).min(LAST_RETRY));
+                    self.schedule(chore, Some(*wait.or_insert(FIRST_RETRY)));
                 }
             }
         }
@@ -168,13 +175,6 @@ impl Tending {
 
     fn perform(&self, daemon: &Arc<Daemon>, chore: Chore) -> Result<()> {
         let (store, cancel) = (&self.store, &daemon.shutdown);
-        let waiting_to_retry = self.notes.lock().failing == Some(chore)
-            && self.agenda.lock().later.iter().any(|&(_, planned)| planned == chore);
-        if let Some(problem) = store.info().problem {
-            return Err(problem);
-        } else if waiting_to_retry {
-            return Err(crate::Error::cancelled());
-        }
         let run = |what, work: &dyn Fn(&mut Job<'_>) -> Result<()>| job::run(daemon, store, what, cancel, &mut |_, _, _| {}, work);
         match chore {
             Chore::Reconsider => {

@@ -201,3 +201,14 @@ fn a_full_merge_ends_although_writes_go_on_and_leaves_the_options_as_they_were()
     assert_eq!(count(conn, "messages_fts_config WHERE k LIKE '%merge' AND v <> 4"), 0);
     assert_whole(conn);
 }
+
+#[test]
+fn writes_by_another_connection_raise_no_false_alarm() {
+    let fixture = store(0, 20);
+    assert_whole(&fixture.conn);
+    let other = open(&fixture.path);
+    (0..40).for_each(|n| append(&other, n));
+    merge::begin_full(&other).unwrap();
+    merge::step(&other, Goal::Full, Duration::from_secs(60)).unwrap();
+    assert_whole(&fixture.conn);
+}

@@ -1,18 +1,48 @@
 //! Follows a job of the `Maintenance` service to its result. Ending hermesctl cancels the job.
 
+use std::{pin::pin, time::Duration};
+
 use anyhow::Result;
 use hermesd_client::v1;
-use serde_json::json;
 use tonic::Streaming;
 
 use crate::{
     context::Context,
     exit,
-    output::{self, Progress, bytes, plain, say},
+    output::{self, Progress, bytes, plain, say, wire::object},
 };
 
 /// Free pages below this size are not worth a vacuum.
 const WORTH_A_VACUUM: u64 = 1 << 20;
+
+const REDRAW: Duration = Duration::from_millis(250);
+
+/// Progress that keeps moving while one step takes long.
+pub struct Display {
+    bar: Progress,
+    step: v1::Progress,
+}
+
+impl Display {
+    pub fn new(step: &str) -> Self {
+        Self { bar: Progress::default(), step: v1::Progress { step: step.to_owned(), done: 0, total: 0 } }
+    }
+
+    pub fn show(&mut self, step: v1::Progress) {
+        self.bar.update(&step);
+        self.step = step;
+    }
+
+    pub async fn during<T>(&mut self, call: impl Future<Output = T>) -> T {
+        let mut call = pin!(call);
+        loop {
+            match tokio::time::timeout(REDRAW, &mut call).await {
+                Ok(reply) => return reply,
+                Err(_) => self.bar.update(&self.step),
+            }
+        }
+    }
+}
 
 pub enum Event {
     Progress(v1::Progress),
@@ -40,12 +70,12 @@ reply!(OptimizeIndexResponse, optimize_index_response);
 reply!(OptimizeStorageResponse, optimize_storage_response);
 
 pub async fn follow(mut replies: Streaming<impl Reply>, context: &Context) -> Result<()> {
-    let mut progress = Progress::default();
-    while let Some(reply) = replies.message().await? {
+    let mut display = Display::new("Starting");
+    while let Some(reply) = display.during(replies.message()).await? {
         match reply.event() {
-            Some(Event::Progress(step)) => progress.update(&step),
+            Some(Event::Progress(step)) => display.show(step),
             Some(Event::Result(result)) => {
-                drop(progress);
+                drop(display);
                 return print(result, context);
             }
             None => {}
@@ -55,16 +85,15 @@ pub async fn follow(mut replies: Streaming<impl Reply>, context: &Context) -> Re
 }
 
 fn print(result: v1::MaintenanceResult, context: &Context) -> Result<()> {
+    if context.json {
+        return output::json(&object!(result;
+            path, bytes_before, bytes_after, free_bytes, vacuumed, rebuilt,
+            segments_before, segments_after, seconds, notes
+        ));
+    }
     let v1::MaintenanceResult {
         path, bytes_before, bytes_after, free_bytes, vacuumed, rebuilt, segments_before, segments_after, seconds, notes,
     } = result;
-    if context.json {
-        return output::json(&json!({
-            "path": path, "bytes_before": bytes_before, "bytes_after": bytes_after, "free_bytes": free_bytes,
-            "vacuumed": vacuumed, "rebuilt": rebuilt, "segments_before": segments_before,
-            "segments_after": segments_after, "seconds": seconds, "notes": notes,
-        }));
-    }
     if rebuilt {
         say!("Rebuilt the search index.");
     } else if segments_before != segments_after || !vacuumed {

@@ -8,12 +8,12 @@ use hermesd_client::{
     stub,
     v1::{self, maintenance_client::MaintenanceClient},
 };
-use serde_json::json;
 
+use self::job::Display;
 use crate::{
     context::Context,
     exit,
-    output::{self, plain, say},
+    output::{self, plain, say, wire::object},
 };
 
 #[derive(clap::Args)]
@@ -49,11 +49,13 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let (profile, database) = (context.profile.clone(), args.database);
     match args.command {
         Command::Usage { all } => {
-            let reply = maintenance.get_database_usage(v1::GetDatabaseUsageRequest { profile, database }).await?;
+            let call = maintenance.get_database_usage(v1::GetDatabaseUsageRequest { profile, database });
+            let reply = Display::new("Measuring").during(call).await?;
             usage::print(reply.get_ref(), all, context)
         }
         Command::Checkpoint => {
-            let reply = maintenance.checkpoint_database(v1::CheckpointDatabaseRequest { profile, database }).await?;
+            let call = maintenance.checkpoint_database(v1::CheckpointDatabaseRequest { profile, database });
+            let reply = Display::new("Emptying the write-ahead log").during(call).await?;
             checkpointed(reply.into_inner(), context)
         }
         Command::Vacuum => {
@@ -62,30 +64,28 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         }
         Command::JournalMode { mode } => {
             let request = v1::SetJournalModeRequest { profile, database, mode: mode.unwrap_or_default() };
-            journal_mode(maintenance.set_journal_mode(request).await?.into_inner(), context)
+            let reply = Display::new("Changing the journal mode").during(maintenance.set_journal_mode(request)).await?;
+            journal_mode(reply.into_inner(), context)
         }
     }
 }
 
 fn checkpointed(reply: v1::CheckpointDatabaseResponse, context: &Context) -> Result<()> {
-    let v1::CheckpointDatabaseResponse { path, wal_bytes_before, wal_bytes_after, outcome, reason } = reply;
+    let v1::CheckpointDatabaseResponse { wal_bytes_before, wal_bytes_after, outcome, reason, .. } = &reply;
     let sizes = format!("{}K → {}K", wal_bytes_before >> 10, wal_bytes_after >> 10);
     match outcome.as_str() {
-        _ if context.json => output::json(&json!({
-            "path": path, "outcome": outcome, "reason": reason,
-            "wal_bytes_before": wal_bytes_before, "wal_bytes_after": wal_bytes_after,
-        }))?,
+        _ if context.json => output::json(&object!(reply; path, outcome, reason, wal_bytes_before, wal_bytes_after))?,
         "done" => say!("Checkpointed the WAL: {sizes}"),
-        "skipped" => say!("Checkpoint skipped: {}.", plain(&reason)),
-        _ => say!("The WAL was not emptied ({sizes}): {}.\nIt shrinks by itself once that read ends.", plain(&reason)),
+        "skipped" => say!("Checkpoint skipped: {}.", plain(reason)),
+        _ => say!("The WAL was not emptied ({sizes}): {}.\nIt shrinks by itself once that read ends.", plain(reason)),
     }
     if outcome == "blocked" { Err(exit::quietly(1)) } else { Ok(()) }
 }
 
 fn journal_mode(reply: v1::SetJournalModeResponse, context: &Context) -> Result<()> {
-    let v1::SetJournalModeResponse { path, previous_mode, mode, notes } = reply;
+    let v1::SetJournalModeResponse { previous_mode, mode, notes, .. } = &reply;
     if context.json {
-        return output::json(&json!({ "path": path, "previous_mode": previous_mode, "mode": mode, "notes": notes }));
+        return output::json(&object!(reply; path, previous_mode, mode, notes));
     }
     if previous_mode == mode {
         say!("{mode}");

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use hermesd_client::v1;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     context::Context,
-    output::{self, Table, bytes, count, plain, say},
+    output::{self, Table, bytes, count, plain, say, wire::{array, object}},
 };
 
 pub fn print(usage: &v1::GetDatabaseUsageResponse, all: bool, context: &Context) -> Result<()> {
@@ -51,23 +51,10 @@ fn shares(heading: &str, shares: &[v1::UsageShare], total: u64) -> Table {
 }
 
 fn json(usage: &v1::GetDatabaseUsageResponse) -> Value {
-    let category = |share: &v1::UsageShare| json!({ "name": share.name, "bytes": share.bytes });
-    let object = |share: &v1::UsageShare| json!({ "name": share.name, "category": share.category, "bytes": share.bytes });
-    let source = |v1::SourceUsage { source, sessions, messages, text_bytes }: &v1::SourceUsage| {
-        json!({ "source": source, "sessions": sessions, "messages": messages, "text_bytes": text_bytes })
-    };
-    let session = |v1::SessionUsage { id, source, messages, text_bytes }: &v1::SessionUsage| {
-        json!({ "id": id, "source": source, "messages": messages, "text_bytes": text_bytes })
-    };
-    json!({
-        "path": usage.path,
-        "database_bytes": usage.database_bytes,
-        "wal_bytes": usage.wal_bytes,
-        "free_bytes": usage.free_bytes,
-        "disk_free_bytes": usage.disk_free_bytes,
-        "categories": Value::from_iter(usage.categories.iter().map(category)),
-        "objects": Value::from_iter(usage.objects.iter().map(object)),
-        "sources": Value::from_iter(usage.sources.iter().map(source)),
-        "largest_sessions": Value::from_iter(usage.largest_sessions.iter().map(session)),
-    })
+    let mut json = object!(usage; path, database_bytes, wal_bytes, free_bytes, disk_free_bytes);
+    json["categories"] = array!(usage.categories; name, bytes);
+    json["objects"] = array!(usage.objects; name, category, bytes);
+    json["sources"] = array!(usage.sources; source, sessions, messages, text_bytes);
+    json["largest_sessions"] = array!(usage.largest_sessions; id, source, messages, text_bytes);
+    json
 }

@@ -11,10 +11,10 @@ use hermesd_client::{
 pub use report::{json, text};
 
 use crate::{
-    commands::daemon,
+    commands::{daemon, db::job::Display},
     context::Context,
     exit,
-    output::{self, Progress, say},
+    output::{self, say},
 };
 
 /// A daemon that accepts a connection and then says nothing for this long is taken to be stuck.
@@ -53,7 +53,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
 /// Never starts the daemon: that it is down is something to report.
 pub async fn examine(args: &Args, context: &Context) -> Result<Examination> {
     let endpoint = context.endpoint.clone().without_starting();
-    let daemon = match tokio::time::timeout(GREETING_WAIT, daemon::start(&endpoint)).await {
+    let daemon = match tokio::time::timeout(GREETING_WAIT, daemon::describe(&endpoint)).await {
         Ok(Ok(daemon)) => daemon,
         Ok(Err(error)) => {
             let of_call = error.downcast_ref::<tonic::Status>().cloned().map(Error::from);
@@ -67,10 +67,10 @@ pub async fn examine(args: &Args, context: &Context) -> Result<Examination> {
 
     let request = v1::RunDoctorRequest { profile: context.profile.clone(), deep: args.deep, fix: args.fix };
     let mut replies = stub!(DoctorClient, endpoint.connect().await?).run_doctor(request).await?.into_inner();
-    let mut progress = Progress::default();
-    while let Some(reply) = replies.message().await? {
+    let mut display = Display::new("Examining");
+    while let Some(reply) = display.during(replies.message()).await? {
         match reply.event {
-            Some(Event::Progress(step)) => progress.update(&step),
+            Some(Event::Progress(step)) => display.show(step),
             Some(Event::Diagnosis(diagnosis)) => return Ok(Examination { daemon: Some(daemon), diagnosis }),
             None => {}
         }

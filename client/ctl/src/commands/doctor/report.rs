@@ -7,26 +7,19 @@ use super::Examination;
 use crate::output::{self, Style, plain, wire};
 
 pub fn json(Examination { daemon, diagnosis }: &Examination) -> Value {
-    let check = |check: &v1::DoctorCheck| json!({ "topic": check.topic, "summary": check.summary });
-    let fix = |fix: &v1::DoctorFix| json!({ "finding": fix.finding, "done": fix.done, "message": fix.message });
-    let holder = |holder: &v1::DatabaseHolder| {
-        let v1::DatabaseHolder { database, kind, pid, command, locks, activity, transaction_seconds } = holder;
-        json!({
-            "pid": pid, "command": command, "locks": locks, "kind": kind, "database": database,
-            "activity": activity, "transaction_seconds": transaction_seconds,
-        })
-    };
     json!({
         "healthy": diagnosis.healthy,
         "profile": diagnosis.profile,
         "deep": diagnosis.deep,
         "daemon": daemon.as_ref().map(wire::daemon),
         "findings": Value::from_iter(diagnosis.findings.iter().map(wire::finding)),
-        "holders": Value::from_iter(diagnosis.holders.iter().map(holder)),
+        "holders": wire::array!(diagnosis.holders;
+            pid, command, locks, kind, database, activity, transaction_seconds
+        ),
         "databases": Value::from_iter(diagnosis.databases.iter().map(wire::store)),
         "disk_free_bytes": daemon.as_ref().map(|_| diagnosis.disk_free_bytes),
-        "checks": Value::from_iter(diagnosis.checks.iter().map(check)),
-        "fixes": Value::from_iter(diagnosis.fixes.iter().map(fix)),
+        "checks": wire::array!(diagnosis.checks; topic, summary),
+        "fixes": wire::array!(diagnosis.fixes; finding, done, message),
     })
 }
 
