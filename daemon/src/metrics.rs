@@ -28,19 +28,31 @@ pub fn render(daemon: &Daemon) -> Result<String> {
     registry.register("clients", "Connections to the socket", gauge(daemon.clients.count()));
     registry.register("sql_streams", "Open SQL connections", gauge(daemon.sql.streams().len()));
     let evictions = ConstCounter::new(daemon.sql.evictions());
-    registry.register("evictions", "Idle transactions rolled back for holding others up", evictions);
+    registry.register(
+        "evictions",
+        "Idle transactions rolled back for holding others up",
+        evictions,
+    );
     let lateness = daemon.cron.lateness.clone();
     registry.register("cron_lateness_seconds", "From a job's due time to its claim", lateness);
-    registry.register("start_time_seconds", "When the daemon started", ConstGauge::new(daemon.started_at));
+    registry.register(
+        "start_time_seconds",
+        "When the daemon started",
+        ConstGauge::new(daemon.started_at),
+    );
 
     let open = daemon.findings.all();
     let findings = Family::<[(&str, &str); 1], Gauge>::default();
-    for (name, severity) in [("info", Severity::Info), ("warning", Severity::Warning), ("error", Severity::Error)] {
+    for (name, severity) in
+        [("info", Severity::Info), ("warning", Severity::Warning), ("error", Severity::Error)]
+    {
         let count = open.iter().filter(|finding| finding.severity == severity).count();
         findings.get_or_create(&[("severity", name)]).set(count as i64);
     }
     registry.register("findings", "Open findings", findings);
-    registry.register_collector(Box::new(Stores(daemon.profiles.stores().iter().map(|store| Sample::of(store)).collect())));
+    registry.register_collector(Box::new(Stores(
+        daemon.profiles.stores().iter().map(|store| Sample::of(store)).collect(),
+    )));
 
     let mut out = String::new();
     text::encode(&mut out, &registry).map_err(Error::internal)?;
@@ -79,7 +91,13 @@ impl Sample {
         let is = |state| u64::from(info.state == state);
         Self {
             labels: [("database", store.name.clone())],
-            gauges: [info.queue_depth as u64, info.wal_bytes, info.size_bytes, is(State::Shared), is(State::Damaged)],
+            gauges: [
+                info.queue_depth as u64,
+                info.wal_bytes,
+                info.size_bytes,
+                is(State::Shared),
+                is(State::Damaged),
+            ],
             histograms: [store.latencies.commit.clone(), store.latencies.sync.clone()],
         }
     }

@@ -97,7 +97,9 @@ def test_junk_in_the_messages_table_is_transcript_damage_and_stops_writes(store)
     assert daemon.db.read_bytes() == before
 
 
-@pytest.mark.parametrize("version, table", [("0.19.0", "messages_fts_data"), ("schema31", "messages_fts_trigram_config")])
+@pytest.mark.parametrize(
+    "version, table", [("0.19.0", "messages_fts_data"), ("schema31", "messages_fts_trigram_config")]
+)
 def test_junk_in_the_search_index_is_index_damage_and_the_remedy_cures_it(store, version, table):
     daemon = store(version)
     smash(daemon.db, table)
@@ -129,7 +131,9 @@ def test_hermes_keeps_its_turn_when_the_index_is_damaged(store):
 def test_a_deep_check_sees_messages_missing_from_a_sound_index(store):
     daemon = store()
     edit(daemon.db, "DELETE FROM messages_fts WHERE rowid < 4")
-    assert "3 messages are missing" in findings(daemon.start().json("doctor", "--deep", status=1))["fts_index"]["message"]
+    assert (
+        "3 messages are missing" in findings(daemon.start().json("doctor", "--deep", status=1))["fts_index"]["message"]
+    )
 
 
 def test_bad_rows_and_leftovers_are_named_with_remedies_that_run(store):

@@ -175,7 +175,9 @@ def test_pictures_do_not_swell_the_index(store):
         daemon.rpc("Sessions/AppendMessages", session_id="s0", messages=[message])
 
     def index_bytes():
-        return next(share["bytes"] for share in daemon.json("db", "usage")["categories"] if share["name"] == "search_index")
+        return next(
+            share["bytes"] for share in daemon.json("db", "usage")["categories"] if share["name"] == "search_index"
+        )
 
     picture(40_000)
     wait_for(lambda: count(daemon.db, "sqlite_master WHERE sql LIKE '%json_tree%'"))

@@ -23,14 +23,24 @@ const NAMED: usize = 10;
 const UNATTENDED: [&str; 3] = ["cron", "subagent", "tool"];
 const ABANDONED_DAYS: u32 = 7;
 
-pub fn examine(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -> Result<()> {
+pub fn examine(
+    daemon: &Daemon,
+    store: &Arc<Store>,
+    cancel: &Cancel,
+    diagnosis: &mut Diagnosis,
+) -> Result<()> {
     let hermesctl = store.hermesctl();
     let limit = (!diagnosis.deep).then_some(QUICK_SCAN);
-    let (scan, orphans, abandoned) = upkeep::long_read(store, "a check of the rows", cancel, |conn| {
-        Ok((rows::scan(conn, limit)?, rows::orphaned_sessions(conn)?, abandoned(conn)?))
-    })?;
+    let (scan, orphans, abandoned) =
+        upkeep::long_read(store, "a check of the rows", cancel, |conn| {
+            Ok((rows::scan(conn, limit)?, rows::orphaned_sessions(conn)?, abandoned(conn)?))
+        })?;
 
-    let extent = if scan.complete || diagnosis.deep { "" } else { " among the newest rows; --deep reads them all" };
+    let extent = if scan.complete || diagnosis.deep {
+        ""
+    } else {
+        " among the newest rows; --deep reads them all"
+    };
     diagnosis.checked("rows", format!("bad values: {}{extent}", scan.cells.len()));
     if let Some(first) = scan.cells.first() {
         let mut named: Vec<_> = scan.cells.iter().take(NAMED).map(describe).collect();
@@ -42,7 +52,9 @@ pub fn examine(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel, diagnosis: 
             "Such values are kept, show as unknown, and never cause a prune. To see one session, run `{hermesctl} sessions show {}`.",
             shell_word(&first.session)
         );
-        diagnosis.findings.push(store.finding("bad_rows", Severity::Warning, named.join("; ")).remedy(remedy));
+        diagnosis
+            .findings
+            .push(store.finding("bad_rows", Severity::Warning, named.join("; ")).remedy(remedy));
     }
     if orphans > 0 {
         let message = format!("messages remain of sessions that no longer exist ({orphans})");
@@ -50,10 +62,14 @@ pub fn examine(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel, diagnosis: 
             "They do no harm. To list them, run `{hermesctl} sql 'SELECT session_id, count(*) FROM messages \
              WHERE session_id NOT IN (SELECT id FROM sessions) GROUP BY 1'`."
         );
-        diagnosis.findings.push(store.finding("orphan_messages", Severity::Info, message).remedy(remedy));
+        diagnosis
+            .findings
+            .push(store.finding("orphan_messages", Severity::Info, message).remedy(remedy));
     }
     for (source, count) in abandoned {
-        let message = format!("{source} sessions were abandoned: never ended, and silent for over {ABANDONED_DAYS} days ({count})");
+        let message = format!(
+            "{source} sessions were abandoned: never ended, and silent for over {ABANDONED_DAYS} days ({count})"
+        );
         let remedy = format!(
             "To see what deleting them would take, run `{hermesctl} sessions prune --include-abandoned --source {source} \
              --older-than {ABANDONED_DAYS} --dry-run`."
@@ -62,7 +78,8 @@ pub fn examine(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel, diagnosis: 
         diagnosis.findings.push(finding.subject(format!("{source} in {}", store.name)));
     }
     // Rules that cannot be read are a finding of upkeep's own.
-    let rules = Rules::of(daemon, store).map_or_else(|error| error.message, |rules| rules.to_string());
+    let rules =
+        Rules::of(daemon, store).map_or_else(|error| error.message, |rules| rules.to_string());
     diagnosis.checked("retention", rules);
     Ok(())
 }
@@ -74,7 +91,8 @@ fn abandoned(conn: &rusqlite::Connection) -> rusqlite::Result<Vec<(&'static str,
         "SELECT count(*) FROM sessions AS s WHERE source = ?1 AND started_at < ?2 AND ended_at IS NULL
            AND NOT EXISTS (SELECT 1 FROM messages WHERE session_id = s.id AND timestamp >= ?2)",
     )?;
-    let counts = UNATTENDED.map(|source| Ok((source, count.query_row((source, cutoff), |row| row.get(0))?)));
+    let counts =
+        UNATTENDED.map(|source| Ok((source, count.query_row((source, cutoff), |row| row.get(0))?)));
     counts.into_iter().filter(|counted| !matches!(counted, Ok((_, 0)))).collect()
 }
 
@@ -89,7 +107,9 @@ fn describe(cell: &BadCell) -> String {
 
 /// Session ids are chosen by clients, and a remedy is pasted into a shell.
 fn shell_word(text: &str) -> String {
-    if text.starts_with(char::is_alphanumeric) && text.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c)) {
+    if text.starts_with(char::is_alphanumeric)
+        && text.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c))
+    {
         text.to_owned()
     } else {
         format!("-- '{}'", text.replace('\'', r"'\''"))

@@ -31,18 +31,34 @@ pub fn examine(daemon: &Daemon, store: &Store, diagnosis: &mut Diagnosis) {
         State::Shared => "shared with another writer",
         State::Damaged => "damaged",
     };
-    let wal = if info.journal_mode == Some(JournalMode::Wal) { format!(", WAL {}", size(info.wal_bytes)) } else { String::new() };
+    let wal = if info.journal_mode == Some(JournalMode::Wal) {
+        format!(", WAL {}", size(info.wal_bytes))
+    } else {
+        String::new()
+    };
     diagnosis.checked("database", format!("{name}: {state}, on {}{wal}", info.filesystem.name));
 
     if info.wal_bytes > WAL_NOTABLE {
-        let severity = if info.wal_bytes > WAL_EXCESSIVE { Severity::Warning } else { Severity::Info };
+        let severity =
+            if info.wal_bytes > WAL_EXCESSIVE { Severity::Warning } else { Severity::Info };
         let (cause, remedy) = match holders::pinning(&holders) {
-            Some(pin) => (format!("pinned by {pin}"), "Let that read end, or stop the process. The WAL then shrinks by itself.".to_owned()),
+            Some(pin) => (
+                format!("pinned by {pin}"),
+                "Let that read end, or stop the process. The WAL then shrinks by itself."
+                    .to_owned(),
+            ),
             None if holders::some_may_be_unseen() => (
                 "and a process outside the daemon's container may pin it".to_owned(),
-                format!("Run `{} db checkpoint{}`; if that is blocked, end the long read on the host.", store.hermesctl(), selector(store)),
+                format!(
+                    "Run `{} db checkpoint{}`; if that is blocked, end the long read on the host.",
+                    store.hermesctl(),
+                    selector(store)
+                ),
             ),
-            None => ("and no other process pins it".to_owned(), format!("Run `{} db checkpoint{}`.", store.hermesctl(), selector(store))),
+            None => (
+                "and no other process pins it".to_owned(),
+                format!("Run `{} db checkpoint{}`.", store.hermesctl(), selector(store)),
+            ),
         };
         let message = format!("the WAL is {}, {cause}", size(info.wal_bytes));
         diagnosis.findings.push(store.finding(WAL_LARGE, severity, message).remedy(remedy));
@@ -55,8 +71,15 @@ pub fn examine(daemon: &Daemon, store: &Store, diagnosis: &mut Diagnosis) {
         diagnosis.checked("disk", format!("{} free", size(free)));
         if free < DISK_LOW {
             let severity = if free < room::RESERVE { Severity::Error } else { Severity::Warning };
-            let finding = store.finding("disk_low", severity, format!("only {} is free on its disk", size(free)));
-            let remedy = format!("Free some space. `{} db usage` shows what the store takes.", store.hermesctl());
+            let finding = store.finding(
+                "disk_low",
+                severity,
+                format!("only {} is free on its disk", size(free)),
+            );
+            let remedy = format!(
+                "Free some space. `{} db usage` shows what the store takes.",
+                store.hermesctl()
+            );
             diagnosis.findings.push(finding.remedy(remedy));
         }
     }

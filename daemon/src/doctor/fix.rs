@@ -8,7 +8,7 @@ use super::{
     structure::{CJK_STALE, FRAGMENTED, REBUILDING},
 };
 use crate::{
-    Daemon,  Reason, Result,
+    Daemon, Reason, Result,
     findings::{Finding, Severity},
     store::{Cancel, Store},
     upkeep::{
@@ -30,12 +30,26 @@ pub fn treat(
         WAL_LARGE => checkpoint::run(daemon, store)
             .map(|report| (!matches!(report.verdict, Verdict::Blocked(_)), report.to_string())),
         // As a warning, it says that the rebuild has begun.
-        INDEX_DAMAGED if finding.severity == Severity::Warning => upkeep::mend_index(daemon, store, cancel, progress).map(rebuilt),
+        INDEX_DAMAGED if finding.severity == Severity::Warning => {
+            upkeep::mend_index(daemon, store, cancel, progress).map(rebuilt)
+        }
         REBUILDING => upkeep::mend_index(daemon, store, cancel, progress).map(rebuilt),
-        INDEX_DAMAGED | CJK_STALE => upkeep::rebuild_index(daemon, store, cancel, progress).map(rebuilt),
-        FRAGMENTED => upkeep::perform(daemon, store, Task::Merge { vacuum: false }, cancel, progress).map(|done| {
-            (true, format!("merged the search index ({} → {} segments)", done.segments_before, done.segments_after))
-        }),
+        INDEX_DAMAGED | CJK_STALE => {
+            upkeep::rebuild_index(daemon, store, cancel, progress).map(rebuilt)
+        }
+        FRAGMENTED => {
+            upkeep::perform(daemon, store, Task::Merge { vacuum: false }, cancel, progress).map(
+                |done| {
+                    (
+                        true,
+                        format!(
+                            "merged the search index ({} → {} segments)",
+                            done.segments_before, done.segments_after
+                        ),
+                    )
+                },
+            )
+        }
         _ => return Ok(None),
     };
     let (done, message) = match outcome {

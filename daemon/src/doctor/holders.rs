@@ -58,7 +58,9 @@ impl fmt::Display for Holder {
             None => formatter.write_str("a process that cannot be identified")?,
         }
         match self.transaction_since {
-            Some(since) => write!(formatter, ", in a transaction for {} s", since.elapsed().as_secs()),
+            Some(since) => {
+                write!(formatter, ", in a transaction for {} s", since.elapsed().as_secs())
+            }
             None => Ok(()),
         }
     }
@@ -85,17 +87,26 @@ pub fn of(daemon: &Daemon, store: &Store) -> Vec<Holder> {
     let mut holders = vec![Holder {
         locks: fence.iter().map(ToString::to_string).collect(),
         transaction_since: own_write.map(|writer| writer.since),
-        ..holder(Role::Daemon, Some(std::process::id()), own_write.map_or("serving", |writer| &writer.who.what))
+        ..holder(
+            Role::Daemon,
+            Some(std::process::id()),
+            own_write.map_or("serving", |writer| &writer.who.what),
+        )
     }];
 
     let streams = daemon.sql.streams();
     for stream in streams.iter().filter(|stream| stream.store == store.name) {
         let transaction_since = stream.transaction_since;
-        holders.push(Holder { transaction_since, ..holder(Role::Client, stream.pid, stream.activity) });
+        holders.push(Holder {
+            transaction_since,
+            ..holder(Role::Client, stream.pid, stream.activity)
+        });
     }
     // A connection is not bound to a profile until it makes a call.
     for peer in daemon.clients.all().iter().filter(|_| store.kind == Kind::State) {
-        if !streams.iter().any(|stream| stream.pid == peer.pid) && !holders.iter().any(|known| known.pid == peer.pid) {
+        if !streams.iter().any(|stream| stream.pid == peer.pid)
+            && !holders.iter().any(|known| known.pid == peer.pid)
+        {
             holders.push(holder(Role::Client, peer.pid, "connected"));
         }
     }
@@ -103,7 +114,8 @@ pub fn of(daemon: &Daemon, store: &Store) -> Vec<Holder> {
         let own = holders.iter_mut().filter(|holder| holder.pid == writer.who.pid);
         if let Some(holder) = own.max_by_key(|holder| holder.transaction_since) {
             if holder.transaction_since.is_none() {
-                (holder.activity, holder.transaction_since) = (writer.who.what.into_owned(), Some(writer.since));
+                (holder.activity, holder.transaction_since) =
+                    (writer.who.what.into_owned(), Some(writer.since));
             }
             holder.locks.push("write".to_owned());
         }
@@ -128,6 +140,7 @@ pub fn some_may_be_unseen() -> bool {
 
 /// Says what keeps the WAL from being emptied, or `None` if no holder does.
 pub fn pinning(holders: &[Holder]) -> Option<String> {
-    let names: Vec<_> = holders.iter().filter(|holder| holder.pins_wal()).map(Holder::to_string).collect();
+    let names: Vec<_> =
+        holders.iter().filter(|holder| holder.pins_wal()).map(Holder::to_string).collect();
     (!names.is_empty()).then(|| names.join(" and "))
 }

@@ -88,12 +88,18 @@ pub fn check(conn: &Connection, depth: Depth) -> Result<Vec<Problem>> {
     let catalog = match damage(Catalog::read(conn))? {
         Ok(catalog) => catalog,
         Err(detail) => {
-            return Ok(vec![Problem { provenance: Provenance::Schema, object: SCHEMA.into(), detail }]);
+            return Ok(vec![Problem {
+                provenance: Provenance::Schema,
+                object: SCHEMA.into(),
+                detail,
+            }]);
         }
     };
     let mut problems = match depth {
         Depth::Probe => probe(conn, &catalog)?,
-        Depth::Tables => each_table(conn, &catalog, |table| !Family::owns(&table.name) && !table.is_virtual())?,
+        Depth::Tables => {
+            each_table(conn, &catalog, |table| !Family::owns(&table.name) && !table.is_virtual())?
+        }
         Depth::Trees => each_table(conn, &catalog, |table| !table.is_virtual())?,
         Depth::Full => everything(conn, &catalog)?,
     };
@@ -109,7 +115,12 @@ fn damage<T>(result: Result<T>) -> Result<std::result::Result<T, String>> {
     };
     match error.sqlite_error_code() {
         // A garbled FTS5 configuration is a plain error, and a garbled length can be too big.
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown | ErrorCode::TooBig)
+        Some(
+            ErrorCode::DatabaseCorrupt
+            | ErrorCode::NotADatabase
+            | ErrorCode::Unknown
+            | ErrorCode::TooBig,
+        )
         | None => Ok(Err(error.to_string())),
         Some(_) => Err(error),
     }
@@ -152,9 +163,14 @@ impl Catalog {
         )?;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
-            objects.push(Object { name: row.get(0)?, is_index: row.get(1)?, root_page: row.get(2)? });
+            objects.push(Object {
+                name: row.get(0)?,
+                is_index: row.get(1)?,
+                root_page: row.get(2)?,
+            });
         }
-        let by_root = objects.iter().enumerate().map(|(at, object)| (object.root_page, at)).collect();
+        let by_root =
+            objects.iter().enumerate().map(|(at, object)| (object.root_page, at)).collect();
         Ok(Self { objects, by_root })
     }
 
@@ -208,20 +224,34 @@ fn obstacle(line: &str) -> Option<i32> {
     if let Some((_, code)) = line.split_once("unable to get the page. error code=") {
         return code.parse().ok().filter(|code| code & 0xff != ffi::SQLITE_CORRUPT);
     }
-    let causes = [("interrupted", ffi::SQLITE_INTERRUPT), ("I/O error", ffi::SQLITE_IOERR), ("memory", ffi::SQLITE_NOMEM)];
-    let cause = causes.into_iter().find(|(words, _)| line.starts_with("unable to validate") && line.ends_with(words));
+    let causes = [
+        ("interrupted", ffi::SQLITE_INTERRUPT),
+        ("I/O error", ffi::SQLITE_IOERR),
+        ("memory", ffi::SQLITE_NOMEM),
+    ];
+    let cause = causes
+        .into_iter()
+        .find(|(words, _)| line.starts_with("unable to validate") && line.ends_with(words));
     cause.map(|(_, code)| code)
 }
 
 /// Checks tables one by one, so that a failure in one hides nothing in another and has a culprit.
-fn each_table(conn: &Connection, catalog: &Catalog, wanted: impl Fn(&Object) -> bool) -> Result<Vec<Problem>> {
+fn each_table(
+    conn: &Connection,
+    catalog: &Catalog,
+    wanted: impl Fn(&Object) -> bool,
+) -> Result<Vec<Problem>> {
     let mut problems = Vec::new();
     for table in catalog.tables().filter(|table| wanted(table)) {
         let (mut lines, aborted) = run(conn, &quoted(&table.name))?;
         if lines.is_empty() {
             lines.extend(aborted);
         }
-        problems.extend(lines.into_iter().map(|line| catalog.classify(&line).unwrap_or_else(|| table.problem(line))));
+        problems.extend(
+            lines
+                .into_iter()
+                .map(|line| catalog.classify(&line).unwrap_or_else(|| table.problem(line))),
+        );
     }
     Ok(problems)
 }
@@ -248,7 +278,8 @@ fn everything(conn: &Connection, catalog: &Catalog) -> Result<Vec<Problem>> {
     }
     if problems.is_empty() {
         let unexplained = lines.into_iter().chain(aborted);
-        let problem = |detail| Problem { provenance: Provenance::Table, object: String::new(), detail };
+        let problem =
+            |detail| Problem { provenance: Provenance::Table, object: String::new(), detail };
         problems.extend(unexplained.map(problem));
     }
     Ok(problems)
@@ -261,7 +292,9 @@ fn coverage(conn: &Connection, catalog: &Catalog) -> Result<Vec<Problem>> {
         let detail = match damage(index.coverage(conn))? {
             Ok((0, 0)) => continue,
             Ok((missing, extra)) => {
-                format!("{missing} messages are missing from it, and it lists {extra} that are gone")
+                format!(
+                    "{missing} messages are missing from it, and it lists {extra} that are gone"
+                )
             }
             Err(detail) => detail,
         };
@@ -289,7 +322,9 @@ fn read_ends(conn: &Connection, table: &str) -> Result<()> {
     let table = quoted(table);
     conn.prepare(&format!("SELECT * FROM {table} NOT INDEXED LIMIT 1"))?.exists([])?;
     // This does not compile for a table without rowids.
-    if let Ok(mut last) = conn.prepare(&format!("SELECT * FROM {table} ORDER BY _rowid_ DESC LIMIT 1")) {
+    if let Ok(mut last) =
+        conn.prepare(&format!("SELECT * FROM {table} ORDER BY _rowid_ DESC LIMIT 1"))
+    {
         last.exists([])?;
     }
     Ok(())
@@ -300,6 +335,7 @@ fn search_once(conn: &Connection, index: &Index) -> Result<std::result::Result<(
         return Ok(Err("its list of segments is garbled".to_owned()));
     }
     let table = index.table();
-    conn.prepare(&format!("SELECT rowid FROM {table} WHERE {table} MATCH 'the' LIMIT 1"))?.exists([])?;
+    conn.prepare(&format!("SELECT rowid FROM {table} WHERE {table} MATCH 'the' LIMIT 1"))?
+        .exists([])?;
     Ok(Ok(()))
 }

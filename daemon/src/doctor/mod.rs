@@ -49,11 +49,20 @@ impl Diagnosis {
     }
 
     /// A check that cannot run is a finding, and does not keep the others from running.
-    fn attempt<T: Default>(&mut self, what: &str, check: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    fn attempt<T: Default>(
+        &mut self,
+        what: &str,
+        check: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         match check(self) {
             Err(error) if error.reason != Reason::Cancelled => {
-                let finding = Finding::new("check_failed", Severity::Warning, format!("{what} could not be checked: {error}"));
-                self.findings.push(finding.subject(what).profile(&self.profile).remedy(error.what_to_do()));
+                let finding = Finding::new(
+                    "check_failed",
+                    Severity::Warning,
+                    format!("{what} could not be checked: {error}"),
+                );
+                self.findings
+                    .push(finding.subject(what).profile(&self.profile).remedy(error.what_to_do()));
                 Ok(T::default())
             }
             result => result,
@@ -62,19 +71,33 @@ impl Diagnosis {
 }
 
 /// Writes nothing. If it finds damage that writes could spread, the store refuses them from then on.
-pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, deep: bool, cancel: &Cancel, progress: Report<'_>) -> Result<Diagnosis> {
+pub fn examine(
+    daemon: &Arc<Daemon>,
+    profile: &Profile,
+    deep: bool,
+    cancel: &Cancel,
+    progress: Report<'_>,
+) -> Result<Diagnosis> {
     let stores = profile.stores();
-    let mut diagnosis = Diagnosis { profile: profile.name.clone(), deep, stores: stores.clone(), ..Diagnosis::default() };
+    let mut diagnosis = Diagnosis {
+        profile: profile.name.clone(),
+        deep,
+        stores: stores.clone(),
+        ..Diagnosis::default()
+    };
     if stores.is_empty() {
         diagnosis.checked("database", "none yet".to_owned());
     }
     for store in &stores {
         if store.info().journal_mode.is_some() {
             progress("Checking pages and indexes", 0, 0);
-            let sound = diagnosis.attempt(&store.name, |diagnosis| structure::examine(store, cancel, diagnosis))?;
+            let sound = diagnosis
+                .attempt(&store.name, |diagnosis| structure::examine(store, cancel, diagnosis))?;
             if sound && store.kind == Kind::State {
                 progress("Checking rows", 0, 0);
-                diagnosis.attempt("the rows", |diagnosis| contents::examine(daemon, store, cancel, diagnosis))?;
+                diagnosis.attempt("the rows", |diagnosis| {
+                    contents::examine(daemon, store, cancel, diagnosis)
+                })?;
             }
         }
         files::examine(daemon, store, &mut diagnosis);
@@ -87,7 +110,12 @@ pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, deep: bool, cancel: &Can
 
     for open in daemon.findings.all() {
         let ours = open.profile.is_empty() || open.profile == profile.name;
-        if ours && !diagnosis.findings.iter().any(|found| (found.id, &found.subject) == (open.id, &open.subject)) {
+        if ours
+            && !diagnosis
+                .findings
+                .iter()
+                .any(|found| (found.id, &found.subject) == (open.id, &open.subject))
+        {
             diagnosis.findings.push(open);
         }
     }
@@ -97,7 +125,13 @@ pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, deep: bool, cancel: &Can
 }
 
 /// Examines, applies the cures that lose nothing, and reports what a second examination then finds.
-pub fn fix(daemon: &Arc<Daemon>, profile: &Profile, deep: bool, cancel: &Cancel, progress: Report<'_>) -> Result<Diagnosis> {
+pub fn fix(
+    daemon: &Arc<Daemon>,
+    profile: &Profile,
+    deep: bool,
+    cancel: &Cancel,
+    progress: Report<'_>,
+) -> Result<Diagnosis> {
     let before = examine(daemon, profile, deep, cancel, progress)?;
     let mut fixes = Vec::new();
     for store in before.stores.iter().filter(|store| store.damage().is_none()) {

@@ -13,7 +13,8 @@ use serde::de::IgnoredAny;
 /// The times that Hermes trusts: 1970 to about 2103.
 const TIMES: RangeInclusive<f64> = 0.0..=4.2e9;
 
-const TIME_COLUMNS: [&str; 5] = ["started_at", "ended_at", "last_activity_at", "last_read_at", "timestamp"];
+const TIME_COLUMNS: [&str; 5] =
+    ["started_at", "ended_at", "last_activity_at", "last_read_at", "timestamp"];
 const JSON_COLUMNS: [&str; 2] = ["model_config", "tool_calls"];
 
 /// No more than this many cells are collected.
@@ -45,7 +46,8 @@ pub fn scan(conn: &Connection, limit: Option<Duration>) -> Result<Scan> {
         let mut times = conn.prepare(
             "SELECT session_id, id, timestamp FROM messages WHERE timestamp NOT BETWEEN ?1 AND ?2 LIMIT ?3",
         )?;
-        let mut rows = times.query((TIMES.start(), TIMES.end(), (MAX_CELLS - cells.len()) as i64))?;
+        let mut rows =
+            times.query((TIMES.start(), TIMES.end(), (MAX_CELLS - cells.len()) as i64))?;
         while let Some(row) = rows.next()? {
             cells.extend(bad_cell(row, 2, "timestamp", "REAL")?);
         }
@@ -66,7 +68,8 @@ fn scan_table(
         .prepare("SELECT name, upper(type) FROM pragma_table_info(?1) ORDER BY cid")?
         .query_map([table], |row| row.try_into())?
         .collect::<Result<_>>()?;
-    let mut statement = conn.prepare(&format!("SELECT {identity}, * FROM {table} ORDER BY rowid DESC"))?;
+    let mut statement =
+        conn.prepare(&format!("SELECT {identity}, * FROM {table} ORDER BY rowid DESC"))?;
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
         for (at, (column, declared)) in columns.iter().enumerate() {
@@ -82,17 +85,27 @@ fn scan_table(
     Ok(true)
 }
 
-fn bad_cell(row: &rusqlite::Row<'_>, at: usize, column: &str, declared: &str) -> Result<Option<BadCell>> {
+fn bad_cell(
+    row: &rusqlite::Row<'_>,
+    at: usize,
+    column: &str,
+    declared: &str,
+) -> Result<Option<BadCell>> {
     let Some(fault) = fault(column, declared, row.get_ref(at)?) else { return Ok(None) };
-    let session = String::from_utf8_lossy(row.get_ref(0)?.as_bytes().unwrap_or_default()).into_owned();
+    let session =
+        String::from_utf8_lossy(row.get_ref(0)?.as_bytes().unwrap_or_default()).into_owned();
     Ok(Some(BadCell { session, message: row.get(1)?, column: column.to_owned(), fault }))
 }
 
 fn fault(column: &str, declared: &str, value: ValueRef<'_>) -> Option<&'static str> {
     let (valid, fault) = match value {
         ValueRef::Null => return None,
-        ValueRef::Integer(time) if TIME_COLUMNS.contains(&column) => (TIMES.contains(&(time as f64)), "is not a time"),
-        ValueRef::Real(time) if TIME_COLUMNS.contains(&column) => (TIMES.contains(&time), "is not a time"),
+        ValueRef::Integer(time) if TIME_COLUMNS.contains(&column) => {
+            (TIMES.contains(&(time as f64)), "is not a time")
+        }
+        ValueRef::Real(time) if TIME_COLUMNS.contains(&column) => {
+            (TIMES.contains(&time), "is not a time")
+        }
         _ if TIME_COLUMNS.contains(&column) => (false, "is not a time"),
         ValueRef::Integer(_) | ValueRef::Real(_) => return None,
         _ if matches!(declared, "INTEGER" | "REAL") => (false, "is not a number"),
@@ -140,7 +153,11 @@ mod tests {
     fn names_each_bad_cell_and_no_other() {
         let conn = store();
         let scan = scan(&conn, None).unwrap();
-        let found: Vec<_> = scan.cells.iter().map(|c| (c.session.as_str(), c.message, c.column.as_str(), c.fault)).collect();
+        let found: Vec<_> = scan
+            .cells
+            .iter()
+            .map(|c| (c.session.as_str(), c.message, c.column.as_str(), c.fault))
+            .collect();
         let expected = [
             ("bad", None, "calls", "is not a number"),
             ("bad", None, "model_config", "is not valid JSON"),

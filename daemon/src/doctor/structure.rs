@@ -32,20 +32,32 @@ const WORTH_RECLAIMING: u64 = 50 << 20;
 /// Returns whether the tables can be read further.
 pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -> Result<bool> {
     let mut problems = match diagnosis.deep {
-        true => upkeep::long_read(store, "a deep check", cancel, |conn| integrity::check(conn, Depth::Full))?,
+        true => upkeep::long_read(store, "a deep check", cancel, |conn| {
+            integrity::check(conn, Depth::Full)
+        })?,
         false => store.read(cancel, |conn| Ok(integrity::check(conn, Depth::Probe)?))?,
     };
     // Before it calls the transcripts intact, or condemns a store, even a quick look reads them all.
     if !diagnosis.deep && (!problems.is_empty() || store.damage().is_some()) {
         problems.retain(|problem| problem.provenance == Provenance::SearchIndex);
-        problems.extend(upkeep::long_read(store, "a check", cancel, |conn| integrity::check(conn, Depth::Tables))?);
+        problems.extend(upkeep::long_read(store, "a check", cancel, |conn| {
+            integrity::check(conn, Depth::Tables)
+        })?);
         problems.sort_by_key(|problem| std::cmp::Reverse(problem.provenance));
     }
-    let sound = upkeep::stop_writes_if_endangered(store, &problems).is_ok() && store.damage().is_none();
-    let condition = if sound && store.kind == Kind::State { store.read(cancel, |conn| Ok(Condition::of(conn)?))? } else { Condition::default() };
+    let sound =
+        upkeep::stop_writes_if_endangered(store, &problems).is_ok() && store.damage().is_none();
+    let condition = if sound && store.kind == Kind::State {
+        store.read(cancel, |conn| Ok(Condition::of(conn)?))?
+    } else {
+        Condition::default()
+    };
     if condition.trash {
         // What is wrong with a discarded index is being dealt with.
-        problems.retain(|problem| problem.provenance != Provenance::FreeSpace && !problem.object.starts_with(upkeep::index::trash::PREFIX));
+        problems.retain(|problem| {
+            problem.provenance != Provenance::FreeSpace
+                && !problem.object.starts_with(upkeep::index::trash::PREFIX)
+        });
     }
 
     let verdict = match (problems.len(), diagnosis.deep) {
@@ -54,11 +66,15 @@ pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -
         (count, _) => format!("problems found: {count}"),
     };
     diagnosis.checked("structure", format!("{}: {verdict}", store.name));
-    let intact = sound && !problems.iter().any(|problem| problem.provenance == Provenance::Transcript);
+    let intact =
+        sound && !problems.iter().any(|problem| problem.provenance == Provenance::Transcript);
     for group in problems.chunk_by(|a, b| a.provenance == b.provenance) {
         diagnosis.findings.push(finding(store, group, intact));
     }
-    if sound && store.kind == Kind::State && problems.iter().all(|problem| problem.provenance != Provenance::SearchIndex) {
+    if sound
+        && store.kind == Kind::State
+        && problems.iter().all(|problem| problem.provenance != Provenance::SearchIndex)
+    {
         search_indexes(store, cancel, condition, diagnosis)?;
     }
     Ok(sound)
@@ -80,17 +96,26 @@ fn finding(store: &Store, group: &[Problem], transcripts_intact: bool) -> Findin
             (INDEX_DAMAGED, Severity::Error, format!("Run `{hermesctl} doctor --deep --fix`."))
         }
         Provenance::SearchIndex => (INDEX_DAMAGED, Severity::Error, repair),
-        Provenance::FreeSpace if !group.iter().any(Problem::endangers_writes) => {
-            ("pages_lost", Severity::Warning, format!("Run `{hermesctl} db vacuum{}`.", selector(store)))
-        }
+        Provenance::FreeSpace if !group.iter().any(Problem::endangers_writes) => (
+            "pages_lost",
+            Severity::Warning,
+            format!("Run `{hermesctl} db vacuum{}`.", selector(store)),
+        ),
         Provenance::Transcript => ("transcript_damage", Severity::Error, repair),
         Provenance::Schema => ("schema_damage", Severity::Error, repair),
-        Provenance::FreeSpace | Provenance::Index | Provenance::Table => ("structural_damage", Severity::Error, repair),
+        Provenance::FreeSpace | Provenance::Index | Provenance::Table => {
+            ("structural_damage", Severity::Error, repair)
+        }
     };
     store.finding(id, severity, message).remedy(remedy)
 }
 
-fn search_indexes(store: &Arc<Store>, cancel: &Cancel, condition: Condition, diagnosis: &mut Diagnosis) -> Result<()> {
+fn search_indexes(
+    store: &Arc<Store>,
+    cancel: &Cancel,
+    condition: Condition,
+    diagnosis: &mut Diagnosis,
+) -> Result<()> {
     let (indexes, segments, pages, schema) = store.read(cancel, |conn| {
         let schema = upkeep::hermes::schema_version(conn).unwrap_or(0);
         Ok((Index::all(conn)?, Structure::of_all(conn)?.segments(), Pages::of(conn)?, schema))
@@ -108,27 +133,48 @@ fn search_indexes(store: &Arc<Store>, cancel: &Cancel, condition: Condition, dia
 
     let hermesctl = store.hermesctl();
     let mut raise = |id, severity, message: String, command: &str| {
-        diagnosis.findings.push(store.finding(id, severity, message).remedy(format!("Run `{hermesctl} {command}`.")));
+        diagnosis.findings.push(
+            store.finding(id, severity, message).remedy(format!("Run `{hermesctl} {command}`.")),
+        );
     };
     if condition.needs_reset() {
         let message = "the search index is not kept up to date, as triggers or tables are missing; transcripts are intact";
         raise(INDEX_DAMAGED, Severity::Error, message.to_owned(), "doctor --fix");
     } else if condition.is_rebuilding() {
-        let percent = condition.backfill.map_or(100, |(reached, last)| i128::from(reached) * 100 / i128::from(last.max(1)));
-        let message = format!("the search index is being rebuilt ({percent}% done), and search is slower until then");
+        let percent = condition
+            .backfill
+            .map_or(100, |(reached, last)| i128::from(reached) * 100 / i128::from(last.max(1)));
+        let message = format!(
+            "the search index is being rebuilt ({percent}% done), and search is slower until then"
+        );
         raise(REBUILDING, Severity::Info, message, "sessions optimize");
     } else if segments > MANY_SEGMENTS {
-        raise(FRAGMENTED, Severity::Info, format!("the search index has {segments} segments"), "sessions optimize");
+        raise(
+            FRAGMENTED,
+            Severity::Info,
+            format!("the search index has {segments} segments"),
+            "sessions optimize",
+        );
     }
     if condition.cjk_stale && !condition.stale && upkeep::cjk_loadable(store) {
-        raise(CJK_STALE, Severity::Warning, "the CJK search index is out of date".to_owned(), "doctor --fix");
+        raise(
+            CJK_STALE,
+            Severity::Warning,
+            "the CJK search index is out of date".to_owned(),
+            "doctor --fix",
+        );
     }
-    if !compact && upkeep::hermes::schema_allows_compact(schema) && pages.used_bytes() > WORTH_RECLAIMING {
+    if !compact
+        && upkeep::hermes::schema_allows_compact(schema)
+        && pages.used_bytes() > WORTH_RECLAIMING
+    {
         let message = "the search index has the older layout, which takes about twice the space";
         raise("fts_old_layout", Severity::Info, message.to_owned(), "sessions optimize-storage");
     }
-    if pages.free_bytes > WORTH_RECLAIMING.max(pages.total_bytes / 4) && !condition.is_rebuilding() {
-        let message = format!("{} of its {} is free pages", size(pages.free_bytes), size(pages.total_bytes));
+    if pages.free_bytes > WORTH_RECLAIMING.max(pages.total_bytes / 4) && !condition.is_rebuilding()
+    {
+        let message =
+            format!("{} of its {} is free pages", size(pages.free_bytes), size(pages.total_bytes));
         raise("space_reclaimable", Severity::Info, message, "db vacuum");
     }
     Ok(())

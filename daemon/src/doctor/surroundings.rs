@@ -4,11 +4,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::Diagnosis;
-use crate::{
-    Daemon, Result, cron,
-    install,
-    profiles::Profile,
-};
+use crate::{Daemon, Result, cron, install, profiles::Profile};
 
 pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     installation(daemon, diagnosis);
@@ -21,7 +17,8 @@ fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
     let in_use = format!("processes with a SQL connection: {users}");
     let Some(setup) = daemon.root.setup() else {
         diagnosis.checked("bridge", format!("not installed by setup; {in_use}"));
-        diagnosis.checked("service", "none; `hermesctl setup` installs one, and the bridge".to_owned());
+        diagnosis
+            .checked("service", "none; `hermesctl setup` installs one, and the bridge".to_owned());
         return;
     };
     let has = |id| problems.iter().any(|problem| problem.id == id);
@@ -31,12 +28,20 @@ fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
         None => "setup found no Hermes to install it in".to_owned(),
     };
     diagnosis.checked("bridge", format!("{bridge}; {in_use}"));
-    diagnosis.checked("service", format!("{}{}", setup.service, if has("service_stale") { ", stale" } else { "" }));
+    diagnosis.checked(
+        "service",
+        format!("{}{}", setup.service, if has("service_stale") { ", stale" } else { "" }),
+    );
 }
 
 fn cron(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     let status = cron::status(daemon, profile)?;
-    let mut summary = format!("{} active, {} running, {} overdue", status.active, status.running.len(), status.overdue.len());
+    let mut summary = format!(
+        "{} active, {} running, {} overdue",
+        status.active,
+        status.running.len(),
+        status.overdue.len()
+    );
     if let Some(blocker) = status.blocker.filter(|_| status.active > 0) {
         summary += &format!("; not firing: {}", blocker.cause);
     }

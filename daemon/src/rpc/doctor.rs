@@ -16,7 +16,10 @@ pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
 
 #[tonic::async_trait]
 impl Doctor for Rpc {
-    async fn get_diagnosis(&self, request: Request<pb::GetDiagnosisRequest>) -> Result<Response<pb::GetDiagnosisResponse>, Status> {
+    async fn get_diagnosis(
+        &self,
+        request: Request<pb::GetDiagnosisRequest>,
+    ) -> Result<Response<pb::GetDiagnosisResponse>, Status> {
         let request = request.into_inner();
         self.blocking(move |daemon, cancel| {
             let profile = daemon.profiles.get(&request.profile)?;
@@ -28,15 +31,23 @@ impl Doctor for Rpc {
 
     type RunDoctorStream = ReplyStream<pb::RunDoctorResponse>;
 
-    async fn run_doctor(&self, request: Request<pb::RunDoctorRequest>) -> Result<Response<Self::RunDoctorStream>, Status> {
+    async fn run_doctor(
+        &self,
+        request: Request<pb::RunDoctorRequest>,
+    ) -> Result<Response<Self::RunDoctorStream>, Status> {
         let request = request.into_inner();
         self.streaming(move |daemon, cancel, replies| {
             let reply = |event| pb::RunDoctorResponse { event: Some(event) };
             let profile = daemon.profiles.get(&request.profile)?;
             let run = if request.fix { doctor::fix } else { doctor::examine };
-            let diagnosis = run(daemon, &profile, request.deep, cancel, &mut |step, done, total| {
-                replies.offer(reply(Event::Progress(pb::Progress { step: step.to_owned(), done, total })));
-            })?;
+            let diagnosis =
+                run(daemon, &profile, request.deep, cancel, &mut |step, done, total| {
+                    replies.offer(reply(Event::Progress(pb::Progress {
+                        step: step.to_owned(),
+                        done,
+                        total,
+                    })));
+                })?;
             replies.send(reply(Event::Diagnosis(diagnosis.into())))
         })
     }
@@ -45,9 +56,15 @@ impl Doctor for Rpc {
 impl From<Diagnosis> for pb::Diagnosis {
     fn from(diagnosis: Diagnosis) -> Self {
         let healthy = diagnosis.is_healthy();
-        let Diagnosis { profile, deep, findings, checks, stores, holders, fixes, disk_free_bytes } = diagnosis;
-        let check = |(topic, summary): (&str, _)| pb::DoctorCheck { topic: topic.to_owned(), summary };
-        let fix = |Fix { finding, done, message }| pb::DoctorFix { finding: finding.to_owned(), done, message };
+        let Diagnosis { profile, deep, findings, checks, stores, holders, fixes, disk_free_bytes } =
+            diagnosis;
+        let check =
+            |(topic, summary): (&str, _)| pb::DoctorCheck { topic: topic.to_owned(), summary };
+        let fix = |Fix { finding, done, message }| pb::DoctorFix {
+            finding: finding.to_owned(),
+            done,
+            message,
+        };
         Self {
             profile,
             healthy,
@@ -63,8 +80,18 @@ impl From<Diagnosis> for pb::Diagnosis {
 }
 
 impl From<Holder> for pb::DatabaseHolder {
-    fn from(Holder { database, role, pid, command, locks, activity, transaction_since }: Holder) -> Self {
+    fn from(
+        Holder { database, role, pid, command, locks, activity, transaction_since }: Holder,
+    ) -> Self {
         let transaction_seconds = transaction_since.map(|since| since.elapsed().as_secs_f64());
-        Self { database, kind: role.name().to_owned(), pid, command, locks, activity, transaction_seconds }
+        Self {
+            database,
+            kind: role.name().to_owned(),
+            pid,
+            command,
+            locks,
+            activity,
+            transaction_seconds,
+        }
     }
 }

@@ -33,7 +33,9 @@ fn find(daemon: &Daemon, profile: &str, database: &str) -> Result<Arc<Store>> {
         _ => return Err(Error::invalid("the database must be state, cron or shared")),
     };
     let profile = daemon.profiles.get(profile)?;
-    profile.existing(kind).ok_or_else(|| Error::new(Reason::NotFound, format!("profile {} has no {} yet", profile.name, kind.file())))
+    profile.existing(kind).ok_or_else(|| {
+        Error::new(Reason::NotFound, format!("profile {} has no {} yet", profile.name, kind.file()))
+    })
 }
 
 fn path(store: &Store) -> String {
@@ -47,30 +49,73 @@ macro_rules! stream_task {
             use pb::$module::Event;
             let reply = |event| pb::$response { event: Some(event) };
             let store = find(daemon, &$request.profile, $database)?;
-            let outcome = upkeep::perform(daemon, &store, $task, cancel, &mut |step, done, total| {
-                replies.offer(reply(Event::Progress(pb::Progress { step: step.to_owned(), done, total })));
-            })?;
+            let outcome =
+                upkeep::perform(daemon, &store, $task, cancel, &mut |step, done, total| {
+                    replies.offer(reply(Event::Progress(pb::Progress {
+                        step: step.to_owned(),
+                        done,
+                        total,
+                    })));
+                })?;
             replies.send(reply(Event::Result(result(&store, outcome))))
         })
     };
 }
 
 fn result(store: &Store, outcome: Outcome) -> pb::MaintenanceResult {
-    let Outcome { bytes_before, bytes_after, free_bytes, vacuumed, rebuilt, segments_before, segments_after, seconds, notes } = outcome;
+    let Outcome {
+        bytes_before,
+        bytes_after,
+        free_bytes,
+        vacuumed,
+        rebuilt,
+        segments_before,
+        segments_after,
+        seconds,
+        notes,
+    } = outcome;
     let path = path(store);
-    pb::MaintenanceResult { path, bytes_before, bytes_after, free_bytes, vacuumed, rebuilt, segments_before, segments_after, seconds, notes }
+    pb::MaintenanceResult {
+        path,
+        bytes_before,
+        bytes_after,
+        free_bytes,
+        vacuumed,
+        rebuilt,
+        segments_before,
+        segments_after,
+        seconds,
+        notes,
+    }
 }
 
 #[tonic::async_trait]
 impl Maintenance for Rpc {
-    async fn get_database_usage(&self, request: Request<pb::GetDatabaseUsageRequest>) -> Result<Response<pb::GetDatabaseUsageResponse>, Status> {
+    async fn get_database_usage(
+        &self,
+        request: Request<pb::GetDatabaseUsageRequest>,
+    ) -> Result<Response<pb::GetDatabaseUsageResponse>, Status> {
         let request = request.into_inner();
         self.blocking(move |daemon, cancel| {
             let store = find(daemon, &request.profile, &request.database)?;
             let usage = upkeep::long_read(&store, "measuring usage", cancel, usage::measure)?;
-            let share = |Share { name, category, bytes }| pb::UsageShare { name, bytes, category: category.to_owned() };
-            let source = |Text { source, sessions, messages, bytes, .. }| pb::SourceUsage { source, sessions, messages, text_bytes: bytes };
-            let session = |Text { session, source, messages, bytes, .. }| pb::SessionUsage { id: session, source, messages, text_bytes: bytes };
+            let share = |Share { name, category, bytes }| pb::UsageShare {
+                name,
+                bytes,
+                category: category.to_owned(),
+            };
+            let source = |Text { source, sessions, messages, bytes, .. }| pb::SourceUsage {
+                source,
+                sessions,
+                messages,
+                text_bytes: bytes,
+            };
+            let session = |Text { session, source, messages, bytes, .. }| pb::SessionUsage {
+                id: session,
+                source,
+                messages,
+                text_bytes: bytes,
+            };
             Ok(pb::GetDatabaseUsageResponse {
                 path: path(&store),
                 database_bytes: usage.pages.total_bytes,
@@ -86,41 +131,73 @@ impl Maintenance for Rpc {
         .await
     }
 
-    async fn checkpoint_database(&self, request: Request<pb::CheckpointDatabaseRequest>) -> Result<Response<pb::CheckpointDatabaseResponse>, Status> {
+    async fn checkpoint_database(
+        &self,
+        request: Request<pb::CheckpointDatabaseRequest>,
+    ) -> Result<Response<pb::CheckpointDatabaseResponse>, Status> {
         let request = request.into_inner();
         self.blocking(move |daemon, _| {
             let store = find(daemon, &request.profile, &request.database)?;
-            let checkpoint::Report { wal_bytes_before, wal_bytes_after, verdict } = checkpoint::run(daemon, &store)?;
+            let checkpoint::Report { wal_bytes_before, wal_bytes_after, verdict } =
+                checkpoint::run(daemon, &store)?;
             let (outcome, reason) = match verdict {
                 Verdict::Done => ("done", String::new()),
                 Verdict::Blocked(reason) => ("blocked", reason),
                 Verdict::Skipped(reason) => ("skipped", reason),
             };
-            Ok(pb::CheckpointDatabaseResponse { path: path(&store), wal_bytes_before, wal_bytes_after, outcome: outcome.to_owned(), reason })
+            Ok(pb::CheckpointDatabaseResponse {
+                path: path(&store),
+                wal_bytes_before,
+                wal_bytes_after,
+                outcome: outcome.to_owned(),
+                reason,
+            })
         })
         .await
     }
 
     type VacuumDatabaseStream = ReplyStream<pb::VacuumDatabaseResponse>;
 
-    async fn vacuum_database(&self, request: Request<pb::VacuumDatabaseRequest>) -> Result<Response<Self::VacuumDatabaseStream>, Status> {
+    async fn vacuum_database(
+        &self,
+        request: Request<pb::VacuumDatabaseRequest>,
+    ) -> Result<Response<Self::VacuumDatabaseStream>, Status> {
         let request = request.into_inner();
-        stream_task!(self, request, &request.database, Task::Vacuum, VacuumDatabaseResponse, vacuum_database_response)
+        stream_task!(
+            self,
+            request,
+            &request.database,
+            Task::Vacuum,
+            VacuumDatabaseResponse,
+            vacuum_database_response
+        )
     }
 
-    async fn set_journal_mode(&self, request: Request<pb::SetJournalModeRequest>) -> Result<Response<pb::SetJournalModeResponse>, Status> {
+    async fn set_journal_mode(
+        &self,
+        request: Request<pb::SetJournalModeRequest>,
+    ) -> Result<Response<pb::SetJournalModeResponse>, Status> {
         let (who, request) = (who(&request, "changing the journal mode"), request.into_inner());
         self.blocking(move |daemon, _| {
             let store = find(daemon, &request.profile, &request.database)?;
-            let journal::Change { previous, mode, notes } = journal::set(&store, &who, &request.mode)?;
-            Ok(pb::SetJournalModeResponse { path: path(&store), previous_mode: previous.name().to_owned(), mode: mode.name().to_owned(), notes })
+            let journal::Change { previous, mode, notes } =
+                journal::set(&store, &who, &request.mode)?;
+            Ok(pb::SetJournalModeResponse {
+                path: path(&store),
+                previous_mode: previous.name().to_owned(),
+                mode: mode.name().to_owned(),
+                notes,
+            })
         })
         .await
     }
 
     type OptimizeIndexStream = ReplyStream<pb::OptimizeIndexResponse>;
 
-    async fn optimize_index(&self, request: Request<pb::OptimizeIndexRequest>) -> Result<Response<Self::OptimizeIndexStream>, Status> {
+    async fn optimize_index(
+        &self,
+        request: Request<pb::OptimizeIndexRequest>,
+    ) -> Result<Response<Self::OptimizeIndexStream>, Status> {
         let request = request.into_inner();
         let vacuum = request.vacuum;
         let task = if request.rebuild { Task::Rebuild { vacuum } } else { Task::Merge { vacuum } };
@@ -129,13 +206,27 @@ impl Maintenance for Rpc {
 
     type OptimizeStorageStream = ReplyStream<pb::OptimizeStorageResponse>;
 
-    async fn optimize_storage(&self, request: Request<pb::OptimizeStorageRequest>) -> Result<Response<Self::OptimizeStorageStream>, Status> {
+    async fn optimize_storage(
+        &self,
+        request: Request<pb::OptimizeStorageRequest>,
+    ) -> Result<Response<Self::OptimizeStorageStream>, Status> {
         let request = request.into_inner();
         let task = Task::Compact { vacuum: !request.no_vacuum };
-        stream_task!(self, request, "state", task, OptimizeStorageResponse, optimize_storage_response)
+        stream_task!(
+            self,
+            request,
+            "state",
+            task,
+            OptimizeStorageResponse,
+            optimize_storage_response
+        )
     }
 
-    async fn get_metrics(&self, _: Request<pb::GetMetricsRequest>) -> Result<Response<pb::GetMetricsResponse>, Status> {
-        self.blocking(|daemon, _| Ok(pb::GetMetricsResponse { text: metrics::render(daemon)? })).await
+    async fn get_metrics(
+        &self,
+        _: Request<pb::GetMetricsRequest>,
+    ) -> Result<Response<pb::GetMetricsResponse>, Status> {
+        self.blocking(|daemon, _| Ok(pb::GetMetricsResponse { text: metrics::render(daemon)? }))
+            .await
     }
 }

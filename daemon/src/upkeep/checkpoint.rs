@@ -31,7 +31,9 @@ impl fmt::Display for Report {
         let (before, after) = (self.wal_bytes_before >> 10, self.wal_bytes_after >> 10);
         match &self.verdict {
             Verdict::Done => write!(formatter, "checkpointed the WAL ({before}K → {after}K)"),
-            Verdict::Blocked(reason) => write!(formatter, "the WAL was not emptied ({before}K → {after}K): {reason}"),
+            Verdict::Blocked(reason) => {
+                write!(formatter, "the WAL was not emptied ({before}K → {after}K): {reason}")
+            }
             Verdict::Skipped(reason) => write!(formatter, "checkpoint skipped: {reason}"),
         }
     }
@@ -40,9 +42,14 @@ impl fmt::Display for Report {
 pub fn run(daemon: &Daemon, store: &Arc<Store>) -> Result<Report> {
     let info = store.info();
     info.problem.map_or(Ok(()), Err)?;
-    let report = |wal_bytes_after, verdict| Ok(Report { wal_bytes_before: info.wal_bytes, wal_bytes_after, verdict });
+    let report = |wal_bytes_after, verdict| {
+        Ok(Report { wal_bytes_before: info.wal_bytes, wal_bytes_after, verdict })
+    };
     if info.journal_mode == Some(JournalMode::Delete) {
-        return report(0, Verdict::Skipped("the database uses a rollback journal, so it has no WAL".to_owned()));
+        return report(
+            0,
+            Verdict::Skipped("the database uses a rollback journal, so it has no WAL".to_owned()),
+        );
     }
     if info.wal_bytes == 0 {
         return report(0, Verdict::Skipped("the WAL is already empty".to_owned()));
@@ -63,7 +70,11 @@ pub fn run(daemon: &Daemon, store: &Arc<Store>) -> Result<Report> {
     }
     let pin = holders::pinning(&holders::of(daemon, store));
     let pin = pin.unwrap_or_else(|| {
-        let unseen = if holders::some_may_be_unseen() { ", or by a process outside its container" } else { "" };
+        let unseen = if holders::some_may_be_unseen() {
+            ", or by a process outside its container"
+        } else {
+            ""
+        };
         format!("a read inside the daemon, such as a backup or an export{unseen}")
     });
     report(store.info().wal_bytes, Verdict::Blocked(format!("it is pinned by {pin}")))

@@ -33,9 +33,13 @@ pub fn triage(daemon: &Arc<Daemon>, store: &Arc<Store>) -> bool {
         return true;
     }
     if cures.len() >= MAX_CURES {
-        let message = format!("the search index was damaged again after {MAX_CURES} rebuilds within an hour");
-        let remedy = format!("Check the storage device, then run `{} sessions repair`.", store.hermesctl());
-        daemon.findings.raise(store.finding(rebuild::INDEX_DAMAGED, Severity::Error, message).remedy(remedy));
+        let message =
+            format!("the search index was damaged again after {MAX_CURES} rebuilds within an hour");
+        let remedy =
+            format!("Check the storage device, then run `{} sessions repair`.", store.hermesctl());
+        daemon
+            .findings
+            .raise(store.finding(rebuild::INDEX_DAMAGED, Severity::Error, message).remedy(remedy));
         return false;
     }
     match replace_index_if_tables_are_sound(store) {
@@ -48,7 +52,10 @@ pub fn triage(daemon: &Arc<Daemon>, store: &Arc<Store>) -> bool {
         Ok(false) => false,
         Err(error) => {
             tracing::warn!(store = store.name, %error, "corruption was not cured");
-            if matches!(error.reason, Reason::StoreDamaged | Reason::NotADatabase | Reason::IndexDamaged) {
+            if matches!(
+                error.reason,
+                Reason::StoreDamaged | Reason::NotADatabase | Reason::IndexDamaged
+            ) {
                 store.mark_damaged(error);
             }
             false
@@ -69,7 +76,9 @@ fn replace_index_if_tables_are_sound(store: &Arc<Store>) -> Result<bool> {
 
 /// Marks the store damaged, and fails, if further writes could spread one of the problems.
 pub fn stop_writes_if_endangered(store: &Store, problems: &[Problem]) -> Result<()> {
-    let Some(problem) = problems.iter().find(|problem| problem.endangers_writes()) else { return Ok(()) };
+    let Some(problem) = problems.iter().find(|problem| problem.endangers_writes()) else {
+        return Ok(());
+    };
     let cause = Error::new(Reason::StoreDamaged, problem.to_string());
     store.mark_damaged(cause.clone());
     Err(store.damage().unwrap_or(cause))

@@ -25,7 +25,11 @@ sources = [*folder.glob('hermes_state*.py'), *folder.glob('*state*/*.py')]
 sys.exit(0 if any(b'messages_fts_src' in path.read_bytes() for path in sources) else 1)";
 
 pub fn schema_version(conn: &Connection) -> rusqlite::Result<i64> {
-    conn.query_row("SELECT coalesce(CAST(max(version) AS INTEGER), 0) FROM schema_version", [], |row| row.get(0))
+    conn.query_row(
+        "SELECT coalesce(CAST(max(version) AS INTEGER), 0) FROM schema_version",
+        [],
+        |row| row.get(0),
+    )
 }
 
 pub fn schema_allows_compact(version: i64) -> bool {
@@ -36,21 +40,33 @@ pub fn schema_allows_compact(version: i64) -> bool {
 /// the interpreter that setup recorded is asked too.
 pub fn require_compact_support(schema: i64, python: Option<&Path>) -> Result<()> {
     let cause = match python {
-        _ if !schema_allows_compact(schema) => format!("it has only brought this store to schema {schema}"),
-        Some(python) if !probe(python)? => format!("{} has an older release, or none", python.display()),
+        _ if !schema_allows_compact(schema) => {
+            format!("it has only brought this store to schema {schema}")
+        }
+        Some(python) if !probe(python)? => {
+            format!("{} has an older release, or none", python.display())
+        }
         _ => return Ok(()),
     };
-    let message = format!("the installed Hermes does not understand the compact layout ({cause}); nothing was changed");
-    Err(Error::new(Reason::Unsupported, message).remedy("Run `hermes update`, start Hermes once, and try again."))
+    let message = format!(
+        "the installed Hermes does not understand the compact layout ({cause}); nothing was changed"
+    );
+    Err(Error::new(Reason::Unsupported, message)
+        .remedy("Run `hermes update`, start Hermes once, and try again."))
 }
 
 fn probe(python: &Path) -> Result<bool> {
     let mut command = Command::new(python);
-    command.args(["-I", "-B", "-c", PROBE]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .args(["-I", "-B", "-c", PROBE])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     for variable in sys::service::PRIVATE_VARIABLES {
         command.env_remove(variable);
     }
-    let mut child = command.spawn().at(python).map_err(|error| error.remedy("Run `hermesctl setup`."))?;
+    let mut child =
+        command.spawn().at(python).map_err(|error| error.remedy("Run `hermesctl setup`."))?;
     let deadline = Instant::now() + PROBE_WAIT;
     while Instant::now() < deadline {
         if let Some(status) = child.try_wait()? {

@@ -10,7 +10,7 @@ use rusqlite::Connection;
 
 use super::tending::Tending;
 use crate::{
-    Daemon, Error,  Result,
+    Daemon, Error, Result,
     store::{Cancel, Conn, JournalMode, Store, Wait, Who},
 };
 
@@ -56,12 +56,17 @@ pub fn run<T>(
             return Err(Error::cancelled());
         }
         if started.elapsed() > TURN_WAIT {
-            return Err(Error::new(crate::Reason::Busy, format!("{}: other upkeep is still running", store.name)));
+            return Err(Error::new(
+                crate::Reason::Busy,
+                format!("{}: other upkeep is still running", store.name),
+            ));
         }
-        let (step, done, total) = tending.progress.lock().unwrap_or(("Waiting for other upkeep", 0, 0));
+        let (step, done, total) =
+            tending.progress.lock().unwrap_or(("Waiting for other upkeep", 0, 0));
         progress(step, done, total);
     };
-    let result = work(&mut Job { daemon, store, cancel, what, tending: &tending, progress, conn: None });
+    let result =
+        work(&mut Job { daemon, store, cancel, what, tending: &tending, progress, conn: None });
     *tending.progress.lock() = None;
     result
 }
@@ -77,11 +82,15 @@ impl Job<'_> {
     }
 
     /// Runs `work` in one transaction, telling it how long it may take.
-    pub fn slice<T>(&mut self, work: impl FnOnce(&Connection, Duration) -> rusqlite::Result<T>) -> Result<T> {
+    pub fn slice<T>(
+        &mut self,
+        work: impl FnOnce(&Connection, Duration) -> rusqlite::Result<T>,
+    ) -> Result<T> {
         if self.cancel.is_cancelled() {
             return Err(Error::cancelled());
         }
-        let conn = self.conn.take().map_or_else(|| self.store.connect(Who::daemon(self.what)), Ok)?;
+        let conn =
+            self.conn.take().map_or_else(|| self.store.connect(Who::daemon(self.what)), Ok)?;
         let slot = conn.acquire(&Wait::default().or_until(self.cancel))?;
         let started = Instant::now();
         let written = conn.execute_batch("BEGIN IMMEDIATE").and_then(|()| {

@@ -29,8 +29,10 @@ pub fn set(store: &Store, who: &Who, wanted: &str) -> Result<Change> {
     let filesystem = store.info().filesystem;
     if wanted != previous {
         if wanted == JournalMode::Wal && !filesystem.suits_wal() {
-            let message = format!("{} is on {}, where WAL can corrupt it", store.name, filesystem.name);
-            return Err(Error::new(Reason::Unsupported, message).remedy("Move the Hermes home to a native volume first."));
+            let message =
+                format!("{} is on {}, where WAL can corrupt it", store.name, filesystem.name);
+            return Err(Error::new(Reason::Unsupported, message)
+                .remedy("Move the Hermes home to a native volume first."));
         }
         super::room::for_slices(store)?;
         store.set_journal_mode(who, wanted)?;
@@ -40,7 +42,11 @@ pub fn set(store: &Store, who: &Who, wanted: &str) -> Result<Change> {
     let configured = config["database"]["journal_mode"].as_str().unwrap_or("wal");
     let note = (!configured.trim().eq_ignore_ascii_case(wanted.name())).then(|| {
         let path = store.home.join("config.yaml");
-        format!("Set `database.journal_mode: {}` in {}, so that Hermes agrees.", wanted.name(), path.display())
+        format!(
+            "Set `database.journal_mode: {}` in {}, so that Hermes agrees.",
+            wanted.name(),
+            path.display()
+        )
     });
     Ok(Change { previous, mode: current()?, notes: note.into_iter().collect() })
 }

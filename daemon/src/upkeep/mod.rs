@@ -54,7 +54,9 @@ impl Upkeep {
 
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     let weak = Arc::downgrade(daemon);
-    daemon.set_triage(Box::new(move |store, _| weak.upgrade().is_some_and(|daemon| damage::triage(&daemon, store))));
+    daemon.set_triage(Box::new(move |store, _| {
+        weak.upgrade().is_some_and(|daemon| damage::triage(&daemon, store))
+    }));
     daemon.runtime.spawn(follow_changes(Arc::clone(daemon), daemon.feed.revision()));
     reload(daemon);
     Ok(())
@@ -74,19 +76,29 @@ pub fn stop(daemon: &Arc<Daemon>) {
 /// Writes are the only thing that makes work for upkeep, so an idle daemon sleeps here.
 async fn follow_changes(daemon: Arc<Daemon>, mut seen: u64) {
     let mut feed = daemon.feed.subscribe();
-    while feed.wait_for(|&revision| revision > seen).await.is_ok() && !daemon.shutdown.is_cancelled() {
+    while feed.wait_for(|&revision| revision > seen).await.is_ok()
+        && !daemon.shutdown.is_cancelled()
+    {
         tokio::time::sleep(GATHER).await;
         let events = daemon.feed.since(seen);
-        seen = events.as_ref().and_then(|events| events.last()).map_or_else(|| daemon.feed.revision(), |last| last.revision);
+        seen = events
+            .as_ref()
+            .and_then(|events| events.last())
+            .map_or_else(|| daemon.feed.revision(), |last| last.revision);
         let mut messages = BTreeMap::<&str, u64>::new();
         for event in events.iter().flatten() {
             if let Topic::Message | Topic::Store = event.change.topic {
-                *messages.entry(&event.profile).or_default() += u64::from(event.change.topic == Topic::Message);
+                *messages.entry(&event.profile).or_default() +=
+                    u64::from(event.change.topic == Topic::Message);
             }
         }
         for store in daemon.profiles.stores().iter().filter(|store| store.kind == Kind::State) {
             // Having missed events, it has missed thousands.
-            let changes = if events.is_some() { messages.get(store.profile.as_str()).copied() } else { Some(u64::from(u32::MAX)) };
+            let changes = if events.is_some() {
+                messages.get(store.profile.as_str()).copied()
+            } else {
+                Some(u64::from(u32::MAX))
+            };
             if let Some(changes) = changes {
                 daemon.upkeep.tending(store).saw_changes(&daemon, changes);
             }
@@ -116,12 +128,22 @@ pub fn request_triage(daemon: &Arc<Daemon>, store: &Arc<Store>) {
 }
 
 /// Rebuilds the search indexes from the messages, whatever state they are in, and frees the old ones.
-pub fn rebuild_index(daemon: &Arc<Daemon>, store: &Arc<Store>, cancel: &Cancel, progress: Report<'_>) -> Result<()> {
+pub fn rebuild_index(
+    daemon: &Arc<Daemon>,
+    store: &Arc<Store>,
+    cancel: &Cancel,
+    progress: Report<'_>,
+) -> Result<()> {
     job::run(daemon, store, rebuild::WHAT, cancel, progress, |job| rebuild::from_start(job, false))
 }
 
 /// Returns once no rebuild is needed or under way.
-pub fn mend_index(daemon: &Arc<Daemon>, store: &Arc<Store>, cancel: &Cancel, progress: Report<'_>) -> Result<()> {
+pub fn mend_index(
+    daemon: &Arc<Daemon>,
+    store: &Arc<Store>,
+    cancel: &Cancel,
+    progress: Report<'_>,
+) -> Result<()> {
     job::run(daemon, store, rebuild::WHAT, cancel, progress, rebuild::mend).map(drop)
 }
 

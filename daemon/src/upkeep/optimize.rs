@@ -10,7 +10,7 @@ use super::{
     usage::Pages,
 };
 use crate::{
-    Daemon,  Result,
+    Daemon, Result,
     store::{Cancel, Checkpoint, Store},
 };
 
@@ -31,10 +31,16 @@ pub struct Outcome {
 #[derive(Clone, Copy, Debug)]
 pub enum Task {
     Vacuum,
-    Merge { vacuum: bool },
-    Rebuild { vacuum: bool },
+    Merge {
+        vacuum: bool,
+    },
+    Rebuild {
+        vacuum: bool,
+    },
     /// Moves to the compact layout.
-    Compact { vacuum: bool },
+    Compact {
+        vacuum: bool,
+    },
 }
 
 pub fn perform(
@@ -52,7 +58,11 @@ pub fn perform(
     job::run(daemon, store, what, cancel, progress, |job| {
         store.damage().map_or(Ok(()), Err)?;
         let started = Instant::now();
-        let mut outcome = Outcome { bytes_before: on_disk(store), segments_before: segments(job)?, ..Outcome::default() };
+        let mut outcome = Outcome {
+            bytes_before: on_disk(store),
+            segments_before: segments(job)?,
+            ..Outcome::default()
+        };
         match task {
             Task::Vacuum => {}
             Task::Merge { .. } | Task::Rebuild { .. } => {
@@ -68,7 +78,8 @@ pub fn perform(
             super::vacuum::run(job)?;
         }
         // Taking the slot for the last checkpoint could hold writers up while it waits for a reader.
-        let checkpoint = store.checkpoint(if vacuum { Checkpoint::Truncate } else { Checkpoint::Passive })?;
+        let checkpoint =
+            store.checkpoint(if vacuum { Checkpoint::Truncate } else { Checkpoint::Passive })?;
         if vacuum && !checkpoint.complete() {
             let hermesctl = store.hermesctl();
             outcome.notes.push(format!("The files shrink once a reader lets go of its snapshot; `{hermesctl} doctor` names it."));
@@ -94,7 +105,8 @@ fn optimize(job: &mut Job<'_>, from_start: bool) -> Result<bool> {
 }
 
 fn compact(job: &mut Job<'_>, vacuum: bool, outcome: &mut Outcome) -> Result<()> {
-    let (indexes, condition, pages) = job.read(|conn| Ok((Index::all(conn)?, Condition::of(conn)?, Pages::of(conn)?)))?;
+    let (indexes, condition, pages) =
+        job.read(|conn| Ok((Index::all(conn)?, Condition::of(conn)?, Pages::of(conn)?)))?;
     let already = !indexes.is_empty() && indexes.iter().all(Index::is_compact);
     if !already {
         let python = job.daemon.root.setup().and_then(|setup| setup.python);

@@ -29,7 +29,8 @@ pub const WHAT: &str = "an index rebuild";
 pub fn report_damage(daemon: &Daemon, store: &Store) {
     let message = "the search index was damaged and is being rebuilt; transcripts are intact, \
                    messages are saved as usual, and search is slower meanwhile";
-    let remedy = format!("Nothing is needed. `{} doctor --fix` waits for the rebuild.", store.hermesctl());
+    let remedy =
+        format!("Nothing is needed. `{} doctor --fix` waits for the rebuild.", store.hermesctl());
     daemon.findings.raise(store.finding(INDEX_DAMAGED, Severity::Warning, message).remedy(remedy));
 }
 
@@ -40,13 +41,15 @@ pub fn from_start(job: &mut Job<'_>, compact: bool) -> Result<()> {
     room::for_slices(store)?;
     // An index cannot be rebuilt from a damaged transcript, and may hold the last copy of its text.
     job.report("Checking the transcript", 0, 0);
-    let problems = long_read(store, WHAT, job.cancel, |conn| integrity::check(conn, Depth::Tables))?;
+    let problems =
+        long_read(store, WHAT, job.cancel, |conn| integrity::check(conn, Depth::Tables))?;
     damage::stop_writes_if_endangered(store, &problems)?;
 
     let conn = store.connect(Who::daemon(WHAT))?;
     reset_holding(&conn, conn.acquire(&Wait::default().or_until(job.cancel))?, compact)?;
     drop(conn);
-    resume(job).inspect_err(|_| job.daemon.upkeep.tending(store).request(job.daemon, Chore::Inspect))
+    resume(job)
+        .inspect_err(|_| job.daemon.upkeep.tending(store).request(job.daemon, Chore::Inspect))
 }
 
 pub fn reset_holding(conn: &Conn, slot: Slot, compact: bool) -> Result<()> {
@@ -56,8 +59,10 @@ pub fn reset_holding(conn: &Conn, slot: Slot, compact: bool) -> Result<()> {
 
 /// Whether Hermes would load its CJK tokenizer in this home.
 pub fn cjk_loadable(store: &Store) -> bool {
-    let library = env::var_os("HERMES_FTS5_CJK_SO").map_or_else(|| store.home.join("lib/libfts5_cjk.so"), PathBuf::from);
-    library.exists() && hermes_config::read(&store.home).unwrap_or_default()["sessions"]["cjk_fts"] != false
+    let library = env::var_os("HERMES_FTS5_CJK_SO")
+        .map_or_else(|| store.home.join("lib/libfts5_cjk.so"), PathBuf::from);
+    library.exists()
+        && hermes_config::read(&store.home).unwrap_or_default()["sessions"]["cjk_fts"] != false
 }
 
 /// Finishes a rebuild that has begun, whoever began it.

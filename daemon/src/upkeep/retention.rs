@@ -88,7 +88,10 @@ impl Rules {
 impl fmt::Display for Rules {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let own = self.by_source.iter().map(|(source, days)| format!("{source} after {days} days"));
-        let hermes = self.hermes.iter().map(|rule| format!("all after {} days (Hermes's auto_prune)", rule.days));
+        let hermes = self
+            .hermes
+            .iter()
+            .map(|rule| format!("all after {} days (Hermes's auto_prune)", rule.days));
         match own.chain(hermes).collect::<Vec<_>>().join(", ").as_str() {
             "" => formatter.write_str("off; the daemon deletes nothing by age"),
             rules => write!(formatter, "deletes {rules}"),
@@ -114,17 +117,28 @@ impl Retention {
             let hermes = rules.hermes.map(|rule| apply_hermes(daemon, store, &rule)).transpose()?;
             (self.read_at, self.due_at) = (now, own.into_iter().chain(hermes).reduce(f64::min));
         }
-        Ok(self.due_at.and_then(|due| Duration::try_from_secs_f64((due - clock::now()).max(1.0)).ok()))
+        Ok(self
+            .due_at
+            .and_then(|due| Duration::try_from_secs_f64((due - clock::now()).max(1.0)).ok()))
     }
 
-    fn apply_own(&mut self, daemon: &Arc<Daemon>, store: &Arc<Store>, rules: &BTreeMap<String, NonZeroU32>) -> Result<Option<f64>> {
+    fn apply_own(
+        &mut self,
+        daemon: &Arc<Daemon>,
+        store: &Arc<Store>,
+        rules: &BTreeMap<String, NonZeroU32>,
+    ) -> Result<Option<f64>> {
         if rules.is_empty() {
             return Ok(None);
         }
         if (clock::now() - self.applied_at).abs() >= DAY {
             for (source, days) in rules {
                 let filter = Filter { source: source.clone(), ..older_than(days.get().into()) };
-                remove(daemon, store, &Prune { filter, include_abandoned: true, ..Prune::default() })?;
+                remove(
+                    daemon,
+                    store,
+                    &Prune { filter, include_abandoned: true, ..Prune::default() },
+                )?;
             }
             self.applied_at = clock::now();
         }
@@ -136,13 +150,21 @@ impl Retention {
 fn apply_hermes(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &HermesRule) -> Result<f64> {
     let cancel = &daemon.shutdown;
     let last = |key| store.read(cancel, |conn| Ok(index::meta(conn, key)?.unwrap_or(0) as f64));
-    let stamp = |key| store.write(Who::daemon("retention"), move |conn| Ok(index::set_meta(conn, key, clock::now() as i64)?));
+    let stamp = |key| {
+        store.write(Who::daemon("retention"), move |conn| {
+            Ok(index::set_meta(conn, key, clock::now() as i64)?)
+        })
+    };
     let due = last(LAST_PRUNE)? + rule.interval;
     if due > clock::now() {
         return Ok(due);
     }
     // Hermes's own automatic prune does not spare archived sessions.
-    let removed = remove(daemon, store, &Prune { filter: older_than(rule.days), include_archived: true, ..Prune::default() })?;
+    let removed = remove(
+        daemon,
+        store,
+        &Prune { filter: older_than(rule.days), include_archived: true, ..Prune::default() },
+    )?;
     stamp(LAST_PRUNE)?;
     if let Some(interval) = rule.vacuum_interval.filter(|_| removed > 0)
         && last(LAST_VACUUM)? + interval <= clock::now()
@@ -164,10 +186,25 @@ fn older_than(days: f64) -> Filter {
 
 /// Returns the number of sessions removed.
 fn remove(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &Prune) -> Result<i64> {
-    let removed = prune::run(daemon, store, Who::daemon("retention"), rule, &daemon.shutdown, &mut |_, _, _| {})?.removed;
+    let removed = prune::run(
+        daemon,
+        store,
+        Who::daemon("retention"),
+        rule,
+        &daemon.shutdown,
+        &mut |_, _, _| {},
+    )?
+    .removed;
     if removed.sessions > 0 {
-        let (source, sessions, messages) = (&rule.filter.source, removed.sessions, removed.messages);
-        tracing::info!(store = store.name, source, sessions, messages, "retention deleted old conversations");
+        let (source, sessions, messages) =
+            (&rule.filter.source, removed.sessions, removed.messages);
+        tracing::info!(
+            store = store.name,
+            source,
+            sessions,
+            messages,
+            "retention deleted old conversations"
+        );
     }
     Ok(removed.sessions)
 }
@@ -180,7 +217,9 @@ mod tests {
 
     #[test]
     fn only_an_explicit_and_readable_setting_deletes() {
-        let days = |sessions| HermesRule::parse(&sessions).map(|rule| rule.map(|rule| rule.days)).map_err(drop);
+        let days = |sessions| {
+            HermesRule::parse(&sessions).map(|rule| rule.map(|rule| rule.days)).map_err(drop)
+        };
         assert_eq!(days(json!(null)), Ok(None));
         assert_eq!(days(json!({"retention_days": 5})), Ok(None));
         assert_eq!(days(json!({"auto_prune": true})), Ok(Some(90.0)));

@@ -34,7 +34,12 @@ pub fn for_vacuum(store: &Store, bytes: u64) -> Result<()> {
         return for_growth(store, 2 * bytes + RESERVE);
     }
     for_growth(store, bytes + RESERVE)?;
-    require(store, &temporary, bytes, "Free some space there, or start the daemon with SQLITE_TMPDIR set to a larger folder.")
+    require(
+        store,
+        &temporary,
+        bytes,
+        "Free some space there, or start the daemon with SQLITE_TMPDIR set to a larger folder.",
+    )
 }
 
 fn require(store: &Store, folder: &Path, needed: u64, remedy: &str) -> Result<()> {
@@ -43,16 +48,23 @@ fn require(store: &Store, folder: &Path, needed: u64, remedy: &str) -> Result<()
         return Ok(());
     }
     let (needed, free, folder) = (size(needed), size(free), folder.display());
-    let message = format!("{}: not enough free space: this needs {needed} in {folder}, which has {free}", store.name);
+    let message = format!(
+        "{}: not enough free space: this needs {needed} in {folder}, which has {free}",
+        store.name
+    );
     Err(Error::new(Reason::DiskFull, message).remedy(remedy))
 }
 
 /// Where SQLite puts temporary files, by its documented rule.
 fn temporary_folder() -> PathBuf {
-    let configured = ["SQLITE_TMPDIR", "TMPDIR"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+    let configured =
+        ["SQLITE_TMPDIR", "TMPDIR"].into_iter().filter_map(env::var_os).map(PathBuf::from);
     configured
         .chain(["/var/tmp", "/usr/tmp", "/tmp"].map(PathBuf::from))
-        .find(|folder| folder.is_dir() && rustix::fs::access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok())
+        .find(|folder| {
+            folder.is_dir()
+                && rustix::fs::access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok()
+        })
         .unwrap_or_else(|| PathBuf::from("."))
 }
 
@@ -61,6 +73,10 @@ pub fn size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).min(4);
     match power {
         0 => format!("{bytes} B"),
-        _ => format!("{:.1} {}", bytes as f64 / 1024f64.powi(power as i32), ["KB", "MB", "GB", "TB"][power as usize - 1]),
+        _ => format!(
+            "{:.1} {}",
+            bytes as f64 / 1024f64.powi(power as i32),
+            ["KB", "MB", "GB", "TB"][power as usize - 1]
+        ),
     }
 }

@@ -16,12 +16,7 @@ use super::{
     rebuild,
     retention::Retention,
 };
-use crate::{
-    Daemon,  Reason, Result,
-    findings::Severity,
-    store::Store,
-    wakeup,
-};
+use crate::{Daemon, Reason, Result, findings::Severity, store::Store, wakeup};
 
 const FAILING: &str = "upkeep_failing";
 
@@ -93,7 +88,9 @@ impl Tending {
             let (tending, daemon) = (Arc::clone(self), Arc::clone(daemon));
             match wakeup::spawn("upkeep", move || tending.work(&daemon)) {
                 Ok(_) => agenda.has_thread = true,
-                Err(error) => tracing::warn!(store = self.store.name, %error, "upkeep cannot start"),
+                Err(error) => {
+                    tracing::warn!(store = self.store.name, %error, "upkeep cannot start")
+                }
             }
         }
     }
@@ -115,7 +112,9 @@ impl Tending {
     /// Has the rules read and applied afresh, and work that failed tried again.
     pub fn reconsider(self: &Arc<Self>, daemon: &Arc<Daemon>) {
         self.agenda.lock().later.clear();
-        [Chore::Reconsider, Chore::Inspect, Chore::Retain].into_iter().for_each(|chore| self.request(daemon, chore));
+        [Chore::Reconsider, Chore::Inspect, Chore::Retain]
+            .into_iter()
+            .for_each(|chore| self.request(daemon, chore));
     }
 
     /// Makes a sleeping thread notice that the store or the daemon has stopped.
@@ -127,7 +126,8 @@ impl Tending {
     fn work(&self, daemon: &Arc<Daemon>) {
         while let Some(chore) = self.next(daemon) {
             let failed = self.notes.lock().failing.contains_key(&chore);
-            let waits = failed && self.agenda.lock().later.iter().any(|&(_, planned)| planned == chore);
+            let waits =
+                failed && self.agenda.lock().later.iter().any(|&(_, planned)| planned == chore);
             if waits || self.store.info().problem.is_some() {
                 continue;
             }
@@ -143,9 +143,16 @@ impl Tending {
                 Err(error) if matches!(error.reason, Reason::Cancelled | Reason::Unavailable) => {}
                 Err(_) if self.store.info().problem.is_some() => {}
                 Err(error) => {
-                    let finding = self.store.finding(FAILING, Severity::Warning, format!("upkeep failed: {error}"));
+                    let finding = self.store.finding(
+                        FAILING,
+                        Severity::Warning,
+                        format!("upkeep failed: {error}"),
+                    );
                     daemon.findings.raise(finding.remedy(error.what_to_do()));
-                    let wait = notes.failing.entry(chore).and_modify(|wait| *wait = (*wait * 2).min(LAST_RETRY));
+                    let wait = notes
+                        .failing
+                        .entry(chore)
+                        .and_modify(|wait| *wait = (*wait * 2).min(LAST_RETRY));
                     self.schedule(chore, Some(*wait.or_insert(FIRST_RETRY)));
                 }
             }
@@ -155,13 +162,16 @@ impl Tending {
     fn schedule(&self, chore: Chore, after: Option<Duration>) {
         let mut agenda = self.agenda.lock();
         agenda.later.retain(|&(_, planned)| planned != chore);
-        agenda.later.extend(after.and_then(|after| Instant::now().checked_add(after)).map(|time| (time, chore)));
+        agenda.later.extend(
+            after.and_then(|after| Instant::now().checked_add(after)).map(|time| (time, chore)),
+        );
     }
 
     fn next(&self, daemon: &Daemon) -> Option<Chore> {
         let mut agenda = self.agenda.lock();
         while !daemon.shutdown.is_cancelled() && !self.store.is_closed() {
-            let due: Vec<_> = agenda.later.extract_if(.., |&mut (time, _)| time <= Instant::now()).collect();
+            let due: Vec<_> =
+                agenda.later.extract_if(.., |&mut (time, _)| time <= Instant::now()).collect();
             agenda.now.extend(due.into_iter().map(|(_, chore)| chore));
             if let Some(chore) = agenda.now.pop_first() {
                 return Some(chore);
@@ -175,7 +185,9 @@ impl Tending {
 
     fn perform(&self, daemon: &Arc<Daemon>, chore: Chore) -> Result<()> {
         let (store, cancel) = (&self.store, &daemon.shutdown);
-        let run = |what, work: &dyn Fn(&mut Job<'_>) -> Result<()>| job::run(daemon, store, what, cancel, &mut |_, _, _| {}, work);
+        let run = |what, work: &dyn Fn(&mut Job<'_>) -> Result<()>| {
+            job::run(daemon, store, what, cancel, &mut |_, _, _| {}, work)
+        };
         match chore {
             Chore::Reconsider => {
                 self.notes.lock().retention = Retention::default();
@@ -185,10 +197,12 @@ impl Tending {
                 damage::triage(daemon, store);
                 Ok(())
             }
-            Chore::Rebuild => run(rebuild::WHAT, &|job| match job.read(Condition::of)?.is_rebuilding() {
-                true => rebuild::mend(job).map(drop),
-                false => rebuild::from_start(job, false),
-            }),
+            Chore::Rebuild => {
+                run(rebuild::WHAT, &|job| match job.read(Condition::of)?.is_rebuilding() {
+                    true => rebuild::mend(job).map(drop),
+                    false => rebuild::from_start(job, false),
+                })
+            }
             Chore::Inspect => run(rebuild::WHAT, &|job| self.inspect(job)),
             Chore::Merge => run("an index merge", &rebuild::tidy),
             Chore::Retain => {

@@ -17,9 +17,13 @@ pub struct Pages {
 
 impl Pages {
     pub fn of(conn: &Connection) -> Result<Self> {
-        let pragma = |name| conn.pragma_query_value(None, name, |row| row.get::<_, u32>(0).map(u64::from));
+        let pragma =
+            |name| conn.pragma_query_value(None, name, |row| row.get::<_, u32>(0).map(u64::from));
         let size = pragma("page_size")?;
-        Ok(Self { total_bytes: pragma("page_count")? * size, free_bytes: pragma("freelist_count")? * size })
+        Ok(Self {
+            total_bytes: pragma("page_count")? * size,
+            free_bytes: pragma("freelist_count")? * size,
+        })
     }
 
     pub fn used_bytes(self) -> u64 {
@@ -58,12 +62,17 @@ pub fn measure(conn: &Connection) -> Result<Usage> {
     let pages = Pages::of(conn)?;
     let objects = objects(conn)?;
     let in_trees: u64 = objects.iter().map(|object| object.bytes).sum();
-    let mut totals = BTreeMap::from([("free", pages.free_bytes), ("other", pages.used_bytes().saturating_sub(in_trees))]);
+    let mut totals = BTreeMap::from([
+        ("free", pages.free_bytes),
+        ("other", pages.used_bytes().saturating_sub(in_trees)),
+    ]);
     for object in &objects {
         *totals.entry(object.category).or_default() += object.bytes;
     }
-    let mut categories: Vec<_> =
-        totals.into_iter().map(|(category, bytes)| Share { name: category.to_owned(), category, bytes }).collect();
+    let mut categories: Vec<_> = totals
+        .into_iter()
+        .map(|(category, bytes)| Share { name: category.to_owned(), category, bytes })
+        .collect();
     categories.sort_by_key(|share| Reverse(share.bytes));
 
     let mut sessions = if exists(conn, "messages")? { sessions(conn)? } else { Vec::new() };
@@ -92,7 +101,9 @@ fn objects(conn: &Connection) -> Result<Vec<Share>> {
 }
 
 fn sessions(conn: &Connection) -> Result<Vec<Text>> {
-    let text = |value: ValueRef<'_>| String::from_utf8_lossy(value.as_bytes().unwrap_or_default()).into_owned();
+    let text = |value: ValueRef<'_>| {
+        String::from_utf8_lossy(value.as_bytes().unwrap_or_default()).into_owned()
+    };
     conn.prepare(
         "SELECT m.session_id, s.source, m.messages, m.bytes
          FROM (SELECT session_id, count(*) AS messages,
@@ -115,8 +126,9 @@ fn sessions(conn: &Connection) -> Result<Vec<Text>> {
 fn by_source(sessions: &[Text]) -> Vec<Text> {
     let mut sources = BTreeMap::new();
     for session in sessions {
-        let total =
-            sources.entry(&session.source).or_insert_with(|| Text { source: session.source.clone(), ..Text::default() });
+        let total = sources
+            .entry(&session.source)
+            .or_insert_with(|| Text { source: session.source.clone(), ..Text::default() });
         total.sessions += 1;
         total.messages += session.messages;
         total.bytes += session.bytes;

@@ -31,11 +31,15 @@ pub fn run(job: &mut Job<'_>) -> Result<()> {
 
     // A vacuum copies what it can reach and drops the rest, which salvage could have saved.
     job.report("Checking the file", 0, 0);
-    let mut problems = long_read(store, WHAT, job.cancel, |conn| integrity::check(conn, Depth::Trees))?;
+    let mut problems =
+        long_read(store, WHAT, job.cancel, |conn| integrity::check(conn, Depth::Trees))?;
     damage::stop_writes_if_endangered(store, &problems)?;
     problems.retain(|problem| problem.provenance != Provenance::FreeSpace);
     if let Some(problem) = problems.first() {
-        let refusal = Error::new(Reason::Conflict, format!("{}: not vacuumed, because {problem}", store.name));
+        let refusal = Error::new(
+            Reason::Conflict,
+            format!("{}: not vacuumed, because {problem}", store.name),
+        );
         return Err(refusal.remedy(format!("Run `{} sessions repair` first.", store.hermesctl())));
     }
     unchecked(job, bytes)
@@ -63,7 +67,11 @@ pub fn unchecked(job: &mut Job<'_>, bytes: u64) -> Result<()> {
 }
 
 fn supervise(job: &mut Job<'_>, conn: &mut Conn, bytes: u64) -> Result<()> {
-    let log = job.store.sidecar(if conn.journal_mode() == JournalMode::Wal { "-wal" } else { "-journal" });
+    let log = job.store.sidecar(if conn.journal_mode() == JournalMode::Wal {
+        "-wal"
+    } else {
+        "-journal"
+    });
     let length_before = files::size(&log);
     let (interrupt, revoked) = (conn.get_interrupt_handle(), conn.revoked().clone());
     let sqlite: &mut rusqlite::Connection = conn;
@@ -77,8 +85,12 @@ fn supervise(job: &mut Job<'_>, conn: &mut Conn, bytes: u64) -> Result<()> {
             }
             match finished.recv_timeout(WATCH) {
                 Ok(result) => return Ok(result?),
-                Err(mpsc::RecvTimeoutError::Disconnected) => return Err(Error::internal("the vacuum panicked")),
-                Err(_) if job.cancel.is_cancelled() || revoked.is_cancelled() => interrupt.interrupt(),
+                Err(mpsc::RecvTimeoutError::Disconnected) => {
+                    return Err(Error::internal("the vacuum panicked"));
+                }
+                Err(_) if job.cancel.is_cancelled() || revoked.is_cancelled() => {
+                    interrupt.interrupt()
+                }
                 Err(_) => {}
             }
         }

@@ -13,7 +13,8 @@ use crate::{
 };
 
 /// The user and password in a URL.
-static CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"://[^/@\s]+@").expect("a valid pattern"));
+static CREDENTIALS: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"://[^/@\s]+@").expect("a valid pattern"));
 
 #[derive(clap::Args)]
 pub struct Args {}
@@ -22,12 +23,25 @@ pub struct Args {}
 pub async fn run(_args: Args, context: &Context) -> Result<()> {
     let mut examination = doctor::examine(&doctor::Args::default(), context).await?;
     withhold_arguments(&mut examination.diagnosis);
+    // These name jobs, and a job is named after its prompt unless it is given a name.
+    for finding in examination.diagnosis.findings.iter_mut().filter(|it| it.id.starts_with("cron_"))
+    {
+        finding.message = "(left out; `hermesctl doctor` shows it)".to_owned();
+    }
     let system = rustix::system::uname();
-    let system = [system.sysname(), system.release(), system.machine()].map(|word| word.to_string_lossy()).join(" ");
+    let system = [system.sysname(), system.release(), system.machine()]
+        .map(|word| word.to_string_lossy())
+        .join(" ");
     let root = context.endpoint.root();
     let facts = [
         ("hermesctl", hermesd_client::VERSION.to_owned()),
-        ("sqlite", examination.daemon.as_ref().map_or("unknown".to_owned(), |daemon| daemon.sqlite_version.clone())),
+        (
+            "sqlite",
+            examination
+                .daemon
+                .as_ref()
+                .map_or("unknown".to_owned(), |daemon| daemon.sqlite_version.clone()),
+        ),
         ("system", system),
         ("root", root.path().display().to_string()),
         ("service", root.setup().map_or("not set up".to_owned(), |setup| setup.service)),
@@ -75,7 +89,9 @@ fn scrub_all(value: Value) -> Value {
     match value {
         Value::String(text) => scrub(&text).into(),
         Value::Array(items) => items.into_iter().map(scrub_all).collect(),
-        Value::Object(fields) => fields.into_iter().map(|(name, field)| (name, scrub_all(field))).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(name, field)| (name, scrub_all(field))).collect()
+        }
         other => other,
     }
 }

@@ -21,14 +21,17 @@ pub fn step(conn: &Connection, budget: Duration) -> Result<Option<(i64, i64)>> {
     let attached = Index::attached(conn)?;
     for markers in [Markers::INLINE, Markers::EXTERNAL, Markers::CJK] {
         let indexes: Vec<_> = attached.iter().filter(|index| index.markers() == markers).collect();
-        let Some(high_water) = meta(conn, markers.high_water)?.filter(|_| !indexes.is_empty()) else {
+        let Some(high_water) = meta(conn, markers.high_water)?.filter(|_| !indexes.is_empty())
+        else {
             continue;
         };
         let progress = meta(conn, markers.progress)?.unwrap_or(0);
         let reached = end_of_slice(conn, progress, high_water, budget)?;
         for index in indexes {
             // Merging is left to slices of its own.
-            with_option(conn, index.table(), ("automerge", 0), || fill(conn, index, progress, reached))?;
+            with_option(conn, index.table(), ("automerge", 0), || {
+                fill(conn, index, progress, reached)
+            })?;
         }
         if reached < high_water {
             set_meta(conn, markers.progress, reached)?;

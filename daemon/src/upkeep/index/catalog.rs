@@ -100,7 +100,9 @@ impl Index {
 
     pub(super) fn find(conn: &Connection, family: Family) -> Result<Option<Self>> {
         let sql = sql_of(conn, family.table())?;
-        Ok(sql.filter(|sql| sql.starts_with("CREATE VIRTUAL TABLE")).map(|sql| Self::parse(family, sql)))
+        Ok(sql
+            .filter(|sql| sql.starts_with("CREATE VIRTUAL TABLE"))
+            .map(|sql| Self::parse(family, sql)))
     }
 
     pub(super) fn parse(family: Family, declaration: String) -> Self {
@@ -131,7 +133,10 @@ impl Index {
     pub fn coverage(&self, conn: &Connection) -> Result<(i64, i64)> {
         let (table, markers) = (self.table(), self.markers());
         let source = self.source.as_deref().unwrap_or("messages");
-        let gap = [meta(conn, markers.progress)?.unwrap_or(0), meta(conn, markers.high_water)?.unwrap_or(0)];
+        let gap = [
+            meta(conn, markers.progress)?.unwrap_or(0),
+            meta(conn, markers.high_water)?.unwrap_or(0),
+        ];
         conn.query_row(
             &format!(
                 "SELECT (SELECT count(*) FROM {source} AS m WHERE NOT (m.id > ?1 AND m.id <= ?2)

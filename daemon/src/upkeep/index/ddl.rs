@@ -24,7 +24,10 @@ pub(super) fn inline(family: Family) -> Index {
 pub(super) fn compact(family: Family) -> Index {
     let tool_calls = if family == Family::Trigram { "" } else { " tool_calls," };
     let view = family.view();
-    declare(family, &format!("content, tool_name,{tool_calls} content='{view}', content_rowid='id'"))
+    declare(
+        family,
+        &format!("content, tool_name,{tool_calls} content='{view}', content_rowid='id'"),
+    )
 }
 
 fn declare(family: Family, arguments: &str) -> Index {
@@ -131,8 +134,11 @@ pub(super) fn replace_view(conn: &Connection, index: &Index, selection: Selectio
         return Ok(());
     }
     let values = selection.values(index, "m");
-    let columns: Vec<_> =
-        values.iter().zip(&index.columns).map(|(value, name)| format!("{value} AS {name}")).collect();
+    let columns: Vec<_> = values
+        .iter()
+        .zip(&index.columns)
+        .map(|(value, name)| format!("{value} AS {name}"))
+        .collect();
     conn.execute_batch(&format!(
         "CREATE VIEW {view} AS SELECT m.id AS id, m.role AS role, {} FROM messages AS m WHERE {}",
         columns.join(", "),
@@ -148,7 +154,11 @@ pub(super) fn drop_triggers(conn: &Connection, family: Family) -> Result<()> {
 }
 
 /// Creates the three triggers of `index`, in place of any that exist.
-pub(super) fn replace_triggers(conn: &Connection, index: &Index, selection: Selection) -> Result<()> {
+pub(super) fn replace_triggers(
+    conn: &Connection,
+    index: &Index,
+    selection: Selection,
+) -> Result<()> {
     let table = index.table();
     let (add, remove) = if index.is_inline() {
         let text = selection.inline_text("new");
@@ -168,7 +178,10 @@ pub(super) fn replace_triggers(conn: &Connection, index: &Index, selection: Sele
         };
         (
             format!("INSERT INTO {table} (rowid, {columns}) SELECT {};", select("new")),
-            format!("INSERT INTO {table} ({table}, rowid, {columns}) SELECT 'delete', {};", select("old")),
+            format!(
+                "INSERT INTO {table} ({table}, rowid, {columns}) SELECT 'delete', {};",
+                select("old")
+            ),
         )
     };
     drop_triggers(conn, index.family)?;
@@ -186,9 +199,14 @@ pub(super) fn replace_triggers(conn: &Connection, index: &Index, selection: Sele
 /// corrupt it.
 fn is_indexed(index: &Index, row: &str) -> String {
     let markers = index.markers();
-    let marker =
-        |key| format!("coalesce((SELECT CAST(value AS INTEGER) FROM state_meta WHERE key = '{key}'), -1)");
-    format!("({row}.id > {} OR {row}.id <= {})", marker(markers.high_water), marker(markers.progress))
+    let marker = |key| {
+        format!("coalesce((SELECT CAST(value AS INTEGER) FROM state_meta WHERE key = '{key}'), -1)")
+    };
+    format!(
+        "({row}.id > {} OR {row}.id <= {})",
+        marker(markers.high_water),
+        marker(markers.progress)
+    )
 }
 
 /// Gives inline indexes triggers that leave attachments out. Such an index deletes by its own copy

@@ -84,7 +84,10 @@ struct Level {
 impl Structure {
     /// `None` if the record is missing or garbled.
     pub fn read(conn: &Connection, index: &Index) -> Result<Option<Self>> {
-        let sql = format!("SELECT CAST(coalesce(block, '') AS BLOB) FROM {}_data WHERE id = ?1", index.table());
+        let sql = format!(
+            "SELECT CAST(coalesce(block, '') AS BLOB) FROM {}_data WHERE id = ?1",
+            index.table()
+        );
         let record: Option<Vec<u8>> =
             conn.prepare_cached(&sql)?.query_row([STRUCTURE_ROW], |row| row.get(0)).optional()?;
         Ok(record.and_then(|record| Self::parse(&record)))

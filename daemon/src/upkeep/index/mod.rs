@@ -60,9 +60,11 @@ pub fn meta(conn: &Connection, key: &str) -> Result<Option<i64>> {
     if !exists(conn, "state_meta")? {
         return Ok(None);
     }
-    conn.prepare_cached("SELECT coalesce(CAST(value AS INTEGER), 0) FROM state_meta WHERE key = ?1")?
-        .query_row([key], |row| row.get(0))
-        .optional()
+    conn.prepare_cached(
+        "SELECT coalesce(CAST(value AS INTEGER), 0) FROM state_meta WHERE key = ?1",
+    )?
+    .query_row([key], |row| row.get(0))
+    .optional()
 }
 
 pub fn set_meta(conn: &Connection, key: &str, value: i64) -> Result<()> {
@@ -88,7 +90,9 @@ fn with_option<T>(
 ) -> Result<T> {
     const DEFAULT: i64 = 4; // of both `automerge` and `usermerge`
     let previous = conn
-        .query_row(&format!("SELECT v FROM {table}_config WHERE k = ?1"), [option], |row| row.get(0))
+        .query_row(&format!("SELECT v FROM {table}_config WHERE k = ?1"), [option], |row| {
+            row.get(0)
+        })
         .optional()?;
     let set = format!("INSERT INTO {table} ({table}, rank) VALUES (?1, ?2)");
     conn.execute(&set, (option, value))?;

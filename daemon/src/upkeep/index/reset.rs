@@ -77,8 +77,14 @@ fn replacements(conn: &Connection, plan: Plan) -> Result<Vec<Replacement>> {
     families.into_iter().map(|family| replacement(conn, family, external, plan)).collect()
 }
 
-fn replacement(conn: &Connection, family: Family, external: bool, plan: Plan) -> Result<Replacement> {
-    let attach = family != Family::Cjk || plan.cjk_loadable || !family.trigger_sql(conn)?.is_empty();
+fn replacement(
+    conn: &Connection,
+    family: Family,
+    external: bool,
+    plan: Plan,
+) -> Result<Replacement> {
+    let attach =
+        family != Family::Cjk || plan.cjk_loadable || !family.trigger_sql(conn)?.is_empty();
     let found = Index::find(conn, family)?;
     if plan.compact && !found.as_ref().is_some_and(Index::is_compact) {
         let (index, selection) = (ddl::compact(family), Selection::compact(family));
@@ -106,7 +112,11 @@ fn discard(conn: &Connection, replacement: &Replacement) -> Result<()> {
     };
     remove(family.table())?;
     for name in family.triggers().iter().chain([&family.view()]) {
-        if replacement.keep_triggers { deduplicate(name)? } else { remove(name)? };
+        if replacement.keep_triggers {
+            deduplicate(name)?
+        } else {
+            remove(name)?
+        };
     }
     let batch = uuid::Uuid::new_v4().as_fields().0;
     for name in family.shadows() {

@@ -79,7 +79,8 @@ fn count(conn: &Connection, query: &str) -> i64 {
 
 fn slice(conn: &Connection) -> bool {
     let transaction = conn.unchecked_transaction().unwrap();
-    let more = trash::step(conn, &trash::tables(conn).unwrap(), Duration::ZERO).unwrap() || backfill::step(conn, Duration::ZERO).unwrap().is_some();
+    let more = trash::step(conn, &trash::tables(conn).unwrap(), Duration::ZERO).unwrap()
+        || backfill::step(conn, Duration::ZERO).unwrap().is_some();
     transaction.commit().unwrap();
     more
 }
@@ -89,16 +90,26 @@ fn assert_whole(conn: &Connection) {
     assert_eq!(integrity::check(conn, Depth::Full).unwrap(), []);
     for table in ["messages_fts", "messages_fts_trigram"] {
         // With rank 1, FTS5 compares the index with its source token by token.
-        conn.execute(&format!("INSERT INTO {table} ({table}, rank) VALUES ('integrity-check', 1)"), []).unwrap();
+        conn.execute(
+            &format!("INSERT INTO {table} ({table}, rank) VALUES ('integrity-check', 1)"),
+            [],
+        )
+        .unwrap();
     }
     assert_eq!(count(conn, "messages_fts('needle')"), count(conn, "messages"));
 }
 
 /// Overwrites a leaf page of `tree`, and returns the worst provenance that a check then finds.
 fn smash(fixture: &mut Fixture, tree: &str) -> Provenance {
-    let query = "SELECT pgoffset FROM dbstat WHERE name = ?1 AND pagetype = 'leaf' ORDER BY path DESC";
+    let query =
+        "SELECT pgoffset FROM dbstat WHERE name = ?1 AND pagetype = 'leaf' ORDER BY path DESC";
     let offset: u32 = fixture.conn.query_row(query, [tree], |row| row.get(0)).unwrap();
-    OpenOptions::new().write(true).open(&fixture.path).unwrap().write_all_at(&[0xAB; 4096], offset.into()).unwrap();
+    OpenOptions::new()
+        .write(true)
+        .open(&fixture.path)
+        .unwrap()
+        .write_all_at(&[0xAB; 4096], offset.into())
+        .unwrap();
     fixture.conn = open(&fixture.path);
     integrity::check(&fixture.conn, Depth::Full).unwrap()[0].provenance
 }
@@ -132,7 +143,12 @@ proptest! {
 #[test]
 fn a_junk_page_in_any_table_of_an_index_is_index_damage_and_a_rebuild_cures_it() {
     for layout in [0, 3] {
-        for tree in ["messages_fts_data", "messages_fts_trigram_idx", "messages_fts_config", "messages_fts_docsize"] {
+        for tree in [
+            "messages_fts_data",
+            "messages_fts_trigram_idx",
+            "messages_fts_config",
+            "messages_fts_docsize",
+        ] {
             let mut fixture = store(layout, 60);
             assert_eq!(smash(&mut fixture, tree), Provenance::SearchIndex, "{tree}");
             rebuild_offline(&fixture.conn).unwrap();
@@ -165,7 +181,10 @@ fn a_broken_schema_is_rebuilt_in_the_layout_that_it_had() {
     for layout in [0, 3] {
         for breakage in breakages {
             let fixture = store(layout, 10);
-            fixture.conn.execute_batch(&format!("PRAGMA writable_schema = ON; {breakage}")).unwrap();
+            fixture
+                .conn
+                .execute_batch(&format!("PRAGMA writable_schema = ON; {breakage}"))
+                .unwrap();
             let conn = open(&fixture.path);
             rebuild_offline(&conn).unwrap();
             assert_whole(&conn);
@@ -178,9 +197,17 @@ fn a_broken_schema_is_rebuilt_in_the_layout_that_it_had() {
 fn an_inline_index_holds_the_text_of_a_picture_message_but_not_the_picture() {
     let fixture = store(0, 0);
     let picture = format!("data:image/png;base64,{}", "QUJD/".repeat(20_000));
-    let content = format!("\0json:[{{\"type\":\"text\",\"text\":\"needle\"}},{{\"image_url\":{{\"url\":\"{picture}\"}}}}]");
+    let content = format!(
+        "\0json:[{{\"type\":\"text\",\"text\":\"needle\"}},{{\"image_url\":{{\"url\":\"{picture}\"}}}}]"
+    );
     for content in [content.as_str(), "\0json:{broken needle"] {
-        fixture.conn.execute("INSERT INTO messages (session_id, role, content) VALUES ('s0', 'user', ?1)", [content]).unwrap();
+        fixture
+            .conn
+            .execute(
+                "INSERT INTO messages (session_id, role, content) VALUES ('s0', 'user', ?1)",
+                [content],
+            )
+            .unwrap();
     }
     assert_eq!(count(&fixture.conn, "messages_fts('QUJD')"), 0);
     assert_whole(&fixture.conn);
@@ -197,7 +224,10 @@ fn a_full_merge_ends_although_writes_go_on_and_leaves_the_options_as_they_were()
         append(conn, 0);
     }
     let after = Structure::of_all(conn).unwrap();
-    assert!(after.segments() < before && after.pages_to_merge() == 0, "{before} segments, then {after:?}");
+    assert!(
+        after.segments() < before && after.pages_to_merge() == 0,
+        "{before} segments, then {after:?}"
+    );
     assert_eq!(count(conn, "messages_fts_config WHERE k LIKE '%merge' AND v <> 4"), 0);
     assert_whole(conn);
 }

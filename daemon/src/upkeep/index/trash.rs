@@ -17,9 +17,11 @@ pub(super) const ABANDONED: &str = "hermesd.fts_pages_abandoned";
 const ROWS_PER_STATEMENT: usize = 64;
 
 pub fn tables(conn: &Connection) -> Result<Vec<String>> {
-    conn.prepare_cached("SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB ?1 || '*'")?
-        .query_map([PREFIX], |row| row.get(0))?
-        .collect()
+    conn.prepare_cached(
+        "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB ?1 || '*'",
+    )?
+    .query_map([PREFIX], |row| row.get(0))?
+    .collect()
 }
 
 /// Deletes rows of the `sound` tables for about `budget`. Returns whether any of them is left.

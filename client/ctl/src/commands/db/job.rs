@@ -25,7 +25,10 @@ pub struct Display {
 
 impl Display {
     pub fn new(step: &str) -> Self {
-        Self { bar: Progress::default(), step: v1::Progress { step: step.to_owned(), done: 0, total: 0 } }
+        Self {
+            bar: Progress::default(),
+            step: v1::Progress { step: step.to_owned(), done: 0, total: 0 },
+        }
     }
 
     pub fn show(&mut self, step: v1::Progress) {
@@ -92,17 +95,38 @@ fn print(result: v1::MaintenanceResult, context: &Context) -> Result<()> {
         ));
     }
     let v1::MaintenanceResult {
-        path, bytes_before, bytes_after, free_bytes, vacuumed, rebuilt, segments_before, segments_after, seconds, notes,
+        path,
+        bytes_before,
+        bytes_after,
+        free_bytes,
+        vacuumed,
+        rebuilt,
+        segments_before,
+        segments_after,
+        seconds,
+        notes,
     } = result;
     if rebuilt {
         say!("Rebuilt the search index.");
     } else if segments_before != segments_after || !vacuumed {
         say!("Search index: {segments_before} → {segments_after} segments.");
     }
-    say!("{}: {} → {} with its WAL, in {seconds:.1} s.", plain(&path), bytes(bytes_before), bytes(bytes_after));
+    say!(
+        "{}: {} → {} with its WAL, in {seconds:.1} s.",
+        plain(&path),
+        bytes(bytes_before),
+        bytes(bytes_after)
+    );
     if free_bytes >= WORTH_A_VACUUM {
-        let profile = if context.profile_given { format!(" -p {}", plain(&context.profile)) } else { String::new() };
-        say!("{} of it is free for new rows; `hermesctl{profile} db vacuum` gives that back.", bytes(free_bytes));
+        let profile = if context.profile_given {
+            format!(" -p {}", plain(&context.profile))
+        } else {
+            String::new()
+        };
+        say!(
+            "{} of it is free for new rows; `hermesctl{profile} db vacuum` gives that back.",
+            bytes(free_bytes)
+        );
     }
     for note in notes {
         say!("{}", plain(&note));

@@ -49,35 +49,49 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let (profile, database) = (context.profile.clone(), args.database);
     match args.command {
         Command::Usage { all } => {
-            let call = maintenance.get_database_usage(v1::GetDatabaseUsageRequest { profile, database });
+            let call =
+                maintenance.get_database_usage(v1::GetDatabaseUsageRequest { profile, database });
             let reply = Display::new("Measuring").during(call).await?;
             usage::print(reply.get_ref(), all, context)
         }
         Command::Checkpoint => {
-            let call = maintenance.checkpoint_database(v1::CheckpointDatabaseRequest { profile, database });
+            let call = maintenance
+                .checkpoint_database(v1::CheckpointDatabaseRequest { profile, database });
             let reply = Display::new("Emptying the write-ahead log").during(call).await?;
             checkpointed(reply.into_inner(), context)
         }
         Command::Vacuum => {
-            let replies = maintenance.vacuum_database(v1::VacuumDatabaseRequest { profile, database }).await?;
+            let replies = maintenance
+                .vacuum_database(v1::VacuumDatabaseRequest { profile, database })
+                .await?;
             job::follow(replies.into_inner(), context).await
         }
         Command::JournalMode { mode } => {
-            let request = v1::SetJournalModeRequest { profile, database, mode: mode.unwrap_or_default() };
-            let reply = Display::new("Changing the journal mode").during(maintenance.set_journal_mode(request)).await?;
+            let request =
+                v1::SetJournalModeRequest { profile, database, mode: mode.unwrap_or_default() };
+            let reply = Display::new("Changing the journal mode")
+                .during(maintenance.set_journal_mode(request))
+                .await?;
             journal_mode(reply.into_inner(), context)
         }
     }
 }
 
 fn checkpointed(reply: v1::CheckpointDatabaseResponse, context: &Context) -> Result<()> {
-    let v1::CheckpointDatabaseResponse { wal_bytes_before, wal_bytes_after, outcome, reason, .. } = &reply;
+    let v1::CheckpointDatabaseResponse {
+        wal_bytes_before, wal_bytes_after, outcome, reason, ..
+    } = &reply;
     let sizes = format!("{}K → {}K", wal_bytes_before >> 10, wal_bytes_after >> 10);
     match outcome.as_str() {
-        _ if context.json => output::json(&object!(reply; path, outcome, reason, wal_bytes_before, wal_bytes_after))?,
+        _ if context.json => {
+            output::json(&object!(reply; path, outcome, reason, wal_bytes_before, wal_bytes_after))?
+        }
         "done" => say!("Checkpointed the WAL: {sizes}"),
         "skipped" => say!("Checkpoint skipped: {}.", plain(reason)),
-        _ => say!("The WAL was not emptied ({sizes}): {}.\nIt shrinks by itself once that read ends.", plain(reason)),
+        _ => say!(
+            "The WAL was not emptied ({sizes}): {}.\nIt shrinks by itself once that read ends.",
+            plain(reason)
+        ),
     }
     if outcome == "blocked" { Err(exit::quietly(1)) } else { Ok(()) }
 }

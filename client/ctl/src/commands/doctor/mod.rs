@@ -58,20 +58,26 @@ pub async fn examine(args: &Args, context: &Context) -> Result<Examination> {
         Ok(Err(error)) => {
             let of_call = error.downcast_ref::<tonic::Status>().cloned().map(Error::from);
             return match of_call.or_else(|| error.downcast_ref::<Error>().cloned()) {
-                Some(away) if away.is_daemon_away() => Ok(offline::examine(context, offline::down(&away))),
+                Some(away) if away.is_daemon_away() => {
+                    Ok(offline::examine(context, offline::down(&away)))
+                }
                 _ => Err(error),
             };
         }
         Err(_) => return Ok(offline::examine(context, offline::stuck(context, GREETING_WAIT))),
     };
 
-    let request = v1::RunDoctorRequest { profile: context.profile.clone(), deep: args.deep, fix: args.fix };
-    let mut replies = stub!(DoctorClient, endpoint.connect().await?).run_doctor(request).await?.into_inner();
+    let request =
+        v1::RunDoctorRequest { profile: context.profile.clone(), deep: args.deep, fix: args.fix };
+    let mut replies =
+        stub!(DoctorClient, endpoint.connect().await?).run_doctor(request).await?.into_inner();
     let mut display = Display::new("Examining");
     while let Some(reply) = display.during(replies.message()).await? {
         match reply.event {
             Some(Event::Progress(step)) => display.show(step),
-            Some(Event::Diagnosis(diagnosis)) => return Ok(Examination { daemon: Some(daemon), diagnosis }),
+            Some(Event::Diagnosis(diagnosis)) => {
+                return Ok(Examination { daemon: Some(daemon), diagnosis });
+            }
             None => {}
         }
     }

@@ -32,7 +32,11 @@ pub fn down(cause: &Error) -> v1::Finding {
 }
 
 pub fn stuck(context: &Context, waited: Duration) -> v1::Finding {
-    let pid = context.endpoint.root().owner().map_or(String::new(), |owner| format!(" (pid {})", owner.pid));
+    let pid = context
+        .endpoint
+        .root()
+        .owner()
+        .map_or(String::new(), |owner| format!(" (pid {})", owner.pid));
     let message = format!("the daemon{pid} has not answered for {waited:?}");
     let remedy = "Look whether its disk is stalled. Killing it loses no acknowledged write; then run `hermesctl daemon start`.";
     finding("daemon_stuck", v1::Severity::Error, message, remedy)
@@ -40,7 +44,14 @@ pub fn stuck(context: &Context, waited: Duration) -> v1::Finding {
 
 fn finding(id: &str, severity: v1::Severity, message: String, remedy: &str) -> v1::Finding {
     let (id, remedy) = (id.to_owned(), remedy.to_owned());
-    v1::Finding { id, severity: severity.into(), message, remedy, since: output::now(), ..Default::default() }
+    v1::Finding {
+        id,
+        severity: severity.into(),
+        message,
+        remedy,
+        since: output::now(),
+        ..Default::default()
+    }
 }
 
 pub fn examine(context: &Context, absence: v1::Finding) -> Examination {
@@ -52,7 +63,9 @@ pub fn examine(context: &Context, absence: v1::Finding) -> Examination {
         diagnosis.findings.push(finding("check_failed", v1::Severity::Warning, message, remedy));
         Vec::new()
     });
-    for Database { name, path, holders, .. } in databases.into_iter().filter(|database| database.profile == diagnosis.profile) {
+    for Database { name, path, holders, .. } in
+        databases.into_iter().filter(|database| database.profile == diagnosis.profile)
+    {
         let size = |suffix: &str| {
             let mut file = path.canonicalize().unwrap_or_default().into_os_string();
             file.push(suffix);
@@ -65,7 +78,10 @@ pub fn examine(context: &Context, absence: v1::Finding) -> Examination {
     Examination { daemon: None, diagnosis }
 }
 
-fn describe(database: &str, Holder { pid, command, writable, locks }: Holder) -> v1::DatabaseHolder {
+fn describe(
+    database: &str,
+    Holder { pid, command, writable, locks }: Holder,
+) -> v1::DatabaseHolder {
     let (kind, activity) = match pid {
         None => ("unknown", "holds a lock for which the kernel gives no pid"),
         Some(_) if writable => ("outside", "has it open for writing"),
@@ -79,7 +95,11 @@ fn databases(context: &Context) -> Result<Vec<Database>> {
     let root = context.endpoint.root();
     let beside = env::current_exe().ok().map(|program| program.with_file_name("hermesd"));
     let recorded = root.setup().and_then(|setup| setup.hermesd);
-    let program = beside.into_iter().chain(recorded).find(|path| path.is_file()).unwrap_or_else(|| "hermesd".into());
+    let program = beside
+        .into_iter()
+        .chain(recorded)
+        .find(|path| path.is_file())
+        .unwrap_or_else(|| "hermesd".into());
     let done = Command::new(&program).arg("--holders").arg("--home").arg(root.path()).output();
     let done = done.with_context(|| program.display().to_string())?;
     ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr).trim());

@@ -23,7 +23,10 @@ pub fn json(Examination { daemon, diagnosis }: &Examination) -> Value {
     })
 }
 
-pub fn text(Examination { daemon, diagnosis }: &Examination, paint: fn(&str, Style) -> String) -> Vec<String> {
+pub fn text(
+    Examination { daemon, diagnosis }: &Examination,
+    paint: fn(&str, Style) -> String,
+) -> Vec<String> {
     let profile = plain(&diagnosis.profile);
     let mut lines = vec![match daemon {
         Some(daemon) => {
@@ -42,20 +45,30 @@ pub fn text(Examination { daemon, diagnosis }: &Examination, paint: fn(&str, Sty
     let check = |check: &v1::DoctorCheck| plain(&format!("{:<10} {}", check.topic, check.summary));
     section("Checks", diagnosis.checks.iter().map(check).collect());
     for holders in diagnosis.holders.chunk_by(|a, b| a.database == b.database) {
-        section(&format!("Holders of {}", plain(&holders[0].database)), holders.iter().map(holder).collect());
+        section(
+            &format!("Holders of {}", plain(&holders[0].database)),
+            holders.iter().map(holder).collect(),
+        );
     }
     let fix = |fix: &v1::DoctorFix| {
-        let (word, style) = if fix.done { ("fixed", Style::Green) } else { ("not fixed", Style::Yellow) };
+        let (word, style) =
+            if fix.done { ("fixed", Style::Green) } else { ("not fixed", Style::Yellow) };
         format!("{}: {}", paint(word, style), plain(&fix.message))
     };
     section("Fixes", diagnosis.fixes.iter().map(fix).collect());
-    section("Findings", diagnosis.findings.iter().flat_map(|found| finding(found, paint)).collect());
+    section(
+        "Findings",
+        diagnosis.findings.iter().flat_map(|found| finding(found, paint)).collect(),
+    );
 
-    let count = |severity| diagnosis.findings.iter().filter(|found| found.severity() == severity).count();
+    let count =
+        |severity| diagnosis.findings.iter().filter(|found| found.severity() == severity).count();
     let verdict = match (count(v1::Severity::Error), count(v1::Severity::Warning)) {
         (0, 0) => paint("Healthy.", Style::Green),
         (0, warnings) => paint(&format!("Working, with warnings: {warnings}."), Style::Yellow),
-        (errors, warnings) => paint(&format!("Not healthy. Errors: {errors}, warnings: {warnings}."), Style::Red),
+        (errors, warnings) => {
+            paint(&format!("Not healthy. Errors: {errors}, warnings: {warnings}."), Style::Red)
+        }
     };
     lines.extend([String::new(), verdict]);
     lines

@@ -22,7 +22,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    let request = v1::OptimizeIndexRequest { profile: context.profile.clone(), rebuild: args.rebuild, vacuum: args.vacuum };
-    let replies = stub!(MaintenanceClient, context.connect().await?).optimize_index(request).await?;
+    let request = v1::OptimizeIndexRequest {
+        profile: context.profile.clone(),
+        rebuild: args.rebuild,
+        vacuum: args.vacuum,
+    };
+    let replies =
+        stub!(MaintenanceClient, context.connect().await?).optimize_index(request).await?;
     job::follow(replies.into_inner(), context).await
 }

@@ -22,7 +22,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    let request = v1::OptimizeStorageRequest { profile: context.profile.clone(), no_vacuum: args.no_vacuum };
-    let replies = stub!(MaintenanceClient, context.connect().await?).optimize_storage(request).await?;
+    let request =
+        v1::OptimizeStorageRequest { profile: context.profile.clone(), no_vacuum: args.no_vacuum };
+    let replies =
+        stub!(MaintenanceClient, context.connect().await?).optimize_storage(request).await?;
     job::follow(replies.into_inner(), context).await
 }
