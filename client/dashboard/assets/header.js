@@ -7,7 +7,7 @@ import { showShortcuts } from "./lib/keys.js";
 import { Refresher } from "./lib/refresher.js";
 import { VIEWS, link } from "./lib/router.js";
 import { switchTheme } from "./lib/theme.js";
-import { button, explain, offer } from "./lib/widgets.js";
+import { button, explain, offer, prose } from "./lib/widgets.js";
 
 /** @import { Route } from "./lib/router.js" */
 
@@ -16,12 +16,12 @@ export const TITLES = { sessions: "Sessions", cron: "Cron", insights: "Insights"
 /** @param {unknown} error */
 function outage(error) {
   if (isBecause(error, DAEMON_AWAY)) {
-    return [h("strong", {}, "The daemon is away. "), "This page catches up by itself when it is back. To start it, run ", h("code", {}, "hermesctl daemon start"), "."];
+    return [h("strong", {}, "The daemon is away. "), ...prose("This page catches up by itself when it is back. To start it, run `hermesctl daemon start`.")];
   }
   if (isBecause(error, SERVER_AWAY)) {
-    return [h("strong", {}, "The dashboard has stopped. "), "Run ", h("code", {}, "hermesctl dashboard"), " and this page carries on."];
+    return [h("strong", {}, "The dashboard has stopped. "), ...prose("Run `hermesctl dashboard` and open its link, and this page carries on.")];
   }
-  return explain(error);
+  return prose(explain(error));
 }
 
 export class Header {

@@ -1,7 +1,7 @@
 // Modal questions.
 
-import { h } from "./dom.js";
-import { button, explain } from "./widgets.js";
+import { fill, h } from "./dom.js";
+import { button, explain, prose } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 
@@ -23,7 +23,7 @@ export function dialog(title, content, action) {
       await action?.run();
       close();
     } catch (error) {
-      problem.textContent = explain(error);
+      fill(problem, prose(explain(error)));
     }
     form.ariaBusy = null;
   };

@@ -1,5 +1,8 @@
 // Turns a burst of pushed changes into few loads.
 
+/** One stalled load must not leave the page stale for long afterwards. */
+const LONGEST_REST_MS = 10000;
+
 /**
  * Loads at once when asked, and once more afterwards if it was asked again meanwhile. Between
  * loads it rests for twice as long as the last one took, so a busy store costs the daemon at most
@@ -49,7 +52,7 @@ export class Refresher {
       await this.#load(running.signal).catch((/** @type {unknown} */ error) => {
         if (!running.signal.aborted) this.#fail(error);
       });
-      await new Promise((resume) => setTimeout(resume, Math.max(this.#rest, 2 * (performance.now() - began))));
+      await new Promise((resume) => setTimeout(resume, Math.min(Math.max(this.#rest, 2 * (performance.now() - began)), LONGEST_REST_MS)));
     }
     if (this.#running === running) this.#running = null;
   }

@@ -16,7 +16,7 @@ document.body.append(toasts);
  * @param {Tone} [tone]
  */
 export function toast(text, tone = "plain") {
-  const note = h("div", { class: `toast ${tone}` }, text);
+  const note = h("div", { class: `toast ${tone}` }, prose(text));
   toasts.replaceChildren(note);
   setTimeout(note.remove.bind(note), tone === "bad" ? 10000 : 3000);
 }
@@ -26,8 +26,9 @@ export function toast(text, tone = "plain") {
  * @param {unknown} error
  */
 export function explain(error) {
-  if (error instanceof ApiError && error.remedy) return `${error.message} — ${error.remedy}`;
-  return error instanceof Error ? error.message : String(error);
+  const message = error instanceof Error ? error.message : String(error);
+  const sentence = message.charAt(0).toUpperCase() + message.slice(1).replace(/[^.]$/u, "$&.");
+  return error instanceof ApiError && error.remedy ? `${sentence} ${error.remedy}` : sentence;
 }
 
 /**

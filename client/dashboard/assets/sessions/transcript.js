@@ -138,8 +138,10 @@ export class Transcript {
   /** Draws the stretch, leaving what the reader is looking at where it is. */
   #draw() {
     const { top } = this.#scroller.getBoundingClientRect();
-    const anchor = [...this.#messages.children].find((element) => element.getBoundingClientRect().top >= top);
-    const before = anchor?.getBoundingClientRect().top ?? 0;
+    const inView = [...this.#messages.querySelectorAll(".message > .body")].find((body) => body.getBoundingClientRect().bottom > top);
+    // By id, since a message is drawn again when the one above it arrives.
+    const anchor = `[data-id="${inView?.parentElement?.dataset.id ?? ""}"] > .body`;
+    const before = inView?.getBoundingClientRect().top ?? 0;
 
     const { messages } = this.#stretch;
     const entries = messages.map((message, index) => ({ message, previous: messages[index - 1] }));
@@ -158,7 +160,9 @@ export class Transcript {
     );
     fill(this.#notice, messages.length === 0 && empty("sessions", "No messages yet", "They appear here as they are written."));
 
-    if (anchor?.isConnected) this.#scroller.scrollTop += anchor.getBoundingClientRect().top - before;
+    const after = this.#messages.querySelector(anchor)?.getBoundingClientRect().top ?? before;
+    // Setting it at all would cut a smooth scroll short.
+    if (after !== before) this.#scroller.scrollTop += after - before;
     this.#keepAtEnd();
   }
 

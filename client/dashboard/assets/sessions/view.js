@@ -49,7 +49,7 @@ export class SessionsView {
     this.#conversation = route.id ? new Conversation(this.#profile, route) : undefined;
     this.element.classList.toggle("opened", Boolean(route.id));
     document.title = "Sessions · hermesd";
-    const hint = h("p", {}, "Press ", h("kbd", {}, "j"), " for the newest, or ", h("kbd", {}, "/"), " to search everything that was said.");
+    const hint = h("p", {}, "Press ", h("kbd", {}, "j"), " to open the first, or ", h("kbd", {}, "/"), " to search everything that was said.");
     fill(this.#detail, this.#conversation?.element ?? empty("sessions", "No session is open", hint));
   }
 
