@@ -6,7 +6,7 @@ import { icon } from "../lib/icons.js";
 import { badge, card, prose, table } from "../lib/widgets.js";
 
 /** @import { Tone } from "../lib/widgets.js" */
-/** @import { DatabaseHealth, DatabaseHolder, Finding, GetDiagnosisResponse, Severity } from "../types.js" */
+/** @import { DatabaseHolder, Finding, GetDiagnosisResponse, Severity, StoreInfo } from "../types.js" */
 
 /** @type {Partial<Record<Severity, [label: string, tone: Tone]>>} */
 const SEVERITIES = { SEVERITY_ERROR: ["Error", "bad"], SEVERITY_WARNING: ["Warning", "warn"] };
@@ -47,16 +47,18 @@ function holderRow({ kind, pid, command, locks, activity, transaction_seconds })
 }
 
 /**
- * @param {DatabaseHealth} database
+ * @param {StoreInfo} database
  * @param {DatabaseHolder[]} holders
  */
-function drawDatabase({ path, state, journal_mode, filesystem, file_bytes, wal_bytes, disk_free_bytes }, holders) {
-  const facts = [size(file_bytes), journal_mode === "wal" ? `${size(wal_bytes)} in the write-ahead log` : "rollback journal", `${size(disk_free_bytes)} free on ${filesystem}`];
-  const rows = holders.filter(({ database }) => database === path).map(holderRow);
+function drawDatabase({ name, path, state, journal_mode, filesystem, size_bytes, wal_bytes }, holders) {
+  const word = state.replace("STORE_STATE_", "").toLowerCase();
+  const journal = { wal: `${size(wal_bytes)} in the write-ahead log`, delete: "rollback journal" }[journal_mode];
+  const facts = [size(size_bytes), journal, filesystem].filter(Boolean);
+  const rows = holders.filter(({ database }) => database === name).map(holderRow);
   return h(
     "div",
     { class: "database" },
-    h("h3", {}, h("code", {}, path), badge(state, TONES[state])),
+    h("h3", {}, h("code", { title: path }, name), badge(word, TONES[word])),
     h("p", { class: "facts" }, facts.map((fact) => h("span", {}, fact))),
     rows.length > 0 && table(["Holder", "Pid", "Command", "Doing", "Locks"], rows),
   );
@@ -66,5 +68,6 @@ function drawDatabase({ path, state, journal_mode, filesystem, file_bytes, wal_b
 export function drawDiagnosis({ diagnosis }) {
   if (!diagnosis) return null;
   const databases = diagnosis.databases.map((database) => drawDatabase(database, diagnosis.holders));
-  return [drawFindings(diagnosis.findings), databases.length > 0 && card("Databases and who holds them", databases)];
+  const free = h("span", { class: "muted" }, `${size(diagnosis.disk_free_bytes)} free`);
+  return [drawFindings(diagnosis.findings), databases.length > 0 && card(["Databases and who holds them", free], databases)];
 }
