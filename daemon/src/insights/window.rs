@@ -69,6 +69,11 @@ impl Window {
         window.read_sessions(conn, &chosen, since, source)?;
         if schema.has("session_model_usage") {
             window.read_models(conn, &chosen, since, source)?;
+        } else {
+            // Before it kept that table, Hermes counted a session under its model even if it spent nothing.
+            for session in &mut window.sessions {
+                session.recorded.push((session.model.clone(), Usage::default()));
+            }
         }
         window.sessions.sort_by(|left, right| right.started.total_cmp(&left.started));
         let more = window.warnings.len().saturating_sub(MAX_WARNINGS);

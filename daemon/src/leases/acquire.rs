@@ -67,6 +67,7 @@ fn entry(request: &Request) -> Result<Entry> {
     let mut note = caller.note(pid);
     let start = note.seen_pid.and_then(process::start);
     note.start_ticks = start.map(|start| start.ticks);
+    note.process_start_time = start.map(|start| start.epoch);
     let id = match request_id.as_str() {
         "" => uuid::Uuid::new_v4().simple().to_string(),
         _ => hex::encode(&Sha256::digest(json!([request_id, session_id]).to_string())[..16]),
@@ -74,7 +75,7 @@ fn entry(request: &Request) -> Result<Entry> {
     let now = clock::now();
     let mut entry = json!({
         "lease_id": id, "session_id": session_id, "surface": if surface.is_empty() { "api" } else { surface },
-        "pid": pid, "process_start_time": start.map(|start| start.epoch), "started_at": now, "updated_at": now,
+        "pid": pid, "process_start_time": note.process_start_time, "started_at": now, "updated_at": now,
         NOTE: note,
     });
     if !metadata_json.is_empty() {

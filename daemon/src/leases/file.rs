@@ -15,7 +15,8 @@ use crate::{Error, Reason, Result, error::At, files};
 
 pub const FOLDER: &str = "runtime";
 pub const NAME: &str = "active_sessions.json";
-const LOCK_WAIT: Duration = Duration::from_secs(5);
+/// How long anything waits for its turn at the file.
+pub const WAIT: Duration = Duration::from_secs(5);
 
 pub struct LeaseFile {
     pub path: PathBuf,
@@ -87,7 +88,7 @@ impl LeaseFile {
     /// `flock` has no time limit of its own, so this retries.
     pub fn lock(&self) -> Result<File> {
         let began = Instant::now();
-        while began.elapsed() < LOCK_WAIT {
+        while began.elapsed() < WAIT {
             if let Some(lock) = self.try_lock()? {
                 return Ok(lock);
             }
@@ -97,7 +98,7 @@ impl LeaseFile {
         }
         let path = self.path.with_extension("lock");
         let message =
-            format!("another process has held {} for {} s", path.display(), LOCK_WAIT.as_secs());
+            format!("another process has held {} for {} s", path.display(), WAIT.as_secs());
         Err(Error::new(Reason::Busy, message)
             .remedy("Try again. If it lasts, find the stuck process with `lsof` and stop it."))
     }

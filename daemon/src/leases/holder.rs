@@ -42,6 +42,9 @@ pub struct Note {
     /// The pid in the record. A note that disagrees with it is left over from another process.
     pub pid: u32,
     pub seen_pid: Option<u32>,
+    /// The start time in the record, which must agree likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process_start_time: Option<f64>,
     /// Unlike a start time in seconds, this does not move when the clock is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_ticks: Option<u64>,
@@ -60,7 +63,9 @@ pub enum Started {
 pub struct Holder {
     /// As recorded.
     pub pid: u32,
+    pub recorded_start: Started,
     pub seen_pid: Option<u32>,
+    /// The best that is known of its start.
     pub started: Started,
 }
 
@@ -77,30 +82,29 @@ impl Caller {
         Note {
             pid,
             seen_pid,
-            start_ticks: None,
+            process_start_time: None, start_ticks: None,
             pid_namespace: self.namespace.clone().filter(|_| !shared),
         }
     }
 }
 
 impl Holder {
+    /// A process in the daemon's own pid namespace.
+    pub fn local(pid: u32, started: Started) -> Self {
+        Self { pid, recorded_start: started, seen_pid: Some(pid), started }
+    }
+
     /// `None` if `record` has no usable pid.
     pub fn of(record: &Map<String, Value>, started: Started) -> Option<Self> {
-        let pid = pid_of(record)?;
-        Some(
-            match record
-                .get(NOTE)
-                .and_then(|note| Note::deserialize(note).ok())
-                .filter(|note| note.pid == pid)
-            {
-                Some(note) => Self {
-                    pid,
-                    seen_pid: note.seen_pid,
-                    started: note.start_ticks.map_or(started, Started::Ticks),
-                },
-                None => Self { pid, seen_pid: Some(pid), started },
-            },
-        )
+        let mut holder = Self::local(pid_of(record)?, started);
+        if let Some(note) = record.get(NOTE).and_then(|note| Note::deserialize(note).ok())
+            && note.pid == holder.pid
+            && note.process_start_time.is_none_or(|epoch| started == Started::Epoch(epoch))
+        {
+            holder.seen_pid = note.seen_pid;
+            holder.started = note.start_ticks.map_or(started, Started::Ticks);
+        }
+        Some(holder)
     }
 
     /// The start of the process, if it is running and is the one that was recorded.

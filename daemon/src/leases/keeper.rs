@@ -9,7 +9,7 @@ use super::{
     holder::Exits,
     registry::Registry,
 };
-use crate::notifier::{Interest, Subscription};
+use crate::{Reason, notifier::{Interest, Subscription}};
 
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -30,7 +30,7 @@ pub async fn run(registry: Arc<Registry>) {
     }
 }
 
-/// Also says whether an ended lease could not be taken out of the file.
+/// Also says whether something failed that is worth another try.
 fn look(registry: &Arc<Registry>) -> (Vec<Subscription>, Exits, bool) {
     // Watched afresh each time, since the folder may be new. Until it exists, its parent tells.
     let watch = |folder: &Path, name: &'static str| {
@@ -48,9 +48,10 @@ fn look(registry: &Arc<Registry>) -> (Vec<Subscription>, Exits, bool) {
     let subscriptions =
         [watch(home, FOLDER), watch(&home.join(FOLDER), NAME)].into_iter().flatten().collect();
 
-    // An unreadable file has a finding of its own, and stays as it is until someone changes it.
-    let Ok(some_ended) = registry.refresh() else {
-        return (subscriptions, Exits::default(), false);
+    let some_ended = match registry.refresh() {
+        Ok(some_ended) => some_ended,
+        // An unreadable file has a finding of its own, and stays as it is until someone changes it.
+        Err(error) => return (subscriptions, Exits::default(), error.reason == Reason::Busy),
     };
     let failure = if some_ended { registry.edit(|_| Ok(())).err() } else { None };
     let problem = failure.as_ref().map(|error| {

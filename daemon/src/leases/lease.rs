@@ -46,8 +46,8 @@ impl Lease {
         )?;
         // Once recognised, a process is followed by its ticks, so that setting the clock ends no lease.
         let known = earlier.iter().filter(|lease| lease.id == id).find_map(|lease| lease.holder);
-        let mut holder =
-            known.filter(|known| known.seen_pid == recorded.seen_pid).unwrap_or(recorded);
+        let same = |known: &Holder| Holder { started: recorded.started, ..*known } == recorded;
+        let mut holder = known.filter(same).unwrap_or(recorded);
         let mut liveness = Liveness::Unknown;
         if holder.seen_pid.is_some() {
             (holder.started, liveness) = (Started::Ticks(holder.running()?.ticks), Liveness::Alive);

@@ -5,18 +5,18 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::{
-    file::{Contents, LeaseFile},
+    file::{Contents, LeaseFile, WAIT},
     holder::Liveness,
     keeper,
     lease::{Entry, Lease},
     resident::{Resident, Warnings},
 };
 use crate::{
-    Daemon, Result,
+    Daemon, Error, Reason, Result,
     notifier::Notifier,
     profiles::Profile,
     watch::{Feed, Op},
@@ -69,7 +69,7 @@ impl Registry {
 
     /// Looks at the file and the processes again. Returns whether the file lists a lease that has ended.
     pub fn refresh(&self) -> Result<bool> {
-        let _turn = self.turn.lock();
+        let _turn = self.turn()?;
         let entries = self.read()?.entries;
         Ok(self.observe(&entries) < entries.len())
     }
@@ -77,7 +77,7 @@ impl Registry {
     /// Applies `change` to the leases that have not ended. The file is on disk when this returns.
     pub fn edit<T>(&self, change: impl FnOnce(&mut Held) -> Result<T>) -> Result<T> {
         let _lock = self.file.lock()?;
-        let _turn = self.turn.lock();
+        let _turn = self.turn()?;
         let Contents { entries: before, rest } = self.read()?;
         let earlier = self.leases();
         let mut held = before
@@ -97,7 +97,7 @@ impl Registry {
     /// Stores `entries` for a caller that holds the file's lock.
     pub fn replace(&self, entries: Vec<Entry>) -> Result<()> {
         let _lock_if_free = self.file.try_lock()?;
-        let _turn = self.turn.lock();
+        let _turn = self.turn()?;
         // Hermes 0.19 writes over a file that it cannot parse.
         let before = self.file.read().ok();
         let unchanged = before.as_ref().is_some_and(|before| before.entries == entries);
@@ -107,6 +107,12 @@ impl Registry {
         }
         self.observe(&contents.entries);
         Ok(())
+    }
+
+    fn turn(&self) -> Result<MutexGuard<'_, ()>> {
+        self.turn.try_lock_for(WAIT).ok_or_else(|| {
+            Error::new(Reason::Busy, format!("the disk is slow to answer for {}", self.file.path.display())).remedy("Check the disk, then try again.")
+        })
     }
 
     fn read(&self) -> Result<Contents> {

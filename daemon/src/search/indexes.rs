@@ -11,6 +11,9 @@ pub const WORDS: &str = "messages_fts";
 pub const TRIGRAMS: &str = "messages_fts_trigram";
 pub const CJK: &str = "messages_fts_cjk";
 
+pub const DAMAGED: &str = "damaged";
+const OUT_OF_DATE: &str = "out of date";
+
 /// The default has no index, and so makes a search read every message.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Indexes {
@@ -45,7 +48,7 @@ impl Indexes {
             return Ok(Self::without("being rebuilt"));
         }
         if has_marker(conn, "fts_stale")? || !kept_up(WORDS) || !spans_all(conn, WORDS)? {
-            return Ok(Self::without("out of date"));
+            return Ok(Self::without(OUT_OF_DATE));
         }
         let trigrams = kept_up(TRIGRAMS);
         Ok(Self {
@@ -60,19 +63,41 @@ impl Indexes {
         })
     }
 
-    /// Whether the indexes that claim every message have as many rows. It reads more than [`Self::of`] does.
-    pub fn add_up(&self, conn: &Connection) -> Result<bool> {
-        let count = |table: &str| {
-            conn.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get::<_, i64>(0))
-        };
-        let messages = count("messages")?;
-        for (claims_all, table) in [(self.words, WORDS), (self.trigrams_complete, TRIGRAMS)] {
-            if claims_all && count(&format!("{table}_docsize"))? < messages {
-                return Ok(false);
+    /// Looks for the faults that make an index find too little without failing: rows that it never
+    /// got, and entries that it has lost. It reads more than [`Self::of`] does.
+    pub fn silent_problem(&self, conn: &Connection) -> Result<Option<&'static str>> {
+        let count = |table: &str| conn.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get::<_, i64>(0));
+        let (messages, samples) = (count("messages")?, [sample(conn, "ASC")?, sample(conn, "DESC")?]);
+        for (_, table) in [(self.words, WORDS), (self.trigrams_complete, TRIGRAMS)].into_iter().filter(|(claims_all, _)| *claims_all) {
+            if count(&format!("{table}_docsize"))? < messages {
+                return Ok(Some(OUT_OF_DATE));
+            }
+            let mut finds = conn.prepare_cached(&format!("SELECT 1 FROM {table}(?) WHERE rowid = ?"))?;
+            for (id, word) in samples.iter().flatten() {
+                if !finds.exists((format!("\"{word}\""), id))? {
+                    return Ok(Some(DAMAGED));
+                }
             }
         }
-        Ok(true)
+        Ok(None)
     }
+}
+
+/// A message at one end of the store, and a word of it that every layout must have indexed.
+fn sample(conn: &Connection, direction: &str) -> Result<Option<(i64, String)>> {
+    let mut statement = conn.prepare_cached(&format!(
+        "SELECT id, substr(content, 1, 200) FROM messages WHERE typeof(content) = 'text' ORDER BY id {direction} LIMIT 20"
+    ))?;
+    let mut rows = statement.query([])?;
+    while let Some(row) = rows.next()? {
+        let start = row.get_ref(1)?.as_str().unwrap_or_default();
+        // The last word may have been cut.
+        let mut words = start.rsplit(' ').skip(1);
+        if let Some(word) = words.find(|word| word.len() >= 3 && word.bytes().all(|byte| byte.is_ascii_alphabetic())) {
+            return Ok(Some((row.get(0)?, word.to_owned())));
+        }
+    }
+    Ok(None)
 }
 
 fn has_marker(conn: &Connection, key: &str) -> Result<bool> {

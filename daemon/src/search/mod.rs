@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use rusqlite::Connection;
 
-use self::{candidates::Candidates, indexes::Indexes, matches::Matches, query::Query};
+use self::{candidates::Candidates, indexes::{DAMAGED, Indexes}, matches::Matches, query::Query};
 pub use self::{filter::Filter, hit::Hit};
 use crate::{
     Daemon, Error, Reason, Result,
@@ -31,7 +31,6 @@ use crate::{
 
 const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 1000;
-const DAMAGED: &str = "damaged";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -174,10 +173,10 @@ impl Search<'_> {
         let found = self.widen(&indexes)?;
         let as_asked =
             !found.ids.is_empty() && found.mode == self.request.mode.unwrap_or(Mode::Words);
-        if as_asked || indexes.add_up(self.conn)? {
-            return Ok((found, indexes.problem));
+        if !as_asked && let Some(problem) = indexes.silent_problem(self.conn)? {
+            return Ok((self.widen(&Indexes::default())?, Some(problem)));
         }
-        Ok((self.widen(&Indexes::default())?, Some("out of date")))
+        Ok((found, indexes.problem))
     }
 
     /// Tries each mode that could find more than the one before, until one finds something.
@@ -186,9 +185,11 @@ impl Search<'_> {
         if !first.ids.is_empty() || self.request.mode.is_some() {
             return Ok(first);
         }
+        // Newer Hermes settles for some of the terms and older Hermes does not. Each store keeps its way.
+        let settles_for_less = Schema::of(self.conn)?.has_column("messages", "display_kind");
         let wider = [
             (Mode::Substring, self.query.sought().any(|term| term.wordy)),
-            (Mode::AnyTerm, self.query.is_plain_list()),
+            (Mode::AnyTerm, settles_for_less && self.query.is_plain_list()),
         ];
         for (mode, _) in wider.into_iter().filter(|(_, differs)| *differs) {
             let found = self.find(mode, indexes)?;

@@ -44,7 +44,7 @@ pub fn plan(
         if indexes.trigrams {
             add(&mut passes, TRIGRAMS, query, |term| Ok(trigrams(term)))?;
         }
-        indexed && !(seeks_tool_results && indexes.tool_results_cut)
+        indexed && indexes.trigrams && !(seeks_tool_results && indexes.tool_results_cut)
     } else if indexes.trigrams_complete {
         add(&mut passes, TRIGRAMS, query, |term| {
             trigrams(term).map_or_else(|| starts(conn, term), |all| Ok(Some(all)))

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any
 
+    from hermesd.client import Client
+
     Entry = dict[str, Any]
     Stamp = tuple[int, int, int]
 
@@ -46,18 +48,32 @@ def _namespace() -> str:
         return ""
 
 
-def _held_ids(path: Path) -> set[str] | None:
+def _served(path: Path) -> tuple[Client, str] | None:
+    return client_for(path) if path.name == _FILE else None
+
+
+def _held_ids(path: Path, *, wait: bool) -> set[str] | None:
     """None if the daemon cannot say."""
-    served = client_for(path) if path.name == _FILE else None
+    served = _served(path)
     if served is None:
         return None
     client, profile = served
     request = {"profile": profile, "session_leases_only": True}
     try:
-        answer = client.call("Leases/ListLeases", request, timeout=_CALL_WAIT, idempotent=True)
+        answer = client.call("Leases/ListLeases", request, timeout=_CALL_WAIT, idempotent=True, wait=wait)
     except Error:
         return None
     return {lease.get("lease_id", "") for lease in answer.get("leases", ())}
+
+
+def _recent_held_ids(path: Path, stamp: Stamp) -> set[str] | None:
+    answer = _answers.get(path)
+    if answer is not None and answer[0] == stamp and time.monotonic() < answer[1]:
+        return answer[2]
+    held = _held_ids(path, wait=False)
+    if held is not None:
+        _answers[path] = (stamp, time.monotonic() + _ANSWER_LIFE, held)
+    return held
 
 
 def _judge(entries: list[Entry], held: set[str]) -> list[Entry]:
@@ -83,11 +99,12 @@ def _stamp(path: Path) -> Stamp | None:
 def _install(module: Any) -> None:
     read_file, write_file, probe = module._read_entries, module._write_entries, module._prune_dead
     locked_snapshot = module.active_session_registry_snapshot
+    strictly = {"strict": True} if "strict" in (read_file.__kwdefaults__ or ()) else {}
 
     @functools.wraps(read_file)
     def read(path: Path, **options: Any) -> Any:
         # Asked first: the answer also waits for a write whose caller died with the lock.
-        held = _held_ids(path)
+        held = _held_ids(path, wait=True)
         entries = read_file(path, **options)
         return entries if held is None else _judge(entries, held)
 
@@ -98,7 +115,7 @@ def _install(module: Any) -> None:
 
     @functools.wraps(write_file)
     def write(path: Path, entries: list[Entry]) -> None:
-        served = client_for(path) if path.name == _FILE else None
+        served = _served(path)
         if served is None:
             write_file(path, entries)
             return
@@ -115,19 +132,14 @@ def _install(module: Any) -> None:
         """Hermes polls this. While nothing changes it takes no lock, probes no process and makes no call."""
         home = () if registry_home is None else (registry_home,)
         path = module._state_path(*home)
+        if _served(path) is None:
+            return locked_snapshot(*home, **options)
         stamp = _stamp(path)
-        if stamp is None and client_for(path.parent.parent) is not None and not os.path.lexists(path):
-            return []
-        answer = _answers.get(path)
-        if answer is None or answer[0] != stamp or answer[1] < time.monotonic():
-            held = _held_ids(path)
-            answer = None if held is None or stamp is None else (stamp, time.monotonic() + _ANSWER_LIFE, held)
-        if answer is not None:
-            _answers[path] = answer
-            entries = read_file(path)
-            if _stamp(path) == stamp:
-                return [dict(entry) for entry in prune(_judge(entries, answer[2]), **options)]
-        return locked_snapshot(*home, **options)
+        held = None if stamp is None else _recent_held_ids(path, stamp)
+        entries = read_file(path, **strictly)
+        if held is not None and _stamp(path) == stamp:
+            entries = _judge(entries, held)
+        return [dict(entry) for entry in prune(entries, **options)]
 
     module._read_entries, module._write_entries, module._prune_dead = read, write, prune
     module.active_session_registry_snapshot = snapshot

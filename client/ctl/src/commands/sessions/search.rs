@@ -41,7 +41,7 @@ pub struct Args {
     /// Rewound messages too
     #[arg(long)]
     include_inactive: bool,
-    /// Match in this way only [default: each in turn, until one finds something]
+    /// Match in this way only [default: words, and if that finds nothing, more widely]
     #[arg(long = "match", value_name = "HOW")]
     mode: Option<Mode>,
     /// Treat the last term as the start of a word
