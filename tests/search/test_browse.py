@@ -31,7 +31,11 @@ class Terminal:
 def browse(daemon, piped, **env):
     terminal = Terminal()
     settings = termios.tcgetattr(terminal.theirs)
-    streams = {"stdin": terminal.theirs, "stderr": terminal.theirs, "stdout": subprocess.PIPE if piped else terminal.theirs}
+    streams = {
+        "stdin": terminal.theirs,
+        "stderr": terminal.theirs,
+        "stdout": subprocess.PIPE if piped else terminal.theirs,
+    }
     command = [BIN / "hermesctl", "sessions", "browse"]
     with subprocess.Popen(command, env={**daemon.env, **env}, start_new_session=True, **streams) as process:
         try:

@@ -25,6 +25,7 @@ FINDS = {
     "ostgre": {1, 6},
     "cafe zurich": {9},
     "🚀": {9},
+    "cafe 🚀": {9},
     "库": {7, 12},
     "数据": {7, 11, 12},
     "数据*": {7, 11, 12},
@@ -35,6 +36,7 @@ FINDS = {
     "容器": {2},
     "灯台": {10},
     "lighthouse": {10},
+    "lightho": {10},
     "tailword": {3},
     "QUJD": set(),
     "nothinghere": set(),
@@ -53,7 +55,9 @@ def external(trigram_columns):
         ("messages_fts", "content, tool_name, tool_calls", "content='messages'"),
         ("messages_fts_trigram", trigram_columns, "content='messages_fts_trigram_src', tokenize='trigram'"),
     ]:
-        script += f"DROP TABLE {table}; CREATE VIRTUAL TABLE {table} USING fts5({columns}, {options}, content_rowid=id);"
+        script += (
+            f"DROP TABLE {table}; CREATE VIRTUAL TABLE {table} USING fts5({columns}, {options}, content_rowid=id);"
+        )
         for verb in ("insert", "update", "delete"):
             rebuild = f"INSERT INTO {table}({table}) VALUES ('rebuild');"
             script += f"CREATE TRIGGER {table}_{verb} AFTER {verb} ON messages BEGIN {rebuild} END;"
@@ -130,7 +134,9 @@ def test_messages_missing_from_the_middle_of_an_index_are_found(serve):
 
 
 def test_filters(serve):
-    daemon = serve("schema31", "UPDATE messages SET timestamp = 86400 * id; UPDATE messages SET active = 0 WHERE id = 2")
+    daemon = serve(
+        "schema31", "UPDATE messages SET timestamp = 86400 * id; UPDATE messages SET active = 0 WHERE id = 2"
+    )
 
     def found(*flags):
         return [hit["id"] for hit in daemon.json("sessions", "search", "docker", "--sort", "oldest", *flags)]
@@ -240,9 +246,12 @@ def test_a_search_sees_one_profile(serve):
 def test_a_store_with_the_cjk_index_stays_writable(serve):
     daemon = serve("schema31")
     # Python has no such tokenizer, so the index can only be made and used through the daemon.
-    found = hermes("schema31").bridged().db(
-        daemon.home,
-        """
+    found = (
+        hermes("schema31")
+        .bridged()
+        .db(
+            daemon.home,
+            """
         from hermes_state_fts import FTS_CJK_TABLE_SQL, FTS_CJK_TRIGGER_SQL
         db._conn.executescript(FTS_CJK_TABLE_SQL + FTS_CJK_TRIGGER_SQL)
         db._conn.execute("INSERT INTO messages_fts_cjk(messages_fts_cjk) VALUES ('rebuild')")
@@ -250,6 +259,7 @@ def test_a_store_with_the_cjk_index_stays_writable(serve):
         db._conn.execute("INSERT INTO messages_fts_cjk(messages_fts_cjk, rank) VALUES ('integrity-check', 1)")
         result = [row[0] for row in db._conn.execute("SELECT rowid FROM messages_fts_cjk('数据')")]
         """,
+        )
     )
     assert found == [7, 11, 12, 14]
     daemon.rpc("Sessions/AppendMessages", session_id="chat", messages=[{"role": "user", "content": "更多数据"}])

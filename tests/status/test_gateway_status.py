@@ -131,7 +131,9 @@ def test_a_failed_write_is_a_finding_and_is_made_later(daemon):
     wait_for(lambda: not daemon.findings().keys() & {"gateway_status_unwritten", "gateway_status_unreadable"})
 
 
-@pytest.mark.parametrize("text, reason", [("[1]", "INVALID_ARGUMENT"), (dumps({"a": "x" * 2**20}), "TOO_LARGE")], ids=lambda it: it[:16])
+@pytest.mark.parametrize(
+    "text, reason", [("[1]", "INVALID_ARGUMENT"), (dumps({"a": "x" * 2**20}), "TOO_LARGE")], ids=lambda it: it[:16]
+)
 def test_bad_fields_change_nothing(daemon, text, reason):
     with pytest.raises(RpcError) as refused:
         daemon.rpc("Status/PublishGateway", fields_json=text)

@@ -82,7 +82,8 @@ impl Caller {
         Note {
             pid,
             seen_pid,
-            process_start_time: None, start_ticks: None,
+            process_start_time: None,
+            start_ticks: None,
             pid_namespace: self.namespace.clone().filter(|_| !shared),
         }
     }

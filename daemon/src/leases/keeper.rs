@@ -9,7 +9,10 @@ use super::{
     holder::Exits,
     registry::Registry,
 };
-use crate::{Reason, notifier::{Interest, Subscription}};
+use crate::{
+    Reason,
+    notifier::{Interest, Subscription},
+};
 
 const RETRY: Duration = Duration::from_secs(5);
 

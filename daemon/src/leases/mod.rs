@@ -154,7 +154,8 @@ pub fn replace(daemon: &Daemon, profile: &str, entries_json: &str, caller: &Call
         let mut note = caller.note(pid);
         note.start_ticks = note.seen_pid.and_then(process::start).map(|start| start.ticks);
         for entry in entries.iter_mut().filter(|entry| holder::pid_of(entry) == Some(pid)) {
-            note.process_start_time = entry.get("process_start_time").and_then(|time| time.as_f64());
+            note.process_start_time =
+                entry.get("process_start_time").and_then(|time| time.as_f64());
             entry.entry(NOTE).or_insert(serde_json::to_value(&note)?);
         }
     }

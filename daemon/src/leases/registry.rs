@@ -111,7 +111,11 @@ impl Registry {
 
     fn turn(&self) -> Result<MutexGuard<'_, ()>> {
         self.turn.try_lock_for(WAIT).ok_or_else(|| {
-            Error::new(Reason::Busy, format!("the disk is slow to answer for {}", self.file.path.display())).remedy("Check the disk, then try again.")
+            Error::new(
+                Reason::Busy,
+                format!("the disk is slow to answer for {}", self.file.path.display()),
+            )
+            .remedy("Check the disk, then try again.")
         })
     }
 

@@ -72,7 +72,9 @@ fn read(kind: Kind, name: &str, row: &Row) -> rusqlite::Result<Lease> {
     let written = cell::text(row.get_ref(1)?);
     let started_at = cell::time(row.get_ref(2)?);
     let field = |name| written.split(':').find_map(|part| part.strip_prefix(name));
-    let holder = field("pid=").and_then(|pid| pid.parse().ok()).map(|pid| Holder::local(pid, Started::Unrecorded));
+    let holder = field("pid=")
+        .and_then(|pid| pid.parse().ok())
+        .map(|pid| Holder::local(pid, Started::Unrecorded));
     let liveness =
         match (field("pidns=").map(is_own_namespace), holder.map(|holder| holder.running())) {
             (Some(false), _) | (_, None) => Liveness::Unknown,

@@ -66,13 +66,20 @@ impl Indexes {
     /// Looks for the faults that make an index find too little without failing: rows that it never
     /// got, and entries that it has lost. It reads more than [`Self::of`] does.
     pub fn silent_problem(&self, conn: &Connection) -> Result<Option<&'static str>> {
-        let count = |table: &str| conn.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get::<_, i64>(0));
-        let (messages, samples) = (count("messages")?, [sample(conn, "ASC")?, sample(conn, "DESC")?]);
-        for (_, table) in [(self.words, WORDS), (self.trigrams_complete, TRIGRAMS)].into_iter().filter(|(claims_all, _)| *claims_all) {
+        let count = |table: &str| {
+            conn.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get::<_, i64>(0))
+        };
+        let (messages, samples) =
+            (count("messages")?, [sample(conn, "ASC")?, sample(conn, "DESC")?]);
+        for (_, table) in [(self.words, WORDS), (self.trigrams_complete, TRIGRAMS)]
+            .into_iter()
+            .filter(|(claims_all, _)| *claims_all)
+        {
             if count(&format!("{table}_docsize"))? < messages {
                 return Ok(Some(OUT_OF_DATE));
             }
-            let mut finds = conn.prepare_cached(&format!("SELECT 1 FROM {table}(?) WHERE rowid = ?"))?;
+            let mut finds =
+                conn.prepare_cached(&format!("SELECT 1 FROM {table}(?) WHERE rowid = ?"))?;
             for (id, word) in samples.iter().flatten() {
                 if !finds.exists((format!("\"{word}\""), id))? {
                     return Ok(Some(DAMAGED));
@@ -93,7 +100,9 @@ fn sample(conn: &Connection, direction: &str) -> Result<Option<(i64, String)>> {
         let start = row.get_ref(1)?.as_str().unwrap_or_default();
         // The last word may have been cut.
         let mut words = start.rsplit(' ').skip(1);
-        if let Some(word) = words.find(|word| word.len() >= 3 && word.bytes().all(|byte| byte.is_ascii_alphabetic())) {
+        if let Some(word) = words
+            .find(|word| word.len() >= 3 && word.bytes().all(|byte| byte.is_ascii_alphabetic()))
+        {
             return Ok(Some((row.get(0)?, word.to_owned())));
         }
     }
@@ -107,7 +116,7 @@ fn has_marker(conn: &Connection, key: &str) -> Result<bool> {
 /// Whether an index has the first message and the last.
 fn spans_all(conn: &Connection, table: &str) -> Result<bool> {
     let sql = format!(
-        "SELECT 1 FROM (SELECT min(id) AS id FROM messages UNION ALL SELECT max(id) FROM messages) AS edge
+        "SELECT 1 FROM (SELECT (SELECT min(id) FROM messages) AS id UNION ALL SELECT (SELECT max(id) FROM messages)) AS edge
          WHERE edge.id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM {table}_docsize WHERE id = edge.id)"
     );
     Ok(!conn.prepare_cached(&sql)?.exists([])?)

@@ -21,7 +21,12 @@ use std::sync::Arc;
 
 use rusqlite::Connection;
 
-use self::{candidates::Candidates, indexes::{DAMAGED, Indexes}, matches::Matches, query::Query};
+use self::{
+    candidates::Candidates,
+    indexes::{DAMAGED, Indexes},
+    matches::Matches,
+    query::Query,
+};
 pub use self::{filter::Filter, hit::Hit};
 use crate::{
     Daemon, Error, Reason, Result,

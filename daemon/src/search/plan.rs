@@ -6,7 +6,7 @@
 use rusqlite::Connection;
 
 use super::{
-    chars::{folded, is_word},
+    chars::{fold, folded, is_word},
     indexes::{CJK, Indexes, TRIGRAMS, WORDS},
     query::Query,
     term::Term,
@@ -58,9 +58,15 @@ pub fn plan(
     };
     if !complete {
         passes.push(Pass::Scan);
-    } else if !by_words || query.sought().any(|term| !term.pieces.concat().is_ascii()) {
+    } else if query.sought().any(|term| !term.pieces.concat().is_ascii()) {
         // Multimodal messages and tool calls are stored, and so indexed, as ASCII JSON.
         add(&mut passes, WORDS, query, |term| Ok(phrase(&escape(&term.pieces.join(" ")), true)))?;
+    } else if !by_words {
+        // Older SQLite makes no trigrams after the NUL and `json:` that start a multimodal message.
+        let multimodal = |words| format!("^json AND {words}");
+        add(&mut passes, WORDS, query, |term| {
+            Ok(phrase(&term.pieces.join(" "), true).map(multimodal))
+        })?;
     }
     Ok(passes)
 }
@@ -74,7 +80,9 @@ fn add(
 ) -> Result<bool> {
     let mut alternatives = Vec::new();
     for terms in &query.groups {
-        let sought = terms.iter().filter(|term| !term.negated);
+        // Beside an emoji or CJK text, words are left to the query: the trigram index minds their accents.
+        let mixed = query.whole_words && terms.iter().any(|term| !term.negated && !term.wordy);
+        let sought = terms.iter().filter(|term| !(term.negated || mixed && term.wordy));
         let required: Vec<_> =
             sought.filter_map(|term| express(term).transpose()).collect::<Result<_>>()?;
         if required.is_empty() {
@@ -100,7 +108,7 @@ fn phrase(text: &str, prefix: bool) -> Option<String> {
 
 /// The stretches of a term that every match spells the same way, letter case and accents aside.
 fn stretches(term: &Term) -> impl Iterator<Item = &str> {
-    term.pieces.iter().flat_map(|piece| piece.split(['\'', '’', '\u{FE0E}', '\u{FE0F}']))
+    term.pieces.iter().flat_map(|piece| piece.split(|c| matches!(fold(c), None | Some('\''))))
 }
 
 fn all_of<'a>(texts: impl Iterator<Item = &'a str>) -> Option<String> {

@@ -110,7 +110,8 @@ impl Board {
         let mut record = state.record.clone().unwrap_or_default();
         fields.remove(holder::NOTE);
         // A command that passes on the gateway's pid knows nothing new about that process.
-        let is_news = |pid: &u32| caller.own_pid == Some(*pid) || holder::pid_of(&record) != Some(*pid);
+        let is_news =
+            |pid: &u32| caller.own_pid == Some(*pid) || holder::pid_of(&record) != Some(*pid);
         if let Some(pid) = holder::pid_of(&fields).filter(is_news) {
             if !caller.shares_namespace() {
                 fields.insert(holder::NOTE.into(), serde_json::to_value(caller.note(pid))?);

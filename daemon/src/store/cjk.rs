@@ -11,7 +11,7 @@ use std::{
     ptr, slice,
 };
 
-use rusqlite::{Connection, ffi};
+use rusqlite::{Connection, ErrorCode, ffi};
 
 type Emit = unsafe extern "C" fn(*mut c_void, c_int, *const c_char, c_int, c_int, c_int) -> c_int;
 
@@ -34,7 +34,11 @@ pub fn register(conn: &Connection) -> rusqlite::Result<()> {
         xDelete: Some(delete),
         xTokenize: Some(tokenize),
     };
-    let api = fts5_api(conn)?;
+    let api = match fts5_api(conn).or_else(|error| despite_schema(conn, error)) {
+        // Nothing can be read from such a file, as the caller's first statement will say.
+        Err(error) if is_damage(&error) => return Ok(()),
+        api => api?,
+    };
     // SAFETY: `api` belongs to the open connection and outlives its tokenizers. FTS5 copies the name and `methods`.
     check(unsafe {
         match api.as_ref().and_then(|api| api.xCreateTokenizer) {
@@ -44,7 +48,25 @@ pub fn register(conn: &Connection) -> rusqlite::Result<()> {
     })
 }
 
-/// Asks for the connection's FTS5 interface. The statement names no table, so it works on a damaged file.
+fn is_damage(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+}
+
+/// SQLite reads the schema before any `SELECT`, and repair must be able to open a file with a broken one.
+fn despite_schema(
+    conn: &Connection,
+    error: rusqlite::Error,
+) -> rusqlite::Result<*mut ffi::fts5_api> {
+    if !is_damage(&error) {
+        return Err(error);
+    }
+    conn.execute_batch("PRAGMA writable_schema = ON")?;
+    let api = fts5_api(conn);
+    conn.execute_batch("PRAGMA writable_schema = RESET")?;
+    api
+}
+
+/// Asks for the connection's FTS5 interface.
 fn fts5_api(conn: &Connection) -> rusqlite::Result<*mut ffi::fts5_api> {
     let mut api: *mut ffi::fts5_api = ptr::null_mut();
     let mut statement = ptr::null_mut();
@@ -211,6 +233,21 @@ mod tests {
     #[test]
     fn arguments_reach_unicode61() {
         assert_eq!(tokens("remove_diacritics 0", "Café東京"), ["café", "東京"]);
+    }
+
+    #[test]
+    fn it_registers_on_a_broken_schema_and_hides_nothing() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let doubled = "CREATE TABLE t (x); PRAGMA writable_schema = ON; INSERT INTO sqlite_master SELECT * FROM sqlite_master";
+        Connection::open(file.path()).unwrap().execute_batch(doubled).unwrap();
+        let conn = Connection::open(file.path()).unwrap();
+        register(&conn).unwrap();
+        assert!(is_damage(&conn.execute_batch("SELECT * FROM t").unwrap_err()));
+        conn.execute_batch(
+            "PRAGMA writable_schema = ON; DELETE FROM sqlite_master WHERE rowid = 2; PRAGMA writable_schema = RESET;
+             CREATE VIRTUAL TABLE words USING fts5(x, tokenize = cjk_unicode61)",
+        )
+        .unwrap();
     }
 
     #[test]

@@ -106,7 +106,8 @@ class Outlet:
 
     def _call(self, method: str, request: Record, longer: float = 0) -> Record:
         request = {"profile": self._profile, **request}
-        return self._client.call(f"Status/{method}", request, timeout=_CALL_WAIT + longer, wait=False)
+        answer: Record = self._client.call(f"Status/{method}", request, timeout=_CALL_WAIT + longer, wait=False)
+        return answer
 
     def _confirm(self) -> None:
         while True:
