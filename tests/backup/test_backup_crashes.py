@@ -27,7 +27,7 @@ def crashes(daemon, stride, *command):
             tasks = Path(f"/proc/{daemon.pid}/task")
             wait_for(lambda tasks=tasks: all("TracerPid:\t0" not in it.read_text() for it in tasks.glob("*/status")))
             finished = daemon.ctl(*command, status=None).returncode == 0
-            strace.terminate()
+            strace.kill()
         if finished:
             assert nth > 1
             return
