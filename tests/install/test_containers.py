@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -50,11 +52,22 @@ def test_process_1_reports_how_the_daemon_died(stopped, init):
     assert stopped.process.wait(60) == 128 + signal.SIGKILL
 
 
+@needs_root
+def test_the_fence_holds_against_a_process_that_the_daemon_says_it_cannot_see(stopped, init):
+    with closing(sqlite3.connect(stopped.db, timeout=0)) as outside:
+        with pytest.raises(sqlite3.OperationalError, match="locked"):
+            outside.execute("BEGIN IMMEDIATE")
+        report = stopped.json("doctor")
+    assert "pid_namespace" in [finding["id"] for finding in report["findings"]]
+    assert [holder["command"] for holder in report["holders"] if holder["pid"]] == [str(BIN / "hermesd")]
+
+
 def claim(home, host, age=0):
     path = home / "hermesd/owner.json"
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps({"pid": 4242, "host": host, "root": "/data", "started_at": 1.0}))
-    os.utime(path, (time.time() - age,) * 2)
+    if age:
+        os.utime(path, (time.time() - age,) * 2)
     return path
 
 
@@ -72,8 +85,7 @@ def test_on_a_shared_mount_a_fresh_record_from_another_host_blocks_a_start(home)
         assert refused.returncode == 1 and "pid 4242 on elsewhere" in refused.stderr
         assert not (home / "state.db").exists()
 
-        home.joinpath("hermesd/owner.json").unlink()
-        record = claim(home, "elsewhere", age=60)
+        record = claim(disk.backing, "elsewhere", age=60)
         daemon.start()
         first = record.read_text()
         wait_for(lambda: record.read_text() != first)

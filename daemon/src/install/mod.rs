@@ -1,6 +1,7 @@
 //! Keeps what `hermesctl setup` installed in working order: it puts the bridge back when an update
 //! of Hermes replaces its environment, and reports a service definition that has gone stale.
 
+mod container;
 mod hand_back;
 mod inspect;
 mod restore;
@@ -15,6 +16,7 @@ pub use hand_back::hand_back;
 use parking_lot::Mutex;
 
 use self::{
+    container::PID_NAMESPACE,
     inspect::{BRIDGE_MISSING, SERVICE_STALE},
     watches::Watches,
 };
@@ -52,12 +54,12 @@ pub fn stop(daemon: &Arc<Daemon>) {
     daemon.install.wakeup.stop();
 }
 
-/// Brings the findings `bridge_missing` and `service_stale` up to date, and returns them. It blocks,
-/// for a few `stat` calls.
+/// Brings this part's findings up to date, and returns them. It blocks, for a few `stat` calls.
 pub fn check(daemon: &Daemon) -> Vec<Finding> {
-    let findings = inspect::findings(&daemon.root, daemon.install.failure.lock().as_deref());
+    let mut findings = inspect::findings(&daemon.root, daemon.install.failure.lock().as_deref());
+    findings.extend(container::finding(daemon));
     daemon.findings.clear_where(|open| {
-        [BRIDGE_MISSING, SERVICE_STALE].contains(&open.id)
+        [BRIDGE_MISSING, SERVICE_STALE, PID_NAMESPACE].contains(&open.id)
             && !findings.iter().any(|found| (found.id, &found.subject) == (open.id, &open.subject))
     });
     findings.iter().cloned().for_each(|finding| daemon.findings.raise(finding));

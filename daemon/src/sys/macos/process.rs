@@ -40,6 +40,9 @@ impl Exit {
     }
 
     pub async fn wait(self) -> io::Result<()> {
-        AsyncFd::with_interest(self.0, Interest::READABLE)?.readable().await.map(drop)
+        // SAFETY: a `Kqueue` owns its descriptor, which stays open and the same until it is dropped.
+        #[allow(unsafe_code)]
+        let queue = unsafe { AsyncFd::register_with_interest(self.0, Interest::READABLE) }?;
+        queue.readable().await.map(drop)
     }
 }

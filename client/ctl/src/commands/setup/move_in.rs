@@ -83,12 +83,10 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
         if previous.is_none()
             && !args.dry_run
             && !was_running.is_some_and(|daemon| still_runs(root, &daemon))
+            && let Err(error) = uninstall::take_down(root, &unbridged, report).await
         {
-            if let Err(error) = uninstall::take_down(root, &unbridged, report).await {
-                report.warn(format!(
-                    "setup could not be undone ({error:#}); run `hermesctl uninstall`"
-                ));
-            }
+            report
+                .warn(format!("setup could not be undone ({error:#}); run `hermesctl uninstall`"));
         }
         return Err(error);
     }
