@@ -136,6 +136,15 @@ def test_a_deep_check_sees_messages_missing_from_a_sound_index(store):
     )
 
 
+def test_a_picture_that_hermes_indexed_is_no_alarm_and_hides_no_damage(store):
+    daemon = store()
+    hermes().db(daemon.home, "db.append_message('s0', 'user', [{'type': 'text', 'text': 'a picture'}])")
+    assert daemon.start().json("doctor", "--deep")["findings"] == []
+    daemon.stop()
+    edit(daemon.db, "UPDATE messages_fts_trigram_docsize SET sz = x'07' WHERE id = 1")
+    assert "fts_index" in findings(daemon.start().json("doctor", "--deep", status=1))
+
+
 def test_bad_rows_and_leftovers_are_named_with_remedies_that_run(store):
     daemon = store()
     edit(

@@ -5,8 +5,8 @@ use std::{collections::HashMap, fmt};
 
 use rusqlite::{Connection, ErrorCode, Result, ffi};
 
-use crate::upkeep::index::merge::Structure;
-use crate::upkeep::index::{Family, Index, quoted};
+use super::trigram;
+use crate::upkeep::index::{Family, Index, merge::Structure, quoted};
 
 /// The tables that hold what was said.
 const TRANSCRIPT: [&str; 3] = ["messages", "sessions", "system_prompts"];
@@ -213,6 +213,11 @@ fn run(conn: &Connection, argument: &str) -> Result<(Vec<String>, Option<String>
         Ok(())
     };
     let aborted = damage(read())?.err();
+    if let Some(at) = lines.iter().position(|line| line == trigram::COMPLAINT)
+        && damage(trigram::stops_at_nul(conn))? == Ok(true)
+    {
+        lines.remove(at);
+    }
     match lines.iter().find_map(|line| obstacle(line)) {
         Some(code) => Err(rusqlite::Error::SqliteFailure(ffi::Error::new(code), None)),
         None => Ok((lines, aborted)),

@@ -8,6 +8,7 @@ pub mod integrity;
 mod rows;
 mod structure;
 mod surroundings;
+mod trigram;
 
 use std::{cmp::Reverse, sync::Arc};
 

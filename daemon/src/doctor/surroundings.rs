@@ -4,11 +4,36 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::Diagnosis;
-use crate::{Daemon, Result, cron, install, profiles::Profile};
+use crate::{
+    Daemon, Result, backup, clock, cron, findings::Severity, install, profiles::Profile,
+    upkeep::room::size,
+};
 
 pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
+    diagnosis.attempt("backups", |diagnosis| backups(daemon, profile, diagnosis))?;
     installation(daemon, diagnosis);
     diagnosis.attempt("cron", |diagnosis| cron(daemon, profile, diagnosis))
+}
+
+fn backups(daemon: &Daemon, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
+    let state = backup::state(daemon, profile)?;
+    let schedule = if state.enabled { "" } else { "; the schedule is off" };
+    let held = match &state.latest {
+        None => "none yet".to_owned(),
+        Some((id, time)) => {
+            let hours = ((clock::now() - time) / 3600.0).max(0.0).floor();
+            format!("{} ({}), the newest {id}, {hours} h old,", state.count, size(state.bytes))
+        }
+    };
+    diagnosis.checked("backups", format!("{held} in {}{schedule}", state.target));
+    if let Some(store) = diagnosis.stores.first().filter(|_| state.overdue) {
+        let finding =
+            store.finding("backup_overdue", Severity::Warning, "there is no recent backup");
+        diagnosis
+            .findings
+            .push(finding.remedy(format!("Run `{} backup create`.", store.hermesctl())));
+    }
+    Ok(())
 }
 
 fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {

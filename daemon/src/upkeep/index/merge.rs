@@ -137,7 +137,7 @@ impl Structure {
 }
 
 /// SQLite's variable-length integer: seven bits a byte, and all eight of a ninth.
-fn varint(bytes: &mut impl Iterator<Item = u8>) -> Option<u64> {
+pub fn varint(bytes: &mut impl Iterator<Item = u8>) -> Option<u64> {
     let mut value = 0;
     for _ in 0..8 {
         let byte = bytes.next()?;
