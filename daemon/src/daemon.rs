@@ -107,7 +107,6 @@ impl Daemon {
         backup::start(self)?;
         upkeep::start(self)?;
         sessions::start(self)?;
-        sql::start(self)?;
         status::start(self)?;
         leases::start(self)?;
         cron::start(self)?;
@@ -120,7 +119,6 @@ impl Daemon {
         cron::stop(self);
         leases::stop(self);
         status::stop(self);
-        sql::stop(self);
         sessions::stop(self);
         upkeep::stop(self);
         backup::stop(self);

@@ -222,7 +222,9 @@ def run(seed, paths, steps, outcomes):
         # Otherwise Python can blame a value that it cannot bind on SQLite's previous error.
         real.execute("SELECT 1").close()
         expected, got = ([*take(db), state(db)] for db in (real, bridged))
-        assert got == expected, f"seed {seed}, step {step}: {what!r:.600}\n real: {expected!r:.2000}\n ours: {got!r:.2000}"
+        assert got == expected, (
+            f"seed {seed}, step {step}: {what!r:.600}\n real: {expected!r:.2000}\n ours: {got!r:.2000}"
+        )
         outcomes[expected[0][0]] += 1
     for db in (real, bridged):
         db.close()

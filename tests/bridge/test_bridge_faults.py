@@ -131,7 +131,9 @@ def test_a_commit_whose_answer_is_lost_happens_once(daemon, python, cutter):
     assert lose_answer(b"COMMIT", "db.commit(), db.in_transaction", 3) == {"value": [None, False]}
     run("db.execute('SAVEPOINT s'); db.execute('INSERT INTO t VALUES (4)')")
     assert "value" in lose_answer(b"RELEASE", "db.execute('RELEASE s')", 4)
-    assert lose_answer(b"INSERT", "db.executemany('INSERT INTO t VALUES (?)', [(5,), (6,)]).rowcount", 6) == {"value": 2}
+    assert lose_answer(b"INSERT", "db.executemany('INSERT INTO t VALUES (?)', [(5,), (6,)]).rowcount", 6) == {
+        "value": 2
+    }
     assert "was committed" in lose_answer(b"INSERT", "db.execute('INSERT INTO t VALUES (7) RETURNING n')", 7)["text"]
 
     # The script is cut off in its slow statement, and goes on from the last one that committed.
@@ -199,6 +201,27 @@ def test_a_process_frozen_in_a_transaction_is_evicted_and_named(daemon, python):
     frozen("db.rollback()")
     frozen(put("thawed") + ", db.commit()")
     assert keys(daemon) == ["other", "thawed"]
+
+
+@pytest.mark.slow
+def test_a_trickle_of_statements_does_not_keep_the_write_slot(daemon, python):
+    trickling = python()
+    trickling("db = sqlite3.connect(STATE); db.execute('BEGIN IMMEDIATE')")
+    trickling.begin("while True: db.execute('SELECT 1'); time.sleep(2)")
+    daemon.ctl("sql", "--write", "INSERT INTO state_meta VALUES ('next', '')", timeout=60)
+    assert "rolled the transaction back" in trickling.answer()["text"]
+
+
+@pytest.mark.slow
+def test_with_a_rollback_journal_an_idle_reader_is_evicted_too(stopped, python):
+    (stopped.home / "config.yaml").write_text("database:\n  journal_mode: delete\n")
+    daemon, reader = stopped.start(), python()
+    reader("db = sqlite3.connect(STATE); db.executescript('BEGIN; SELECT * FROM sessions')")
+    assert reader("db.execute('PRAGMA journal_mode = WAL').fetchone()") == ["delete"]
+    daemon.ctl("sql", "--write", "INSERT INTO state_meta VALUES ('next', '')", timeout=50)
+    assert reader.fails(put("stale")).startswith(ROLLED_BACK)
+    reader("db.rollback(); " + put("fresh") + "; db.commit()")
+    assert keys(daemon) == ["next", "fresh"]
 
 
 def test_a_thread_that_waits_for_itself_fails_at_its_own_timeout(daemon, python):

@@ -151,7 +151,9 @@ def test_a_statement_can_be_interrupted(daemon, python):
     """)
     assert run.fails("db.execute(forever)") == "OperationalError: interrupted"
     run("db.set_progress_handler(None, 0)")
-    assert run.fails("threading.Timer(0.5, db.interrupt).start(); db.execute(forever)") == "OperationalError: interrupted"
+    assert (
+        run.fails("threading.Timer(0.5, db.interrupt).start(); db.execute(forever)") == "OperationalError: interrupted"
+    )
     run("signal.signal(signal.SIGALRM, signal.default_int_handler)")
     assert run.fails("signal.setitimer(signal.ITIMER_REAL, 0.2); db.execute(forever)").startswith("KeyboardInterrupt")
     assert run("db.execute('SELECT 1').fetchone()") == [1]
@@ -172,7 +174,11 @@ def test_what_needs_this_process_is_read_locally(daemon, python, tmp_path):
     """)
     assert run("traced") == ["CREATE TABLE t(n)", "BEGIN ", "INSERT INTO t VALUES (21)", "COMMIT"]
     assert run("db.execute('SELECT twice(n), ? FROM t', ('é',)).fetchall()") == [[42, "é"]]
-    assert query(tmp_path / "vacuumed.db", "SELECT * FROM t") == query(tmp_path / "copied.db", "SELECT * FROM t") == [(21,)]
+    assert (
+        query(tmp_path / "vacuumed.db", "SELECT * FROM t")
+        == query(tmp_path / "copied.db", "SELECT * FROM t")
+        == [(21,)]
+    )
     assert run.fails("db.execute('UPDATE t SET n = twice(n)')").startswith("NotSupportedError")
     # A restore through the backup API must not seem to have worked.
     assert run.fails("sqlite3.connect('copied.db').backup(db)").startswith("ProgrammingError")
@@ -186,7 +192,12 @@ def test_pragmas_that_would_endanger_the_store_are_answered_or_refused(daemon, p
     assert run("one('PRAGMA locking_mode = EXCLUSIVE')") == ["normal"]
     assert run("one('PRAGMA database_list')") == [0, "main", str(daemon.db)]
     assert len(run("one('PRAGMA wal_checkpoint(TRUNCATE)')")) == 3
-    for sql in ("PRAGMA writable_schema = ON", "PRAGMA schema_version = 1", "ATTACH 'x' AS x", "ATTACH 'x' || 'y' AS x"):
+    for sql in (
+        "PRAGMA writable_schema = ON",
+        "PRAGMA schema_version = 1",
+        "ATTACH 'x' AS x",
+        "ATTACH 'x' || 'y' AS x",
+    ):
         assert run.fails(f"one({sql!r})").startswith("OperationalError: hermesd does not allow")
         assert run.fails(f"db.executescript({sql!r})").startswith("OperationalError: hermesd does not allow")
     assert "not authorized" in run.fails("one('SELECT load_extension(\"libm.so.6\")')")

@@ -6,15 +6,16 @@ names are loaded on first use.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from hermesd.api import Api
     from hermesd.client import Client, Stream
     from hermesd.errors import Error, Unavailable
 
-__all__ = ["Client", "Error", "Stream", "Unavailable"]
+__all__ = ["Api", "Client", "Error", "Stream", "Unavailable"]
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'hermesd' has no attribute {name!r}")
-    from hermesd import client
+    from importlib import import_module
 
-    return getattr(client, name)
+    return getattr(import_module("hermesd.api" if name == "Api" else "hermesd.client"), name)

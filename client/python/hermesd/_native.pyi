@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, final
 
-VERSION: str
+DESCRIPTORS: bytes
 MISUSE_SEVERAL_STATEMENTS: int
 MISUSE_PARAMETER_COUNT: int
 MISUSE_NOT_A_WRITE: int

@@ -11,11 +11,16 @@ from hermesd import _native
 from hermesd._patience import persist
 from hermesd.errors import Error, Unavailable
 
-__all__ = ["Client", "Error", "Stream", "Unavailable"]
+__all__ = ["Client", "Error", "Stream", "Unavailable", "new_request_id"]
 
 T = TypeVar("T")
 
 _SIGNAL_INTERVAL = 0.1
+
+
+def new_request_id() -> str:
+    """An id that makes a write safe to send again."""
+    return os.urandom(16).hex()
 
 
 class Stream(Iterator[T], Generic[T]):

@@ -62,11 +62,8 @@ def served_home(path: str | os.PathLike[str]) -> Home | None:
     folders = [folder]
     if os.path.basename(folder) in ("cron", "runtime"):
         folders.insert(0, os.path.dirname(folder))
-    for spelling in (str, os.path.realpath):
-        for home in map(Home, map(spelling, folders)):
-            if home.is_served():
-                return home
-    return None
+    spellings = dict.fromkeys([*folders, *(os.path.realpath(folder) for folder in folders)])
+    return next((home for home in map(Home, spellings) if home.is_served()), None)
 
 
 def owned_database(path: str | os.PathLike[str]) -> tuple[Home, str] | None:

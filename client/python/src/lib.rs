@@ -32,7 +32,10 @@ fn endpoint(home: Option<&Path>) -> PyResult<Endpoint> {
     let of_environment = Endpoint::locate(None, None);
     let Some(home) = home else { return of_environment.map_err(raise) };
     let root = Root::of(&layout::resolve(home)?);
-    Ok(of_environment.ok().filter(|endpoint| *endpoint.root() == root).unwrap_or_else(|| Endpoint::of_root(root)))
+    Ok(of_environment
+        .ok()
+        .filter(|endpoint| *endpoint.root() == root)
+        .unwrap_or_else(|| Endpoint::of_root(root)))
 }
 
 #[pyfunction]
@@ -40,7 +43,8 @@ fn is_served(py: Python<'_>, root: PathBuf) -> PyResult<bool> {
     let endpoint = endpoint(Some(&root))?;
     let answers = |socket: &PathBuf| UnixStream::connect(socket).is_ok();
     Ok(py.detach(|| {
-        endpoint.root().is_set_up() || (endpoint.root().owner().is_some() && endpoint.sockets().iter().any(answers))
+        endpoint.root().is_set_up()
+            || (endpoint.root().owner().is_some() && endpoint.sockets().iter().any(answers))
     }))
 }
 
@@ -54,5 +58,5 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MISUSE_SEVERAL_STATEMENTS", SqlMisuse::SeveralStatements as i32)?;
     module.add("MISUSE_PARAMETER_COUNT", SqlMisuse::ParameterCount as i32)?;
     module.add("MISUSE_NOT_A_WRITE", SqlMisuse::NotAWrite as i32)?;
-    module.add("VERSION", hermesd_client::VERSION)
+    module.add("DESCRIPTORS", hermesd_proto::DESCRIPTORS)
 }

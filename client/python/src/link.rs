@@ -32,7 +32,8 @@ impl Link {
     fn new(root: PathBuf) -> PyResult<Self> {
         let (requests, unsent) = mpsc::channel(UNSENT);
         let pipe = Pipe::new(crate::endpoint(Some(&root))?, |client, outlet| async move {
-            let unsent = ReceiverStream::new(unsent).take_while(|request: &RunSqlRequest| request.action.is_some());
+            let unsent = ReceiverStream::new(unsent)
+                .take_while(|request: &RunSqlRequest| request.action.is_some());
             let mut responses = stub!(SqlClient, client).run_sql(unsent).await?.into_inner();
             while let Some(response) = responses.message().await? {
                 outlet.deliver(response).await;
@@ -51,7 +52,8 @@ impl Link {
         trace: bool,
         seconds: f64,
     ) -> PyResult<Option<Reply>> {
-        let request = RunSqlRequest { sequence, impatient, trace, ..message(request.action.clone()) };
+        let request =
+            RunSqlRequest { sequence, impatient, trace, ..message(request.action.clone()) };
         // If the call has ended, the reason is waiting to be received.
         if let Err(mpsc::error::TrySendError::Full(_)) = self.requests.try_send(request) {
             return Err(lost());
@@ -60,7 +62,10 @@ impl Link {
     }
 
     fn receive(&self, py: Python<'_>, seconds: f64) -> PyResult<Option<Reply>> {
-        match py.detach(|| self.pipe.receive(Duration::try_from_secs_f64(seconds).ok())).map_err(raise)? {
+        match py
+            .detach(|| self.pipe.receive(Duration::try_from_secs_f64(seconds).ok()))
+            .map_err(raise)?
+        {
             Received::Reply(response) => Reply::new(py, response).map(Some),
             Received::Nothing => Ok(None),
             Received::End => Err(lost()),

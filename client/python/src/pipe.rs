@@ -48,7 +48,10 @@ impl<T> Outlet<T> {
 
 impl<T: Send + 'static> Pipe<T> {
     /// Nothing happens until the first [`Pipe::receive`].
-    pub fn new<F>(endpoint: Endpoint, call: impl FnOnce(Client, Outlet<T>) -> F + Send + 'static) -> io::Result<Self>
+    pub fn new<F>(
+        endpoint: Endpoint,
+        call: impl FnOnce(Client, Outlet<T>) -> F + Send + 'static,
+    ) -> io::Result<Self>
     where
         F: Future<Output = Result<(), Error>> + Send,
     {
@@ -83,7 +86,9 @@ impl<T> Pipe<T> {
         if self.is_inherited() {
             return Ok(Received::End);
         }
-        let Some(Driver { replies, runtime, .. }) = &mut *self.driver() else { return Ok(Received::End) };
+        let Some(Driver { replies, runtime, .. }) = &mut *self.driver() else {
+            return Ok(Received::End);
+        };
         runtime.block_on(async {
             tokio::select! {
                 biased;

@@ -31,13 +31,33 @@ pub struct Request {
 #[pymethods]
 impl Request {
     #[staticmethod]
-    fn open(path: &[u8], busy_timeout: f64, receipt_id: String, resume: Option<Resume>) -> PyResult<Self> {
-        let resume = resume.map(|(in_transaction, unanswered, settings, last_insert_rowid, total_changes)| {
-            let settings = settings.into_iter().map(|(name, sql)| pb::SqlSetting { name, sql }).collect();
-            pb::SqlResume { in_transaction, settings, last_insert_rowid, total_changes, unanswered }
-        });
+    fn open(
+        path: &[u8],
+        busy_timeout: f64,
+        receipt_id: String,
+        resume: Option<Resume>,
+    ) -> PyResult<Self> {
+        let resume = resume.map(
+            |(in_transaction, unanswered, settings, last_insert_rowid, total_changes)| {
+                let settings =
+                    settings.into_iter().map(|(name, sql)| pb::SqlSetting { name, sql }).collect();
+                pb::SqlResume {
+                    in_transaction,
+                    settings,
+                    last_insert_rowid,
+                    total_changes,
+                    unanswered,
+                }
+            },
+        );
         let busy_timeout_ms = (busy_timeout * 1000.0) as u32;
-        let open = pb::SqlOpen { path: path.to_vec(), busy_timeout_ms, receipt_id, resume, ..Default::default() };
+        let open = pb::SqlOpen {
+            path: path.to_vec(),
+            busy_timeout_ms,
+            receipt_id,
+            resume,
+            ..Default::default()
+        };
         Self::new(Action::Open(open), 0)
     }
 
@@ -71,7 +91,10 @@ impl Request {
 impl Request {
     fn new(action: Action, sets: usize) -> PyResult<Self> {
         if action.encoded_len() > MAX_ACTION_BYTES {
-            let text = format!("string or blob too big: hermesd takes at most {} MiB at once", MAX_FRAME_BYTES >> 20);
+            let text = format!(
+                "string or blob too big: hermesd takes at most {} MiB at once",
+                MAX_FRAME_BYTES >> 20
+            );
             return Err(DataError::new_err(text));
         }
         Ok(Self { action, sets })
@@ -129,20 +152,29 @@ impl Reply {
             Some(Value::Integer(number)) => number.into_bound_py_any(py),
             Some(Value::Real(number)) => number.into_bound_py_any(py),
             Some(Value::Blob(bytes)) => Ok(PyBytes::new(py, &bytes).into_any()),
-            Some(Value::Text(bytes)) => Ok(PyString::from_bytes(py, &bytes).map(Bound::into_any).unwrap_or_else(|_| {
-                undecoded_text = true;
-                PyByteArray::new(py, &bytes).into_any()
-            })),
+            Some(Value::Text(bytes)) => {
+                Ok(PyString::from_bytes(py, &bytes).map(Bound::into_any).unwrap_or_else(|_| {
+                    undecoded_text = true;
+                    PyByteArray::new(py, &bytes).into_any()
+                }))
+            }
         };
         let rows = PyList::empty(py);
         for row in response.rows {
-            rows.append(PyTuple::new(py, row.values.into_iter().map(&mut object).collect::<PyResult<Vec<_>>>()?)?)?;
+            rows.append(PyTuple::new(
+                py,
+                row.values.into_iter().map(&mut object).collect::<PyResult<Vec<_>>>()?,
+            )?)?;
         }
         Ok(Self {
             misuse: response.error.as_ref().map_or(0, |error| error.misuse),
             error: response.error.map(|error| (error.code, error.message)),
             columns: PyTuple::new(py, response.columns.iter().map(|column| &column.name))?.unbind(),
-            declared_types: response.columns.into_iter().map(|column| column.declared_type).collect(),
+            declared_types: response
+                .columns
+                .into_iter()
+                .map(|column| column.declared_type)
+                .collect(),
             rows: rows.unbind(),
             undecoded_text,
             cursor: response.cursor,
@@ -152,7 +184,11 @@ impl Reply {
             in_transaction: response.in_transaction,
             holds_write_slot: response.holds_write_slot,
             parameter_names: response.parameter_names,
-            settings: response.settings.into_iter().map(|setting| (setting.name, setting.sql)).collect(),
+            settings: response
+                .settings
+                .into_iter()
+                .map(|setting| (setting.name, setting.sql))
+                .collect(),
             trace: response.trace,
         })
     }

@@ -79,7 +79,9 @@ async fn relay(
     mut requests: Streaming<pb::RunSqlRequest>,
     responses: &Responses,
 ) -> Result<(), Status> {
-    let Some(pb::RunSqlRequest { profile, action: Some(Wire::Open(first)), .. }) = requests.message().await? else {
+    let Some(pb::RunSqlRequest { profile, action: Some(Wire::Open(first)), .. }) =
+        requests.message().await?
+    else {
         return Err(Error::invalid("the first request of a stream must be `open`").into());
     };
     if daemon.shutdown.is_cancelled() {
@@ -88,7 +90,8 @@ async fn relay(
     let sender = responses.clone();
     let send = move |reply: Reply| sender.try_send(Ok(reply.into())).is_ok();
     let mut stream = Stream::open(daemon, pid, open(profile, first)?, send).await?;
-    let (mut ended, mut stopping, mut draining) = (pin!(stream.ended()), pin!(daemon.shutdown.cancelled()), false);
+    let (mut ended, mut stopping, mut draining) =
+        (pin!(stream.ended()), pin!(daemon.shutdown.cancelled()), false);
     loop {
         tokio::select! {
             request = requests.message() => match request? {
@@ -122,13 +125,17 @@ fn pass_on(stream: &mut Stream, request: pb::RunSqlRequest) -> crate::Result<()>
             stream.interrupt(sequence);
             return Ok(());
         }
-        Some(Wire::Open(_)) | None => return Err(Error::invalid("the stream is open, and expects a statement")),
+        Some(Wire::Open(_)) | None => {
+            return Err(Error::invalid("the stream is open, and expects a statement"));
+        }
     };
     stream.request(request::Request { sequence, impatient, trace, action })
 }
 
 fn open(profile: String, open: pb::SqlOpen) -> crate::Result<Open> {
-    let kind = match pb::SqlDatabase::try_from(open.database).map_err(|_| Error::invalid("unknown database"))? {
+    let kind = match pb::SqlDatabase::try_from(open.database)
+        .map_err(|_| Error::invalid("unknown database"))?
+    {
         pb::SqlDatabase::Unspecified | pb::SqlDatabase::State => Kind::State,
         pb::SqlDatabase::CronLedger => Kind::Ledger,
         pb::SqlDatabase::SharedState => Kind::Shared,
@@ -144,7 +151,11 @@ fn open(profile: String, open: pb::SqlOpen) -> crate::Result<Open> {
         resume: open.resume.map(|resume| Resume {
             in_transaction: resume.in_transaction,
             unanswered: Some(resume.unanswered).filter(|sequence| *sequence != 0),
-            settings: resume.settings.into_iter().map(|pb::SqlSetting { name, sql }| Setting { name, sql }).collect(),
+            settings: resume
+                .settings
+                .into_iter()
+                .map(|pb::SqlSetting { name, sql }| Setting { name, sql })
+                .collect(),
             last_insert_rowid: resume.last_insert_rowid,
             total_changes: resume.total_changes,
         }),
@@ -170,7 +181,9 @@ fn row(values: Vec<Value>) -> pb::SqlRow {
         Value::Text(bytes) => Some(sql_value::Value::Text(bytes)),
         Value::Blob(bytes) => Some(sql_value::Value::Blob(bytes)),
     };
-    pb::SqlRow { values: values.into_iter().map(|value| pb::SqlValue { value: wire(value) }).collect() }
+    pb::SqlRow {
+        values: values.into_iter().map(|value| pb::SqlValue { value: wire(value) }).collect(),
+    }
 }
 
 impl From<Reply> for pb::RunSqlResponse {
@@ -181,7 +194,8 @@ impl From<Reply> for pb::RunSqlResponse {
             Some(Misuse::ParameterCount) => pb::SqlMisuse::ParameterCount,
             Some(Misuse::NotAWrite) => pb::SqlMisuse::NotAWrite,
         };
-        let column = |request::Column { name, declared_type }| pb::SqlColumn { name, declared_type };
+        let column =
+            |request::Column { name, declared_type }| pb::SqlColumn { name, declared_type };
         Self {
             error: reply.failure.map(|failure| pb::SqlError {
                 code: failure.code,
@@ -197,7 +211,11 @@ impl From<Reply> for pb::RunSqlResponse {
             in_transaction: reply.in_transaction,
             holds_write_slot: reply.holds_write_slot,
             parameter_names: reply.parameter_names,
-            settings: reply.settings.into_iter().map(|Setting { name, sql }| pb::SqlSetting { name, sql }).collect(),
+            settings: reply
+                .settings
+                .into_iter()
+                .map(|Setting { name, sql }| pb::SqlSetting { name, sql })
+                .collect(),
             trace: reply.trace,
         }
     }

@@ -44,21 +44,33 @@ impl Compiler {
         }
         let (compiled, end) = self.next(sql, &Source::new(sql)?, 0)?;
         if !text::is_blank(sql.get(end..).unwrap_or_default()) {
-            return Err(Failure::misuse(Misuse::SeveralStatements, "only one statement can run at a time"));
+            return Err(Failure::misuse(
+                Misuse::SeveralStatements,
+                "only one statement can run at a time",
+            ));
         }
         Ok(compiled.map(|compiled| Compiled { sql: sql.to_owned(), ..compiled }))
     }
 
     /// The statement of a script that starts at byte `start`, and where it ends.
-    pub fn next(&self, script: &str, source: &Source, start: usize) -> Result<(Option<Compiled>, usize), Failure> {
+    pub fn next(
+        &self,
+        script: &str,
+        source: &Source,
+        start: usize,
+    ) -> Result<(Option<Compiled>, usize), Failure> {
         let (outcome, seen) = self.policy.watch(|| Statement::compile(&self.conn, source, start));
-        let (statement, end) = outcome.map_err(|failure| seen.refusal.map_or(failure, Failure::refused))?;
+        let (statement, end) =
+            outcome.map_err(|failure| seen.refusal.map_or(failure, Failure::refused))?;
         let sql = script.get(start..end).unwrap_or_default();
         let verb = text::verb(sql);
         let changes_rows = verb == Verb::Rows && seen.changes_rows;
         let compiled = statement.map(|statement| Compiled {
-            needs_slot: verb == Verb::Begin { writing: true } || (changes_rows && !statement.is_read_only()),
-            merges_search_index: changes_rows && self.conn.store().kind == Kind::State && text::merges_search_index(sql),
+            needs_slot: verb == Verb::Begin { writing: true }
+                || (changes_rows && !statement.is_read_only()),
+            merges_search_index: changes_rows
+                && self.conn.store().kind == Kind::State
+                && text::merges_search_index(sql),
             setting: seen.setting.filter(|_| verb == Verb::Pragma),
             answer: seen.answer.filter(|_| verb == Verb::Pragma),
             sql: sql.to_owned(),
@@ -71,7 +83,9 @@ impl Compiler {
 
     pub fn keep(&mut self, mut compiled: Compiled) {
         // What a pragma or a schema change does is partly settled as it is compiled.
-        if matches!(compiled.verb, Verb::Pragma | Verb::Other) || compiled.sql.len() > MAX_CACHED_BYTES {
+        if matches!(compiled.verb, Verb::Pragma | Verb::Other)
+            || compiled.sql.len() > MAX_CACHED_BYTES
+        {
             return;
         }
         if self.cache.len() >= CACHED_STATEMENTS {

@@ -72,7 +72,8 @@ impl Counters {
 
     /// Runs statements that the client is not to notice.
     pub fn unnoticed<T>(&self, conn: &Conn, work: impl FnOnce() -> T) -> T {
-        let (changes, total, rowid) = (self.changes(conn), self.total(conn), conn.last_insert_rowid());
+        let (changes, total, rowid) =
+            (self.changes(conn), self.total(conn), conn.last_insert_rowid());
         let result = work();
         self.set(conn, total, rowid);
         self.set_changes(conn, changes);

@@ -63,7 +63,12 @@ impl Listing {
 
 impl Sql {
     pub fn streams(&self) -> Vec<StreamInfo> {
-        self.streams.lock().iter().filter_map(Weak::upgrade).map(|info| info.lock().clone()).collect()
+        self.streams
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .map(|info| info.lock().clone())
+            .collect()
     }
 
     /// How many transactions have been rolled back for holding others up.
@@ -75,23 +80,25 @@ impl Sql {
         let mut streams = self.streams.lock();
         streams.retain(|stream| stream.strong_count() > 0);
         if streams.len() >= MAX_STREAMS {
-            return Err(Error::new(Reason::Busy, format!("hermesd already serves {MAX_STREAMS} SQL connections")));
+            return Err(Error::new(
+                Reason::Busy,
+                format!("hermesd already serves {MAX_STREAMS} SQL connections"),
+            ));
         }
-        let info = StreamInfo { pid, store: String::new(), activity: "opening", transaction_since: None };
+        let info =
+            StreamInfo { pid, store: String::new(), activity: "opening", transaction_since: None };
         let listing = Listing(Arc::new(Mutex::new(info)));
         streams.push(Arc::downgrade(&listing.0));
         Ok(listing)
     }
 }
 
-pub fn start(_daemon: &Arc<Daemon>) -> Result<()> {
-    Ok(())
-}
-
-pub fn stop(_daemon: &Arc<Daemon>) {}
-
 /// Raises a finding for each module of Hermes, given with its problem, that the bridge could not hook.
-pub fn report_missing_hooks(daemon: &Daemon, python: &str, hooks: Vec<(String, String)>) -> Result<()> {
+pub fn report_missing_hooks(
+    daemon: &Daemon,
+    python: &str,
+    hooks: Vec<(String, String)>,
+) -> Result<()> {
     let mut modules = BTreeMap::<String, Vec<String>>::new();
     for (module, problem) in hooks {
         modules.entry(module).or_default().push(problem);
@@ -103,7 +110,10 @@ pub fn report_missing_hooks(daemon: &Daemon, python: &str, hooks: Vec<(String, S
             problems.join(", and ")
         );
         if message.len() > MAX_REPORT_BYTES {
-            return Err(Error::new(Reason::TooLarge, format!("a report has at most {MAX_REPORT_BYTES} bytes a module")));
+            return Err(Error::new(
+                Reason::TooLarge,
+                format!("a report has at most {MAX_REPORT_BYTES} bytes a module"),
+            ));
         }
         let remedy = "Update hermesd and run `hermesctl setup`, or go back to the earlier Hermes and restart the daemon.";
         let finding = Finding::new(HOOK_MISSING, Severity::Warning, message).remedy(remedy);

@@ -26,8 +26,13 @@ const REPORTED: [&str; 8] = [
 ];
 
 /// The same, for pragmas that return no row when set.
-const IGNORED: [&str; 5] =
-    ["checkpoint_fullfsync", "data_store_directory", "fullfsync", "synchronous", "temp_store_directory"];
+const IGNORED: [&str; 5] = [
+    "checkpoint_fullfsync",
+    "data_store_directory",
+    "fullfsync",
+    "synchronous",
+    "temp_store_directory",
+];
 
 /// These belong to the connection, so the client sets them again after a restart of the daemon.
 const SETTINGS: [&str; 17] = [
@@ -93,11 +98,15 @@ fn judge(context: &AuthContext<'_>, seen: &mut Seen) -> Authorization {
             seen.changes_rows |= context.database_name == Some("main");
         }
         // The file name is missing when it is an expression, and rusqlite then calls the action unknown.
-        AuthAction::Attach { .. } | AuthAction::Unknown { code: rusqlite::ffi::SQLITE_ATTACH, .. } => {
-            seen.refusal = Some("hermesd does not allow ATTACH; open the other database separately");
+        AuthAction::Attach { .. }
+        | AuthAction::Unknown { code: rusqlite::ffi::SQLITE_ATTACH, .. } => {
+            seen.refusal =
+                Some("hermesd does not allow ATTACH; open the other database separately");
             return Authorization::Deny;
         }
-        AuthAction::Pragma { pragma_name, pragma_value } => return pragma(pragma_name, pragma_value, seen),
+        AuthAction::Pragma { pragma_name, pragma_value } => {
+            return pragma(pragma_name, pragma_value, seen);
+        }
         _ => {}
     }
     Authorization::Allow
@@ -106,7 +115,9 @@ fn judge(context: &AuthContext<'_>, seen: &mut Seen) -> Authorization {
 fn pragma(name: &str, value: Option<&str>, seen: &mut Seen) -> Authorization {
     let name = name.to_ascii_lowercase();
     let listed = |names: &[&'static str]| names.iter().copied().find(|listed| *listed == name);
-    let is = |words: &[&str]| value.is_some_and(|value| words.iter().any(|word| value.eq_ignore_ascii_case(word)));
+    let is = |words: &[&str]| {
+        value.is_some_and(|value| words.iter().any(|word| value.eq_ignore_ascii_case(word)))
+    };
     seen.setting = seen.setting.or(value.and(listed(&SETTINGS)));
     let answer = match (name.as_str(), value) {
         ("writable_schema", Some(_)) if is(&["0", "off", "no", "false", "reset"]) => None,
@@ -118,9 +129,13 @@ fn pragma(name: &str, value: Option<&str>, seen: &mut Seen) -> Authorization {
             return Authorization::Deny;
         }
         ("wal_checkpoint", _) => (!is(&["noop"])).then_some(Answer::Checkpoint),
-        ("busy_timeout", _) => Some(Answer::BusyTimeout(value.map(|value| value.parse().unwrap_or(0)))),
+        ("busy_timeout", _) => {
+            Some(Answer::BusyTimeout(value.map(|value| value.parse().unwrap_or(0))))
+        }
         ("synchronous", None) => Some(Answer::Synchronous),
-        (_, Some(_)) => listed(&REPORTED).map(Answer::Report).or(listed(&IGNORED).map(|_| Answer::Nothing)),
+        (_, Some(_)) => {
+            listed(&REPORTED).map(Answer::Report).or(listed(&IGNORED).map(|_| Answer::Nothing))
+        }
         (_, None) => None,
     };
     match answer {

@@ -67,14 +67,19 @@ impl Claims {
     /// its successor had found no receipt.
     pub fn take(self: &Arc<Self>, id: &str, end: &Cancel) -> Result<Receipt> {
         if id.len() > MAX_ID_BYTES || !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-            return Err(Error::invalid(format!("a receipt id is at most {MAX_ID_BYTES} letters and digits")));
+            return Err(Error::invalid(format!(
+                "a receipt id is at most {MAX_ID_BYTES} letters and digits"
+            )));
         }
         let (key, deadline) = (format!("sql.{id}"), Instant::now() + HANDOVER_WAIT);
         let mut streams = self.streams.lock();
         while let Some(earlier) = streams.get(&key) {
             earlier.cancel();
             if self.released.wait_until(&mut streams, deadline).timed_out() {
-                return Err(Error::new(Reason::Unavailable, "the stream that this one replaces has not stopped"));
+                return Err(Error::new(
+                    Reason::Unavailable,
+                    "the stream that this one replaces has not stopped",
+                ));
             }
         }
         streams.insert(key.clone(), end.clone());
@@ -85,14 +90,20 @@ impl Claims {
 impl Receipt {
     /// Call it inside the transaction, just before the commit.
     pub fn write(&mut self, conn: &Conn, progress: Progress) -> Result<()> {
-        let Progress { sequence, done, changes, last_insert_rowid, total_changes, failed } = progress;
-        let text = format!("{sequence} {done} {changes} {last_insert_rowid} {total_changes} {}", u8::from(failed));
+        let Progress { sequence, done, changes, last_insert_rowid, total_changes, failed } =
+            progress;
+        let text = format!(
+            "{sequence} {done} {changes} {last_insert_rowid} {total_changes} {}",
+            u8::from(failed)
+        );
         match self.put(conn, &text) {
             Err(_) if !conn.is_autocommit() && !has_table(conn)? => match conn.store().kind {
                 // Its tables are Hermes's to create, and opening an old store does just that.
                 Kind::State => Ok(()),
                 Kind::Ledger | Kind::Shared => {
-                    conn.execute_batch("CREATE TABLE state_meta (key TEXT PRIMARY KEY, value TEXT)")?;
+                    conn.execute_batch(
+                        "CREATE TABLE state_meta (key TEXT PRIMARY KEY, value TEXT)",
+                    )?;
                     self.put(conn, &text)
                 }
             },
@@ -113,11 +124,17 @@ impl Receipt {
     pub fn read(&self, conn: &Conn, sequence: u64) -> Result<Option<Progress>> {
         let unknown = |why: &str| Err(Error::new(Reason::OutcomeUnknown, why));
         if !has_table(conn)? {
-            return if conn.store().kind == Kind::State { unknown("the store keeps no receipts") } else { Ok(None) };
+            return if conn.store().kind == Kind::State {
+                unknown("the store keeps no receipts")
+            } else {
+                Ok(None)
+            };
         }
         let progress = receipts::get(conn, &self.key)?.as_deref().and_then(Progress::parse);
         match progress.filter(|progress| progress.sequence == sequence) {
-            Some(_) if conn.store().damage().is_some() => unknown("the commit may not have reached stable storage"),
+            Some(_) if conn.store().damage().is_some() => {
+                unknown("the commit may not have reached stable storage")
+            }
             found => Ok(found),
         }
     }

@@ -121,9 +121,16 @@ impl Failure {
         Self::new(ffi::SQLITE_ERROR, message)
     }
 
+    pub fn read_only() -> Self {
+        Self::new(ffi::SQLITE_READONLY, "attempt to write a readonly database")
+    }
+
     /// For a transaction that is certain to have left nothing, and so can be run again.
     pub fn rolled_back(why: &str) -> Self {
-        Self::new(ffi::SQLITE_BUSY, format!("database is locked: hermesd rolled the transaction back because {why}"))
+        Self::new(
+            ffi::SQLITE_BUSY,
+            format!("database is locked: hermesd rolled the transaction back because {why}"),
+        )
     }
 
     pub fn primary_code(&self) -> i32 {

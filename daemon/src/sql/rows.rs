@@ -23,7 +23,10 @@ pub fn read(statement: &mut Statement, reply: &mut Reply) -> Result<bool, Failur
         if size > MAX_REPLY_BYTES {
             reply.rows.clear();
             statement.clear();
-            let text = format!("string or blob too big: hermesd returns at most {} MiB at once", MAX_REPLY_BYTES >> 20);
+            let text = format!(
+                "string or blob too big: hermesd returns at most {} MiB at once",
+                MAX_REPLY_BYTES >> 20
+            );
             return Err(Failure::new(ffi::SQLITE_TOOBIG, text));
         }
         reply.rows.push(row);

@@ -47,7 +47,12 @@ struct Work {
 }
 
 impl Session {
-    pub fn open(daemon: &Arc<Daemon>, mut conn: Conn, open: Open, receipt: Option<Receipt>) -> Result<Self> {
+    pub fn open(
+        daemon: &Arc<Daemon>,
+        mut conn: Conn,
+        open: Open,
+        receipt: Option<Receipt>,
+    ) -> Result<Self> {
         let (policy, interrupts) = (Policy::attach(&mut conn)?, Interrupts::attach(&mut conn)?);
         let conn = Rc::new(conn);
         let mut session = Self {
@@ -73,12 +78,14 @@ impl Session {
         }
         if let Some(sequence) = resume.unanswered {
             let receipt = self.transactions.receipt.as_ref();
-            let receipt = receipt.ok_or_else(|| Error::invalid("a request can only be resumed with a receipt id"))?;
+            let receipt = receipt
+                .ok_or_else(|| Error::invalid("a request can only be resumed with a receipt id"))?;
             self.landed = receipt.read(&self.conn, sequence)?;
         }
-        let (total, rowid) = self.landed.map_or((resume.total_changes, resume.last_insert_rowid), |landed| {
-            (landed.total_changes, landed.last_insert_rowid)
-        });
+        let (total, rowid) =
+            self.landed.map_or((resume.total_changes, resume.last_insert_rowid), |landed| {
+                (landed.total_changes, landed.last_insert_rowid)
+            });
         self.transactions.counters.set(&self.conn, total, rowid);
         if resume.in_transaction && self.landed.is_none() {
             self.aborted = Some(Failure::rolled_back("the connection was lost"));
@@ -89,10 +96,14 @@ impl Session {
     /// Compiling is all that a pragma of the connection takes.
     fn set_again(&mut self, sql: &str) -> Result<Option<Setting>, Failure> {
         let compiled = self.compiler.one(sql)?;
-        if let Some(Answer::BusyTimeout(Some(ms))) = compiled.as_ref().and_then(|compiled| compiled.answer.as_ref()) {
+        if let Some(Answer::BusyTimeout(Some(ms))) =
+            compiled.as_ref().and_then(|compiled| compiled.answer.as_ref())
+        {
             self.busy_timeout_ms = *ms;
         }
-        Ok(compiled.and_then(|compiled| Some(Setting { name: compiled.setting?.to_owned(), sql: compiled.sql })))
+        Ok(compiled.and_then(|compiled| {
+            Some(Setting { name: compiled.setting?.to_owned(), sql: compiled.sql })
+        }))
     }
 
     /// `None` if the connection is finished, and the client has to send the request on another.
@@ -101,7 +112,8 @@ impl Session {
         let patience = impatient.then(|| Duration::from_millis(self.busy_timeout_ms.into()));
         let landed = self.landed.take().filter(|landed| landed.sequence == sequence);
         let progress = landed.unwrap_or(Progress { sequence, ..Progress::default() });
-        let mut work = Work { call: Call { cancel, patience, progress }, trace, reply: Reply::default() };
+        let mut work =
+            Work { call: Call { cancel, patience, progress }, trace, reply: Reply::default() };
         let outcome = match (action, self.aborted.clone()) {
             (Action::Fetch(cursor), _) => self.fetch(cursor, &mut work),
             (Action::Execute(execute), Some(_)) if text::verb(&execute.sql) == Verb::Rollback => {
@@ -117,7 +129,7 @@ impl Session {
         if self.transactions.finished {
             return None;
         }
-        Some(Reply { failure, ..self.with_state(work.reply) })
+        Some(Reply { failure, changes: work.call.progress.changes, ..self.with_state(work.reply) })
     }
 
     pub fn with_state(&self, reply: Reply) -> Reply {
@@ -135,16 +147,24 @@ impl Session {
             return Err(Failure::refused("several parameter sets need `many`"));
         }
         let compiled = self.compiler.one(&execute.sql).map_err(|failure| self.triage(failure))?;
-        if execute.many && compiled.as_ref().is_none_or(|compiled| compiled.statement.is_read_only()) {
+        if execute.many
+            && compiled.as_ref().is_none_or(|compiled| compiled.statement.is_read_only())
+        {
             compiled.into_iter().for_each(|compiled| self.compiler.keep(compiled));
-            return Err(Failure::misuse(Misuse::NotAWrite, "only a statement that writes can be repeated"));
+            return Err(Failure::misuse(
+                Misuse::NotAWrite,
+                "only a statement that writes can be repeated",
+            ));
         }
         let Some(mut compiled) = compiled else {
             let blank = execute.parameter_sets.iter().all(Vec::is_empty);
-            return if blank { Ok(()) } else { Err(Failure::misuse(Misuse::ParameterCount, "there is no statement")) };
+            return if blank {
+                Ok(())
+            } else {
+                Err(Failure::misuse(Misuse::ParameterCount, "there is no statement"))
+            };
         };
         let outcome = self.execute_sets(&mut compiled, execute, work);
-        work.reply.changes = work.call.progress.changes;
         match outcome {
             Ok(true) => self.park(compiled, work.call.progress.sequence, &mut work.reply),
             _ => {
@@ -155,14 +175,24 @@ impl Session {
     }
 
     /// Returns whether rows are left.
-    fn execute_sets(&mut self, compiled: &mut Compiled, execute: &Execute, work: &mut Work) -> Result<bool, Failure> {
+    fn execute_sets(
+        &mut self,
+        compiled: &mut Compiled,
+        execute: &Execute,
+        work: &mut Work,
+    ) -> Result<bool, Failure> {
         let (sets, landed) = (&execute.parameter_sets, work.call.progress.done);
         if landed > 0 && !execute.many && !compiled.statement.columns().is_empty() {
-            return Err(Failure::refused("the statement was committed, but its rows were lost when hermesd restarted"));
+            return Err(Failure::refused(
+                "the statement was committed, but its rows were lost when hermesd restarted",
+            ));
         }
         let mut begin = match &execute.begin {
             Some(sql) if self.conn.is_autocommit() && landed == 0 => {
-                let begin = self.compiler.one(sql)?.filter(|begin| matches!(begin.verb, Verb::Begin { .. }));
+                let begin = self
+                    .compiler
+                    .one(sql)?
+                    .filter(|begin| matches!(begin.verb, Verb::Begin { .. }));
                 Some(begin.ok_or_else(|| Failure::refused("`begin` must be a BEGIN statement"))?)
             }
             _ => None,
@@ -183,7 +213,10 @@ impl Session {
             work.reply.parameter_names = compiled.statement.parameter_names();
         }
         if fitting < sets.len() {
-            return Err(Failure::misuse(Misuse::ParameterCount, format!("the statement takes {count} parameters")));
+            return Err(Failure::misuse(
+                Misuse::ParameterCount,
+                format!("the statement takes {count} parameters"),
+            ));
         }
         Ok(rows_left)
     }
@@ -203,7 +236,10 @@ impl Session {
             }
         }
         while start < script.len() {
-            let (compiled, end) = self.compiler.next(script, &source, start).map_err(|failure| self.triage(failure))?;
+            let (compiled, end) = self
+                .compiler
+                .next(script, &source, start)
+                .map_err(|failure| self.triage(failure))?;
             (start, work.call.progress.done) = (end, end);
             let Some(mut compiled) = compiled else { break };
             self.run(&mut compiled, None, false, work)?;
@@ -224,7 +260,9 @@ impl Session {
             work.reply.trace.extend(statements.map(|compiled| compiled.statement.expanded()));
         }
         // Inside a transaction, SQLite ignores a change of `foreign_keys`.
-        if let Some(name) = compiled.setting.filter(|name| *name != "foreign_keys" || self.conn.is_autocommit()) {
+        if let Some(name) =
+            compiled.setting.filter(|name| *name != "foreign_keys" || self.conn.is_autocommit())
+        {
             work.reply.settings.push(Setting { name: name.to_owned(), sql: compiled.sql.clone() });
         }
         let mut stand_in = match self.stand_in(compiled, work)? {
@@ -234,9 +272,14 @@ impl Session {
         let compiled = stand_in.as_mut().unwrap_or(compiled);
 
         let (reply, mut rows_left) = (&mut work.reply, false);
-        let outcome = self.transactions.run(compiled, begin.as_mut(), &mut work.call, &mut |statement| {
-            if with_rows { rows::read(statement, reply).map(|left| rows_left = left) } else { rows::discard(statement) }
-        });
+        let outcome =
+            self.transactions.run(compiled, begin.as_mut(), &mut work.call, &mut |statement| {
+                if with_rows {
+                    rows::read(statement, reply).map(|left| rows_left = left)
+                } else {
+                    rows::discard(statement)
+                }
+            });
         if let Some(begin) = begin {
             self.compiler.keep(begin);
         }
@@ -245,7 +288,9 @@ impl Session {
         }
         let changes_rows = compiled.verb == Verb::Rows && !compiled.statement.is_read_only();
         match outcome {
-            Ok(()) if changes_rows => work.call.progress.changes += self.transactions.counters.changes(&self.conn),
+            Ok(()) if changes_rows => {
+                work.call.progress.changes += self.transactions.counters.changes(&self.conn)
+            }
             Ok(()) => {}
             Err(failure) => return Err(self.triage(failure)),
         }
@@ -259,10 +304,13 @@ impl Session {
         let nothing = || Ok(Some(NOTHING.to_owned()));
         match compiled.verb {
             Verb::Vacuum { into: true } => {
-                return Err(Failure::refused("hermesd does not allow VACUUM INTO; use `hermesctl backup create`"));
+                return Err(Failure::refused(
+                    "hermesd does not allow VACUUM INTO; use `hermesctl backup create`",
+                ));
             }
+            Verb::Vacuum { .. } if self.read_only => return Err(Failure::read_only()),
             // Otherwise SQLite refuses it, in its own words.
-            Verb::Vacuum { .. } if !self.read_only && self.conn.is_autocommit() && self.cursors.is_empty() => {
+            Verb::Vacuum { .. } if self.conn.is_autocommit() && self.cursors.is_empty() => {
                 upkeep::vacuum(&self.daemon, store, &work.call.cancel)?;
                 return nothing();
             }
@@ -276,7 +324,9 @@ impl Session {
             Answer::Nothing => NOTHING.to_owned(),
             Answer::Report(name) => format!("PRAGMA {name}"),
             // The level that gives a client of SQLite what the daemon gives: every commit is synced.
-            Answer::Synchronous if self.conn.journal_mode() == JournalMode::Wal => "SELECT 2 AS synchronous".to_owned(),
+            Answer::Synchronous if self.conn.journal_mode() == JournalMode::Wal => {
+                "SELECT 2 AS synchronous".to_owned()
+            }
             Answer::Synchronous => "SELECT 3 AS synchronous".to_owned(),
             Answer::BusyTimeout(ms) => {
                 self.busy_timeout_ms = ms.unwrap_or(self.busy_timeout_ms);
@@ -296,8 +346,10 @@ impl Session {
             self.cursors.clear();
             self.transactions.roll_back();
         }
-        let cured = self.conn.store().observe(&Error::from_sqlite(failure.code, failure.message.clone()));
-        let failure = if cured { Failure::rolled_back("it had to replace a search index") } else { failure };
+        let cured =
+            self.conn.store().observe(&Error::from_sqlite(failure.code, failure.message.clone()));
+        let failure =
+            if cured { Failure::rolled_back("it had to replace a search index") } else { failure };
         if corrupt && in_transaction {
             self.aborted = Some(failure.clone());
         }
@@ -305,7 +357,12 @@ impl Session {
     }
 
     fn fetch(&mut self, cursor: u64, work: &mut Work) -> Result<(), Failure> {
-        let lost = || Failure::new(ffi::SQLITE_ABORT, "the rest of the rows was lost with the connection to hermesd");
+        let lost = || {
+            Failure::new(
+                ffi::SQLITE_ABORT,
+                "the rest of the rows was lost with the connection to hermesd",
+            )
+        };
         let mut compiled = self.cursors.remove(&cursor).ok_or_else(lost)?;
         let read = || rows::read(&mut compiled.statement, &mut work.reply);
         match self.transactions.interrupts.allowed(&work.call.cancel, read) {
@@ -318,7 +375,9 @@ impl Session {
     fn park(&mut self, compiled: Compiled, cursor: u64, reply: &mut Reply) -> Result<(), Failure> {
         if self.cursors.len() >= MAX_OPEN_CURSORS || cursor == 0 {
             reply.rows.clear();
-            let text = format!("a long result needs a sequence number, and at most {MAX_OPEN_CURSORS} can be half read");
+            let text = format!(
+                "a long result needs a sequence number, and at most {MAX_OPEN_CURSORS} can be half read"
+            );
             return Err(Failure::refused(text));
         }
         self.cursors.insert(cursor, compiled);
@@ -330,11 +389,11 @@ impl Session {
         self.cursors.remove(&cursor);
     }
 
-    /// Rolls back and frees the write slot, while the client stays in its transaction.
+    /// Gives up every lock, while the client stays in its transaction.
     pub fn evict(&mut self, why: &str) {
+        self.aborted = (!self.conn.is_autocommit()).then(|| Failure::rolled_back(why));
         self.cursors.clear();
         self.transactions.roll_back();
-        self.aborted = Some(Failure::rolled_back(why));
     }
 
     pub fn slot(&self) -> Option<&Slot> {
@@ -344,6 +403,15 @@ impl Session {
     /// Whether the connection holds a snapshot, which keeps the WAL from being emptied.
     pub fn has_snapshot(&self) -> bool {
         self.slot().is_some() || statement::is_reading(&self.conn)
+    }
+
+    /// `None` if nothing that the connection holds can keep a write waiting; else whether one waits.
+    pub fn is_in_the_way(&self) -> Option<bool> {
+        // With a rollback journal, nobody can commit while somebody reads.
+        let excluding =
+            || self.conn.journal_mode() == JournalMode::Delete && statement::is_reading(&self.conn);
+        let writer_waits = || self.conn.store().info().writer.is_some();
+        self.slot().map(Slot::has_waiters).or_else(|| excluding().then(writer_waits))
     }
 
     pub fn release_memory(&self) {

@@ -27,7 +27,9 @@ pub struct Source(CString);
 
 impl Source {
     pub fn new(sql: &str) -> Result<Self, Failure> {
-        CString::new(sql).map(Self).map_err(|_| Failure::refused("the SQL contains a null character"))
+        CString::new(sql)
+            .map(Self)
+            .map_err(|_| Failure::refused("the SQL contains a null character"))
     }
 }
 
@@ -60,20 +62,37 @@ pub fn set_last_insert_rowid(conn: &Conn, rowid: i64) {
 /// `text` is null or NUL-terminated.
 unsafe fn string(text: *const c_char) -> String {
     // SAFETY: the caller's promise.
-    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned() }
+    if text.is_null() {
+        String::new()
+    } else {
+        unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+    }
 }
 
 fn last_failure(conn: &Conn) -> Failure {
     // SAFETY: the connection is open, and the message is copied before it is used again.
-    unsafe { Failure::new(ffi::sqlite3_extended_errcode(conn.handle()), string(ffi::sqlite3_errmsg(conn.handle()))) }
+    unsafe {
+        Failure::new(
+            ffi::sqlite3_extended_errcode(conn.handle()),
+            string(ffi::sqlite3_errmsg(conn.handle())),
+        )
+    }
 }
 
 impl Statement {
     /// Compiles the statement that starts at byte `start`, and returns where it ends. Blanks and
     /// comments give no statement.
-    pub fn compile(conn: &Rc<Conn>, source: &Source, start: usize) -> Result<(Option<Self>, usize), Failure> {
-        let sql = source.0.as_c_str().to_bytes_with_nul().get(start..).filter(|rest| !rest.is_empty());
-        let sql = sql.ok_or_else(|| Failure::refused("the script is shorter than it was"))?.as_ptr().cast::<c_char>();
+    pub fn compile(
+        conn: &Rc<Conn>,
+        source: &Source,
+        start: usize,
+    ) -> Result<(Option<Self>, usize), Failure> {
+        let sql =
+            source.0.as_c_str().to_bytes_with_nul().get(start..).filter(|rest| !rest.is_empty());
+        let sql = sql
+            .ok_or_else(|| Failure::refused("the script is shorter than it was"))?
+            .as_ptr()
+            .cast::<c_char>();
         let (mut raw, mut tail) = (ptr::null_mut(), sql);
         // SAFETY: the connection is open and `sql` is NUL-terminated; SQLite points `tail` into it.
         let (code, length) = unsafe {
@@ -98,7 +117,8 @@ impl Statement {
 
     pub fn parameter_names(&self) -> Vec<String> {
         // SAFETY: the statement is valid, and SQLite returns null or a C string.
-        let name = |index| unsafe { string(ffi::sqlite3_bind_parameter_name(self.raw.as_ptr(), index)) };
+        let name =
+            |index| unsafe { string(ffi::sqlite3_bind_parameter_name(self.raw.as_ptr(), index)) };
         (1..).take(self.parameter_count()).map(name).collect()
     }
 
@@ -137,11 +157,22 @@ impl Statement {
                     Value::Real(number) => ffi::sqlite3_bind_double(raw, index, *number),
                     Value::Text(bytes) => {
                         let utf8 = ffi::SQLITE_UTF8 as u8;
-                        ffi::sqlite3_bind_text64(raw, index, pointer(bytes).cast(), bytes.len() as u64, copy, utf8)
+                        ffi::sqlite3_bind_text64(
+                            raw,
+                            index,
+                            pointer(bytes).cast(),
+                            bytes.len() as u64,
+                            copy,
+                            utf8,
+                        )
                     }
-                    Value::Blob(bytes) => {
-                        ffi::sqlite3_bind_blob64(raw, index, pointer(bytes).cast(), bytes.len() as u64, copy)
-                    }
+                    Value::Blob(bytes) => ffi::sqlite3_bind_blob64(
+                        raw,
+                        index,
+                        pointer(bytes).cast(),
+                        bytes.len() as u64,
+                        copy,
+                    ),
                 }
             };
             if code != ffi::SQLITE_OK {
@@ -170,7 +201,9 @@ impl Statement {
         // SAFETY: the statement is valid and the indexes are in range. A pointer is asked for before
         // its length, as SQLite requires, and the bytes are copied before the next call.
         unsafe {
-            let bytes = |data: *const u8, index| match ffi::sqlite3_column_bytes(raw, index).unsigned_abs() {
+            let bytes = |data: *const u8, index| match ffi::sqlite3_column_bytes(raw, index)
+                .unsigned_abs()
+            {
                 length if length == 0 || data.is_null() => Vec::new(),
                 length => slice::from_raw_parts(data, length as usize).to_vec(),
             };
@@ -178,7 +211,9 @@ impl Statement {
                 ffi::SQLITE_INTEGER => Value::Integer(ffi::sqlite3_column_int64(raw, index)),
                 ffi::SQLITE_FLOAT => Value::Real(ffi::sqlite3_column_double(raw, index)),
                 ffi::SQLITE_TEXT => Value::Text(bytes(ffi::sqlite3_column_text(raw, index), index)),
-                ffi::SQLITE_BLOB => Value::Blob(bytes(ffi::sqlite3_column_blob(raw, index).cast(), index)),
+                ffi::SQLITE_BLOB => {
+                    Value::Blob(bytes(ffi::sqlite3_column_blob(raw, index).cast(), index))
+                }
                 _ => Value::Null,
             };
             (0..ffi::sqlite3_data_count(raw)).map(value).collect()

@@ -76,7 +76,9 @@ impl Stream {
             match connect(&daemon, pid, open, &end) {
                 Ok((session, store, revoked)) => {
                     listing.update(|info| info.store.clone_from(&store.name));
-                    if opened.send(Ok(revoked)).is_ok() && send(session.with_state(Reply::default())) {
+                    if opened.send(Ok(revoked)).is_ok()
+                        && send(session.with_state(Reply::default()))
+                    {
                         Server { daemon, store, pid, listing, end, session }.run(&messages, &send);
                     }
                 }
@@ -98,7 +100,8 @@ impl Stream {
     }
 
     pub fn interrupt(&self, sequence: u64) {
-        if let Some((_, cancel)) = self.running.as_ref().filter(|(running, _)| *running == sequence) {
+        if let Some((_, cancel)) = self.running.as_ref().filter(|(running, _)| *running == sequence)
+        {
             cancel.cancel();
         }
     }
@@ -121,8 +124,12 @@ impl Stream {
 
     fn post(&self, message: Message) -> Result<()> {
         self.inbox.try_send(message).map_err(|error| match error {
-            mpsc::TrySendError::Full(_) => Error::invalid("wait for each response before sending the next request"),
-            mpsc::TrySendError::Disconnected(_) => Error::new(Reason::Unavailable, "the connection has been closed"),
+            mpsc::TrySendError::Full(_) => {
+                Error::invalid("wait for each response before sending the next request")
+            }
+            mpsc::TrySendError::Disconnected(_) => {
+                Error::new(Reason::Unavailable, "the connection has been closed")
+            }
         })
     }
 }
@@ -133,14 +140,31 @@ impl Drop for Stream {
     }
 }
 
-fn connect(daemon: &Arc<Daemon>, pid: Option<u32>, open: Open, end: &Cancel) -> Result<(Session, Arc<Store>, Cancel)> {
+fn connect(
+    daemon: &Arc<Daemon>,
+    pid: Option<u32>,
+    open: Open,
+    end: &Cancel,
+) -> Result<(Session, Arc<Store>, Cancel)> {
     let receipt = open.receipt_id.as_ref().map(|id| daemon.sql.claims.take(id, end)).transpose()?;
     let store = match &open.database {
-        Database::Of { kind: Kind::Shared, .. } => daemon.profiles.get("")?.store(Kind::Shared)?,
-        Database::Of { profile, kind } => daemon.profiles.get(profile)?.store(*kind)?,
+        Database::Of { profile, kind } => {
+            let profile = daemon.profiles.get(if *kind == Kind::Shared { "" } else { profile })?;
+            if open.read_only
+                && profile.existing(*kind).is_none()
+                && !profile.home.join(kind.file()).exists()
+            {
+                let missing =
+                    Error::new(Reason::NotFound, format!("there is no {} yet", kind.file()));
+                return Err(missing.remedy("It is created by the first write."));
+            }
+            profile.store(*kind)?
+        }
         Database::At(path) => store_at(daemon, path)?,
     };
-    let conn = store.connect(Who::client(pid, "an SQL connection")).inspect_err(|error| _ = store.observe(error))?;
+    let conn = store
+        .connect(Who::client(pid, "an SQL connection"))
+        .inspect_err(|error| _ = store.observe(error))?;
     let revoked = conn.revoked().clone();
     Ok((Session::open(daemon, conn, open, receipt)?, store, revoked))
 }
@@ -150,7 +174,12 @@ fn store_at(daemon: &Daemon, path: &Path) -> Result<Arc<Store>> {
     if let Ok(inside) = path.strip_prefix(daemon.root.profiles_dir()) {
         _ = inside.iter().next().and_then(OsStr::to_str).map(|name| daemon.profiles.get(name));
     }
-    let unknown = || Error::new(Reason::ProfileNotFound, "this daemon serves no profile that the database belongs to");
+    let unknown = || {
+        Error::new(
+            Reason::ProfileNotFound,
+            "this daemon serves no profile that the database belongs to",
+        )
+    };
     daemon.profiles.store_at(path)?.ok_or_else(unknown)
 }
 
@@ -184,22 +213,29 @@ impl Server {
     }
 
     /// Waits for the client. `pauses` is how long this transaction has kept others waiting so.
-    fn wait(&mut self, messages: &mpsc::Receiver<Message>, pauses: &mut Duration) -> Option<Message> {
+    fn wait(
+        &mut self,
+        messages: &mpsc::Receiver<Message>,
+        pauses: &mut Duration,
+    ) -> Option<Message> {
         let since = Instant::now();
         self.list_as_idle();
-        while let Some(slot) = self.session.slot() {
-            slot.awaiting_client(true);
-            match messages.recv_timeout(TICK) {
-                Err(RecvTimeoutError::Timeout) => {}
-                received => {
-                    slot.awaiting_client(false);
-                    return received.ok();
-                }
-            }
-            if slot.has_waiters() {
+        while let Some(in_the_way) = self.session.is_in_the_way() {
+            if in_the_way && since.elapsed() >= TICK {
                 *pauses += TICK;
                 if since.elapsed() >= IDLE_LIMIT || *pauses >= PAUSES_LIMIT {
                     self.evict(since.elapsed().max(*pauses));
+                    break;
+                }
+            }
+            let awaiting_client =
+                |awaiting| self.session.slot().map(|slot| slot.awaiting_client(awaiting));
+            awaiting_client(true);
+            match messages.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) => {}
+                received => {
+                    awaiting_client(false);
+                    return received.ok();
                 }
             }
         }
@@ -219,7 +255,8 @@ impl Server {
                 (false, true) => "idle in a read transaction",
                 (false, false) => "idle",
             };
-            info.transaction_since = snapshot.then(|| info.transaction_since.unwrap_or_else(Instant::now));
+            info.transaction_since =
+                snapshot.then(|| info.transaction_since.unwrap_or_else(Instant::now));
         });
     }
 
@@ -229,15 +266,25 @@ impl Server {
         self.list_as_idle();
         self.daemon.sql.evictions.inc();
 
-        let process = self.pid.map_or("a process in another pid namespace".to_owned(), |pid| format!("pid {pid}"));
-        let command = self.pid.and_then(sys::process::command).map(|line| format!(" ({line})")).unwrap_or_default();
+        let process = self
+            .pid
+            .map_or("a process in another pid namespace".to_owned(), |pid| format!("pid {pid}"));
+        let command = self
+            .pid
+            .and_then(sys::process::command)
+            .map(|line| format!(" ({line})"))
+            .unwrap_or_default();
         let message = format!(
-            "{process}{command} was idle for {seconds} s inside a write transaction while others waited, \
+            "{process}{command} was idle for {seconds} s inside a transaction while others waited, \
              and was rolled back"
         );
         let subject = format!("{}, {process}", self.store.name);
         let remedy = "If the process is stopped or hung, resume or end it. Hermes repeats the transaction by itself.";
-        let finding = self.store.finding(EVICTED, Severity::Warning, message).subject(&subject).remedy(remedy);
+        let finding = self
+            .store
+            .finding(EVICTED, Severity::Warning, message)
+            .subject(&subject)
+            .remedy(remedy);
         self.daemon.findings.raise(finding);
         let findings = Arc::clone(&self.daemon.findings);
         self.daemon.runtime.spawn(async move {

@@ -6,22 +6,27 @@ use std::iter;
 pub enum Verb {
     /// SELECT, or a change of rows: WITH can start either.
     Rows,
-    Begin { writing: bool },
+    Begin {
+        writing: bool,
+    },
     Commit,
     Rollback,
     Savepoint,
     Release,
     RollbackTo,
     Pragma,
-    Vacuum { into: bool },
+    Vacuum {
+        into: bool,
+    },
     Other,
 }
 
 pub fn verb(sql: &str) -> Verb {
     let mut rest = tokens(sql).skip_while(|token| *token == ";");
     let first = rest.next().unwrap_or_default().to_ascii_lowercase();
-    let mut followed_by =
-        |words: &[&str]| rest.by_ref().take(3).take_while(|token| *token != ";").any(|token| is_one_of(token, words));
+    let mut followed_by = |words: &[&str]| {
+        rest.by_ref().take(3).take_while(|token| *token != ";").any(|token| is_one_of(token, words))
+    };
     match first.as_str() {
         "select" | "values" | "with" | "insert" | "update" | "delete" | "replace" => Verb::Rows,
         "begin" => Verb::Begin { writing: followed_by(&["immediate", "exclusive"]) },
@@ -43,7 +48,12 @@ pub fn is_blank(sql: &str) -> bool {
 
 /// The name in a SAVEPOINT, RELEASE or ROLLBACK TO statement, as SQLite compares it.
 pub fn savepoint_name(sql: &str) -> String {
-    tokens(sql).filter(|token| *token != ";").last().map(unquoted).unwrap_or_default().to_ascii_lowercase()
+    tokens(sql)
+        .filter(|token| *token != ";")
+        .last()
+        .map(unquoted)
+        .unwrap_or_default()
+        .to_ascii_lowercase()
 }
 
 /// Whether this is FTS5's `optimize` or `merge` command on one of Hermes's search indexes.
@@ -51,7 +61,9 @@ pub fn merges_search_index(sql: &str) -> bool {
     let start: Vec<_> = tokens(sql).take(11).map(unquoted).collect();
     let (table, column, values, command) = match start[..] {
         [_, _, table, "(", column, ")", values, "(", command, ..]
-        | [_, _, table, "(", column, ",", _, ")", values, "(", command] => (table, column, values, command),
+        | [_, _, table, "(", column, ",", _, ")", values, "(", command] => {
+            (table, column, values, command)
+        }
         _ => return false,
     };
     table.to_ascii_lowercase().starts_with("messages_fts")
@@ -74,7 +86,9 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
     iter::from_fn(move || {
         loop {
             rest = rest.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == '\u{feff}');
-            let past = |start: usize, end: &str| rest[start..].find(end).map_or(rest.len(), |at| start + at + end.len());
+            let past = |start: usize, end: &str| {
+                rest[start..].find(end).map_or(rest.len(), |at| start + at + end.len())
+            };
             let (length, comment) = match rest.as_bytes() {
                 [] => return None,
                 [b'-', b'-', ..] => (past(2, "\n"), true),
@@ -117,7 +131,9 @@ mod tests {
     #[test]
     fn only_merges_of_the_search_index_are_handed_over() {
         assert!(merges_search_index("INSERT INTO messages_fts(messages_fts) VALUES('optimize')"));
-        assert!(merges_search_index("insert into \"messages_fts_cjk\" (messages_fts_cjk, rank) values ('merge', ?)"));
+        assert!(merges_search_index(
+            "insert into \"messages_fts_cjk\" (messages_fts_cjk, rank) values ('merge', ?)"
+        ));
         assert!(!merges_search_index("INSERT INTO messages_fts(messages_fts) VALUES('rebuild')"));
         assert!(!merges_search_index("INSERT INTO messages_fts(content) VALUES('optimize')"));
         assert!(!merges_search_index("INSERT INTO notes(notes) VALUES('optimize')"));

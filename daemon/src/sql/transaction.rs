@@ -55,7 +55,12 @@ pub struct Transactions {
 }
 
 impl Transactions {
-    pub fn new(conn: &Rc<Conn>, interrupts: Interrupts, read_only: bool, receipt: Option<Receipt>) -> Result<Self> {
+    pub fn new(
+        conn: &Rc<Conn>,
+        interrupts: Interrupts,
+        read_only: bool,
+        receipt: Option<Receipt>,
+    ) -> Result<Self> {
         Ok(Self {
             counters: Counters::attach(conn)?,
             conn: Rc::clone(conn),
@@ -113,8 +118,9 @@ impl Transactions {
     ) -> Result<(), Failure> {
         if !compiled.needs_slot && self.writing.is_none() {
             // SQLite asks for the write lock before it does anything else.
+            let may_write = compiled.verb == Verb::Pragma || !compiled.statement.is_read_only();
             match self.step(compiled, call, read) {
-                Err(failure) if failure.code == ffi::SQLITE_BUSY && !compiled.statement.is_read_only() => {}
+                Err(failure) if failure.code == ffi::SQLITE_BUSY && may_write => {}
                 outcome => return outcome,
             }
         }
@@ -164,7 +170,9 @@ impl Transactions {
                 }
                 read(&mut compiled.statement)
             }
-            Verb::Begin { .. } | Verb::Rollback | Verb::Savepoint | Verb::RollbackTo => read(&mut compiled.statement),
+            Verb::Begin { .. } | Verb::Rollback | Verb::Savepoint | Verb::RollbackTo => {
+                read(&mut compiled.statement)
+            }
             verb => {
                 if verb == Verb::Other
                     && let Some(Writing { schema_version: version @ None, .. }) = &mut self.writing
@@ -176,8 +184,12 @@ impl Transactions {
         };
         match (compiled.verb, &outcome) {
             (Verb::Rows, Err(_)) if self.conn.changes() == 0 => self.conn.rewind_changes(mark),
-            (Verb::Savepoint, Ok(())) => self.savepoints.push((text::savepoint_name(&compiled.sql), mark)),
-            (Verb::Release, Ok(())) => self.savepoints.truncate(self.savepoint(&compiled.sql).unwrap_or(0)),
+            (Verb::Savepoint, Ok(())) => {
+                self.savepoints.push((text::savepoint_name(&compiled.sql), mark))
+            }
+            (Verb::Release, Ok(())) => {
+                self.savepoints.truncate(self.savepoint(&compiled.sql).unwrap_or(0))
+            }
             (Verb::RollbackTo, Ok(())) => {
                 if let Some(index) = self.savepoint(&compiled.sql) {
                     self.savepoints.truncate(index + 1);
@@ -199,17 +211,26 @@ impl Transactions {
             return Ok(());
         }
         if self.read_only {
-            return Err(Failure::new(ffi::SQLITE_READONLY, "attempt to write a readonly database"));
+            return Err(Failure::read_only());
         }
         // With a rollback journal, the holder cannot commit until this reader lets go.
-        let deadlock = self.conn.journal_mode() == JournalMode::Delete && statement::is_reading(&self.conn);
+        let deadlock =
+            self.conn.journal_mode() == JournalMode::Delete && statement::is_reading(&self.conn);
         let patience = if deadlock { Some(Duration::ZERO) } else { call.patience };
-        let wait = patience.map_or_else(Wait::default, |limit| Wait { housekeeping: true, ..Wait::at_most(limit) });
-        let slot = self.conn.acquire(&wait.or_until(&call.cancel)).map_err(|error| match error.reason {
-            Reason::Busy if patience.is_some() => Failure::new(ffi::SQLITE_BUSY, "database is locked"),
+        let wait = patience.map_or_else(Wait::default, |limit| Wait {
+            housekeeping: true,
+            ..Wait::at_most(limit)
+        });
+        let slot = self.conn.acquire(&wait.or_until(&call.cancel)).map_err(|error| match error
+            .reason
+        {
+            Reason::Busy if patience.is_some() => {
+                Failure::new(ffi::SQLITE_BUSY, "database is locked")
+            }
             // In its own words, the damage would make Hermes stop writing even after a repair.
             Reason::StoreDamaged | Reason::NotADatabase if self.conn.store().damage().is_some() => {
-                let text = "hermesd refuses writes because the store is damaged. Run `hermesctl doctor`";
+                let text =
+                    "hermesd refuses writes because the store is damaged. Run `hermesctl doctor`";
                 Failure::new(ffi::SQLITE_READONLY, text)
             }
             reason => {
@@ -217,18 +238,27 @@ impl Transactions {
                 error.into()
             }
         })?;
-        self.writing = Some(Writing { slot, total_changes: self.conn.total_changes(), schema_version: None });
+        self.writing =
+            Some(Writing { slot, total_changes: self.conn.total_changes(), schema_version: None });
         Ok(())
     }
 
     /// A transaction that changed neither rows nor schema is safe to run twice, and stays unwritten.
     fn write_receipt(&mut self, progress: Progress) -> Result<(), Failure> {
-        let (Some(writing), Some(receipt), conn) = (&self.writing, &mut self.receipt, &self.conn) else { return Ok(()) };
-        let schema_changed = || writing.schema_version.map_or(Ok(false), |old| schema_version(conn).map(|new| new != old));
+        let (Some(writing), Some(receipt), conn) = (&self.writing, &mut self.receipt, &self.conn)
+        else {
+            return Ok(());
+        };
+        let schema_changed = || {
+            writing
+                .schema_version
+                .map_or(Ok(false), |old| schema_version(conn).map(|new| new != old))
+        };
         if conn.total_changes() == writing.total_changes && !schema_changed()? {
             return Ok(());
         }
-        let (last_insert_rowid, total_changes) = (conn.last_insert_rowid(), self.counters.total(conn));
+        let (last_insert_rowid, total_changes) =
+            (conn.last_insert_rowid(), self.counters.total(conn));
         let progress = Progress { last_insert_rowid, total_changes, ..progress };
         Ok(self.counters.unnoticed(conn, || receipt.write(conn, progress))?)
     }
@@ -238,7 +268,10 @@ impl Transactions {
     }
 
     pub fn roll_back(&mut self) {
-        if !self.conn.is_autocommit() && self.execute("ROLLBACK").is_err() && !self.conn.is_autocommit() {
+        if !self.conn.is_autocommit()
+            && self.execute("ROLLBACK").is_err()
+            && !self.conn.is_autocommit()
+        {
             self.finished = true;
         }
         self.savepoints.clear();

@@ -18,6 +18,7 @@ use crate::{
     output::{self, Table, say},
 };
 
+const SQLITE_BUSY: i32 = 5;
 const SQLITE_READONLY: i32 = 8;
 
 #[derive(clap::Args)]
@@ -54,12 +55,18 @@ struct Connection {
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let sql = statement(args.sql.as_deref())?;
     let mut connection = Connection::open(&args, context).await?;
-    let values = args.parameters.iter().map(|text| v1::SqlValue { value: Some(Value::Text(text.clone().into())) });
+    let values = args
+        .parameters
+        .iter()
+        .map(|text| v1::SqlValue { value: Some(Value::Text(text.clone().into())) });
     let parameter_sets = vec![v1::SqlRow { values: values.collect() }];
     let execute = v1::SqlExecute { sql: sql.clone(), parameter_sets, ..Default::default() };
     let mut response = connection.ask(Action::Execute(execute)).await?;
 
-    let several = response.error.as_ref().is_some_and(|error| error.misuse() == v1::SqlMisuse::SeveralStatements);
+    let several = response
+        .error
+        .as_ref()
+        .is_some_and(|error| error.misuse() == v1::SqlMisuse::SeveralStatements);
     if several && args.write && args.parameters.is_empty() {
         response = connection.ask(Action::Script(sql)).await?;
     }
@@ -67,7 +74,10 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         check(&response, &args)?;
     }
     if response.in_transaction {
-        return Err(exit::failed("the transaction was left open, and is rolled back", "End it with COMMIT."));
+        return Err(exit::failed(
+            "the transaction was left open, and is rolled back",
+            "End it with COMMIT.",
+        ));
     }
     if response.columns.is_empty() {
         if context.json {
@@ -93,7 +103,10 @@ fn statement(given: Option<&str>) -> Result<String> {
     let text = match given {
         // Hyphens are allowed for the sake of a leading comment, not of a mistyped option.
         Some(option) if option.len() > 1 && option.starts_with('-') && !option.contains('\n') => {
-            return Err(exit::usage(format!("unexpected argument '{option}'"), "See `hermesctl sql --help`."));
+            return Err(exit::usage(
+                format!("unexpected argument '{option}'"),
+                "See `hermesctl sql --help`.",
+            ));
         }
         Some(sql) if sql != "-" => sql.to_owned(),
         None if io::stdin().is_terminal() => String::new(),
@@ -101,11 +114,15 @@ fn statement(given: Option<&str>) -> Result<String> {
     };
     match text.trim_start_matches('\u{feff}').trim() {
         "" => Err(exit::usage("there is no statement to run", example)),
-        ".tables" => Ok("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name".to_owned()),
-        ".schema" => Ok("SELECT sql FROM sqlite_master WHERE sql NOT NULL".to_owned()),
-        command if command.starts_with('.') => {
-            Err(exit::usage("of the sqlite3 shell's commands, only .tables and .schema work here", example))
+        ".tables" => {
+            Ok("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
+                .to_owned())
         }
+        ".schema" => Ok("SELECT sql FROM sqlite_master WHERE sql NOT NULL".to_owned()),
+        command if command.starts_with('.') => Err(exit::usage(
+            "of the sqlite3 shell's commands, only .tables and .schema work here",
+            example,
+        )),
         sql => Ok(sql.to_owned()),
     }
 }
@@ -113,9 +130,12 @@ fn statement(given: Option<&str>) -> Result<String> {
 fn check(response: &v1::RunSqlResponse, args: &Args) -> Result<()> {
     let Some(error) = &response.error else { return Ok(()) };
     let remedy = match error.misuse() {
-        v1::SqlMisuse::SeveralStatements => "Run them one by one, or with --write and no --param as a script.",
+        v1::SqlMisuse::SeveralStatements => {
+            "Run them one by one, or with --write and no --param as a script."
+        }
         v1::SqlMisuse::ParameterCount => "Give one --param for each.",
         _ if error.code == SQLITE_READONLY && !args.write => "Pass --write to allow changes.",
+        _ if error.code == SQLITE_BUSY => "Run it again.",
         _ => "Correct the statement; `hermesctl sql .schema` shows the tables.",
     };
     Err(exit::failed(&error.message, remedy))
@@ -125,13 +145,15 @@ impl Connection {
     async fn open(args: &Args, context: &Context) -> Result<Self> {
         let (requests, unsent) = mpsc::channel(1);
         let client = context.connect().await?;
-        let responses = stub!(SqlClient, client).run_sql(ReceiverStream::new(unsent)).await?.into_inner();
+        let responses =
+            stub!(SqlClient, client).run_sql(ReceiverStream::new(unsent)).await?.into_inner();
         let database = match args.database {
             Database::State => v1::SqlDatabase::State,
             Database::Cron => v1::SqlDatabase::CronLedger,
             Database::Shared => v1::SqlDatabase::SharedState,
         };
-        let open = v1::SqlOpen { database: database.into(), read_only: !args.write, ..Default::default() };
+        let open =
+            v1::SqlOpen { database: database.into(), read_only: !args.write, ..Default::default() };
         let mut connection = Self { requests, responses };
         connection.send(Action::Open(open), context.profile.clone()).await?;
         Ok(connection)
@@ -143,8 +165,20 @@ impl Connection {
 
     async fn send(&mut self, action: Action, profile: String) -> Result<v1::RunSqlResponse> {
         // If the stream has ended, the response says why.
-        _ = self.requests.send(v1::RunSqlRequest { profile, sequence: 1, action: Some(action), ..Default::default() }).await;
-        Ok(self.responses.message().await?.ok_or_else(|| Status::unavailable("the stream has ended"))?)
+        _ = self
+            .requests
+            .send(v1::RunSqlRequest {
+                profile,
+                sequence: 1,
+                action: Some(action),
+                ..Default::default()
+            })
+            .await;
+        Ok(self
+            .responses
+            .message()
+            .await?
+            .ok_or_else(|| Status::unavailable("the stream has ended"))?)
     }
 }
 
@@ -161,7 +195,12 @@ impl Printer {
         for column in columns {
             // A JSON object has room for one value a name.
             let numbered = (1..).map(|number| format!("{}:{number}", column.name));
-            names.extend([column.name.clone()].into_iter().chain(numbered).find(|name| !json || !names.contains(name)));
+            names.extend(
+                [column.name.clone()]
+                    .into_iter()
+                    .chain(numbered)
+                    .find(|name| !json || !names.contains(name)),
+            );
         }
         Self { names, json, started: false }
     }
@@ -170,7 +209,8 @@ impl Printer {
         let mut out = BufWriter::new(io::stdout());
         if self.json {
             for row in rows {
-                let object: Map<_, _> = self.names.iter().cloned().zip(row.values.iter().map(as_json)).collect();
+                let object: Map<_, _> =
+                    self.names.iter().cloned().zip(row.values.iter().map(as_json)).collect();
                 write!(out, "{}\n  {}", if self.started { "," } else { "[" }, json!(object))?;
                 self.started = true;
             }
@@ -188,7 +228,11 @@ impl Printer {
             // One column can keep its line breaks without being mistaken for another.
             let safe = if self.names.len() == 1 { output::plain_lines } else { output::plain };
             for row in (!self.started).then(|| self.names.clone()).into_iter().chain(cells) {
-                writeln!(out, "{}", row.iter().map(|cell| safe(cell)).collect::<Vec<_>>().join("\t"))?;
+                writeln!(
+                    out,
+                    "{}",
+                    row.iter().map(|cell| safe(cell)).collect::<Vec<_>>().join("\t")
+                )?;
             }
         }
         self.started = true;

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sqlite3
 import threading
@@ -26,6 +25,8 @@ _PARAMETERS = (
 )
 _LEGACY_TRANSACTIONS = -1  # sqlite3.LEGACY_TRANSACTION_CONTROL, which Python 3.11 lacks
 
+_grafts: dict[type, type] = {}
+
 
 def open_connection(args: tuple[Any, ...], kwargs: dict[str, Any]) -> sqlite3.Connection:
     factory = args[5] if len(args) > 5 else kwargs.get("factory", sqlite3.Connection)
@@ -40,14 +41,15 @@ def open_connection(args: tuple[Any, ...], kwargs: dict[str, Any]) -> sqlite3.Co
     return connection
 
 
-@functools.lru_cache(maxsize=128)
-def _graft(factory: type, ours: type) -> type:
+def _graft(factory: Any, ours: type) -> Any:
     """A subclass of `factory` whose `super()` calls reach our class before `sqlite3`'s."""
     if issubclass(ours, factory):
         return ours
     if issubclass(factory, ours):
         return factory
-    return type(factory)(factory.__name__, (factory, ours), {"__module__": factory.__module__})
+    if factory not in _grafts:
+        _grafts[factory] = type(factory)(factory.__name__, (factory, ours), {"__module__": factory.__module__})
+    return _grafts[factory]
 
 
 def _in_python(method: str) -> Callable[..., None]:
@@ -80,7 +82,8 @@ class Connection(sqlite3.Connection):
         destination = route.destination(options.get("database"))
         if destination is None:
             raise failures.unsupported("a factory that opens another file")
-        super().__init__(**options | {"database": ":memory:"})
+        options["database"] = ":memory:"
+        super().__init__(**options)
         self.__isolation_level = super().isolation_level
         super().close()
         self.__autocommit = options.get("autocommit", _LEGACY_TRANSACTIONS)

@@ -6,7 +6,7 @@ import functools
 import re
 import sqlite3
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Self
 
@@ -120,6 +120,7 @@ class Cursor(sqlite3.Cursor):
         session = self.__start()
         changing = self.__check(sql, "executemany") is _Kind.CHANGE
         begin = self.connection._implicit_begin() if changing else ""
+        rest: Iterator[Any]
         if type(seq_of_parameters) in (list, tuple):
             pending, rest = list(seq_of_parameters), iter(())
         else:

@@ -19,7 +19,9 @@ class Decoder:
         """Whether a row may hold text as a `bytearray`, because it is not known to be UTF-8."""
         self._converters: list[_Converter | None] = []
         if detect_types:
-            self._converters = [_converter(*column, detect_types) for column in zip(columns, declared_types, strict=True)]
+            self._converters = [
+                _converter(*column, detect_types) for column in zip(columns, declared_types, strict=True)
+            ]
         if detect_types & sqlite3.PARSE_COLNAMES:
             self.columns = tuple(re.split(r" ?\[", name, maxsplit=1)[0] for name in columns)
 

@@ -62,8 +62,6 @@ class Session:
     def run(self, request: Request) -> Reply:
         """Sends a request and returns its reply, which may hold an error from SQLite."""
         with self._lock:
-            if self.closed:
-                raise sqlite3.ProgrammingError("Cannot operate on a closed database.")
             if self._running:
                 raise sqlite3.ProgrammingError("The connection is waiting for hermesd in an outer call.")
             if self._in_doubt:
@@ -191,6 +189,8 @@ class Session:
             _writers.pop(self.path, None)
 
     def _open(self, unanswered: int) -> Link:
+        if self.closed:
+            raise sqlite3.ProgrammingError("Cannot operate on a closed database.")
         settings = list(self._settings.items())
         resume = (self.in_transaction, unanswered, settings, self.last_insert_rowid, self.total_changes)
         request = Request.open(
