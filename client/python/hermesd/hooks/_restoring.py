@@ -39,9 +39,23 @@ def _restore(home: homes.Home, folder: str | Path) -> str:
     with client_of(home.root).stream("Backups/RestoreBackup", request) as replies:
         for reply in replies:
             if result := reply.get("result"):
+                if homes.STATE in result["files"]:
+                    _migrate(Path(home.path, homes.STATE))
                 kept = f"; what it replaced is in backup {result['kept_backup']}" if result["kept_backup"] else ""
                 return f"hermesd restored {', '.join(result['files'])} of profile {home.profile}{kept}"
     raise Error("INTERNAL", "the restore ended without a result", "Run `hermesctl doctor`.")
+
+
+def _migrate(store: Path) -> None:
+    """The copy may have an older schema, and processes that are running migrate only as they start."""
+    import sqlite3
+
+    from hermes_state import SessionDB
+
+    try:
+        SessionDB(store).close()
+    except sqlite3.Error as error:
+        logging.getLogger("hermesd").warning("Hermes could not open the restored %s: %s", store, error)
 
 
 def members_for_hermes(archive: zipfile.ZipFile, prefix: str, target: str) -> list[str]:
