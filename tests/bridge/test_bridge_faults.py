@@ -1,5 +1,6 @@
 """Restarts, crashes, and clients that stall."""
 
+import json
 import os
 import random
 import select
@@ -10,7 +11,7 @@ import time
 
 import pytest
 
-from harness import query, wait_for
+from harness import BIN, query, wait_for
 
 KEYS = "SELECT key FROM state_meta WHERE key NOT LIKE 'hermesd.%' ORDER BY rowid"
 ROLLED_BACK = "OperationalError: database is locked: hermesd rolled the transaction back"
@@ -72,7 +73,7 @@ def test_with_the_daemon_gone_for_good_nothing_is_written(daemon, python):
         error = run.fails(attempt)
         assert error.startswith("OperationalError: hermesd is not running")
         assert not any(word in error for word in ("locked", "busy", "disk", "malformed"))
-    (daemon.home / "hermesd/setup.json").write_text('{"service": "systemd-user"}')
+    (daemon.home / "hermesd/setup.json").write_text(json.dumps({"service": "systemd-user", "root": str(daemon.home)}))
     assert "hermesd is not running" in python(HERMESD_WAIT="0").fails("sqlite3.connect(STATE)")
     assert keys(daemon) == []
 
@@ -255,3 +256,39 @@ def test_a_deleted_wal_costs_no_acknowledged_write(daemon, python):
     daemon.kill()
     daemon.start()
     assert keys(daemon) == ["before", "after"]
+
+
+@pytest.mark.parametrize("version", ["0.19.0", "schema31"])
+def test_a_broken_search_index_costs_hermes_no_message(daemon, python, version):
+    run = python(version)
+    run("from hermes_state import SessionDB; db = SessionDB(); db.create_session('s', 'cli')")
+    run("db.append_message('s', 'user', 'needle before')")
+    daemon.ctl("sql", "--write", "UPDATE messages_fts_data SET block = x'ffffffffffffffffff' WHERE id = 10")
+    run("db.append_message('s', 'user', 'needle after')")
+    wait_for(lambda: run("len(db.search_messages('needle'))") == 2)
+    assert query(daemon.db, "SELECT count(*) FROM messages") == [(2,)]
+
+
+def test_the_bridge_starts_the_daemon_in_a_home_that_was_set_up_for_that(daemon, python):
+    daemon.stop()
+    setup = {"service": "on-demand", "hermesd": str(BIN / "hermesd"), "root": str(daemon.home)}
+    (daemon.home / "hermesd/setup.json").write_text(json.dumps(setup))
+    try:
+        python()(f"db = sqlite3.connect(STATE); {put('on demand')}; db.commit()")
+        assert daemon.json("sql", "SELECT count(*) AS n FROM state_meta WHERE key = 'on demand'") == [{"n": 1}]
+    finally:
+        daemon.ctl("daemon", "stop")
+
+
+@pytest.mark.slow
+def test_a_frozen_daemon_does_not_hold_hermes_for_ever(daemon, python):
+    run = python(HERMESD_WAIT="1")
+    run("db = sqlite3.connect(STATE)")
+    run(put("in doubt"))
+    os.kill(daemon.pid, signal.SIGSTOP)
+    assert "whether the last statement took effect is unknown" in run.fails("db.commit()")
+    os.kill(daemon.pid, signal.SIGCONT)
+    # It may have committed, so nothing must invite Hermes to run it again.
+    assert "locked" not in run.fails("db.commit()")
+    run(f"db.rollback(); {put('later')}; db.commit()")
+    assert keys(daemon) in (["later"], ["in doubt", "later"])
