@@ -3,7 +3,7 @@
 import http.client
 import json
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -82,7 +82,10 @@ def test_every_asset_is_in_the_binary_under_a_strict_policy(dashboard):
 def test_it_has_no_file_of_the_home_open(daemon, dashboard, home):
     converse(daemon, "one", "hello")
     assert call(dashboard, "Sessions/ListMessages", '{"session_id": "one"}')[0] == 200
-    opened = [os.path.realpath(link) for link in Path(f"/proc/{dashboard.process.pid}/fd").iterdir()]
+    opened = []
+    for link in Path(f"/proc/{dashboard.process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # the connection of that call is closing
+            opened.append(os.readlink(link))
     assert opened
     assert [path for path in opened if path.startswith(str(home))] == []
 

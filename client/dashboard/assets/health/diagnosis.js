@@ -43,7 +43,9 @@ function drawFindings(findings) {
 /** @param {DatabaseHolder} holder */
 function holderRow({ kind, pid, command, locks, activity, transaction_seconds }) {
   const transaction = transaction_seconds === undefined ? "" : ` for ${duration(transaction_seconds)}`;
-  return [badge(kind, TONES[kind]), String(pid ?? "unknown"), h("code", { class: "clip process", title: command }, command), activity + transaction, locks.join(", ")];
+  // The folders of an interpreter and its script would fill the column before their names.
+  const brief = command.replace(/(^| )\/\S*\//g, "$1");
+  return [badge(kind, TONES[kind]), String(pid ?? "unknown"), h("code", { class: "clip process", title: command }, brief), activity + transaction, locks.join(", ")];
 }
 
 /**

@@ -20,7 +20,7 @@ const DATE_LABELS = 5;
 function gridStep(highest, least) {
   const rough = Math.max(highest / GRID_LINES, least);
   const unit = 10 ** Math.floor(Math.log10(rough));
-  return unit * ([1, 2, 3, 5].find((factor) => factor * unit >= rough) ?? 10);
+  return unit * ([1, 2, 3, 4, 5, 6, 8].find((factor) => factor * unit >= rough) ?? 10);
 }
 
 /**

@@ -29,9 +29,9 @@ export const dollars = (value) => (value > 0 && value < 0.01 ? SMALL_DOLLARS : D
  */
 export const counted = (value, noun) => `${whole(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-/** @param {number} bytes */
+/** @param {number} bytes Shown as `hermesctl` shows them. */
 export function size(bytes) {
-  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const units = ["B", "KB", "MB", "GB", "TB"];
   const step = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), units.length - 1);
   return `${(bytes / 1024 ** step).toFixed(step === 0 ? 0 : 1)} ${units[step] ?? ""}`;
 }
