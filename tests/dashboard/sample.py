@@ -57,7 +57,9 @@ def fill(daemon):
     question = "The orders page takes three seconds to load since Tuesday. Can you find out why?"
     converse(daemon, "orders", question, title="Slow orders page", source="desktop", model=MODELS[0])
     explain = {"command": "psql staging -f explain_orders.sql"}
-    append(daemon, "orders", *tool_use("terminal", explain, "Seq Scan on orders  (actual rows=4120554 loops=1)"), ANSWER)
+    append(
+        daemon, "orders", *tool_use("terminal", explain, "Seq Scan on orders  (actual rows=4120554 loops=1)"), ANSWER
+    )
     append(daemon, "orders", {"role": "user", "content": "Yes please, and open a pull request."})
     migration = {"path": "migrations/0042_orders_by_customer.sql"}
     append(daemon, "orders", *tool_use("write_file", migration, "ok")[:1])

@@ -3,12 +3,15 @@
 import http.client
 import json
 import os
+import subprocess
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
-from harness import REPO
+from harness import BIN, REPO, wait_for
 from harness.dashboard import Dashboard, converse
 
 
@@ -88,6 +91,27 @@ def test_it_has_no_file_of_the_home_open(daemon, dashboard, home):
             opened.append(os.readlink(link))
     assert opened
     assert [path for path in opened if path.startswith(str(home))] == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="stands in for xdg-open")
+def test_the_browser_is_opened_with_a_code_that_works_once(daemon, tmp_path):
+    opener, opened = tmp_path / "xdg-open", tmp_path / "opened"
+    opener.write_text(f'#!/bin/sh\necho "$1" >{opened}\n')
+    opener.chmod(0o755)
+    reading, terminal = os.openpty()
+    env = {**daemon.env, "PATH": str(tmp_path), "DISPLAY": ":none"}
+    with subprocess.Popen([BIN / "hermesctl", "dashboard", "--port", "0"], env=env, stdout=terminal) as process:
+        try:
+            launch = urlsplit(wait_for(lambda: opened.exists() and opened.read_text().strip()))
+            token = os.read(reading, 200).decode().strip().split("token=")[1]
+            assert token not in launch.query
+            status, headers, _ = ask(launch, f"/?{launch.query}")
+            assert (status, headers["Location"]) == (303, f"/?token={token}")
+            assert ask(launch, f"/?{launch.query}")[0] == 401
+        finally:
+            process.terminate()
+            os.close(reading)
+            os.close(terminal)
 
 
 def test_command_line(daemon, dashboard):

@@ -128,6 +128,14 @@ def test_markup_stays_text_on_the_page_and_in_the_export(daemon, dashboard, page
         assert tab.evaluate("window.ran") is None
 
 
+def test_odd_tool_calls_show_what_was_stored(daemon, dashboard, page):
+    converse(daemon, "s", "hello")
+    append(daemon, "s", *tool_use("send", {"chat": 1234567890123456789}, "{not json"))
+    append(daemon, "s", {"role": "assistant", "tool_calls_json": "[null, 7]"})
+    page.goto(f"{dashboard.url}#/sessions/s")
+    expect(page.locator(".gist")).to_have_text(['{"chat": 1234567890123456789}', "{not json", "", "7"])
+
+
 def test_a_long_transcript_follows_pages_and_stays_small(daemon, dashboard, page):
     ids = converse(daemon, "long", *(f"line {number}." for number in range(2000)))
     messages, scroller = page.locator(".message"), page.locator(".scroller")

@@ -9,7 +9,8 @@ from playwright.sync_api import expect
 from harness.dashboard import converse
 from harness.hermes import NO_NETWORK, hermes
 
-FITS = "() => [...document.querySelectorAll('html, .scrolls, .scroller, .list')].every(e => e.scrollWidth <= e.clientWidth)"
+FITS = """[...document.querySelectorAll("html, .scrolls, .scroller, .list")]
+    .every(pane => pane.scrollWidth <= pane.clientWidth)"""
 
 
 def test_cron_pauses_resumes_runs_and_shows_output(daemon, dashboard, page, home):

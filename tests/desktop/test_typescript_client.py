@@ -39,7 +39,7 @@ def test_the_packed_client_and_the_example_work_outside_the_checkout(tmp_path_fa
     shutil.copy(PACKAGE / "example/src/sidebar.ts", app)
     shutil.copy(Path(__file__).with_name("client.test.mjs"), app)
     (app / "misuse.ts").write_text(MISUSE)
-    options = "--strict --skipLibCheck --module nodenext --target es2023".split()
+    options = ["--strict", "--skipLibCheck", "--module", "nodenext", "--target", "es2023"]
     run(PACKAGE / "node_modules/.bin/tsc", *options, "sidebar.ts", "misuse.ts", cwd=app)
 
     env = environment(app / "unused", HERMESD=os.fspath(BIN / "hermesd"))

@@ -9,6 +9,8 @@ import { badge, button, notice, properties, toast } from "../lib/widgets.js";
 
 /** @import { CronJob, GetJobResponse } from "../types.js" */
 
+const LATE_SECONDS = 60;
+
 /**
  * What is worth knowing about a job at a glance, if anything.
  * @param {CronJob} job
@@ -19,6 +21,7 @@ export function jobState(job) {
   if (latest === "claimed" || latest === "running") return badge("Running", "good");
   if (job.state === "completed") return badge("Finished");
   if (!job.enabled) return badge("Paused", "warn");
+  if (job.next_run_at && job.next_run_at < Date.now() / 1000 - LATE_SECONDS) return badge("Overdue", "warn");
   return latest === "failed" || job.last_status === "error" ? badge("Last run failed", "bad") : null;
 }
 

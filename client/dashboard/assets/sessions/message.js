@@ -10,6 +10,8 @@ import { badge, button } from "../lib/widgets.js";
 /** @import { Message } from "../types.js" */
 
 const GIST_LENGTH = 160;
+/** Parsing would round such a number, and chat ids are that long. */
+const LONG_NUMBER = /[:,[]\s*-?\d{16}/;
 
 /**
  * Stored JSON is whatever a model or an old release left there.
@@ -59,7 +61,8 @@ function fold(label, gist, open, content) {
  * @param {boolean} open
  */
 function payloadFold(label, payload, open) {
-  const fields = Object.entries(fieldsOf(parsed(payload)));
+  const exact = typeof payload !== "string" || !LONG_NUMBER.test(payload);
+  const fields = exact ? Object.entries(fieldsOf(parsed(payload))) : [];
   const gist = fields.find(([, value]) => typeof value === "string" && value)?.[1] ?? payload ?? "";
   return fold(label, asText(gist), open, () =>
     fields.length > 0

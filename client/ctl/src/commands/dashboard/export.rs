@@ -34,7 +34,9 @@ struct Bounded(Vec<u8>);
 impl Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.len() + bytes.len() > MAX_BYTES {
-            return Err(io::Error::other("this export is over 512 MiB; use `hermesctl sessions export`"));
+            return Err(io::Error::other(
+                "this export is over 512 MiB; use `hermesctl sessions export`",
+            ));
         }
         self.0.write(bytes)
     }
@@ -45,13 +47,15 @@ impl Write for Bounded {
 }
 
 pub async fn download(client: &Client, request: Value) -> Result<Reply, Failure> {
-    let Order { profile, session_ids, format, redact } =
-        serde_json::from_value(request).map_err(|error| Failure::new(StatusCode::BAD_REQUEST, error))?;
+    let Order { profile, session_ids, format, redact } = serde_json::from_value(request)
+        .map_err(|error| Failure::new(StatusCode::BAD_REQUEST, error))?;
     let source = Source { profile, session_ids: Some(session_ids), redact, ..Source::default() };
     let mut file = Bounded(Vec::new());
     let outcome = match format {
         Format::Html => render::render(client, &source, &mut Html::new(&mut file)).await,
-        Format::Md => render::render(client, &source, &mut Markdown::new(&mut file, false, "")).await,
+        Format::Md => {
+            render::render(client, &source, &mut Markdown::new(&mut file, false, "")).await
+        }
         Format::Jsonl => render::jsonl(client, &source, &mut file).await,
     };
     match outcome.map_err(anyhow::Error::downcast::<tonic::Status>) {

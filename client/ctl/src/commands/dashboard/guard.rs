@@ -54,7 +54,9 @@ impl Guard {
     /// would also go to every other port of this machine.
     pub fn authorizes(&self, headers: &HeaderMap) -> bool {
         let value = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        value.and_then(|value| value.strip_prefix("Bearer ")).is_some_and(|token| self.is_token(token))
+        value
+            .and_then(|value| value.strip_prefix("Bearer "))
+            .is_some_and(|token| self.is_token(token))
     }
 
     /// Why the request seems to come from another site, if it does.
@@ -64,7 +66,9 @@ impl Guard {
             return Some("the Host header does not name this machine's loopback address");
         }
         let own = format!("http://{host}");
-        let crossed = headers.get(ORIGIN).is_some_and(|origin| !origin.as_bytes().eq_ignore_ascii_case(own.as_bytes()));
+        let crossed = headers
+            .get(ORIGIN)
+            .is_some_and(|origin| !origin.as_bytes().eq_ignore_ascii_case(own.as_bytes()));
         crossed.then_some("the request comes from another origin")
     }
 

@@ -51,7 +51,8 @@ pub fn tree(text: &str) -> Option<Vec<Node>> {
     if text.len() > MAX_BYTES {
         return None;
     }
-    let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
+    let options =
+        Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     let mut open = vec![Element::default()];
     let mut columns = Vec::new();
     for event in Parser::new_ext(text, options) {

@@ -76,21 +76,28 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         let dashboards = if args.stop { running::stop(root).await? } else { running::list(root) };
         return report(&dashboards, if args.stop { "Stopped" } else { "Running" }, context);
     }
-    if let Some(existing) = running::list(root).first().filter(|_| args.port.is_none() && !args.isolated) {
+    if let Some(existing) =
+        running::list(root).first().filter(|_| args.port.is_none() && !args.isolated)
+    {
         output::note("A dashboard is running already; `hermesctl dashboard --stop` stops it.");
         return announce(existing, context);
     }
 
     let profile = layout::profile_name(&context.profile).ok_or_else(|| {
-        exit::usage(format!("`{}` is not a profile's name", context.profile), "Run `hermesctl profiles` to see the names.")
+        exit::usage(
+            format!("`{}` is not a profile's name", context.profile),
+            "Run `hermesctl profiles` to see the names.",
+        )
     })?;
     let token = token()?;
     let listener = listen(args.host, args.port).await?;
     let guard = Guard::new(listener.local_addr()?, token);
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let this = Running { pid: std::process::id(), url: guard.url() };
-    let _record = running::record(root, &this)
-        .inspect_err(|error| output::warn(&format!("--status and --stop will not find this dashboard: {error}")));
+    let _record = running::record(root, &this).inspect_err(|error| {
+        output::warn(&format!("--status and --stop will not find this dashboard: {error}"))
+    });
     // This starts a daemon that is set up to start on demand. Later calls do not, or an open page
     // would undo `hermesctl daemon stop`.
     if let Err(error) = context.endpoint.connect().await {
@@ -112,18 +119,29 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
 
 /// A new token, unless the environment holds one that should outlast restarts.
 fn token() -> Result<String> {
-    let Some(given) = env::var_os(TOKEN_VARIABLE).filter(|given| !given.is_empty()) else { return Ok(guard::secret()) };
-    let fits_a_url = |token: &String| token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    given.into_string().ok().filter(|token| (16..=256).contains(&token.len())).filter(fits_a_url).ok_or_else(|| {
-        let message = format!("{TOKEN_VARIABLE} must be 16 to 256 letters, digits, `-` or `_`");
-        exit::usage(message, "Make one with `openssl rand -hex 16`, or unset it.")
-    })
+    let Some(given) = env::var_os(TOKEN_VARIABLE).filter(|given| !given.is_empty()) else {
+        return Ok(guard::secret());
+    };
+    let fits_a_url = |token: &String| {
+        token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    given
+        .into_string()
+        .ok()
+        .filter(|token| (16..=256).contains(&token.len()))
+        .filter(fits_a_url)
+        .ok_or_else(|| {
+            let message = format!("{TOKEN_VARIABLE} must be 16 to 256 letters, digits, `-` or `_`");
+            exit::usage(message, "Make one with `openssl rand -hex 16`, or unset it.")
+        })
 }
 
 async fn listen(host: IpAddr, port: Option<u16>) -> Result<TcpListener> {
     let wanted = port.unwrap_or(USUAL_PORT);
     let listener = match TcpListener::bind((host, wanted)).await {
-        Err(error) if error.kind() == ErrorKind::AddrInUse && port.is_none() => TcpListener::bind((host, 0)).await,
+        Err(error) if error.kind() == ErrorKind::AddrInUse && port.is_none() => {
+            TcpListener::bind((host, 0)).await
+        }
         outcome => outcome,
     };
     listener.map_err(|error| {
@@ -134,7 +152,10 @@ async fn listen(host: IpAddr, port: Option<u16>) -> Result<TcpListener> {
 
 fn announce(dashboard: &Running, context: &Context) -> Result<()> {
     // On one line, since a caller reads it while the server goes on.
-    say!("{}", if context.json { serde_json::to_string(dashboard)? } else { dashboard.url.clone() });
+    say!(
+        "{}",
+        if context.json { serde_json::to_string(dashboard)? } else { dashboard.url.clone() }
+    );
     Ok(())
 }
 
@@ -155,10 +176,17 @@ fn report(dashboards: &[Running], state: &str, context: &Context) -> Result<()> 
 /// word: the link has been printed.
 fn open_browser(url: &str) {
     let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var_os(name).is_some());
-    let opener = if env::consts::OS == "macos" { Some("open") } else { has_desktop.then_some("xdg-open") };
+    let opener =
+        if env::consts::OS == "macos" { Some("open") } else { has_desktop.then_some("xdg-open") };
     if let Some(opener) = opener {
         // In a group of its own, so that Ctrl-C here does not close the browser.
         let mut command = Command::new(opener);
-        _ = command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn();
+        _ = command
+            .arg(url)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn();
     }
 }

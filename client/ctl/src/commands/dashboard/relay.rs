@@ -59,7 +59,10 @@ impl Relay {
     /// The daemon's call ends when the browser drops the response.
     pub async fn call(&self, method: &str, mut request: Value) -> Result<Reply, Failure> {
         let Some(&method) = ALLOWED.iter().find(|allowed| **allowed == method) else {
-            return Err(Failure::new(StatusCode::NOT_FOUND, "the dashboard does not offer this call"));
+            return Err(Failure::new(
+                StatusCode::NOT_FOUND,
+                "the dashboard does not offer this call",
+            ));
         };
         // Where backups go, and who can read them, is for the settings to say.
         if method.starts_with("Backups/") {
@@ -84,7 +87,9 @@ fn with_markdown(method: &str, mut reply: Value) -> Value {
     match method {
         "Sessions/ListMessages" => {
             let messages = reply["messages"].as_array_mut().into_iter().flatten();
-            messages.filter(|message| message["role"] != "tool").for_each(|message| add_tree(message, "content"));
+            messages
+                .filter(|message| message["role"] != "tool")
+                .for_each(|message| add_tree(message, "content"));
         }
         "Cron/GetRun" => add_tree(&mut reply, "output"),
         _ => {}

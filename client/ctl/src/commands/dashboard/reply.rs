@@ -23,8 +23,12 @@ pub fn whole(status: StatusCode, content_type: &'static str, content: impl Into<
 }
 
 /// An error in `pieces` breaks the connection, so that a part cannot pass for the whole.
-pub fn streamed(content_type: &'static str, pieces: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Reply {
-    whole(StatusCode::OK, content_type, "").map(|_| StreamBody::new(pieces.map_ok(Frame::data)).boxed_unsync())
+pub fn streamed(
+    content_type: &'static str,
+    pieces: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+) -> Reply {
+    whole(StatusCode::OK, content_type, "")
+        .map(|_| StreamBody::new(pieces.map_ok(Frame::data)).boxed_unsync())
 }
 
 /// A request that failed, in the form that the page shows.

@@ -72,14 +72,19 @@ fn alive(path: &Path) -> Option<Running> {
 /// Returns those that were running, once they are gone.
 pub async fn stop(root: &Root) -> Result<Vec<Running>> {
     let dashboards = list(root);
-    for pid in dashboards.iter().filter_map(|dashboard| Pid::from_raw(dashboard.pid.try_into().ok()?)) {
+    for pid in
+        dashboards.iter().filter_map(|dashboard| Pid::from_raw(dashboard.pid.try_into().ok()?))
+    {
         // One that has just ended by itself is no failure, and the wait below finds any other.
         _ = kill_process(pid, Signal::TERM);
     }
     let deadline = Instant::now() + STOP_WAIT;
     while let Some(Running { pid, .. }) = list(root).first() {
         if Instant::now() > deadline {
-            return Err(exit::failed(format!("the dashboard with pid {pid} did not stop"), format!("Run `kill -9 {pid}`.")));
+            return Err(exit::failed(
+                format!("the dashboard with pid {pid} did not stop"),
+                format!("Run `kill -9 {pid}`."),
+            ));
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -87,25 +87,38 @@ impl Site {
         }
         let call = head.uri.path().strip_prefix("/api/");
         if call.is_some() && !self.guard.authorizes(&head.headers) {
-            return Err(Failure::new(StatusCode::UNAUTHORIZED, "open the link that `hermesctl dashboard` prints"));
+            return Err(Failure::new(
+                StatusCode::UNAUTHORIZED,
+                "open the link that `hermesctl dashboard` prints",
+            ));
         }
         match (head.method, call) {
-            (Method::POST, Some("export")) => export::download(self.relay.client().await?, json(body).await?).await,
+            (Method::POST, Some("export")) => {
+                export::download(self.relay.client().await?, json(body).await?).await
+            }
             (Method::POST, Some(method)) => self.relay.call(method, json(body).await?).await,
             (Method::GET | Method::HEAD, None) => match head.uri.path() {
                 "/" => Ok(self.front_page(head.uri.query().unwrap_or_default()).await),
-                path => assets::find(path).ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "there is no such page")),
+                path => assets::find(path)
+                    .ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "there is no such page")),
             },
-            _ => Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "pages take GET, and calls take POST")),
+            _ => Err(Failure::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "pages take GET, and calls take POST",
+            )),
         }
     }
 
     /// Without the token the status is 401 but the page is the same. It holds no data, and a
     /// browser that has the token from an earlier visit carries on, which is how bookmarks work.
     async fn front_page(&self, query: &str) -> Reply {
-        let parameter = |name| query.split('&').find_map(|pair: &str| pair.strip_prefix(name)).unwrap_or_default();
+        let parameter = |name| {
+            query.split('&').find_map(|pair: &str| pair.strip_prefix(name)).unwrap_or_default()
+        };
         let redeemed = self.guard.redeem(parameter("launch=")).await;
-        if let Some(location) = redeemed.and_then(|token| format!("/?token={token}").try_into().ok()) {
+        if let Some(location) =
+            redeemed.and_then(|token| format!("/?token={token}").try_into().ok())
+        {
             let mut reply = reply::whole(StatusCode::SEE_OTHER, "text/plain", "");
             reply.headers_mut().insert(LOCATION, location);
             return reply;
@@ -119,7 +132,15 @@ impl Site {
 async fn json(body: Incoming) -> Result<Value, Failure> {
     let collected = time::timeout(PATIENCE, Limited::new(body, MAX_BODY_BYTES).collect())
         .await
-        .map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the request did not arrive in time"))?
-        .map_err(|_| Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "the request is over 1 MiB, or was cut short"))?;
-    serde_json::from_slice(&collected.to_bytes()).map_err(|error| Failure::new(StatusCode::BAD_REQUEST, error))
+        .map_err(|_| {
+            Failure::new(StatusCode::REQUEST_TIMEOUT, "the request did not arrive in time")
+        })?
+        .map_err(|_| {
+            Failure::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "the request is over 1 MiB, or was cut short",
+            )
+        })?;
+    serde_json::from_slice(&collected.to_bytes())
+        .map_err(|error| Failure::new(StatusCode::BAD_REQUEST, error))
 }
