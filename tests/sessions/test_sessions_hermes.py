@@ -75,13 +75,25 @@ def test_an_older_store_says_what_it_cannot_keep(stopped, history, written_by):
     line = next(line for line in written_by("schema31")[1]["export"] if line["id"] == "chat")
     messages = [line["messages"][0], {**line["messages"][1], "active": 0}]
     warnings = daemon.ctl(
-        "sessions", "import", "-", input=jsonl({**line, "id": "new", "pinned": 1, "messages": messages})
+        "sessions", "import", "-", input=jsonl({**line, "id": "new", "hidden": 1, "pinned": 1, "messages": messages})
     )
-    assert "sessions.pinned is not kept" in warnings.stderr
+    assert "sessions.hidden is not kept" in warnings.stderr
     assert "rewound message is left out" in warnings.stderr
     assert query(daemon.db, "SELECT content FROM messages WHERE session_id = 'new'") == [("数据库连接",)]
-    for command in ("archive", "pin"):
-        assert "Update Hermes" in daemon.ctl("sessions", command, "plain", status=1).stderr
+    assert listed(daemon, "--pinned") == ["new"]
+    assert "Update Hermes" in daemon.ctl("sessions", "archive", "plain", status=1).stderr
+
+
+def test_a_pin_on_an_older_store_holds_and_newer_hermes_takes_it_over(stopped, history):
+    history("0.19.0")
+    daemon = stopped.start()
+    daemon.ctl("sessions", "unpin", "plain")
+    daemon.ctl("sessions", "pin", "plain")
+    assert daemon.json("sessions", "prune", "--dry-run")["spared"] == [{"id": "plain", "reason": "pinned"}]
+    daemon.stop()
+    for version in ("0.19.0", "schema31"):
+        code = f"db.create_session('{version}', 'cli'); result = db.get_session('plain')['pinned']"
+        assert hermes(version).db(daemon.home, code) == 1
 
 
 def test_pins_leases_and_the_gateway_ledger_protect_sessions(stopped, history):

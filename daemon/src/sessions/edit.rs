@@ -154,15 +154,27 @@ pub enum Flag {
     Pinned,
 }
 
+/// Gives a store from Hermes 0.19 or older the column for pins, as later releases declare it. Hermes
+/// adds whichever of its columns are missing, and overlooks those that it does not know.
+pub fn allow_pins(conn: &Connection) -> Result<()> {
+    if !Layout::of(conn)?.sessions.has("pinned") {
+        conn.execute_batch("ALTER TABLE sessions ADD COLUMN pinned INTEGER NOT NULL DEFAULT 0")?;
+    }
+    Ok(())
+}
+
 /// Sets or clears a flag on whole conversations. Returns how many changed.
 pub fn flag(conn: &Connection, ids: &[String], flag: Flag, on: bool) -> Result<u32> {
+    if flag == Flag::Pinned && on {
+        allow_pins(conn)?;
+    }
     let layout = &*Layout::of(conn)?;
     let table = &layout.sessions;
-    let (column, what) = match flag {
-        Flag::Archived => ("archived", "archive sessions"),
-        Flag::Pinned => ("pinned", "pin sessions"),
+    let column = match flag {
+        // The column would not help: a Hermes that lacks it goes on listing the session.
+        Flag::Archived => table.require("archived", "archive sessions").map(|()| "archived")?,
+        Flag::Pinned => "pinned",
     };
-    table.require(column, what)?;
     if ids.len() > MAX_FLAGGED {
         return Err(Error::new(
             Reason::TooLarge,
@@ -190,7 +202,7 @@ pub fn flag(conn: &Connection, ids: &[String], flag: Flag, on: bool) -> Result<u
             }
             Flag::Pinned => {}
         }
-        for member in &conversation.members {
+        for member in conversation.members.iter().filter(|_| table.has(column)) {
             row.update(conn, table, &member.id)?;
         }
         let differs = |member: &session::Session| {

@@ -17,6 +17,7 @@ use self::{
     survey::Entry,
 };
 use super::{
+    edit,
     job::{Job, Report},
     layout::Layout,
     session,
@@ -72,6 +73,10 @@ pub fn run(
         Ok(())
     })?;
     imported.sessions = entries.len();
+    if !import.dry_run && entries.iter().any(|entry| entry.needs_pins) {
+        store.write(who.clone(), edit::allow_pins)?;
+        return run(daemon, store, who, file, import, cancel, report);
+    }
 
     if !import.dry_run && !entries.is_empty() {
         let job = Job::begin(daemon, store, who.clone());

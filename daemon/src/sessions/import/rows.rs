@@ -68,6 +68,8 @@ pub struct Head {
     pub id: String,
     pub line: usize,
     pub row: Record,
+    /// It is pinned, and the store has no column for that yet.
+    pub needs_pins: bool,
     pub usage: Vec<Record>,
 }
 
@@ -166,6 +168,9 @@ impl<'a> Rows<'a> {
             .map_err(|_| Error::invalid(format!("`{MODEL_USAGE}` must be an array of objects")))?
             .unwrap_or_default();
 
+        let pin = if table.has("pinned") { None } else { fields.remove("pinned") };
+        let needs_pins = pin.is_some_and(|pin| ["1", "true"].contains(&pin.get()));
+
         let mut row = self.decode(table, fields)?;
         let id = row
             .text(table, "id")
@@ -181,7 +186,7 @@ impl<'a> Rows<'a> {
         row.or(table, "tool_call_count", Value::Integer(self.tool_calls));
         row.check(table)?;
 
-        let mut head = Head { id, line: self.line, row, usage: Vec::new() };
+        let mut head = Head { id, line: self.line, row, needs_pins, usage: Vec::new() };
         if !usage.is_empty() && !usage_table.exists() {
             self.notes.add(
                 self.line,

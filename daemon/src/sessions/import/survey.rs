@@ -34,6 +34,7 @@ pub struct Entry {
     pub stub: Record,
     pub messages: usize,
     pub notes: Notes,
+    pub needs_pins: bool,
     parent_id: Option<String>,
     compressed: bool,
     started_at: f64,
@@ -129,6 +130,7 @@ fn check(
         stub,
         messages: rows.kept,
         notes: rows.notes,
+        needs_pins: head.needs_pins,
         parent_id: head.row.text(table, "parent_session_id").map(str::to_owned),
         compressed: head.row.text(table, "end_reason") == Some(COMPRESSION),
         started_at: match head.row.get(table, "started_at") {
