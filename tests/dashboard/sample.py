@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 from harness.daemon import Daemon
-from harness.dashboard import Dashboard, allow_pins, append, chromium, converse, tool_use
+from harness.dashboard import Dashboard, append, chromium, converse, tool_use
 
 MODELS = ["hermes-4-405b", "hermes-4-70b", "qwen3-coder"]
 RECENT = [
@@ -51,7 +51,6 @@ def fill(daemon):
         turns = [{"role": "user", "content": question}, {"role": "assistant", "content": "Done."}]
         turns[1:1] = tool_use(chance.choice(["terminal", "read_file", "web_search"]), {}, "ok") * chance.randrange(15)
         append(daemon, f"sample_{number}", *({**turn, "timestamp": started} for turn in turns))
-    allow_pins(daemon)
     daemon.rpc("Sessions/PinSessions", session_ids=["sample_6"])
 
     question = "The orders page takes three seconds to load since Tuesday. Can you find out why?"

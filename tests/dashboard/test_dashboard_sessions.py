@@ -7,7 +7,7 @@ from urllib.parse import quote
 from playwright.sync_api import expect
 
 from harness import query
-from harness.dashboard import allow_pins, append, converse, tool_use
+from harness.dashboard import append, converse, tool_use
 
 MARKUP = "<img src=x onerror='window.ran=1'><script>window.ran=1</script>"
 
@@ -53,7 +53,6 @@ def test_list_filters_search_and_bookmarks(daemon, dashboard, page, home):
 
 def test_rename_pin_archive_export_and_delete(daemon, dashboard, page):
     converse(daemon, "s10", "other", title="Taken")
-    allow_pins(daemon)
     converse(daemon, "s1", "question", "answer")
     page.goto(dashboard.url)
     expect(page.locator(".row")).to_have_count(2)

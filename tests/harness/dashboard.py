@@ -59,11 +59,6 @@ def append(daemon, session_id, *messages, profile=""):
     return reply["message_ids"]
 
 
-def allow_pins(daemon):
-    """Add the column as a Hermes that has pins does."""
-    daemon.ctl("sql", "--write", "ALTER TABLE sessions ADD COLUMN pinned INTEGER NOT NULL DEFAULT 0")
-
-
 def tool_use(name, arguments, result):
     """The two messages of one tool call."""
     call = {"id": "call_1", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
