@@ -1,19 +1,19 @@
 """Bridged Hermes: its commands, its tool, its gateway, and who writes the files."""
 
+import fcntl
 import json
-import os
 import re
 import signal
-import subprocess
 import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from cron_support import HANG, every, job, runs, save, save_text, saved, stamps, start, wait_for_runs
+
 from harness import BIN, needs, query, wait_for
-from harness.hermes import NO_NETWORK, VERSIONS, hermes
+from harness.hermes import VERSIONS, hermes
 
 HOUR = 3600
 TICKER = """
@@ -31,9 +31,8 @@ TICKER = """
 @contextmanager
 def ticker(daemon, release):
     """The part of a gateway that runs jobs."""
-    import textwrap
-
-    with release.popen(daemon.home, release.executable, "-c", textwrap.dedent(TICKER)) as process:
+    command = [release.executable, "-c", textwrap.dedent(TICKER)]
+    with open(daemon.home / "ticker.log", "w") as log, release.popen(daemon.home, *command, stderr=log) as process:
         try:
             wait_for(lambda: daemon.rpc("Cron/GetCronStatus").get("gateway_pid") == process.pid)
             yield process
@@ -51,15 +50,15 @@ def test_hermes_and_the_daemon_edit_at_once_and_a_runner_keeps_the_step(stopped,
     code = """
         from cron import jobs
         for number in range(10):
-            made = jobs.create_job("p", "every 1h", name=f"theirs {number}")
+            made = jobs.create_job("p", "every 1h", name=f"theirs {number}", provider="custom", model="m")
             jobs.pause_job(made["id"])
         jobs.remove_job(made["id"])
         assert jobs.get_job("steady") and jobs.get_due_jobs() == []
     """
     with ThreadPoolExecutor() as pool:
         theirs, ours = pool.submit(release.python, home, code), 0
+        wait_for(lambda: theirs.done() or "theirs" in (home / "cron/jobs.json").read_text())
         while not theirs.done() and ours < 30:
-            wait_for(lambda: theirs.done() or len(saved(home)) > 2 if (home / "cron/jobs.json").read_text()[0] == "{" else False)
             daemon.rpc("Cron/CreateJob", fields={"schedule": "every 1h", "prompt": "p", "name": f"ours {ours}"})
             ours += 1
         theirs.result()
@@ -70,7 +69,9 @@ def test_hermes_and_the_daemon_edit_at_once_and_a_runner_keeps_the_step(stopped,
     assert (states.count(("theirs", "paused")), states.count(("ours", "scheduled"))) == (9, ours)
     assert records[None] == nameless and records["steady"]["repeat"]["completed"] == 1
     (run,) = runs(daemon)
-    assert daemon.rpc("Cron/GetJob", job="steady")["job"]["next_run_at"] == pytest.approx(run["scheduled_at"] + HOUR, abs=1e-5)
+    assert daemon.rpc("Cron/GetJob", job="steady")["job"]["next_run_at"] == pytest.approx(
+        run["scheduled_at"] + HOUR, abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("version", ["0.19.0", "schema31"])
@@ -79,7 +80,10 @@ def test_a_gateway_takes_runs_until_it_hangs_or_dies(stopped, home, version):
     daemon = start(stopped)
     save(home, job(home, "quick", HOUR, every(HOUR)), job(home, "hung", HOUR, every(HOUR), script=HANG))
     with ticker(daemon, release) as gateway:
-        run = daemon.json("cron", "run", "quick")
+        with open(home / "cron/.jobs.lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            run = daemon.json("cron", "run", "quick")
+        assert "Timed out" not in (home / "ticker.log").read_text()
         assert (run["status"], run["pid"]) == ("completed", gateway.pid)
         daemon.kill()
         start(daemon)
@@ -109,14 +113,18 @@ def test_with_the_clock_off_hermess_ticker_runs_jobs_through_the_daemon(stopped,
     assert len(stamps(home, "due")) == 1
 
 
-def test_hermess_own_commands(stopped, home):
+def test_hermess_own_commands_in_another_zone_do_not_move_a_job(stopped, home):
     release = hermes().bridged()
     daemon = start(stopped, release)
     job(home, "mine", 0)
-    created = release.run(home, "cron", "create", "every 1h", "--name", "mine", "--script", "mine.sh", "--no-agent").stdout
+    (home / "config.yaml").write_text("timezone: Asia/Tokyo\n")
+    in_utc = {"HERMES_TIMEZONE": "UTC"}
+    arguments = ["0 9 1 1 *", "--name", "mine", "--script", "mine.sh", "--no-agent"]
+    created = release.run(home, "cron", "create", *arguments, env=in_utc).stdout
     assert "won't fire" not in created
     before = daemon.json("cron", "show", "mine")
-    release.run(home, "cron", "run", "mine")
+    assert before["next_run_at"].endswith("01-01T09:00:00+09:00")
+    release.run(home, "cron", "run", "mine", env=in_utc)
     (run,) = daemon.json("cron", "history", "mine", "--output")
     assert (run["source"], run["status"]) == ("direct", "completed") and "stamped by mine.sh" in run["output"]
     assert daemon.json("cron", "show", "mine")["next_run_at"] == before["next_run_at"]
@@ -124,7 +132,8 @@ def test_hermess_own_commands(stopped, home):
 
 # Everything runs beside the mock model and under one strace, so no process escapes the trace.
 SCENARIO = """
-import json, subprocess, sys, time
+import json, os, subprocess, sys, time
+from pathlib import Path
 
 def ctl(*args):
     done = subprocess.run([sys.argv[1] + "/hermesctl", "--json", "cron", *args], capture_output=True, text=True)
@@ -136,21 +145,21 @@ def until(condition):
         assert time.time() < deadline
         time.sleep(0.5)
 
-def ran(name):
-    return [run["pid"] for run in ctl("history", "--limit", "99") if (run["job_name"], run["status"]) == (name, "completed")]
+def ran(job):
+    return [run["pid"] for run in ctl("history") if (run["job_id"], run["status"]) == (job["id"], "completed")]
 
 daemon, gateway = subprocess.Popen([sys.argv[1] + "/hermesd"]), None
 try:
     until(lambda: ctl("status"))
-    tool = json.dumps({"action": "create", "schedule": "every 1h", "prompt": "from the chat", "name": "chat"})
-    subprocess.run(["hermes", "chat", "-Q", "-t", "cronjob", "-q", f"[[tool:{sys.argv[2]} {tool}]]"], check=True)
+    subprocess.run(["hermes", "chat", "-Q", "-t", "cronjob", "-q", sys.argv[2]], check=True)
     assert ctl("run", "chat")["status"] == "completed", ctl("history")
     gateway = subprocess.Popen(["hermes", "gateway", "run"])
-    until(lambda: ctl("status")["gateway_pid"] or sys.argv[3] == "0.13.0" and time.sleep(15) is None)
-    ctl("create", time.strftime("%Y-%m-%dT%H:%M:%S"), "on time", "--name", "timed", "--repeat", "2")
-    until(lambda: ran("timed"))
-    subprocess.run(["hermes", "cron", "pause", "chat" if sys.argv[3] != "0.13.0" else ctl("show", "chat")["id"]], check=True)
-    print(json.dumps({"daemon": daemon.pid, "in_gateway": ran("timed") == [gateway.pid]}))
+    tick = Path(os.environ["HERMES_HOME"], "cron/.tick.lock")
+    until(tick.exists if sys.argv[3] == "0.13.0" else lambda: ctl("status")["gateway_pid"])
+    timed = ctl("create", time.strftime("%Y-%m-%dT%H:%M:%S"), "on time", "--name", "timed")
+    until(lambda: ran(timed))
+    subprocess.run(["hermes", "cron", "pause", ctl("show", "chat")["id"]], check=True)
+    print(json.dumps({"daemon": daemon.pid, "in_gateway": ran(timed) == [gateway.pid]}))
 finally:
     for process in filter(None, (gateway, daemon)):
         process.terminate()
@@ -180,9 +189,19 @@ def writers(trace):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_only_the_daemon_writes_the_jobs_and_the_ledger(home, tmp_path, version):
     trace = tmp_path / "trace"
-    tool = "cronjob_manage" if version == "schema31" else "cronjob"
+    create = {"action": "create", "schedule": "every 1h", "prompt": "from the chat", "name": "chat"}
+    deferred = {"calls": [{"name": "cronjob_manage", "arguments": create}]}
+    tool = (
+        f"[[tool:tool_call {json.dumps(deferred)}]]"
+        if version == "schema31"
+        else f"[[tool:cronjob {json.dumps(create)}]]"
+    )
     strace = ["strace", "-ff", "--seccomp-bpf", "-o", trace, "-e", f"trace={CALLS}"]
-    done = hermes(version).bridged().execute(home, *strace, sys.executable, "-c", SCENARIO, BIN, tool, version, model=True, timeout=900)
+    done = (
+        hermes(version)
+        .bridged()
+        .execute(home, *strace, sys.executable, "-c", SCENARIO, BIN, tool, version, model=True, timeout=900)
+    )
     result = json.loads(next(line for line in done.stdout.splitlines() if line.startswith('{"daemon"')))
     assert writers(trace) == {(result["daemon"], "jobs.json"), (result["daemon"], "ledger")}
     assert result["in_gateway"] == (version != "0.13.0")

@@ -9,7 +9,8 @@ from itertools import pairwise
 
 import pytest
 from cron_support import HANG, every, job, runs, save, save_text, saved, stamps, start, wait_for_runs
-from harness import wait_for
+
+from harness import query, wait_for
 from harness.hermes import VERSIONS, hermes
 
 HOUR = 3600
@@ -30,7 +31,10 @@ def test_a_hermes_without_the_bridge_runs_jobs(stopped, home, version):
     assert "stamped by good.sh" in daemon.rpc("Cron/GetRun", run_id=good["id"])["output"]
     assert "out of luck" in bad["error"]
     wait_for(lambda: all(record.get("last_status") for record in saved(home).values()))
-    after = {name: (record["last_status"], record.get("state"), record["repeat"]["completed"]) for name, record in saved(home).items()}
+    after = {
+        name: (record["last_status"], record.get("state"), record["repeat"]["completed"])
+        for name, record in saved(home).items()
+    }
     assert after == {"good": ("ok", "completed", 1), "bad": ("error", None, 1)}
 
 
@@ -88,6 +92,32 @@ def test_an_outage_is_caught_up_once_as_soon_as_hermes_is_set_up(stopped, home):
     assert "cron_not_firing" not in daemon.findings()
     table = daemon.ctl("cron", "history", "hourly").stdout
     assert "completed" in table and "skipped" in table
+
+
+def test_a_hermes_that_cannot_be_loaded_costs_no_run(stopped, home, tmp_path):
+    release = hermes().clone(tmp_path / "venv")
+    (release.site_packages / "hermes_logging.py").write_text("raise ImportError('half updated')")
+    save(home, job(home, "once", 0))
+    daemon = start(stopped, release)
+    wait_for(lambda: "half updated" in daemon.rpc("Cron/GetCronStatus")["health"]["cause"])
+    daemon.kill()
+    start(daemon, hermes())
+    wait_for_runs(daemon, "once", "completed")
+    assert len(runs(daemon)) == len(stamps(home, "once")) == 1
+
+
+def test_a_busy_job_does_not_push_a_rare_one_out_of_the_ledger(daemon, home):
+    (home / "config.yaml").write_text("cron:\n  catch_up_missed: false\n")
+    save(home, job(home, "weekly", -9 * HOUR, every(168 * HOUR)))
+    wait_for_runs(daemon, "weekly", "skipped")
+    many = """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1200)
+              INSERT INTO executions (id, job_id, source, process_id, pid, status, claimed_at)
+              SELECT i, 'busy', '', '', 1, 'completed', '' FROM n"""
+    ledger = home / "cron/executions.db"
+    code = "import sqlite3, sys; sqlite3.connect(sys.argv[1], isolation_level=None).execute(sys.argv[2])"
+    hermes().bridged().python(home, code, ledger, many)
+    counts = "SELECT job_id, count(*) FROM executions GROUP BY 1"
+    wait_for(lambda: query(ledger, counts) == [("busy", 1000), ("weekly", 1)])
 
 
 def test_what_is_missed_is_recorded_where_hermes_would_drop_it(stopped, home):

@@ -8,6 +8,7 @@ from datetime import datetime
 
 import pytest
 from cron_support import every, iso, job, runs, save, saved, start
+
 from harness import wait_for
 from harness.daemon import RpcError
 
@@ -19,7 +20,20 @@ def daemon(stopped):
 
 def test_a_job_from_creation_to_removal(daemon, home, tmp_path):
     (home / "config.yaml").write_text("timezone: Asia/Kolkata\n")
-    flags = ["--name", "News", "--skill", "a", "--skill", "b", "--repeat", 5, "--deliver", "telegram", "--workdir", tmp_path]
+    flags = [
+        "--name",
+        "News",
+        "--skill",
+        "a",
+        "--skill",
+        "b",
+        "--repeat",
+        5,
+        "--deliver",
+        "telegram",
+        "--workdir",
+        tmp_path,
+    ]
     created = daemon.ctl("cron", "create", "0 9 * * 1-5", "Read the news \x1b[2J", *flags)
     assert len(re.findall(r"(Mon|Tue|Wed|Thu|Fri) \S+ 09:00:00 IST", created.stdout)) == 3
     assert "\x1b" not in created.stdout
@@ -28,7 +42,9 @@ def test_a_job_from_creation_to_removal(daemon, home, tmp_path):
     assert (record["skill"], record["repeat"], record["workdir"]) == ("a", {"times": 5, "completed": 0}, str(tmp_path))
     assert (home / "cron/jobs.json").stat().st_mode & 0o777 == 0o600
 
-    edited = daemon.json("cron", "edit", "news", "--schedule", "every 2h", "--remove-skill", "a", "--add-skill", "c", "--workdir", "")
+    edited = daemon.json(
+        "cron", "edit", "news", "--schedule", "every 2h", "--remove-skill", "a", "--add-skill", "c", "--workdir", ""
+    )
     assert (edited["schedule"]["minutes"], edited["skills"], edited["workdir"]) == (120, ["b", "c"], None)
 
     daemon.ctl("cron", "pause", "NEWS")
@@ -104,7 +120,10 @@ def test_without_hermes_everything_says_so_and_jobs_stay_intact(stopped, home):
     assert "no Hermes was found" in finding["message"]
     status = daemon.json("cron", "status", status=1)
     assert not status["firing"] and status["overdue_since"] == saved(home)["once"]["next_run_at"]
-    assert [(late["id"], "no Hermes" in late["cause"]) for late in status["overdue"]] == [("once", True), ("often", True)]
+    assert [(late["id"], "no Hermes" in late["cause"]) for late in status["overdue"]] == [
+        ("once", True),
+        ("often", True),
+    ]
     assert "no Hermes was found" in daemon.ctl("cron", "run", "once", status=1).stderr
     assert "not firing (overdue since" in daemon.ctl("cron", "list").stderr
     assert runs(daemon) == [] and (home / "cron/jobs.json").read_bytes() == before

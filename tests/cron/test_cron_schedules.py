@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from cron_support import start
+
 from harness.daemon import RpcError
 from harness.hermes import hermes
 
@@ -20,8 +21,8 @@ CHANGES = {
     "America/Santiago": ["2025-04-06T03:00Z", "2025-09-07T04:00Z"],
     "Pacific/Chatham": ["2025-04-05T14:00Z", "2025-09-27T14:00Z"],
 }
-MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
-DAYS = "sun mon tue wed thu fri sat".split()
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+DAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
 
 ORACLE = """
     import json, sys
@@ -57,7 +58,9 @@ def field(rng, low, high, names=(), star=0.4):
 
     def item():
         step = f"/{rng.randint(1, max(2, (high - low) // 2))}"
-        return rng.choice([value(), value(), "*" + step, f"{value()}-{value()}", f"{value()}-{value()}{step}", value() + step])
+        return rng.choice(
+            [value(), value(), "*" + step, f"{value()}-{value()}", f"{value()}-{value()}{step}", value() + step]
+        )
 
     return "*" if rng.random() < star else ",".join(item() for _ in range(rng.choice([1, 1, 1, 2, 3])))
 
@@ -75,12 +78,21 @@ def schedule(rng, local):
         ["m", "min", "minutes", "h", "hr", "Hours", "d", "day", "s", "w"]
     )
     days = rng.choice(["day", "daily", "weekdays", "weekend", "Monday", "tue, thurs and sat", "sunday sun", "often"])
-    clock = rng.choice(["noon", "midnight", f"{rng.randint(0, 13)}{rng.choice(['am', ' PM'])}", f"{rng.randint(0, 3)}:30"])
+    clock = rng.choice(
+        ["noon", "midnight", f"{rng.randint(0, 13)}{rng.choice(['am', ' PM'])}", f"{rng.randint(0, 3)}:30"]
+    )
     moment = (local + timedelta(minutes=rng.randint(-10, 3000))).strftime(
-        rng.choice(["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M:%S", "%Y%m%dT%H%M%S", "%Y-%m-%dT%H", "%Y-%m-%dT%H:%M:%S.25"])
+        rng.choice(
+            ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M:%S", "%Y%m%dT%H%M%S", "%Y-%m-%dT%H", "%Y-%m-%dT%H:%M:%S.25"]
+        )
     )
     offset = rng.choice(["", "", "Z", "+05:30", "-0800"]) if len(moment) > 10 else ""
-    others = [duration, f"every {duration}", f"in {duration}", f"{rng.choice(['every ', ''])}{days} {rng.choice(['at ', ''])}{clock}"]
+    others = [
+        duration,
+        f"every {duration}",
+        f"in {duration}",
+        f"{rng.choice(['every ', ''])}{days} {rng.choice(['at ', ''])}{clock}",
+    ]
     return expression(rng) if rng.random() < 0.75 else rng.choice([*others, moment + offset])
 
 
@@ -91,12 +103,18 @@ def cases(seed, count):
         after = 1_735_689_600 + rng.randrange(365 * 86400)
         if zone in CHANGES and rng.random() < 0.7:
             change = datetime.fromisoformat(rng.choice(CHANGES[zone])).timestamp()
-            after = change + rng.choice([rng.randint(-7200, 7200), rng.randint(-2 * 86400, 0), 60 * rng.randint(-90, 90)])
+            after = change + rng.choice(
+                [rng.randint(-7200, 7200), rng.randint(-2 * 86400, 0), 60 * rng.randint(-90, 90)]
+            )
         yield schedule(rng, datetime.fromtimestamp(after, ZoneInfo(zone))), zone, after
 
 
 def crosses_a_change(zone, after, times):
-    offsets = {datetime.fromtimestamp(at + near, ZoneInfo(zone)).utcoffset() for at in [after, *times] for near in (-7200, 7200)}
+    offsets = {
+        datetime.fromtimestamp(at + near, ZoneInfo(zone)).utcoffset()
+        for at in [after, *times]
+        for near in (-7200, 7200)
+    }
     return len(offsets) > 1
 
 

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hermesd_proto::layout::Root;
 use parking_lot::Mutex;
@@ -24,6 +24,8 @@ jobs = os.path.join(os.path.dirname(importlib.util.find_spec("cron").origin), "j
 newer = b'startswith("in ")' in open(jobs, "rb").read()
 print(json.dumps({"python": sys.executable, "jobs": jobs, "newer": newer, "bridged": "hermesd._boot" in sys.modules}))
 "#;
+/// A Hermes that is being installed can come right without any of the evidence changing.
+const MISS_KEPT: Duration = Duration::from_secs(10);
 const PROBE_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Deserialize)]
@@ -47,6 +49,7 @@ pub struct Finder {
 }
 
 struct Found {
+    at: Instant,
     hermes: Option<Arc<Hermes>>,
     evidence: Vec<Option<Stamp>>,
 }
@@ -77,10 +80,10 @@ impl Finder {
                 .collect::<Vec<_>>()
         };
         let mut last = self.last.lock();
-        if let Some(found) = last
-            .as_ref()
-            .filter(|found| found.hermes.is_some() && found.evidence == evidence(&found.hermes))
-        {
+        if let Some(found) = last.as_ref().filter(|found| {
+            (found.hermes.is_some() || found.at.elapsed() < MISS_KEPT)
+                && found.evidence == evidence(&found.hermes)
+        }) {
             return found.hermes.clone();
         }
         let under_systemd =
@@ -89,7 +92,8 @@ impl Finder {
             .iter()
             .find_map(|python| probe(python))
             .map(|hermes| Arc::new(Hermes { under_systemd, ..hermes }));
-        *last = Some(Found { evidence: evidence(&hermes), hermes: hermes.clone() });
+        *last =
+            Some(Found { at: Instant::now(), evidence: evidence(&hermes), hermes: hermes.clone() });
         hermes
     }
 }

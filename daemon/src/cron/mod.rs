@@ -11,6 +11,7 @@ pub mod time;
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -47,6 +48,8 @@ pub struct Cron {
     pub lateness: Histogram,
     /// `None` once stopped.
     schedulers: Mutex<Option<HashMap<String, Arc<Scheduler>>>>,
+    /// A restore that is finished at start-up reaches a scheduler before any job may run.
+    started: AtomicBool,
     finder: Finder,
     setup_watch: OnceLock<Subscription>,
 }
@@ -56,6 +59,7 @@ impl Default for Cron {
         Self {
             lateness: Histogram::new(exponential_buckets(0.004, 4.0, 12)),
             schedulers: Mutex::new(Some(HashMap::new())),
+            started: AtomicBool::new(false),
             finder: Finder::default(),
             setup_watch: OnceLock::new(),
         }
@@ -87,6 +91,8 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
         let daemon = Arc::clone(&listener);
         listener.runtime.spawn_blocking(move || serve_all(&daemon));
     });
+    daemon.cron.started.store(true, Ordering::SeqCst);
+    daemon.cron.wake_all();
     serve_all(daemon);
     Ok(())
 }

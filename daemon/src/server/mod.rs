@@ -36,7 +36,8 @@ const WINDOW_BYTES: u32 = 4 << 20;
 pub fn run(root: Root, socket: Option<PathBuf>, force: bool) -> Result<()> {
     let inherited = service::inherited_listener()?;
     let signals = Signals::register()?;
-    rustix::process::umask(Mode::from_raw_mode(0o077));
+    _ = crate::cron::runs::runner::USERS_UMASK
+        .set(rustix::process::umask(Mode::from_raw_mode(0o077)));
     raise_open_file_limit();
     let settings = Settings::load(&root.settings_file())?;
     logging::init(settings.log.level.0);

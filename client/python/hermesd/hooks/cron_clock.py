@@ -45,6 +45,20 @@ def _install_ticker(jobs: Any) -> None:
     jobs.get_due_jobs = get_due_jobs
 
 
+def _install_ledger(executions: Any) -> None:
+    """The daemon prunes the ledger. Hermes's rule lets one busy job push out the runs of all others."""
+    import importlib
+
+    stock = executions._prune_unlocked
+
+    @functools.wraps(stock)
+    def prune(conn: Any) -> None:
+        if served(importlib.import_module("cron.jobs")) is None:
+            stock(conn)
+
+    executions._prune_unlocked = prune
+
+
 def _instead(stock: Callable[[], Any], answer: Callable[[dict[str, Any]], Any]) -> Callable[[], Any]:
     @functools.wraps(stock)
     def hooked() -> Any:
@@ -86,5 +100,6 @@ def _install_commands(cli: Any) -> None:
 
 HOOKS = [
     Hook("cron.jobs", ("get_due_jobs",), _install_ticker, since=11),
+    Hook("cron.executions", ("_prune_unlocked", "_PROCESS_ID"), _install_ledger, since=22),
     Hook("hermes_cli.cron", (), _install_commands),
 ]

@@ -2,7 +2,7 @@
 
 Hermes loads all jobs, changes some and saves them all. Only the difference goes to the daemon, which
 applies it field by field, so a save cannot undo what someone else changed in between. Hermes keeps
-taking its own `.jobs.lock` around the two; the daemon takes that lock for its own edits only.
+taking its own `.jobs.lock` around the two, so the daemon does not take it for these saves.
 """
 
 from __future__ import annotations
@@ -93,6 +93,18 @@ def _one_job(record: Callable[..., Any]) -> Callable[..., Any]:
     return hooked
 
 
+def _unless_recording(module: Any, lock: Callable[[], Any]) -> Callable[[], Any]:
+    """A process that hangs with the lock would otherwise hold up every run for 30 s."""
+
+    @functools.wraps(lock)
+    def hooked() -> Any:
+        from contextlib import nullcontext
+
+        return nullcontext() if _thread.recording and served(module) else lock()
+
+    return hooked
+
+
 def _install(module: Any) -> None:
     # Where it exists, `save_jobs` is the lock around this.
     saver = "_save_jobs_unlocked" if hasattr(module, "_save_jobs_unlocked") else "save_jobs"
@@ -116,6 +128,8 @@ def _install(module: Any) -> None:
 
     module.load_jobs = load_jobs
     setattr(module, saver, save_jobs)
+    if hasattr(module, "_jobs_lock"):
+        module._jobs_lock = _unless_recording(module, module._jobs_lock)
     for name in _RECORDERS:
         if hasattr(module, name):
             setattr(module, name, _one_job(getattr(module, name)))

@@ -34,7 +34,6 @@ pub enum Write {
     EditUnderLock,
     /// A record of runs, which the ledger also has: kept in memory until it can be written.
     Bookkeeping,
-    BookkeepingUnderLock,
 }
 
 /// The jobs at one moment.
@@ -134,9 +133,9 @@ impl Book {
             Write::Bookkeeping => {
                 lock_file(&self.folder.join(".jobs.lock"), CLOCK_PATIENCE).unwrap_or(None)
             }
-            Write::EditUnderLock | Write::BookkeepingUnderLock => None,
+            Write::EditUnderLock => None,
         };
-        let is_edit = matches!(kind, Write::Edit | Write::EditUnderLock);
+        let is_edit = kind != Write::Bookkeeping;
         let mut disk = self.disk.lock();
         for _ in 0..3 {
             self.import(&mut disk);

@@ -108,10 +108,11 @@ impl Job {
         }
     }
 
-    /// How findings refer to the job. They reach the log, so a prompt never stands in for a name.
+    /// How findings refer to the job. They reach the log, so a name taken from the prompt is left out.
     pub fn label(&self) -> String {
         let short = |name| self.field(name).chars().take(60).collect::<String>();
-        match (short("name"), short("id")) {
+        let from_prompt = self.field("prompt").trim_start().starts_with(self.field("name"));
+        match (if from_prompt { String::new() } else { short("name") }, short("id")) {
             (name, id) if name.is_empty() && id.is_empty() => "unnamed".into(),
             (name, id) if name.is_empty() || id.is_empty() => name + &id,
             (name, id) => format!("{name}, {id}"),

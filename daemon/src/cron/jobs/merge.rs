@@ -85,6 +85,8 @@ fn overlay(record: &mut Record, before: &Record, after: &Record, wins: bool) {
             {
                 overlay(ours, old, new, wins);
             }
+            // Refreshing a claim does not bring back one that was lifted.
+            (Some(Value::Null), Some(Value::Object(_)), _) if name.ends_with("_claim") => {}
             (ours, old, _) if !wins && ours.as_deref() != old => {}
             (_, _, Some(new)) => set(record, name, new.clone()),
             (_, _, None) => drop(record.shift_remove(name)),

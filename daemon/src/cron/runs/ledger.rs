@@ -141,6 +141,10 @@ pub fn open(conn: &Connection) -> Result<Vec<Run>> {
     select(conn, "status IN ('claimed', 'running') ORDER BY +rowid", [])
 }
 
+pub fn last_row(conn: &Connection) -> Result<i64> {
+    Ok(conn.query_row("SELECT coalesce(max(rowid), 0) FROM executions", [], |row| row.get(0))?)
+}
+
 pub fn open_of(conn: &Connection, job_id: &str) -> Result<Option<Run>> {
     Ok(select(conn, "job_id = ? AND +status IN ('claimed', 'running') LIMIT 1", [job_id])?.pop())
 }

@@ -1,7 +1,7 @@
 """Carries out cron runs in Hermes's interpreter, for a daemon that has no gateway to give them to.
 
-The daemon sends this program on standard input, so it is always the daemon's own version. It prints
-its pid, loads Hermes, and reads one line: the runs that the ledger now says are its own. Each result
+The daemon sends this program on standard input, so it is always the daemon's own version. It loads
+Hermes, prints its pid, and reads one line: the runs that the ledger now says are its own. Each result
 is left in a file, which the daemon finds even if it was restarted meanwhile.
 
 With the bridge, Hermes also records the run as it always does. Without it Hermes must write none of
@@ -34,26 +34,37 @@ def load_hermes(bridged: bool) -> Any:
     importlib.import_module("hermes_cli.env_loader").load_hermes_dotenv()
     importlib.import_module("hermes_logging").setup_logging()
     scheduler: Any = importlib.import_module("cron.scheduler")
-    record = scheduler.mark_job_run
+    record = optional(scheduler.mark_job_run, bridged)
 
     def mark_job_run(job_id: str, success: bool, error: str | None = None, *args: Any, **kwargs: Any) -> Any:
         failure = None if success else str(error or "unknown failure")
         outcomes[job_id] = {"error": failure, "delivery_error": kwargs.get("delivery_error")}
-        try:
-            return record(job_id, success, error, *args, **kwargs) if bridged else True
-        except RuntimeError:
-            log.warning("hermesd is away; it will take job %s's outcome from the result file", job_id)
-            return True
+        return record(job_id, success, error, *args, **kwargs)
 
     scheduler.mark_job_run = mark_job_run
+    if hasattr(scheduler, "finish_execution"):
+        scheduler.finish_execution = optional(scheduler.finish_execution, bridged)
     # This process already outlives any gateway.
     scheduler._launch_external_cron_worker = lambda job: False
     if not bridged:
         jobs: Any = importlib.import_module("cron.jobs")
-        jobs.save_jobs = jobs._save_jobs_unlocked = scheduler.finish_execution = lambda *args, **kwargs: None
+        jobs.save_jobs = jobs._save_jobs_unlocked = lambda *args, **kwargs: None
         scheduler.claim_dispatch = lambda job_id: True
         scheduler.mark_execution_running = lambda run_id: {"id": run_id}
     return scheduler
+
+
+def optional(record: Callable[..., Any], bridged: bool) -> Callable[..., Any]:
+    """A record of how a run ended, which must not turn into a failure of the run while the daemon is away."""
+
+    def attempt(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return record(*args, **kwargs) if bridged else True
+        except Exception as error:
+            log.warning("hermesd will take this run's outcome from its result file: %s", error)
+            return True
+
+    return attempt
 
 
 def refuse_databases() -> None:
@@ -118,15 +129,20 @@ def carry_out(run: Callable[[Job], object], orders: dict[str, Any], job: Job) ->
 def main() -> None:
     # The working folder is the Hermes home, whose `cron/` and `hermesd/` are not packages.
     sys.path[:] = [entry for entry in sys.path if entry]
-    print(os.getpid(), flush=True)
+    # As in a gateway's service, scripts find this Hermes's `python` and `hermes` first.
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+    if umask := os.environ.pop("HERMESD_UMASK", ""):
+        os.umask(int(umask))
     # The daemon may be gone before this process is, and its pipes with it.
-    for descriptor in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    scheduler, failure = None, ""
-    try:
-        scheduler = load_hermes(bridged="hermesd._boot" in sys.modules)
-    except Exception as error:
-        failure = f"{type(error).__name__}: {error}"
+    with open(os.dup(1), "w") as answer, open(os.dup(2), "w") as complaint:
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        try:
+            scheduler = load_hermes(bridged="hermesd._boot" in sys.modules)
+        except Exception as error:
+            print(f"Hermes could not be loaded: {error!r}"[:1000], file=complaint)
+            return
+        print(os.getpid(), file=answer)
 
     line = sys.stdin.readline()
     if not line.endswith("\n"):
@@ -134,13 +150,11 @@ def main() -> None:
     orders = json.loads(line)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     try:
-        if not failure and not all(job.get("no_agent") for job in orders["jobs"]):
+        if not all(job.get("no_agent") for job in orders["jobs"]):
             load_extensions()
     except Exception as error:
-        failure = f"{type(error).__name__}: {error}"
-    if failure:
         for job in orders["jobs"]:
-            report(orders, job, time.time(), {"error": f"Hermes could not be loaded: {failure}"})
+            report(orders, job, time.time(), {"error": f"Hermes's plugins or hooks could not be loaded: {error!r}"})
         return
 
     with tempfile.TemporaryDirectory(prefix="hermesd-cron-") as scratch:

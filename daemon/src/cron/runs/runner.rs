@@ -6,8 +6,10 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use rustix::fs::Mode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -21,7 +23,7 @@ use crate::error::{At, Error, Reason, Result};
 pub const RESULT_SUFFIX: &str = ".result";
 const PROGRAM: &str = include_str!("runner.py");
 const BOOTSTRAP: &str = "import json,sys;exec(json.loads(sys.stdin.readline()))";
-const START_PATIENCE: Duration = Duration::from_secs(60);
+const START_PATIENCE: Duration = Duration::from_secs(120);
 
 /// What a runner needs from the daemon's environment where it does not inherit it.
 const PASSED_ON: [&str; 6] =
@@ -37,7 +39,10 @@ const WITHHELD: [&str; 7] = [
     "JOURNAL_STREAM",
 ];
 
-/// A process that has started and waits for its runs. Dropping it waits for it to exit.
+/// The daemon's umask before it tightened it. A job's files should come out as they do in Hermes.
+pub static USERS_UMASK: OnceLock<Mode> = OnceLock::new();
+
+/// A process that has loaded Hermes and waits for its runs. Dropping it waits for it to exit.
 pub struct Runner {
     child: Child,
     pub owner: Owner,
@@ -73,7 +78,11 @@ impl Runner {
     }
 
     pub fn start(hermes: &Hermes, home: &Path) -> Result<Self> {
-        Self::start_with(Command::new(&hermes.python), home)
+        let mut command = Command::new(&hermes.python);
+        command.envs(
+            USERS_UMASK.get().map(|umask| ("HERMESD_UMASK", umask.as_raw_mode().to_string())),
+        );
+        Self::start_with(command, home)
     }
 
     fn start_with(mut command: Command, home: &Path) -> Result<Self> {
@@ -105,11 +114,10 @@ impl Runner {
         let length = stderr.and_then(|stderr| stderr.read(&mut said).ok()).unwrap_or(0);
         let said = String::from_utf8_lossy(&said[..length]);
         let why = said.lines().next_back().unwrap_or("it gave no answer");
-        Err(Error::new(Reason::Io, format!("{} did not start: {why}", program.display())))
+        Err(Error::new(Reason::Io, format!("{} failed: {why}", program.display())))
     }
 
-    /// Sends the jobs, and returns once the process has exited.
-    pub fn run(mut self, jobs: &[Value], results: &Path) {
+    pub fn send(&mut self, jobs: &[Value], results: &Path) {
         let orders = json!({"process_id": self.owner.name, "results": results.to_string_lossy(), "jobs": jobs});
         if let Some(stdin) = &mut self.child.stdin {
             // If it has died, its runs end as unknown like those of any dead owner.
@@ -129,7 +137,7 @@ impl Drop for Runner {
 fn handshake(child: &mut Child) -> Option<u32> {
     child.stdin.as_mut()?.write_all(format!("{}\n", Value::from(PROGRAM)).as_bytes()).ok()?;
     let mut stdout = BufReader::new(child.stdout.as_mut()?.take(4096));
-    // A site customisation may print first.
+    // A site customisation may print before the program starts.
     loop {
         let mut line = String::new();
         let ready = !stdout.buffer().is_empty()

@@ -39,7 +39,10 @@ fn skipped_and_repeated_times_come_once() {
 
 #[test]
 fn a_range_may_end_below_its_field() {
-    assert_eq!(runs("0 0 31-0 * *", "2027-01-01T00:00-05:00", 2), ["01-31 00:00-05:00", "03-31 00:00-04:00"]);
+    assert_eq!(
+        runs("0 0 31-0 * *", "2027-01-01T00:00-05:00", 2),
+        ["01-31 00:00-05:00", "03-31 00:00-04:00"]
+    );
 }
 
 #[test]

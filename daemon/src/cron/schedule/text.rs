@@ -52,7 +52,8 @@ fn record(
         n => Ok(json!({"kind": "interval", "minutes": n, "display": format!("every {n}m")})),
     };
     let delay = |duration: &str| {
-        let at = now.checked_add(SignedDuration::from_mins(bounded_minutes(&duration.to_lowercase())?));
+        let at =
+            now.checked_add(SignedDuration::from_mins(bounded_minutes(&duration.to_lowercase())?));
         let at = time::iso(at.map_err(|error| error.to_string())?, zone);
         Ok(json!({"kind": "once", "run_at": at, "display": format!("once in {}", duration.trim())}))
     };

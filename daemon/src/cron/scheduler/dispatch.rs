@@ -16,7 +16,7 @@ use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::runner::Runner;
 use crate::cron::runs::{Owner, Run, Status};
 use crate::cron::time;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::{files, wakeup};
 
 /// How long a gateway may take to answer before a runner gets the run.
@@ -112,6 +112,11 @@ impl Dispatch {
             free -= free % BATCH;
         }
         free.min(limit.saturating_sub(in_progress))
+    }
+
+    /// Whether a runner for this run is loading Hermes.
+    pub fn is_loading(&self, run: &Run) -> bool {
+        matches!(self.handed.get(&run.id), Some((_, Recipient::Runner(alive))) if alive.strong_count() > 0)
     }
 
     fn is_unplaced(&self, run: &Run) -> bool {
@@ -242,24 +247,27 @@ impl Scheduler {
     }
 
     fn attend_runner(&self, hermes: &Hermes, inbox: Receiver<Vec<Run>>) -> Result<()> {
-        let service = hermes
-            .under_systemd
-            .then(|| Runner::start_as_service(hermes, &self.profile.home))
-            .transpose();
-        self.dispatch.lock().confined = service.as_ref().err().map(|error| error.message.clone());
-        let runner =
-            service.ok().flatten().map_or_else(|| Runner::start(hermes, &self.profile.home), Ok)?;
-        self.dispatch.lock().runner_failure = None;
+        let home = &self.profile.home;
+        let (mut runner, confined) =
+            match hermes.under_systemd.then(|| Runner::start_as_service(hermes, home)) {
+                Some(Ok(runner)) => (runner, None),
+                other => (
+                    Runner::start(hermes, home)?,
+                    other.and_then(Result::err).map(|error| error.message),
+                ),
+            };
+        let mut dispatch = self.dispatch.lock();
+        (dispatch.runner_failure, dispatch.confined) = (None, confined);
+        drop(dispatch);
         let Ok(runs) = inbox.recv_timeout(WARM_FOR) else { return Ok(()) };
-        // One that died while it waited would take the runs with it.
-        if !runner.owner.is_alive() {
-            return Err(Error::internal("the runner exited while it loaded Hermes"));
-        }
-        if self.folder.is_dir() {
+        // A stop between the ledger and the runner would lose the runs, so it waits for both.
+        let handing_over = self.daemon.calls.token();
+        if !self.is_stopped() && runner.owner.is_alive() && self.folder.is_dir() {
             files::create_dirs(&self.results())?;
+            let jobs = self.assign(runs, &runner.owner)?;
+            runner.send(&jobs, &self.results());
         }
-        let jobs = self.assign(runs, &runner.owner)?;
-        runner.run(&jobs, &self.results());
+        drop(handing_over);
         Ok(())
     }
 

@@ -118,9 +118,12 @@ impl Scheduler {
     }
 
     fn keep_time(self: Arc<Self>) {
+        while !self.daemon.cron.started.load(Ordering::SeqCst) && !self.is_stopped() {
+            self.alarm.wait(None, None);
+        }
         let mut _watches = Vec::new();
         let mut last = (time::now(), Instant::now());
-        let mut unpruned = 0;
+        let mut pruned = self.read(ledger::last_row).ok().map(|row| row / 100);
         while !self.is_stopped() {
             if self.folders_moved.swap(false, Ordering::SeqCst) {
                 _watches = self.watch_folders();
@@ -134,7 +137,7 @@ impl Scheduler {
 
             let mut next = NextPass::default();
             let pass =
-                catch_unwind(AssertUnwindSafe(|| self.pass(jump_back, &mut unpruned, &mut next)));
+                catch_unwind(AssertUnwindSafe(|| self.pass(jump_back, &mut pruned, &mut next)));
             let trouble =
                 pass.unwrap_or_else(|_| Err(Error::internal("the cron clock hit a bug"))).err();
             if trouble.is_some() {
@@ -151,17 +154,18 @@ impl Scheduler {
     fn pass(
         self: &Arc<Self>,
         jump_back: Option<SignedDuration>,
-        unpruned: &mut usize,
+        pruned: &mut Option<i64>,
         next: &mut NextPass,
     ) -> Result<()> {
         self.mend(jump_back)?;
         self.settle()?;
         if self.clock_on() {
-            *unpruned += self.claim_due()?.len();
+            self.claim_due()?;
         }
         self.dispatch(next)?;
-        if *unpruned >= 100 {
-            *unpruned = 0;
+        // At every hundredth run, whoever made it.
+        let hundreds = self.read(ledger::last_row)? / 100;
+        if pruned.replace(hundreds).is_some_and(|before| before < hundreds) {
             self.prune()?;
         }
         Ok(())

@@ -254,11 +254,11 @@ impl Scheduler {
         Ok((record, schedule.from(schedule.first(after, zone), zone).take(count).collect()))
     }
 
-    /// Applies what a bridged process changed while it held Hermes's lock.
+    /// Applies what a bridged process changed. It holds Hermes's lock, unless it only records a run.
     pub fn merge(&self, changes: &[RecordChange], bookkeeping: bool) -> Result<()> {
         let zone = self.zone();
         let timing = Timing { clock_on: self.clock_on(), now: time::now(), zone: &zone };
-        let kind = if bookkeeping { Write::BookkeepingUnderLock } else { Write::EditUnderLock };
+        let kind = if bookkeeping { Write::Bookkeeping } else { Write::EditUnderLock };
         let merged = self.book.write(kind, &zone, |document| {
             changes
                 .iter()

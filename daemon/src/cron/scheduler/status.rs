@@ -93,7 +93,7 @@ impl Scheduler {
         let queued = running
             .iter()
             .filter(|run| run.is_waiting() && run.claimed_at <= time::plus(now, -SLACK_SECONDS));
-        let queued = queued.filter_map(|run| {
+        let queued = queued.filter(|run| !self.dispatch.lock().is_loading(run)).filter_map(|run| {
             let (job, due) = (
                 Arc::clone(by_id.get(run.job_id.as_str())?),
                 run.scheduled_at.unwrap_or(run.claimed_at),
