@@ -38,6 +38,16 @@ def test_a_hermes_without_the_bridge_runs_jobs(stopped, home, version):
     assert after == {"good": ("ok", "completed", 1), "bad": ("error", None, 1)}
 
 
+def test_a_ledger_that_hermes_began_is_carried_on(stopped, home):
+    save(home, job(home, "a", 0, every(HOUR)))
+    hermes().run(home, "cron", "tick")
+    save(home, job(home, "a", 0, every(HOUR)))
+    daemon = start(stopped, hermes())
+    assert [run["source"] for run in wait_for_runs(daemon, "a", "completed", 2)] == ["builtin", "hermesd"]
+    daemon.stop()
+    assert hermes().run(home, "cron", "runs").stdout.count("completed") == 2
+
+
 def test_an_interval_keeps_its_step_past_a_hung_job_and_held_locks(daemon, home):
     save(home, job(home, "hung", 0, every(1), script=HANG), job(home, "steady", 0.5, every(1)))
     with open(home / "cron/.tick.lock", "a") as tick, open(home / "cron/.jobs.lock", "a") as edits:

@@ -107,6 +107,9 @@ pub fn end(conn: &Connection, ending: &Ending, zone: &TimeZone) -> Result<()> {
 
 /// If `due` already has a record: when the job's latest scheduled record was made.
 pub fn served_until(conn: &Connection, job_id: &str, due: Timestamp) -> Result<Option<Timestamp>> {
+    if !is_prepared(conn)? {
+        return Ok(None);
+    }
     let mut latest = conn.prepare_cached(
         "SELECT claimed_at FROM executions WHERE job_id = ?1 AND scheduled_instant IS NOT NULL
            AND EXISTS (SELECT 1 FROM executions WHERE job_id = ?1 AND scheduled_instant = ?2)
