@@ -165,6 +165,16 @@ def test_bad_rows_and_leftovers_are_named_with_remedies_that_run(store):
     assert "s3" in paste(daemon, found["abandoned_sessions"])
 
 
+def test_a_remedy_names_the_home_and_profile_that_the_shell_would_not_pick(store, tmp_path):
+    daemon = store()
+    edit(daemon.db, "DELETE FROM sessions WHERE id = 's11'")
+    (daemon.home / "profiles/work").mkdir(parents=True)
+    (daemon.home / "active_profile").write_text("work\n")
+    daemon.start().env["HERMES_HOME"] = str(tmp_path / "elsewhere")
+    found = findings(daemon.json("--home", daemon.home, "-p", "default", "doctor"))
+    assert "s11" in paste(daemon, found["orphan_messages"])
+
+
 def test_dump_holds_no_colour_secret_or_content(store):
     daemon = store()
     (daemon.home / "config.yaml").write_text("model:\n  api_key: sk-hunter2\n")

@@ -31,10 +31,13 @@ pub fn examine(
 ) -> Result<()> {
     let hermesctl = store.hermesctl();
     let limit = (!diagnosis.deep).then_some(QUICK_SCAN);
-    let (scan, orphans, abandoned) =
-        upkeep::long_read(store, "a check of the rows", cancel, |conn| {
-            Ok((rows::scan(conn, limit)?, rows::orphaned_sessions(conn)?, abandoned(conn)?))
-        })?;
+    let read = |conn: &rusqlite::Connection| -> rusqlite::Result<_> {
+        Ok((rows::scan(conn, limit)?, rows::orphaned_sessions(conn)?, abandoned(conn)?))
+    };
+    let (scan, orphans, abandoned) = match diagnosis.deep {
+        true => upkeep::long_read(store, "a deep check", cancel, read)?,
+        false => store.read(cancel, |conn| Ok(read(conn)?))?,
+    };
 
     let extent = if scan.complete || diagnosis.deep {
         ""

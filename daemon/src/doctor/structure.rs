@@ -82,10 +82,7 @@ pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -
 
 fn finding(store: &Store, group: &[Problem], transcripts_intact: bool) -> Finding {
     let hermesctl = store.hermesctl();
-    let repair = match store.kind {
-        Kind::State => format!("Run `{hermesctl} sessions repair`."),
-        _ => format!("Run `{hermesctl} backup restore`."),
-    };
+    let repair = format!("Run `{hermesctl} sessions repair`.");
     let mut message = group[0].to_string();
     if group.len() > 1 {
         message += &format!(", and {} more like it", group.len() - 1);

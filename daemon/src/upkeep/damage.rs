@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{index::Index, rebuild, tending::Chore};
+use super::{index::Index, job::interrupt_when, rebuild, tending::Chore};
 use crate::{
     Daemon, Error, Reason, Result,
     doctor::integrity::{self, Depth, Problem},
@@ -64,7 +64,9 @@ pub fn triage(daemon: &Arc<Daemon>, store: &Arc<Store>) -> bool {
 }
 
 fn replace_index_if_tables_are_sound(store: &Arc<Store>) -> Result<bool> {
-    let conn = store.connect(Who::daemon("a check after corruption"))?;
+    let mut conn = store.connect(Who::daemon("a check after corruption"))?;
+    let revoked = conn.revoked().clone();
+    interrupt_when(&mut conn, move || revoked.is_cancelled())?;
     let slot = conn.acquire(&Wait::default())?;
     slot.long_job();
     stop_writes_if_endangered(store, &integrity::check(&conn, Depth::Tables)?)?;

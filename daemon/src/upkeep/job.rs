@@ -137,9 +137,18 @@ pub fn long_read<T>(
     }
     let mut conn = store.connect(Who::daemon(what))?;
     let (cancelled, revoked) = (cancel.clone(), conn.revoked().clone());
-    conn.progress_handler(2000, Some(move || cancelled.is_cancelled() || revoked.is_cancelled()))?;
+    interrupt_when(&mut conn, move || cancelled.is_cancelled() || revoked.is_cancelled())?;
     let slot = conn.acquire(&Wait::default().or_until(cancel).despite_damage())?;
     slot.long_job();
-    slot.awaiting_client(true);
     Ok(query(&conn)?)
+}
+
+/// Makes long statements stop once `stop` says so, and shows the watchdog that they are not stuck.
+pub fn interrupt_when(conn: &mut Conn, stop: impl Fn() -> bool + Send + 'static) -> Result<()> {
+    const STEPS: i32 = 2000;
+    let handler = move || {
+        crate::store::beat();
+        stop()
+    };
+    Ok(conn.progress_handler(STEPS, Some(handler))?)
 }

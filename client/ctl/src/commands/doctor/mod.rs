@@ -5,7 +5,7 @@ mod report;
 
 use anyhow::Result;
 use hermesd_client::{
-    Error, stub,
+    Endpoint, Error, stub,
     v1::{self, doctor_client::DoctorClient, run_doctor_response::Event},
 };
 pub use report::{json, text};
@@ -37,7 +37,8 @@ pub struct Examination {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    let examination = examine(&args, context).await?;
+    let mut examination = examine(&args, context).await?;
+    aim_remedies(&mut examination.diagnosis, context);
     if context.json {
         output::json(&json(&examination))?;
     } else {
@@ -47,6 +48,26 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         Examination { daemon: None, .. } => Err(exit::quietly(3)),
         Examination { diagnosis, .. } if !diagnosis.healthy => Err(exit::quietly(1)),
         _ => Ok(()),
+    }
+}
+
+/// A remedy is pasted into the same shell, so it needs the options that brought this command here.
+fn aim_remedies(diagnosis: &mut v1::Diagnosis, context: &Context) {
+    let root = context.endpoint.root();
+    let (mut command, mut implied) = ("`hermesctl ".to_owned(), root.selected_profile(root.path()));
+    match Endpoint::locate(None, None) {
+        Ok(usual) if usual.root() == root => implied = usual.default_profile(),
+        _ => {
+            let home = root.path().display().to_string().replace('\'', r"'\''");
+            command += &format!("--home '{home}' ");
+        }
+    }
+    for finding in &mut diagnosis.findings {
+        let lacks_profile =
+            implied != diagnosis.profile && !finding.remedy.contains("`hermesctl -p ");
+        let profile =
+            if lacks_profile { format!("-p {} ", diagnosis.profile) } else { String::new() };
+        finding.remedy = finding.remedy.replace("`hermesctl ", &format!("{command}{profile}"));
     }
 }
 
