@@ -1,6 +1,7 @@
 """Repair on every shape of damage, measured against what SQLite's own `.recover` gets back."""
 
 import random
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -79,6 +80,12 @@ def search_table_listed_twice(database):
     edit(database, "INSERT INTO sqlite_master SELECT * FROM sqlite_master WHERE name = 'messages_fts'")
 
 
+def table_definitions(database):
+    for table in ("system_prompts", "sessions", "messages"):
+        for found in re.finditer(rf'CREATE TABLE "?{table}"? \('.encode(), database.read_bytes()):
+            overwrite(database, found.end() + 20, bytes(16))
+
+
 def ordinary_index(database):
     overwrite(database, pages(database, "idx_messages_session")[0], junk())
 
@@ -113,7 +120,7 @@ def random_pages(number):
 
 
 LOSSLESS = [torn_header, first_page, phantom_rows, right_pointer, roots, orphan_shadow_tables]
-LOSSLESS += [search_table_listed_twice, ordinary_index, freelist]
+LOSSLESS += [search_table_listed_twice, table_definitions, ordinary_index, freelist]
 SHAPES = {shape.__name__: shape for shape in [*LOSSLESS, rowid_edges, cjk_family, overflow_page]}
 SHAPES |= {f"truncated_{percent}": truncated(percent / 100) for percent in (30, 77.7)}
 SHAPES |= {f"random_{number}": random_pages(number) for number in range(40)}
@@ -174,6 +181,7 @@ def test_repair_gets_back_at_least_what_sqlite_does(stopped, home, tmp_path, rec
         assert by_sqlite & all_of_them <= by_us, kind
         if SHAPES[shape] in LOSSLESS:
             assert (by_us, report[f"{kind}_lost"]) == (all_of_them, 0)
+            assert version == "0.13.0" or not query(database, "SELECT id FROM messages WHERE NOT active")
         if report["losses_exact"]:
             assert report[f"{kind}_recovered"] + report[f"{kind}_lost"] >= len(all_of_them)
             assert not [row for row in by_us if row[0].startswith(b"deleted")]

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 
 use super::image::{FreePages, Image};
 use super::page::{Kind, Row};
 use super::record::Value;
 use super::tree;
 use crate::error::{Error, Reason, Result};
+use crate::upkeep::index::quoted;
 
 /// Where a definition came from, the most trusted first.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -81,7 +82,8 @@ impl Definition {
 }
 
 impl Definitions {
-    pub fn read(image: &Image, free: &FreePages) -> Result<Self> {
+    /// The schema counts as incomplete unless it has the `needed` tables.
+    pub fn read(image: &Image, free: &FreePages, needed: &[&str]) -> Result<Self> {
         let mut found = Self { all: Vec::new(), complete: true };
         let mut suspects = Vec::new();
         for leaf in tree::leaves(image, 1)? {
@@ -97,6 +99,12 @@ impl Definitions {
                 suspects.push(page);
             }
         }
+        // A row can be whole and its text still be junk.
+        let trial = Connection::open_in_memory()?;
+        let created = found.create_tables(&trial)?;
+        let is_created = |name: &str| created.iter().any(|table| table.name == name);
+        let all_created = found.data_tables().all(|table| is_created(&table.name));
+        found.complete &= all_created && needed.iter().all(|name| is_created(name));
         if found.complete {
             return Ok(found);
         }
@@ -155,11 +163,22 @@ impl Definitions {
     /// Creates the tables that hold data, with their indexes, and returns the tables.
     pub fn create_tables(&self, output: &Connection) -> Result<Vec<Definition>> {
         let mut tables: Vec<Definition> = Vec::new();
-        for table in self.of_kind("table").filter(|table| !table.is_search() && !table.is_virtual())
-        {
-            if !table.name.starts_with("sqlite_") && table.create(output)? {
+        for table in self.data_tables() {
+            if table.create(output)? {
                 tables.push(table.clone());
             }
+        }
+        // A new store has no such table to lend, and sessions that refer to it need it.
+        if output.column_exists(None, "sessions", "system_prompt_hash")? {
+            let prompts = Definition {
+                kind: "table".to_owned(),
+                name: "system_prompts".to_owned(),
+                root: None,
+                sql: "CREATE TABLE system_prompts (hash TEXT PRIMARY KEY, prompt TEXT NOT NULL)"
+                    .to_owned(),
+                origin: Origin::Template,
+            };
+            tables.extend(prompts.create(output)?.then_some(prompts));
         }
         if output.table_exists(None, "sqlite_sequence")? {
             tables.extend(
@@ -180,7 +199,16 @@ impl Definitions {
             .of_kind("table")
             .filter(|table| table.is_virtual() && table.name.starts_with("messages_fts"));
         for definition in self.of_kind("view").chain(search_tables).chain(self.of_kind("trigger")) {
-            definition.create(output)?;
+            // SQLite accepts a view or trigger that names a lost column, and fails every use of it.
+            if definition.create(output)?
+                && !definition.is_virtual()
+                && !is_usable(output, &definition.name)?
+            {
+                output.execute(
+                    &format!("DROP {} IF EXISTS {}", definition.kind, quoted(&definition.name)),
+                    [],
+                )?;
+            }
         }
         let mut select = output.prepare("SELECT name FROM sqlite_master")?;
         let mut known: HashSet<String> =
@@ -191,7 +219,32 @@ impl Definitions {
         Ok(missing.map(|it| it.name.clone()).collect())
     }
 
+    fn data_tables(&self) -> impl Iterator<Item = &Definition> {
+        self.of_kind("table").filter(|table| {
+            !table.is_search() && !table.is_virtual() && !table.name.starts_with("sqlite_")
+        })
+    }
+
     fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Definition> {
         self.all.iter().filter(move |definition| definition.kind == kind)
     }
+}
+
+/// Whether a view can be read, or a trigger's table written. Nothing is run.
+fn is_usable(output: &Connection, name: &str) -> Result<bool> {
+    let select = "SELECT type = 'view', tbl_name FROM sqlite_master WHERE name = ?1";
+    let found = output.query_row(select, [name], |row| Ok((row.get(0)?, row.get::<_, String>(1)?)));
+    let Some((is_view, table)) = found.optional()? else { return Ok(true) };
+    let target = quoted(&table);
+    if is_view {
+        return Ok(output.prepare(&format!("SELECT * FROM {target}")).is_ok());
+    }
+    let mut columns = output.prepare("SELECT name FROM pragma_table_info(?1)")?;
+    let changes = columns
+        .query_map([&table], |row| Ok(format!("{} = NULL", quoted(&row.get::<_, String>(0)?))))?;
+    let update =
+        format!("UPDATE {target} SET {}", changes.collect::<Result<Vec<_>, _>>()?.join(", "));
+    let uses =
+        [format!("INSERT INTO {target} DEFAULT VALUES"), update, format!("DELETE FROM {target}")];
+    Ok(uses.iter().all(|sql| output.prepare(sql).is_ok()))
 }

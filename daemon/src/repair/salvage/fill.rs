@@ -6,9 +6,10 @@ use rusqlite::Connection;
 
 use super::page::Row;
 use super::record::{Record, Value};
-use super::table::{Table, quoted};
+use super::table::Table;
 use crate::backup::Job;
 use crate::error::Result;
+use crate::upkeep::index::quoted;
 
 pub fn from_backup(
     table: &mut Table,

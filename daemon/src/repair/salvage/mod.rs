@@ -53,7 +53,8 @@ pub fn run(
     let image = Image::open(damaged).at(damaged)?;
     let free = image.free_pages()?;
     job.step("Reading the schema", 0, 0)?;
-    let mut definitions = Definitions::read(&image, &free)?;
+    let needed: &[&str] = if template.is_some() { &["sessions", "messages"] } else { &[] };
+    let mut definitions = Definitions::read(&image, &free, needed)?;
     let knows_own_tables = definitions.has_tables();
     let mut backup = None;
     if !definitions.complete {

@@ -118,8 +118,10 @@ impl Shape {
             return Cow::Borrowed(record);
         };
         let mut record = record.clone();
+        // Releases also insert columns in the middle: read one place off, every message is inactive.
+        let same_release = self.origin == Origin::Backup || record.width == self.columns.len();
         if let Some(at) = self.position(time_column)
-            && !record.values.get(at).is_some_and(Value::is_time)
+            && !(same_release && record.values.get(at).is_some_and(Value::is_time))
             && let Some(time) = record.values.iter().find(|value| value.is_time()).cloned()
         {
             record.values.truncate(common);

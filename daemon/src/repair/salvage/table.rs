@@ -10,6 +10,7 @@ use super::record::Value;
 use super::shape::Shape;
 use super::witness::Witness;
 use crate::error::Result;
+use crate::upkeep::index::quoted;
 
 pub struct Table {
     pub shape: Shape,
@@ -23,10 +24,6 @@ pub struct Table {
     present: HashMap<i64, bool>,
     last_put: Vec<Value>,
     insert: String,
-}
-
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 impl Table {

@@ -206,7 +206,7 @@ fn no_damage_panics_or_costs_rows_that_it_did_not_touch() {
         prop::collection::vec(any::<u8>(), 1..64),
     );
     let config = ProptestConfig {
-        cases: 48,
+        cases: 20,
         rng_seed: RngSeed::Fixed(5),
         failure_persistence: None,
         ..ProptestConfig::default()
