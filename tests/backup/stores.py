@@ -69,8 +69,9 @@ def assert_sound(database):
 def pages(database, name, kind="leaf"):
     """The offsets of a table's or index's pages, left to right."""
     with closing(sqlite3.connect(f"{database.as_uri()}?immutable=1", uri=True)) as conn:
-        found = conn.execute("SELECT pgoffset FROM dbstat WHERE name = ? AND pagetype = ? ORDER BY path", (name, kind))
-        return [offset for (offset,) in found]
+        # dbstat's own pgoffset is wrong for overflow pages.
+        sql = "SELECT (pageno - 1) * pgsize FROM dbstat WHERE name = ? AND pagetype = ? ORDER BY path"
+        return [offset for (offset,) in conn.execute(sql, (name, kind))]
 
 
 def overwrite(path, offset, data):

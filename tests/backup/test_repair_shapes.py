@@ -124,7 +124,7 @@ LOSSLESS += [search_table_listed_twice, table_definitions, ordinary_index, freel
 SHAPES = {shape.__name__: shape for shape in [*LOSSLESS, rowid_edges, cjk_family, overflow_page]}
 SHAPES |= {f"truncated_{percent}": truncated(percent / 100) for percent in (30, 77.7)}
 SHAPES |= {f"random_{number}": random_pages(number) for number in range(40)}
-EVERY_RUN = [name for name in SHAPES if not name.startswith("random") or name in ("random_0", "random_1")]
+EVERY_RUN = [name for name in SHAPES if not name.startswith("random") or name in ("random_8", "random_22")]
 CASES = [
     pytest.param(name, version, marks=() if name in EVERY_RUN and version == "schema31" else pytest.mark.slow)
     for name in SHAPES
