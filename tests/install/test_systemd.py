@@ -158,7 +158,7 @@ def test_the_hardened_daemon_sees_holders_and_restores_the_bridge(guest, user):
         assert any("python" in holder["command"] for holder in guest.json("doctor", user)["holders"])
     hook = "~/.hermes/hermes-agent/venv/lib/*/site-packages/hermesd.pth"
     guest.run(f"rm {hook}", user)
-    wait_for(lambda: guest.run(f"ls {hook} 2>/dev/null", user, status=None))
+    wait_for(lambda: guest.run(f"test -e {hook} && echo back || true", user) == "back")
 
 
 @pytest.mark.parametrize(("user", "manager"), [("alice", None), ("carol", "carol")])

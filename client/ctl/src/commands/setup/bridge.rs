@@ -19,6 +19,8 @@ use super::{files, program};
 
 include!(concat!(env!("OUT_DIR"), "/bridge.rs"));
 
+const STAGING: &str = ".hermesd";
+
 pub struct Bridge {
     library: Cow<'static, [u8]>,
 }
@@ -55,7 +57,7 @@ impl Bridge {
     /// the library that it has mapped.
     pub fn install(&self, environment: &Environment) -> io::Result<()> {
         let site = &environment.site_packages;
-        let staging = tempfile::Builder::new().prefix(".hermesd").tempdir_in(site)?;
+        let staging = tempfile::Builder::new().prefix(STAGING).tempdir_in(site)?;
         let (new, package) = (staging.path().join("new"), site.join(PACKAGE));
         for (name, bytes) in self.package() {
             let path = new.join(name);
@@ -73,7 +75,7 @@ impl Bridge {
             files::if_present(fs::rename(&package, staging.path().join("old")))?;
             fs::rename(&new, &package)?;
         }
-        remove_metadata(site)?;
+        remove_folders(site, is_metadata)?;
         files::put(&site.join(HOOK), HOOK_SOURCE, 0o644).map(drop)
     }
 }
@@ -86,18 +88,19 @@ pub fn remove(environment: &Environment) -> io::Result<()> {
     let site = &environment.site_packages;
     files::if_present(fs::remove_file(site.join(HOOK)))?;
     files::if_present(fs::remove_dir_all(site.join(PACKAGE)))?;
-    files::if_present(remove_metadata(site))
+    // An installation that was killed leaves its staging folder.
+    files::if_present(remove_folders(site, |name| is_metadata(name) || name.starts_with(STAGING)))
 }
 
 /// What `pip install` recorded about a bridge that is now replaced or gone.
-fn remove_metadata(site: &Path) -> io::Result<()> {
+fn is_metadata(name: &str) -> bool {
+    name.starts_with("hermesd-") && name.ends_with(".dist-info")
+}
+
+fn remove_folders(site: &Path, is_ours: impl Fn(&str) -> bool) -> io::Result<()> {
     for entry in fs::read_dir(site)? {
         let entry = entry?;
-        if entry
-            .file_name()
-            .to_str()
-            .is_some_and(|name| name.starts_with("hermesd-") && name.ends_with(".dist-info"))
-        {
+        if entry.file_name().to_str().is_some_and(&is_ours) {
             fs::remove_dir_all(entry.path())?;
         }
     }
