@@ -66,6 +66,13 @@ class Guest:
     def wait_for_successor(self, pid, **unit):
         wait_for(lambda: self.show("MainPID", **unit) not in ("0", pid) and self.show("SubState", **unit) == "running")
 
+    def wait_for_writes(self, user):
+        def stored():
+            return self.run("hermesctl --json sql 'SELECT max(id) FROM messages'", user)
+
+        before = stored()
+        wait_for(lambda: stored() != before)
+
     @contextmanager
     def python(self, code, user):
         command = self.command(f"exec {PYTHON} -c {shlex.quote(code)}", user)
@@ -178,11 +185,26 @@ def test_no_write_fails_through_reload_kill_watchdog_and_stop(guest, user, manag
             pid = guest.show("MainPID", user=manager)
             guest.run(upset.format(pid), manager)
             guest.wait_for_successor(pid, user=manager)
+            guest.wait_for_writes(user)
     assert "Watchdog timeout" in guest.run(f"journalctl {'_UID=$(id -u carol)' if manager else '-u hermesd'}")
 
     guest.run(f"rm {folder}/test.conf; {systemctl} daemon-reload; {systemctl} stop hermesd", manager)
     assert guest.show("Result", user=manager) == "success"
     assert guest.run(f"stat -c %s /home/{user}/.hermes/state.db-wal") == "0"
+
+
+@pytest.mark.parametrize(("user", "manager"), [("alice", None), ("carol", "carol")])
+def test_a_cron_job_outlives_a_restart(guest, user, manager):
+    script = "touch ~/started; until [ -e ~/go ]; do sleep 0.1; done; echo done >>~/finished"
+    guest.run(f"mkdir -p .hermes/scripts; echo '{script}' >.hermes/scripts/job.sh", user)
+    guest.run(
+        "hermesctl cron create 'every 1h' --name job --no-agent --script job.sh; hermesctl cron run --no-wait job", user
+    )
+    wait_for(lambda: "started" in guest.run("ls", user))
+    guest.run(f"systemctl {'--user' if manager else ''} restart hermesd", manager)
+    guest.run("touch go", user)
+    wait_for(lambda: "completed" in guest.run("hermesctl cron runs job", user))
+    assert guest.run("cat finished", user) == "done"
 
 
 def test_a_unit_that_names_a_moved_program_is_stale(guest):
