@@ -8,6 +8,7 @@ import signal
 import socket
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -95,7 +96,7 @@ class Cutter:
             threading.Thread(target=self.relay, args=(client, server), daemon=True).start()
 
     def relay(self, client, server):
-        with client, server:
+        with client, server, suppress(ConnectionError):
             while True:
                 source = select.select([client, server], [], [])[0][0]
                 if not (data := source.recv(1 << 20)):

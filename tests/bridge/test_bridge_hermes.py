@@ -35,8 +35,7 @@ def test_chat_and_sessions(daemon, version):
     release.run(daemon.home, "sessions", "rename", session, "Greeting")
     assert "Greeting" in release.run(daemon.home, "sessions", "list").stdout
     assert_sound(daemon)
-    if version != "0.13.0":  # which predates some of what the cron and lease hooks need
-        assert "bridge_hook_missing" not in daemon.findings()
+    assert "bridge_hook_missing" not in daemon.findings()
 
 
 @pytest.mark.parametrize("version", [slow("0.13.0"), "0.19.0", slow("schema31")])
