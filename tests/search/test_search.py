@@ -10,7 +10,7 @@ from harness.hermes import VERSIONS, hermes
 FINDS = {
     "docker": {1, 2, 7, 12},
     "docker, postgres": {1},
-    '"unclosed docker': {1, 2, 7, 12},
+    'docker "postgres': {1},
     "100%": {1},
     "c++": {4},
     "ops@example.org": {4},

@@ -28,7 +28,7 @@ _FILE = "active_sessions.json"
 _CALL_WAIT = 10.0
 # The daemon rewrites the file when a lease ends, so its answer holds for as long as the file is unchanged.
 # This bounds how long an answer outlives the daemon itself.
-_ANSWER_LIFE = 5.0
+_ANSWER_LIFE = 30.0
 
 _answers: dict[Path, tuple[Stamp, float, set[str]]] = {}
 
