@@ -125,7 +125,7 @@ def test_held_leases_wake_no_thread(daemon, sleeper):
 
 
 def test_a_recycled_pid_keeps_nothing_and_unknown_fields_stay(daemon):
-    entry = {"surface": "cli", "pid": os.getpid()}
+    entry = {"surface": "cli", "pid": float(os.getpid())}
     recycled = {**entry, "lease_id": "a", "session_id": "recycled", "process_start_time": 1e9}
     unchecked = {**entry, "lease_id": "b", "session_id": "kept", "process_start_time": None, "colour": "red"}
     replace(lease_file(daemon), {"entries": [recycled, unchecked], "format": 2})

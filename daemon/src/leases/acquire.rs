@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{
-    holder::{Caller, NOTE},
+    holder::{Caller, NOTE, whole_number},
     lease::{Entry, Lease},
     registry::{Held, Registry},
     stored,
@@ -33,7 +33,7 @@ pub struct Request {
 
 pub fn acquire(registry: &Registry, cancel: &Cancel, request: &Request) -> Result<Lease> {
     let entry = entry(request)?;
-    let limit = limit(&registry.profile)?;
+    let limit = limit(&registry.site.profile)?;
     registry.edit(|held| {
         let lease = Lease::of(&entry, &[]).ok_or_else(|| {
             Error::invalid(format!("process {} is not running", entry["pid"]))
@@ -43,7 +43,7 @@ pub fn acquire(registry: &Registry, cancel: &Cancel, request: &Request) -> Resul
             return Ok(earlier.clone());
         }
         refuse_if_held(held, &lease.session_id, limit)?;
-        refuse_if_continued(&registry.profile, cancel, &lease.session_id)?;
+        refuse_if_continued(&registry.site.profile, cancel, &lease.session_id)?;
         // A caller that gave up waiting for the lock must not be left holding the session.
         if cancel.is_cancelled() {
             return Err(Error::cancelled());
@@ -128,7 +128,7 @@ pub fn limit(profile: &Profile) -> Result<Option<u32>> {
     const KEY: &str = "max_concurrent_sessions";
     let config = profile.hermes_config()?;
     let setting = config.get(KEY).unwrap_or(&config["gateway"][KEY]);
-    let number =
-        setting.as_f64().or_else(|| setting.as_str()?.trim().parse::<u32>().ok().map(f64::from));
-    Ok(number.filter(|number| *number >= 1.0 && number.fract() == 0.0).map(|number| number as u32))
+    Ok(whole_number(setting)
+        .filter(|limit| *limit > 0)
+        .map(|limit| limit.try_into().unwrap_or(u32::MAX)))
 }

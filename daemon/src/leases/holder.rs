@@ -127,9 +127,13 @@ impl Holder {
 }
 
 pub fn pid_of(record: &Map<String, Value>) -> Option<u32> {
-    let pid = record.get("pid")?;
-    let pid = pid.as_u64().or_else(|| pid.as_str()?.trim().parse().ok())?;
-    u32::try_from(pid).ok().filter(|pid| *pid > 0)
+    u32::try_from(whole_number(record.get("pid")?)?).ok().filter(|pid| *pid > 0)
+}
+
+/// Also `12.0` and `"12"`, as Python's `int` reads them.
+pub fn whole_number(value: &Value) -> Option<u64> {
+    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
 }
 
 /// Waits for the first of some processes to end.

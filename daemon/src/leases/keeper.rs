@@ -1,6 +1,6 @@
 //! Ends a profile's leases when their processes do. It sleeps until the kernel reports an exit or a change of the file.
 
-use std::{ffi::OsStr, path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::task::spawn_blocking;
 
@@ -9,10 +9,7 @@ use super::{
     holder::Exits,
     registry::Registry,
 };
-use crate::{
-    Reason,
-    notifier::{Interest, Subscription},
-};
+use crate::{Reason, notifier::Subscription};
 
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -26,7 +23,7 @@ pub async fn run(registry: Arc<Registry>) {
         };
         _subscriptions = subscriptions;
         tokio::select! {
-            () = registry.changed.notified() => {}
+            () = registry.site.changed.notified() => {}
             () = exits.first() => {}
             () = tokio::time::sleep(RETRY), if failed => {}
         }
@@ -34,22 +31,14 @@ pub async fn run(registry: Arc<Registry>) {
 }
 
 /// Also says whether something failed that is worth another try.
-fn look(registry: &Arc<Registry>) -> (Vec<Subscription>, Exits, bool) {
+fn look(registry: &Registry) -> (Vec<Subscription>, Exits, bool) {
     // Watched afresh each time, since the folder may be new. Until it exists, its parent tells.
-    let watch = |folder: &Path, name: &'static str| {
-        let (notifier, registry) = (&registry.notifier, Arc::downgrade(registry));
-        notifier.watch(folder, Interest::Entries, move |changed| {
-            if let Some(registry) = registry
-                .upgrade()
-                .filter(|_| changed.is_none_or(|changed| changed == OsStr::new(name)))
-            {
-                registry.changed.notify_one();
-            }
-        })
-    };
-    let home = &registry.profile.home;
+    let home = &registry.site.profile.home;
     let subscriptions =
-        [watch(home, FOLDER), watch(&home.join(FOLDER), NAME)].into_iter().flatten().collect();
+        [registry.site.watch(home, FOLDER), registry.site.watch(&home.join(FOLDER), NAME)]
+            .into_iter()
+            .flatten()
+            .collect();
 
     let some_ended = match registry.refresh() {
         Ok(some_ended) => some_ended,
@@ -60,7 +49,7 @@ fn look(registry: &Arc<Registry>) -> (Vec<Subscription>, Exits, bool) {
     let problem = failure.as_ref().map(|error| {
         (format!("ended leases are still in the lease file: {error}"), error.what_to_do())
     });
-    registry.warnings.set("leases_unwritten", problem);
+    registry.site.warn("leases_unwritten", problem);
     (
         subscriptions,
         Exits::of(registry.leases().iter().filter_map(|lease| lease.holder)),

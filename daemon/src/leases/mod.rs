@@ -67,7 +67,7 @@ pub fn list(
     let mut listing = Listing { leases: registry.leases(), limit: None };
     if !session_leases_only {
         // A damaged store and a broken config.yaml have findings of their own, and hide no session lease.
-        listing.limit = acquire::limit(&registry.profile).unwrap_or_default();
+        listing.limit = acquire::limit(&registry.site.profile).unwrap_or_default();
         if let Some(store) = sound_store(&registry) {
             listing.leases.extend(store.read(cancel, stored::list)?);
         }
@@ -79,7 +79,11 @@ pub fn list(
 }
 
 fn sound_store(registry: &Registry) -> Option<Arc<store::Store>> {
-    registry.profile.existing(store::Kind::State).filter(|store| store.info().problem.is_none())
+    registry
+        .site
+        .profile
+        .existing(store::Kind::State)
+        .filter(|store| store.info().problem.is_none())
 }
 
 pub fn acquire(
@@ -123,10 +127,7 @@ pub fn release(
             released = store.write(who, move |conn| {
                 stored::release(conn, |lease| doomed.contains(&lease.id))
             })?;
-            daemon.feed.publish_all(
-                &registry.profile.name,
-                released.iter().map(|lease| lease.change(Op::Deleted)),
-            );
+            registry.site.publish(released.iter().map(|lease| lease.change(Op::Deleted)));
         }
     }
     registry.refresh()?;

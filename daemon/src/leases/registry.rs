@@ -6,30 +6,19 @@
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
 
 use super::{
     file::{Contents, LeaseFile, WAIT},
     holder::Liveness,
     keeper,
     lease::{Entry, Lease},
-    resident::{Resident, Warnings},
+    resident::{Resident, Site},
 };
-use crate::{
-    Daemon, Error, Reason, Result,
-    notifier::Notifier,
-    profiles::Profile,
-    watch::{Feed, Op},
-};
+use crate::{Error, Reason, Result, watch::Op};
 
 pub struct Registry {
-    pub profile: Arc<Profile>,
-    /// Tells the keeper that the leases or their file changed.
-    pub changed: Notify,
-    pub notifier: Arc<Notifier>,
-    pub warnings: Warnings,
+    pub site: Site,
     file: LeaseFile,
-    feed: Arc<Feed>,
     /// Held over each use of the file, and taken after the file's lock.
     turn: Mutex<()>,
     /// The leases when the file was last looked at. Never held over I/O.
@@ -40,19 +29,12 @@ pub struct Registry {
 pub type Held = Vec<(Entry, Lease)>;
 
 impl Resident for Registry {
-    fn new(daemon: &Daemon, profile: Arc<Profile>) -> Self {
+    fn new(site: Site) -> Self {
         Self {
-            changed: Notify::new(),
-            notifier: Arc::clone(&daemon.notifier),
-            warnings: Warnings {
-                findings: Arc::clone(&daemon.findings),
-                profile: profile.name.clone(),
-            },
-            file: LeaseFile::of(&profile.home),
-            feed: Arc::clone(&daemon.feed),
+            file: LeaseFile::of(&site.profile.home),
             turn: Mutex::default(),
             seen: Mutex::default(),
-            profile,
+            site,
         }
     }
 
@@ -121,7 +103,7 @@ impl Registry {
 
     fn read(&self) -> Result<Contents> {
         let read = self.file.read();
-        self.warnings.set(
+        self.site.warn(
             "leases_unreadable",
             read.as_ref().err().map(|error| (error.to_string(), error.what_to_do())),
         );
@@ -148,14 +130,14 @@ impl Registry {
         let changes: Vec<_> = ended.chain(begun).map(|(op, lease)| lease.change(op)).collect();
         let unseen = now.iter().filter(|lease| lease.liveness == Liveness::Unknown).count();
         *self.seen.lock() = now;
-        self.feed.publish_all(&self.profile.name, changes);
-        self.changed.notify_one();
+        self.site.publish(changes);
+        self.site.changed.notify_one();
 
         let message = format!(
             "{unseen} of the session leases belong to processes in another pid namespace, whose exit the daemon cannot see"
         );
         let remedy = "Run hermesd in Hermes's pid namespace. Free a lease that was left behind with `hermesctl leases release`.";
-        self.warnings.set("lease_holder_unseen", (unseen > 0).then_some((message, remedy)));
+        self.site.warn("lease_holder_unseen", (unseen > 0).then_some((message, remedy)));
         count
     }
 }

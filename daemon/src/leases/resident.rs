@@ -1,20 +1,23 @@
 //! What leases and the gateway's status both need: one value for each profile, with a task that looks
-//! after it for as long as the profile is there, and warnings about that profile.
+//! after it for as long as the profile is there.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Daemon,
+    Daemon, Result,
     findings::{Finding, Findings, Severity},
+    notifier::{Interest, Notifier, Subscription},
     profiles::Profile,
+    watch::{Change, Feed},
 };
 
 pub trait Resident: Send + Sync + 'static {
     /// Touches no disk.
-    fn new(daemon: &Daemon, profile: Arc<Profile>) -> Self;
+    fn new(site: Site) -> Self;
 
     fn keep(self: Arc<Self>) -> impl Future<Output = ()> + Send;
 }
@@ -55,7 +58,7 @@ impl<T: Resident> Residents<T> {
         {
             return Arc::clone(&known.resident);
         }
-        let resident = Arc::new(T::new(daemon, Arc::clone(profile)));
+        let resident = Arc::new(T::new(Site::new(daemon, profile)));
         let task = AbortOnDropHandle::new(daemon.runtime.spawn(Arc::clone(&resident).keep()));
         let lodging =
             Lodging { profile: Arc::clone(profile), resident: Arc::clone(&resident), _task: task };
@@ -72,21 +75,50 @@ impl<T: Resident> Residents<T> {
     }
 }
 
-/// One profile's warnings.
-pub struct Warnings {
-    pub findings: Arc<Findings>,
-    pub profile: String,
+/// A resident's profile, and its ties to the rest of the daemon.
+pub struct Site {
+    pub profile: Arc<Profile>,
+    /// Tells the resident's task that there is something to look at.
+    pub changed: Arc<Notify>,
+    notifier: Arc<Notifier>,
+    feed: Arc<Feed>,
+    findings: Arc<Findings>,
 }
 
-impl Warnings {
+impl Site {
+    fn new(daemon: &Daemon, profile: &Arc<Profile>) -> Self {
+        Self {
+            profile: Arc::clone(profile),
+            changed: Arc::default(),
+            notifier: Arc::clone(&daemon.notifier),
+            feed: Arc::clone(&daemon.feed),
+            findings: Arc::clone(&daemon.findings),
+        }
+    }
+
+    /// Signals `changed` whenever the entry `name` of `folder` may have changed. It blocks.
+    pub fn watch(&self, folder: &Path, name: &'static str) -> Result<Subscription> {
+        let changed = Arc::clone(&self.changed);
+        self.notifier.watch(folder, Interest::Entries, move |entry| {
+            if entry.is_none_or(|entry| entry == name) {
+                changed.notify_one();
+            }
+        })
+    }
+
+    pub fn publish(&self, changes: impl IntoIterator<Item = Change>) {
+        self.feed.publish_all(&self.profile.name, changes);
+    }
+
     /// Raises a warning with this message and remedy, or clears it.
-    pub fn set(&self, id: &'static str, problem: Option<(String, &str)>) {
+    pub fn warn(&self, id: &'static str, problem: Option<(String, &str)>) {
+        let name = &self.profile.name;
         match problem {
             Some((message, remedy)) => {
                 let finding = Finding::new(id, Severity::Warning, message).remedy(remedy);
-                self.findings.raise(finding.subject(&self.profile).profile(&self.profile));
+                self.findings.raise(finding.subject(name).profile(name));
             }
-            None => self.findings.clear(id, &self.profile),
+            None => self.findings.clear(id, name),
         }
     }
 }

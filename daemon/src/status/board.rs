@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use super::{
     file::{self, Stored},
@@ -16,14 +16,12 @@ use super::{
     keeper,
 };
 use crate::{
-    Daemon, Error, Reason, Result,
+    Error, Reason, Result,
     leases::{
         holder::{self, Caller},
-        resident::{Resident, Warnings},
+        resident::{Resident, Site},
     },
-    notifier::Notifier,
-    profiles::Profile,
-    watch::{Change, Feed, Op, Topic},
+    watch::{Change, Op, Topic},
 };
 
 /// The file is written once updates pause for this long, or the oldest has waited for `LONGEST`.
@@ -33,13 +31,8 @@ const FIRST_READ: Duration = Duration::from_secs(5);
 const MAX_RECORD_BYTES: usize = 1 << 20;
 
 pub struct Board {
-    pub profile: Arc<Profile>,
-    /// Tells the keeper that there is something to look at.
-    pub changed: Notify,
-    pub notifier: Arc<Notifier>,
-    pub warnings: Warnings,
+    pub site: Site,
     path: PathBuf,
-    feed: Arc<Feed>,
     /// Never held over I/O.
     state: Mutex<State>,
     /// The number of the last update on disk; `None` until the file has been looked at.
@@ -58,19 +51,12 @@ struct State {
 }
 
 impl Resident for Board {
-    fn new(daemon: &Daemon, profile: Arc<Profile>) -> Self {
+    fn new(site: Site) -> Self {
         Self {
-            changed: Notify::new(),
-            notifier: Arc::clone(&daemon.notifier),
-            warnings: Warnings {
-                findings: Arc::clone(&daemon.findings),
-                profile: profile.name.clone(),
-            },
-            path: profile.home.join(file::NAME),
-            feed: Arc::clone(&daemon.feed),
+            path: site.profile.home.join(file::NAME),
             state: Mutex::default(),
             written: watch::Sender::new(None),
-            profile,
+            site,
         }
     }
 
@@ -132,7 +118,7 @@ impl Board {
         let now = Instant::now();
         let latest = state.due.map_or(now + LONGEST, |(_, latest)| latest);
         if state.due.replace(((now + QUIET).min(latest), latest)).is_none() {
-            self.changed.notify_one();
+            self.site.changed.notify_one();
         }
         Ok(())
     }
@@ -150,7 +136,7 @@ impl Board {
     pub fn hurry(&self) {
         if let Some(due) = &mut self.state.lock().due {
             *due = (Instant::now(), Instant::now());
-            self.changed.notify_one();
+            self.site.changed.notify_one();
         }
     }
 
@@ -214,6 +200,6 @@ impl Board {
     }
 
     pub fn announce(&self) {
-        self.feed.publish(&self.profile.name, Change::new(Topic::Status, Op::Updated, "gateway"));
+        self.site.publish([Change::new(Topic::Status, Op::Updated, "gateway")]);
     }
 }

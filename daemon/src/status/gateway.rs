@@ -4,7 +4,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde_json::{Map, Value};
 
 use crate::{
-    leases::holder::{Holder, Liveness, Started},
+    leases::holder::{Holder, Liveness, Started, whole_number},
     sessions::cell::TIMES,
 };
 
@@ -45,7 +45,7 @@ impl Gateway {
         };
         let started = record
             .get("start_time")
-            .and_then(Value::as_u64)
+            .and_then(whole_number)
             .map_or(Started::Unrecorded, Started::Ticks);
         let holder = Holder::of(record, started);
         let liveness = holder.map(|holder| holder.liveness());
@@ -59,7 +59,7 @@ impl Gateway {
             "" => "starting",
             state => state,
         };
-        let agents = record.get("active_agents").and_then(Value::as_u64).filter(|_| !gone);
+        let agents = record.get("active_agents").and_then(whole_number).filter(|_| !gone);
         let platforms = record.get("platforms").and_then(Value::as_object).into_iter().flatten();
         let served = record.get("served_profiles").and_then(Value::as_array).into_iter().flatten();
         Self {

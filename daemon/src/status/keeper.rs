@@ -1,7 +1,6 @@
 //! Keeps a board and its file in step, and notices when the gateway dies. It sleeps between events.
 
 use std::{
-    ffi::OsStr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -9,24 +8,14 @@ use std::{
 use tokio::task::spawn_blocking;
 
 use super::{board::Board, file, gateway::Gateway};
-use crate::{
-    leases::holder::{Exits, Liveness},
-    notifier::Interest,
-};
+use crate::leases::holder::{Exits, Liveness};
 
 /// A read or write of the file that takes longer than this is reported.
 const STALL: Duration = Duration::from_secs(5);
 
 pub async fn run(board: Arc<Board>) {
     let watched = Arc::clone(&board);
-    let subscribe = move || {
-        let (home, notifier) = (watched.profile.home.clone(), Arc::clone(&watched.notifier));
-        notifier.watch(&home, Interest::Entries, move |name| {
-            if name.is_none_or(|name| name == OsStr::new(file::NAME)) {
-                watched.changed.notify_one();
-            }
-        })
-    };
+    let subscribe = move || watched.site.watch(&watched.site.profile.home, file::NAME);
     let _subscription = spawn_blocking(subscribe).await;
     let mut was_alive = false;
     loop {
@@ -40,21 +29,21 @@ pub async fn run(board: Arc<Board>) {
                     file::NAME,
                     STALL.as_secs()
                 );
-                board.warnings.set(
+                board.site.warn(
                     "gateway_status_stalled",
                     Some((message, "Check the disk. Updates are kept in memory meanwhile.")),
                 );
                 looking.await
             }
         };
-        board.warnings.set("gateway_status_stalled", None);
+        board.site.warn("gateway_status_stalled", None);
         let Ok((exits, alive)) = looked else { return };
         if std::mem::replace(&mut was_alive, alive) && !alive {
             board.hurry();
             board.announce();
         }
         tokio::select! {
-            () = board.changed.notified() => {}
+            () = board.site.changed.notified() => {}
             () = exits.first() => {}
             () = write_is_due(&board) => {}
         }
@@ -79,10 +68,10 @@ fn look(board: &Board) -> (Exits, bool) {
         let problem = failure.as_ref().map(|error| {
             (format!("the gateway's status is not on disk: {error}"), error.what_to_do())
         });
-        board.warnings.set("gateway_status_unwritten", problem);
+        board.site.warn("gateway_status_unwritten", problem);
     }
     let remedy = "Mend or remove the file; a running gateway writes it anew with its next update.";
-    board.warnings.set(
+    board.site.warn(
         "gateway_status_unreadable",
         board.reread().map(|why| (format!("cannot read {why}"), remedy)),
     );
@@ -95,7 +84,7 @@ fn look(board: &Board) -> (Exits, bool) {
         );
         (message, "See logs/gateway.log in the Hermes home, then run `hermes gateway start`.")
     });
-    board.warnings.set("gateway_dead", death);
+    board.site.warn("gateway_dead", death);
     let alive = gateway.liveness == Some(Liveness::Alive);
     (Exits::of(gateway.holder.filter(|_| alive)), alive)
 }
