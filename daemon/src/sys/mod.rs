@@ -54,7 +54,9 @@ impl fmt::Display for Holder {
 
 /// The inode that names this process's pid namespace, where the system has such namespaces.
 pub fn pid_namespace() -> Option<u64> {
-    std::fs::metadata("/proc/self/ns/pid").ok().map(|link| std::os::unix::fs::MetadataExt::ino(&link))
+    std::fs::metadata("/proc/self/ns/pid")
+        .ok()
+        .map(|link| std::os::unix::fs::MetadataExt::ino(&link))
 }
 
 /// A command line up to its first option or free text, which is enough to tell who it is.
