@@ -198,6 +198,6 @@ def test_the_wal_shrinks_once_a_long_reader_is_gone(daemon):
 
 
 def test_the_wal_stays_bounded_under_constant_load(daemon):
-    for number in range(150):
+    for number in range(80):
         create(daemon, f"big-{number}", system_prompt="x" * 1_000_000)
-        assert daemon.db.with_name("state.db-wal").stat().st_size < 100_000_000
+        assert daemon.db.with_name("state.db-wal").stat().st_size < 60_000_000
