@@ -121,7 +121,8 @@ def test_a_session_of_200000_messages_pages_from_both_ends(daemon):
         BEGIN;
         WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 200000)
         INSERT INTO messages (session_id, role, content, timestamp, active)
-        SELECT 'long', 'user', i % 10, {time.time()} - i, i <> 199999 FROM n;
+        SELECT 'long', 'user', i % 10, {time.time()} - i, i <> 199999 AND i NOT BETWEEN 50001 AND 60000 FROM n;
+        UPDATE sessions SET message_count = 200000;
         COMMIT;
         """,
     )
@@ -134,6 +135,8 @@ def test_a_session_of_200000_messages_pages_from_both_ends(daemon):
     assert page() == ([1, 2], True)
     assert page(from_end=True) == ([199998, 200000], True)
     assert page(from_end=True, include_rewound=True) == ([199999, 200000], True)
+    assert page(after_id=49999) == ([50000, 60001], True)
+    assert page(after_id=200000) == ([], False)
     assert page(from_end=True, before_id=3) == ([1, 2], False)
     assert page(after_id=100000, before_id=100004) == ([100001, 100002], True)
 

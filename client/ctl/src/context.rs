@@ -1,7 +1,5 @@
 //! What every command is given: the global options, and a way to the daemon.
 
-#![allow(dead_code)] // until every command has landed
-
 use anyhow::Result;
 use hermesd_client::{Client, Endpoint};
 

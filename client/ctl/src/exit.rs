@@ -1,7 +1,5 @@
 //! How a failure is told to the user, and the exit status that goes with it.
 
-#![allow(dead_code)] // until every command has landed
-
 use std::{fmt, io, io::Write, process::ExitCode};
 
 use crate::output;

@@ -126,10 +126,16 @@ impl Endpoint {
     /// systemd would accept the connection, fail to start the program, and leave the call waiting.
     fn refuse_stale_service(&self) -> Result<(), Error> {
         let activates = self.socket.is_none() && self.root.owner().is_none();
-        let program = activates.then(|| self.root.setup()).flatten().filter(|setup| setup.definition.is_some());
+        let program = activates
+            .then(|| self.root.setup())
+            .flatten()
+            .filter(|setup| setup.definition.is_some());
         match program.and_then(|setup| setup.hermesd).filter(|program| !program.exists()) {
             Some(program) => Err(Error::unreachable(
-                format!("the service definition is stale: it names {}, which is gone", program.display()),
+                format!(
+                    "the service definition is stale: it names {}, which is gone",
+                    program.display()
+                ),
                 "Run `hermesctl setup` again.",
             )),
             None => Ok(()),

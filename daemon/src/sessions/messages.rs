@@ -16,6 +16,9 @@ const MAX_LIMIT: usize = 10_000;
 /// A page ends once it holds this much, which keeps most under gRPC's default limit of 4 MiB.
 const PAGE_BYTES: usize = 3 << 20;
 
+/// In a longer transcript, a page is first sought among this many rows of the table.
+const NEARBY_ROWS: i64 = 4000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Live,
@@ -148,14 +151,44 @@ pub fn page(conn: &Connection, query: &Query) -> Result<Page> {
         true => lineage::chain_through(conn, layout, session)?,
         false => vec![session],
     };
+    let (first, last): (i64, i64) = conn
+        .prepare_cached(
+            "SELECT coalesce((SELECT min(id) FROM messages), 0), coalesce((SELECT max(id) FROM messages), 0)",
+        )?
+        .query_one([], |row| row.try_into())?;
+    let low = query.after_id.map_or(first, |after| after.saturating_add(1).max(first));
+    let high = query.before_id.map_or(last, |before| before.saturating_sub(1).min(last));
+
+    // Listing every id costs as much as the transcript is long, and a follower asks at each write.
+    if sessions.iter().any(|session| session.message_count > NEARBY_ROWS) {
+        let nearby = match query.from_end {
+            true => (high.saturating_sub(NEARBY_ROWS).max(low), high),
+            false => (low, low.saturating_add(NEARBY_ROWS).min(high)),
+        };
+        let mut within = conn.prepare_cached(
+            "SELECT id FROM messages WHERE id BETWEEN ?1 AND ?2 AND +session_id = ?3",
+        )?;
+        let mut wanted = Vec::new();
+        for session in &sessions {
+            for id in within.query_map((nearby.0, nearby.1, &session.id), |row| row.get(0))? {
+                wanted.push(id?);
+            }
+        }
+        let page = fill(conn, layout, query, wanted)?;
+        if page.has_more || nearby == (low, high) {
+            return Ok(page);
+        }
+    }
     let mut wanted = Vec::new();
     for session in &sessions {
         wanted.append(&mut ids(conn, &session.id)?);
     }
-    wanted.retain(|id| {
-        query.after_id.is_none_or(|after| *id > after)
-            && query.before_id.is_none_or(|before| *id < before)
-    });
+    wanted.retain(|id| (low..=high).contains(id));
+    fill(conn, layout, query, wanted)
+}
+
+/// The page that starts at the near end of these messages.
+fn fill(conn: &Connection, layout: &Layout, query: &Query, mut wanted: Vec<i64>) -> Result<Page> {
     wanted.sort_unstable();
     if query.from_end {
         wanted.reverse();

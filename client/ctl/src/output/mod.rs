@@ -1,8 +1,6 @@
 //! Everything that reaches the terminal. Print with `say!`, never `println!`, which panics on a
 //! closed pipe; and pass any text that a user or a model wrote through `plain`.
 
-#![allow(dead_code, unused_imports)] // until every command has landed
-
 mod format;
 mod progress;
 mod table;

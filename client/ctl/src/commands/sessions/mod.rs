@@ -23,8 +23,8 @@ mod show;
 mod stats;
 mod when;
 
-pub use common::counted;
 use anyhow::Result;
+pub use common::counted;
 
 use crate::context::Context;
 
