@@ -29,6 +29,10 @@ impl Wakeup {
         self.changed.notify_all();
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.state.lock().stopped
+    }
+
     /// Sleeps until woken, or until `deadline` if there is one. Returns false once stopped.
     pub fn wait(&self, deadline: Option<Instant>) -> bool {
         let mut state = self.state.lock();

@@ -4,7 +4,9 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -117,6 +119,45 @@ def test_a_file_copied_over_the_database_is_left_as_it_came(daemon, other_store)
     [wal] = daemon.home.glob("hermesd/rescued/*/state.db-wal")
     assert b"only in the WAL" in wal.read_bytes()
     assert contents(daemon.start().db) == ["from the other store"]
+
+
+def test_a_database_moved_in_with_its_wal_keeps_it(daemon, tmp_path):
+    with Daemon(tmp_path / "other") as other:
+        create(other.start())
+        append(other, "only in its WAL")
+        other.kill()
+    daemon.process.send_signal(signal.SIGSTOP)
+    for name in ("state.db", "state.db-wal"):
+        (other.home / name).rename(daemon.home / name)
+    daemon.process.send_signal(signal.SIGCONT)
+    paste(daemon, wait_for(lambda: daemon.findings().get("store_damaged"))["remedy"], "sessions repair")
+    assert contents(daemon.db) == ["only in its WAL"]
+
+
+def test_a_paused_export_does_not_keep_the_store_from_recovering(daemon):
+    create(daemon)
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.db)) as conn, conn:
+        row = "INSERT INTO messages (session_id, role, reasoning, timestamp) VALUES ('s', 'user', ?, 1)"
+        conn.executemany(row, [["x" * 1_000_000]] * 40)
+    export = daemon.start().command("sessions", "export", "-")
+    with subprocess.Popen(export, env=daemon.env, stdout=subprocess.PIPE) as paused:
+        paused.stdout.read(1)
+        side(daemon, "-shm").unlink()
+        wait_for(lambda: "wal_removed" in daemon.findings())
+        append(daemon, "carries on")
+        paused.kill()
+
+
+def test_a_wal_is_not_dropped_in_silence_when_its_file_comes_back(daemon, tmp_path):
+    create(daemon)
+    daemon.kill()
+    daemon.db.rename(tmp_path / "away")
+    assert daemon.start().store()["state"] == "STORE_STATE_DAMAGED"
+    (tmp_path / "away").rename(daemon.db)
+    wait_for(lambda: "rescued" in daemon.findings()["store_damaged"]["message"])
+    assert daemon.store()["state"] == "STORE_STATE_DAMAGED"
+    assert list(daemon.home.glob("hermesd/rescued/*/state.db-wal"))
 
 
 def test_touching_the_database_changes_nothing(daemon):

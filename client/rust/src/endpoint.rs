@@ -17,6 +17,9 @@ use crate::{Client, Error};
 /// How long a daemon started on demand gets to listen.
 const START_WAIT: Duration = Duration::from_secs(15);
 
+/// A daemon that is still stopping keeps the root, and one started meanwhile exits.
+const START_AGAIN: Duration = Duration::from_secs(2);
+
 /// A log that has grown past this is begun afresh at the next start on demand.
 const MAX_LOG_BYTES: u64 = 8 << 20;
 
@@ -112,9 +115,12 @@ impl Endpoint {
             let remedy = format!("See {}, or run `hermesctl setup` again.", log.display());
             Error::unreachable(format!("{} did not start: {cause}", program.display()), remedy)
         };
-        self.spawn(&program, &log).map_err(|error| not_started(&error))?;
-        let deadline = Instant::now() + START_WAIT;
+        let (mut next_start, deadline) = (Instant::now(), Instant::now() + START_WAIT);
         loop {
+            if Instant::now() >= next_start {
+                self.spawn(&program, &log).map_err(|error| not_started(&error))?;
+                next_start = Instant::now() + START_AGAIN;
+            }
             match self.try_sockets().await {
                 Ok(stream) => return Ok(stream),
                 Err(error) if Instant::now() >= deadline => return Err(not_started(&error)),

@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status};
 use crate::{
     Daemon, Error, Reason, Result,
     clients::Peer,
-    store::{Cancel, Who},
+    store::{self, Cancel, Who},
 };
 
 /// Replies that a stream may have in hand before its producer waits.
@@ -102,7 +102,9 @@ impl<T> Replies<T> {
     /// Blocks while the client is behind. Fails once the call is cancelled.
     pub fn send(&self, reply: T) -> Result<()> {
         self.runtime.block_on(async {
-            let sent = tokio::time::timeout(STALLED_CLIENT, self.send_async(reply)).await;
+            let sending = tokio::time::timeout(STALLED_CLIENT, self.send_async(reply));
+            let end = store::end_of_read().unwrap_or_default();
+            let sent = end.run_until_cancelled(sending).await.ok_or_else(Error::cancelled)?;
             sent.unwrap_or_else(|_| {
                 Err(Error::new(Reason::Cancelled, "the client stopped reading"))
             })

@@ -61,10 +61,10 @@ pub fn set_last_insert_rowid(conn: &Conn, rowid: i64) {
 /// # Safety
 /// `text` is null or NUL-terminated.
 unsafe fn string(text: *const c_char) -> String {
-    // SAFETY: the caller's promise.
     if text.is_null() {
         String::new()
     } else {
+        // SAFETY: the caller's promise.
         unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{fs::File, io, path::Path, sync::Arc};
 
-use super::{JournalMode, locks::Locks};
+use super::{JournalMode, live::journal_mode, locks::Locks};
 use crate::sys::{Lock, bytes, set_lock};
 
 pub struct Fence {
@@ -57,7 +57,13 @@ impl Fence {
 }
 
 /// Keeps writers of either journal mode off a file that SQLite cannot open, as far as it can.
+/// Readers of a WAL-mode file are kept off too if they would have to rebuild `-shm`.
 pub fn around_unusable(main: &Path, shm: &Path) -> Vec<File> {
+    if File::open(main)
+        .is_ok_and(|main| journal_mode(&main).is_ok_and(|mode| mode == JournalMode::Wal))
+    {
+        _ = File::create_new(shm);
+    }
     let fenced =
         [(main, bytes::RESERVED), (shm, bytes::WAL_WRITE_AND_CHECKPOINT)].map(|(path, range)| {
             open(path).ok().filter(|file| set_lock(file, range, Lock::Write).unwrap_or(false))

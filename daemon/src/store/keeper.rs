@@ -109,6 +109,10 @@ impl Keeper {
         self.wakeup.stop();
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.wakeup.is_stopped()
+    }
+
     fn next_deadline(&self) -> Option<Instant> {
         let due = self.due.lock();
         [due.scan, due.checkpoint, due.last_used.map(|last| last + IDLE_AFTER)]

@@ -34,6 +34,15 @@ pub enum Phase {
     Closed,
 }
 
+impl Phase {
+    /// Whether opening failed for a reason that says nothing about the file's contents.
+    pub fn failed_in_passing(&self) -> bool {
+        use Reason::{Busy, DiskFull, Io, ReadOnly};
+        let Self::Unusable { cause, retry: Some(_), .. } = self else { return false };
+        matches!(cause.reason, Busy | DiskFull | Io | ReadOnly)
+    }
+}
+
 pub fn reopening() -> Error {
     Error::new(Reason::Unavailable, "the store is being reopened")
 }
@@ -54,11 +63,7 @@ impl Store {
 
     pub(super) fn live(&self) -> Result<Arc<Live>> {
         // Freeing space or changing a file's mode raises no event, so a request is the cue to retry.
-        let passing = |phase: &Phase| {
-            use Reason::{Busy, DiskFull, Io, ReadOnly};
-            matches!(phase, Phase::Unusable { cause, retry: Some(_), .. } if matches!(cause.reason, Busy | DiskFull | Io | ReadOnly))
-        };
-        let failed_in_passing = || passing(&self.phase.lock());
+        let failed_in_passing = || self.phase.lock().failed_in_passing();
         if failed_in_passing()
             && let Ok(_turn) = self.exclusive(&Who::daemon("reopening"), &Wait::default())
             && failed_in_passing()
@@ -113,13 +118,14 @@ impl Store {
             Ok(live) => {
                 damage.map_or_else(|| self.clear_damage(), |cause| self.mark_damaged(cause));
                 self.enter(Phase::Open(Arc::new(live)));
+                // Only now: whoever hears this reads the store, which retries a failed opening.
+                self.announce(Op::Updated);
             }
             // SQLite's code is dropped so that callers do not take this for new damage.
             Err(cause) => self
                 .give_up(Error::new(cause.reason, &cause.message).remedy(cause.what_to_do()), true),
         }
         self.keeper.opened();
-        self.announce(Op::Updated);
     }
 
     pub(super) fn give_up(&self, cause: Error, retry: bool) {
@@ -143,16 +149,18 @@ impl Store {
     }
 
     /// Goes `Offline` and closes every connection, after moving the WAL into the main file if the
-    /// store is sound. The caller holds the write slot. Returns false if a connection is still open.
-    pub(super) fn retire(&self, _: &Turn) -> bool {
-        let Phase::Open(live) = self.enter(Phase::Offline) else { return true };
+    /// store is sound. The caller holds the write slot. Fails if a connection is still open.
+    pub(super) fn retire(&self, _: &Turn) -> Result<()> {
+        let Phase::Open(live) = self.enter(Phase::Offline) else { return Ok(()) };
         live.opener.revoked.cancel();
         let deadline = Instant::now() + CLOSE_WAIT;
         while Arc::strong_count(&live) > 1 && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(2));
         }
         live.syncer.settle(self, self.flush(&live));
-        Arc::into_inner(live).is_some()
+        Arc::into_inner(live)
+            .map(drop)
+            .ok_or_else(|| Error::new(Reason::Busy, "a long read of the store did not stop"))
     }
 
     /// Makes every commit durable in files that a later opening will find.
@@ -184,10 +192,7 @@ impl Store {
     /// empty unless the store is damaged or an outside reader pins it.
     pub fn offline<T>(&self, who: &Who, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
         let turn = self.exclusive(who, &Wait::default())?;
-        let result = match self.retire(&turn) {
-            true => work(&self.path),
-            false => Err(Error::new(Reason::Busy, "a long read of the store did not stop")),
-        };
+        let result = self.retire(&turn).and_then(|()| work(&self.path));
         self.open();
         result
     }
@@ -219,14 +224,16 @@ impl Store {
             thread::sleep(Duration::from_millis(2));
         }
         let who = Who::daemon("closing");
-        let mut turn = self
-            .exclusive(&who, &Wait::at_most(deadline.saturating_duration_since(Instant::now())));
+        let mut turn = self.exclusive(
+            &who,
+            &Wait::housekeeping(deadline.saturating_duration_since(Instant::now())),
+        );
         if turn.is_err()
             && let Some(live) = self.live_now()
         {
             live.opener.revoked.cancel();
             drop(live);
-            turn = self.exclusive(&who, &Wait::at_most(CLOSE_WAIT));
+            turn = self.exclusive(&who, &Wait::housekeeping(CLOSE_WAIT));
         }
         match &turn {
             Ok(turn) => _ = self.retire(turn),

@@ -44,6 +44,7 @@ pub use markers::forget_stores;
 use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 pub use pulse::beat;
+pub use readers::end_of_read;
 pub use syncer::Ticket;
 
 use self::{gate::Gate, keeper::Keeper, lifecycle::Phase, writer::Queue};

@@ -1,6 +1,6 @@
 //! The pool of read-only connections, opened on demand.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
@@ -12,6 +12,16 @@ use crate::{Error, Reason, Result};
 const MAX_READERS: usize = 64;
 const MAX_IDLE: usize = 4;
 const READER_WAIT: Duration = Duration::from_secs(30);
+
+thread_local! {
+    static REVOKED: RefCell<Option<Cancel>> = const { RefCell::new(None) };
+}
+
+/// Inside [`Store::read`]: cancelled when the store needs the connection back. Whatever waits there
+/// for something other than SQLite has to end on it.
+pub fn end_of_read() -> Option<Cancel> {
+    REVOKED.with_borrow(Clone::clone)
+}
 
 #[derive(Default)]
 pub struct Pool {
@@ -36,7 +46,9 @@ impl Store {
         query: impl FnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
         let live = self.live()?;
+        let outer = REVOKED.replace(Some(live.opener.revoked.clone()));
         let result = live.readers.read(&live, cancel, query);
+        REVOKED.set(outer);
         let revoked = live.opener.revoked.is_cancelled();
         drop(live);
         self.keeper.used();

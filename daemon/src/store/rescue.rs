@@ -40,9 +40,9 @@ impl Store {
             return;
         };
         if self.is_worth_reopening() {
-            self.enter(Phase::Offline);
+            let contents_were_sound = self.enter(Phase::Offline).failed_in_passing();
             self.await_quiet();
-            return self.open_without_old_sidecars();
+            return if contents_were_sound { self.open() } else { self.open_changed_file() };
         }
         let Some(live) = self.live_now() else { return };
         let Some(tampering) = live.tampering() else { return };
@@ -59,7 +59,7 @@ impl Store {
 
         if !self.home.exists() {
             drop(live);
-            self.retire(&turn);
+            _ = self.retire(&turn);
             return self.give_up(
                 Error::new(Reason::ProfileNotFound, "the profile's folder is gone"),
                 false,
@@ -87,16 +87,26 @@ impl Store {
         for _ in 0..SETTLE_ROUNDS {
             let before = Stamp::at(&self.path);
             thread::sleep(SETTLE);
-            if Stamp::at(&self.path) == before {
+            if Stamp::at(&self.path) == before || self.keeper.is_stopped() {
                 return;
             }
         }
     }
 
-    /// The file is not the one that a WAL beside it was written for.
-    fn open_without_old_sidecars(&self) {
+    /// A sound file has come in place of a broken one. Nothing tells whether a WAL beside it was
+    /// written for it, so that WAL is neither replayed nor dropped in silence.
+    fn open_changed_file(&self) {
+        if files::size(&self.sidecar("-wal")) == 0
+            || !open_alone(&self.path).is_ok_and(|conn| is_sound(&conn))
+        {
+            return self.open();
+        }
+        let what = format!(
+            "the file was replaced, and a WAL with later writes to the earlier one is now under {}",
+            self.rescue_folder().display()
+        );
         match self.set_sidecars_aside() {
-            Ok(()) => self.open(),
+            Ok(()) => self.open_damaged(Error::new(Reason::StoreDamaged, what)),
             Err(error) => self.give_up(error, false),
         }
     }
@@ -118,8 +128,8 @@ impl Store {
     fn renew_sidecars(&self, live: Arc<Live>, turn: &Turn) {
         let damage = self.damage();
         // Closing must not checkpoint: the WAL that this opening knows may no longer be the real one.
-        self.close_untouched(live, turn);
-        if let Err(error) = files::remove(&self.sidecar("-shm")) {
+        let closed = self.close_untouched(live, turn);
+        if let Err(error) = closed.and_then(|()| files::remove(&self.sidecar("-shm"))) {
             return self.give_up(error, false);
         }
         damage.map_or_else(|| self.open(), |damage| self.open_damaged(damage));
@@ -143,7 +153,7 @@ impl Store {
         if open_alone(&self.path).is_ok_and(|conn| is_sound(&conn)) {
             return self.stand_down(live, turn, WHAT, false);
         }
-        self.close_untouched(live, turn);
+        _ = self.close_untouched(live, turn);
         self.open_damaged(Error::new(Reason::StoreDamaged, format!("{WHAT} and damaged it")));
     }
 
@@ -157,8 +167,16 @@ impl Store {
         {
             _ = self.save_wal(wal).inspect_err(logged);
         }
-        self.close_untouched(live, turn);
-        _ = self.set_sidecars_aside().inspect_err(logged);
+        // A database that was moved in may have brought its own WAL.
+        let brought_its_own =
+            !stamp::is_at(&live.fence.main, &self.path) && !live.syncer.wal_is_in_place();
+        _ = self.close_untouched(live, turn);
+        let cleared = if brought_its_own {
+            files::remove(&self.sidecar("-shm"))
+        } else {
+            self.set_sidecars_aside()
+        };
+        _ = cleared.inspect_err(logged);
 
         let remedy = match copy {
             Some(copy) => format!(
@@ -176,11 +194,12 @@ impl Store {
     }
 
     /// A damaged store closes without a checkpoint.
-    fn close_untouched(&self, live: Arc<Live>, turn: &Turn) {
+    fn close_untouched(&self, live: Arc<Live>, turn: &Turn) -> Result<()> {
         *self.damage.lock() = Some(super::lifecycle::reopening());
         drop(live);
-        self.retire(turn);
+        let closed = self.retire(turn);
         *self.damage.lock() = None;
+        closed
     }
 }
 

@@ -74,7 +74,9 @@ impl Store {
         } else if writers.is_empty() || self.env.force {
             let who = Who::daemon("taking over");
             // The process that has just left may have changed the mode, or kept us from changing it.
-            if live::journal_mode(&live.fence.main)? != live.mode || self.wants_conversion(&live) {
+            let reopen =
+                live::journal_mode(&live.fence.main)? != live.mode || self.wants_conversion(&live);
+            if reopen && self.damage().is_none() {
                 drop(live);
                 return self.offline(&who, |_| Ok(()));
             }
