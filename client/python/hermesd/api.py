@@ -683,6 +683,8 @@ class CronRun(TypedDict):
     finished_at: NotRequired[float]
     error: str
     pid: int
+    process_id: str
+    process_started_at: NotRequired[int]
 
 
 class DaemonInfo(TypedDict):
@@ -1520,7 +1522,7 @@ class CronService:
 
     def merge_job_records(self, **request: Unpack[MergeJobRecordsRequest]) -> MergeJobRecordsResponse:
         """For the bridge: applies what Hermes changed in the records it read, field by field. The caller holds
-        Hermes's `.jobs.lock`."""
+        Hermes's `.jobs.lock`, except for bookkeeping."""
         return cast("MergeJobRecordsResponse", self._client.call("Cron/MergeJobRecords", request))
 
     def listen_for_runs(self, **request: Unpack[ListenForRunsRequest]) -> Stream[ListenForRunsResponse]:

@@ -3,12 +3,13 @@
 //! Nothing here has to be exact: whoever first has a run assigned in the ledger gets it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::placement::{BATCH, GATEWAY_PATIENCE, Gateway, Inbox, MAX_STARTING, Recipient};
 use super::{NextPass, RETRY, Scheduler};
 use crate::cron::hermes::Hermes;
 use crate::cron::jobs::{Document, Job, set};
@@ -19,126 +20,12 @@ use crate::cron::time;
 use crate::error::Result;
 use crate::{files, wakeup};
 
-/// How long a gateway may take to answer before a runner gets the run.
-const GATEWAY_PATIENCE: Duration = Duration::from_millis(600);
-/// At most this many runs start at once. One that outlasts `STARTING_FOR` no longer counts,
-/// so runs that hang do not hold up the rest.
-const MAX_STARTING: usize = 64;
-const STARTING_FOR: Duration = Duration::from_secs(10);
 /// Up to this many waiting runs get a runner each; beyond that, they share in batches.
 const MAX_SOLO: usize = 8;
-const BATCH: usize = 32;
 /// Hermes takes seconds to load, so runners are started ahead of the due time.
 const WARM_UP_SECONDS: i64 = 8;
 const MAX_WARM: usize = 4;
 const WARM_FOR: Duration = Duration::from_secs(30);
-
-#[derive(Default)]
-pub(super) struct Dispatch {
-    gateways: Vec<Gateway>,
-    handed: HashMap<String, (Instant, Recipient)>,
-    warm: Vec<Inbox>,
-    /// When and why a runner last failed to start.
-    pub runner_failure: Option<(Instant, String)>,
-    /// Why runners are inside the daemon's sandbox.
-    pub confined: Option<String>,
-}
-
-pub(super) struct Gateway {
-    pub pid: u32,
-    offers: tokio::sync::mpsc::Sender<String>,
-    answered: Instant,
-    /// It let an offer pass, and has not been heard from since.
-    pub silent: bool,
-}
-
-enum Recipient {
-    Gateway(u32),
-    Declined(u32),
-    /// Gone once the runner is.
-    Runner(Weak<()>),
-}
-
-/// The way to a runner that has not been given its runs yet.
-struct Inbox {
-    runs: SyncSender<Vec<Run>>,
-    alive: Weak<()>,
-}
-
-impl Dispatch {
-    /// The newest gateway that is listening, preferring one that answers.
-    pub fn gateway(&self) -> Option<&Gateway> {
-        self.gateways
-            .iter()
-            .filter(|gateway| !gateway.offers.is_closed())
-            .max_by_key(|gateway| !gateway.silent)
-    }
-
-    /// Forgets the hand-overs that are finished or have come to nothing.
-    fn review(&mut self, open: &[Run], can_run: bool, next: &mut NextPass) {
-        self.gateways.retain(|gateway| !gateway.offers.is_closed());
-        self.warm.retain(|inbox| inbox.alive.strong_count() > 0);
-        let waiting: HashMap<_, _> =
-            open.iter().map(|run| (run.id.as_str(), run.is_waiting())).collect();
-        let gateways = &mut self.gateways;
-        self.handed.retain(|id, (at, recipient)| match (waiting.get(id.as_str()), &*recipient) {
-            (None, _) => false,
-            (Some(false), _) | (_, Recipient::Declined(_)) => true,
-            (_, Recipient::Runner(alive)) => alive.strong_count() > 0,
-            (_, Recipient::Gateway(pid)) => {
-                let Some(gateway) = gateways.iter_mut().find(|gateway| gateway.pid == *pid) else {
-                    return false;
-                };
-                let left = GATEWAY_PATIENCE.checked_sub(gateway.answered.max(*at).elapsed());
-                gateway.silent |= left.is_none();
-                left.inspect(|left| next.within(*left)).is_some() || !can_run
-            }
-        });
-    }
-
-    /// How many of `wanted` more runs may start now.
-    fn room(&self, open: &[Run], wanted: usize, limit: usize, next: &mut NextPass) -> usize {
-        let in_progress = open.iter().filter(|run| !self.is_unplaced(run)).count();
-        let ages = self
-            .handed
-            .values()
-            .filter(|(_, to)| !matches!(to, Recipient::Declined(_)))
-            .map(|(at, _)| at.elapsed());
-        let starting: Vec<_> = ages.filter_map(|age| STARTING_FOR.checked_sub(age)).collect();
-        let mut free = MAX_STARTING.saturating_sub(starting.len());
-        if free < wanted {
-            next.within(starting.into_iter().min().unwrap_or(STARTING_FOR));
-            // Whole batches, or a long queue would start a process for each run that ends.
-            free -= free % BATCH;
-        }
-        free.min(limit.saturating_sub(in_progress))
-    }
-
-    /// Whether a runner for this run is loading Hermes.
-    pub fn is_loading(&self, run: &Run) -> bool {
-        matches!(self.handed.get(&run.id), Some((_, Recipient::Runner(alive))) if alive.strong_count() > 0)
-    }
-
-    fn is_unplaced(&self, run: &Run) -> bool {
-        run.is_waiting()
-            && matches!(self.handed.get(&run.id), None | Some((_, Recipient::Declined(_))))
-    }
-
-    /// Offers the run to a gateway, unless that is pointless or a runner would do better.
-    fn offer(&mut self, run: &Run, can_run: bool) -> bool {
-        let Some(gateway) = self.gateway().filter(|gateway| !(gateway.silent && can_run)) else {
-            return false;
-        };
-        let pid = gateway.pid;
-        let declined = |(at, to): &(Instant, Recipient)| matches!(to, Recipient::Declined(by) if *by == pid && (can_run || at.elapsed() < RETRY));
-        let offered = !self.handed.get(&run.id).is_some_and(declined)
-            && gateway.offers.try_send(run.id.clone()).is_ok();
-        if offered {
-            self.handed.insert(run.id.clone(), (Instant::now(), Recipient::Gateway(pid)));
-        }
-        offered
-    }
-}
 
 impl Scheduler {
     pub(super) fn dispatch(self: &Arc<Self>, next: &mut NextPass) -> Result<()> {

@@ -6,6 +6,7 @@
 mod claim;
 mod dispatch;
 mod findings;
+mod placement;
 mod requests;
 mod settle;
 mod status;
@@ -23,7 +24,7 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use self::dispatch::Dispatch;
+use self::placement::Dispatch;
 pub use self::requests::{Edited, Listed};
 pub use self::status::{Blocker, Overdue, Status};
 use super::conditions::Conditions;

@@ -10,8 +10,9 @@ use super::Scheduler;
 use crate::cron::jobs::edit::{self, Editor, Fields};
 use crate::cron::jobs::merge::{self, RecordChange, Timing};
 use crate::cron::jobs::{Document, Job, Write, complete};
+use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::output::{self, Output};
-use crate::cron::runs::{Run, id_for, ledger};
+use crate::cron::runs::{Run, Status, id_for};
 use crate::cron::schedule::Schedule;
 use crate::cron::schedule::text::{self, BareDuration};
 use crate::cron::time;
@@ -293,6 +294,15 @@ impl Scheduler {
         }
         self.book.replace(
             bytes.get_or_insert_with(|| document.render(&time::iso(now, &zone)).into_bytes()),
+        )?;
+        // A run that was waiting when the ledger was saved has had its turn since.
+        let waiting =
+            self.read(ledger::open).unwrap_or_default().into_iter().filter(Run::is_waiting);
+        let why = "It was waiting when the jobs were restored.";
+        self.end(
+            waiting
+                .map(|run| Ending::now(&run.id, &run.owner.name, Status::Unknown, why))
+                .collect(),
         )?;
         self.wake();
         Ok(document.jobs.len())

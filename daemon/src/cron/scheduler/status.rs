@@ -11,6 +11,7 @@ use crate::cron::hermes::Hermes;
 use crate::cron::jobs::{Document, Job};
 use crate::cron::runs::{Run, ledger};
 use crate::cron::time;
+use crate::error::Reason;
 
 /// How late a job may be before it counts as overdue.
 const SLACK_SECONDS: i64 = 5;
@@ -145,6 +146,12 @@ impl Scheduler {
     fn fault(&self) -> Option<Blocker> {
         let trouble = self.trouble.lock().clone();
         if let Some(error) = trouble {
+            let error = match error.reason {
+                Reason::NotADatabase | Reason::StoreDamaged => error.remedy(
+                    "Stop the daemon and move cron/executions.db* aside: it holds past runs, not jobs.",
+                ),
+                _ => error,
+            };
             return blocker(
                 format!("runs cannot be recorded: {}", error.message),
                 error.what_to_do(),

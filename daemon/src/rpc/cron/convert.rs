@@ -80,6 +80,8 @@ fn run(run: Run, job_name: String) -> pb::CronRun {
         finished_at: run.finished_at.map(time::unix),
         error: run.error,
         pid: run.owner.pid,
+        process_id: run.owner.name,
+        process_started_at: run.owner.started,
     }
 }
 

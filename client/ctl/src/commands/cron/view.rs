@@ -91,7 +91,8 @@ impl View {
     pub fn run_json(&self, run: &CronRun) -> Value {
         let iso = |seconds: Option<f64>| seconds.map(|seconds| self.iso(seconds));
         json!({
-            "id": run.id, "job_id": run.job_id, "job_name": run.job_name, "source": run.source, "pid": run.pid,
+            "id": run.id, "job_id": run.job_id, "job_name": run.job_name, "source": run.source,
+            "process_id": run.process_id, "pid": run.pid, "process_started_at": run.process_started_at,
             "status": run.status, "scheduled_at": iso(run.scheduled_at), "claimed_at": self.iso(run.claimed_at),
             "started_at": iso(run.started_at), "finished_at": iso(run.finished_at),
             "error": Some(&run.error).filter(|error| !error.is_empty()),
