@@ -25,6 +25,8 @@ class Hermes:
         self.site_packages = next(self.venv.glob("lib/python*/site-packages"))
 
     def env(self, home, **extra):
+        # Hermes would spend most of a minute trying to install optional packages, with no network.
+        extra = {"HERMES_DISABLE_LAZY_INSTALLS": "1", **extra}
         return environment(home, **{"PATH": f"{self.venv / 'bin'}:{os.environ['PATH']}", **extra})
 
     def popen(self, home, *command, model=False, env=None, **options):
