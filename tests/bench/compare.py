@@ -7,6 +7,7 @@ Corpora are made once and kept. Every part works on fresh copies, with a warm pa
 """
 
 import argparse
+import functools
 import itertools
 import json
 import os
@@ -19,7 +20,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from make_corpus import CJK_PHRASE, COMMON_WORD, Author
-from measure import median_ms, resident_mb, run_quietly, wakeups, write_calls
+from measure import elapsed_ms, median_ms, resident_mb, run_quietly, wakeups, write_calls
 
 from harness import BIN, CACHE, environment
 from harness.daemon import Daemon
@@ -85,8 +86,10 @@ class Comparison:
         with Daemon(self.home_to_read()) as daemon:
             daemon.start()
             for command, peer in zip(commands, whole, strict=True):
-                ours = median_ms(lambda command=command: run_quietly(daemon.command(*command), daemon.env), 31)
-                row(f"`{' '.join(command)}`, whole process", ours, peer)
+                run = functools.partial(run_quietly, daemon.command(*command), daemon.env)
+                first = elapsed_ms(run)
+                row(f"`{' '.join(command)}`, whole process", median_ms(run, 31), peer)
+                row("The same, first after a start", first, peer)
             for name, (method, fields) in calls.items():
 
                 def call(method=method, fields=fields):

@@ -7,14 +7,16 @@ import time
 from pathlib import Path
 
 
+def elapsed_ms(action):
+    began = time.perf_counter()
+    action()
+    return (time.perf_counter() - began) * 1000
+
+
 def median_ms(action, repeat):
     """The first run warms caches and is not counted."""
-    times = []
-    for _ in range(repeat + 1):
-        began = time.perf_counter()
-        action()
-        times.append((time.perf_counter() - began) * 1000)
-    return statistics.median(times[1:])
+    action()
+    return statistics.median(elapsed_ms(action) for _ in range(repeat))
 
 
 def run_quietly(command, env):

@@ -42,7 +42,9 @@ pub struct Global {
 /// Declares each command once: its help, its name, and the module with its `Args` and `run`.
 macro_rules! commands {
     ($($(#[$help:meta])* $name:ident => $module:ident,)*) => {
+        // Deferred, so that only the options of the command in use are built.
         #[derive(Subcommand)]
+        #[command(defer = true)]
         enum Command {
             $($(#[$help])* $name(Box<commands::$module::Args>),)*
         }

@@ -44,8 +44,9 @@ pub fn run(root: Root, socket: Option<PathBuf>, force: bool) -> Result<()> {
 
     let mut claim = Claim::take(&root)?;
     let socket = Socket::open(inherited, socket, &root)?;
+    // One worker: it only frames messages, and a second adds a wake-up to each round trip.
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
+        .worker_threads(1)
         .max_blocking_threads(BLOCKING_THREADS)
         .enable_all()
         .build()?;

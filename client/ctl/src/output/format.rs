@@ -1,6 +1,15 @@
 //! Times, sizes and counts for people.
 
+use std::{env, fs, path::Path, sync::LazyLock};
+
 use jiff::{Timestamp, tz::TimeZone};
+
+/// `TimeZone::system` lists the whole zone database first, which takes a quarter of a short command.
+static LOCAL_ZONE: LazyLock<TimeZone> = LazyLock::new(|| {
+    let name = env::var_os("TZ").unwrap_or("/etc/localtime".into());
+    let rules = fs::read(Path::new("/usr/share/zoneinfo").join(name)).unwrap_or_default();
+    TimeZone::tzif("Local", &rules).unwrap_or_else(|_| TimeZone::system())
+});
 
 /// Unix seconds.
 pub fn now() -> f64 {
@@ -11,7 +20,7 @@ pub fn now() -> f64 {
 pub fn local_time(seconds: f64, format: &str) -> String {
     let time = Timestamp::from_second(seconds as i64).ok().filter(|_| seconds.is_finite());
     time.map_or("?".to_owned(), |time| {
-        time.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
+        time.to_zoned_datetime(LOCAL_ZONE.clone()).strftime(format).to_string()
     })
 }
 

@@ -35,6 +35,7 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// List conversations, newest first
     List(list::Args),
