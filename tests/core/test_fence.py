@@ -153,6 +153,9 @@ def test_a_rollback_journal_store_becomes_wal_unless_pinned(stopped):
     set_journal_mode(stopped, "delete")
     create(stopped.start())
     assert stopped.restart().store()["journal_mode"] == "delete"
+    (stopped.home / "config.yaml").write_text("database:\n\tjournal_mode: delete\n")
+    assert stopped.restart().store()["journal_mode"] == "delete"
+    assert "config.yaml is not valid YAML" in stopped.log
     (stopped.home / "config.yaml").unlink()
     assert stopped.restart().store()["journal_mode"] == "wal"
     assert (stopped.home / "hermesd/converted/state.db").exists()

@@ -116,7 +116,12 @@ impl Store {
     }
 
     fn wants_conversion(&self, live: &Live) -> bool {
-        live.mode == JournalMode::Delete && self.preferred_mode() == JournalMode::Wal
+        // A config.yaml that cannot be read may well be one that pins the mode.
+        let keeping =
+            |error: &Error| tracing::warn!(store = self.name, %error, "keeping the journal mode");
+        live.mode == JournalMode::Delete
+            && hermes_config::read(&self.home).inspect_err(keeping).is_ok()
+            && self.preferred_mode() == JournalMode::Wal
     }
 
     /// The store must be closed.
