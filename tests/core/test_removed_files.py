@@ -13,6 +13,7 @@ import pytest
 
 from harness import query, wait_for
 from harness.daemon import Daemon, RpcError
+from harness.hermes import hermes
 from harness.writes import Writers, append, check_store, contents, create
 
 
@@ -80,6 +81,24 @@ def test_a_deleted_wal_is_noticed_without_any_call_and_despite_a_reader(daemon):
         wait_for(lambda: "wal_removed" in daemon.log)
     daemon.kill()
     assert contents(daemon.start().db) == ["only in the WAL"]
+
+
+def test_a_connection_made_just_after_the_wal_was_deleted_waits_for_the_new_one(daemon):
+    create(daemon)
+    script = """
+        import os, sqlite3, threading
+        path = os.environ["HERMES_HOME"] + "/state.db"
+        holder = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        holder.execute("INSERT INTO state_meta VALUES ('a', 'x')")
+        holder.execute("CREATE TABLE only_in_the_wal (x)")
+        holder.execute("BEGIN IMMEDIATE")  # keeps the daemon from renewing the files for a moment
+        os.unlink(path + "-wal")
+        threading.Timer(0.5, holder.rollback).start()
+        with sqlite3.connect(path) as conn:
+            conn.execute("INSERT INTO state_meta VALUES ('b', 'x')")
+    """
+    hermes().bridged().python(daemon.home, script)
+    assert query(daemon.db, "SELECT key FROM state_meta WHERE value = 'x'") == [("a",), ("b",)]
 
 
 def test_a_deleted_database_is_saved_and_can_be_put_back(daemon):

@@ -20,7 +20,7 @@ use super::{
     locks::Permit,
     pulse, vfs,
 };
-use crate::Result;
+use crate::{Error, Result};
 
 /// Virtual-machine steps between two calls of a progress handler.
 pub const PROGRESS_STEPS: i32 = 2000;
@@ -70,7 +70,18 @@ impl Store {
     /// Foreign keys are off, as in stock SQLite. The authorizer and progress handler are the caller's.
     pub fn connect(self: &Arc<Self>, who: Who) -> Result<Conn> {
         let live = self.live()?;
+        // A connection opened now would pair the old WAL index with a new, empty WAL.
+        if live.mode == JournalMode::Wal && live.tampering().is_some() {
+            return Err(self.hand_to_keeper(&live));
+        }
         Ok(Conn { handle: Handle::open(&live)?, live, store: Arc::clone(self), who })
+    }
+
+    /// For a caller that has found the files tampered with. Gives the error that makes it try again.
+    fn hand_to_keeper(&self, live: &Arc<Live>) -> Error {
+        self.keeper.check_files();
+        self.await_retirement(live, RESCUE_WAIT);
+        lifecycle::reopening()
     }
 }
 
@@ -134,9 +145,7 @@ impl Handle {
         }
         if live.tampering().is_some() {
             drop(turn);
-            store.keeper.check_files();
-            store.await_retirement(live, RESCUE_WAIT);
-            return Err(lifecycle::reopening());
+            return Err(store.hand_to_keeper(live));
         }
         self.follow_schema()?;
         self.changes.rewind(0);

@@ -5,7 +5,7 @@ use std::{cell::RefCell, sync::Arc, time::Duration};
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use super::{Cancel, Store, conn::PROGRESS_STEPS, lifecycle, live::Live};
+use super::{Cancel, JournalMode, Store, conn::PROGRESS_STEPS, lifecycle, live::Live};
 use crate::{Error, Reason, Result};
 
 /// High enough that slow queries do not make quick ones wait.
@@ -50,10 +50,13 @@ impl Store {
         let result = live.readers.read(&live, cancel, query);
         REVOKED.set(outer);
         let revoked = live.opener.revoked.is_cancelled();
+        let files_changed =
+            result.is_err() && live.mode == JournalMode::Wal && live.tampering().is_some();
         drop(live);
         self.keeper.used();
         result.map_err(|error| match error.reason {
             Reason::Cancelled if revoked => lifecycle::reopening(),
+            Reason::Io if files_changed => lifecycle::reopening(),
             _ => {
                 self.observe(&error);
                 self.explain(error)
