@@ -102,6 +102,10 @@ impl Findings {
         }
     }
 
+    pub fn has(&self, id: &'static str, subject: &str) -> bool {
+        self.open.lock().contains_key(&(id, subject.to_owned()))
+    }
+
     /// Every open finding, the gravest first.
     pub fn all(&self) -> Vec<Finding> {
         let mut all: Vec<_> = self.open.lock().values().cloned().collect();

@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from harness import query, wait_for
+from harness import BIN, query, wait_for
 from harness.daemon import Daemon, RpcError
 from harness.hermes import hermes
 from harness.writes import Writers, append, check_store, contents, create
@@ -99,6 +99,23 @@ def test_a_connection_made_just_after_the_wal_was_deleted_waits_for_the_new_one(
     """
     hermes().bridged().python(daemon.home, script)
     assert query(daemon.db, "SELECT key FROM state_meta WHERE value = 'x'") == [("a",), ("b",)]
+
+
+def test_the_first_typed_calls_after_the_wal_was_deleted_wait_for_the_new_one(daemon):
+    script = """
+        import os, sqlite3, subprocess, sys, time
+        path = os.environ["HERMES_HOME"] + "/state.db"
+        holder = sqlite3.connect(path, isolation_level=None)
+        holder.execute("CREATE TABLE only_in_the_wal (x)")
+        holder.execute("BEGIN IMMEDIATE")  # keeps the daemon from renewing the files for a moment
+        os.unlink(path + "-wal")
+        calls = [subprocess.Popen([sys.argv[1], "sessions", verb]) for verb in ("create", *["list"] * 4)]
+        time.sleep(0.5)
+        holder.rollback()
+        assert [call.wait() for call in calls] == [0] * 5
+    """
+    hermes().bridged().python(daemon.home, script, BIN / "hermesctl")
+    assert query(daemon.db, "SELECT count(*) FROM sessions") == [(1,)]
 
 
 def test_a_deleted_database_is_saved_and_can_be_put_back(daemon):

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Reason, Result,
-    store::{Cancel, Conn, JournalMode, Slot, Ticket, Wait},
+    store::{Cancel, Conn, JournalMode, Slot, Ticket, Wait, schema},
 };
 
 /// The request that is being served.
@@ -177,7 +177,7 @@ impl Transactions {
                 if verb == Verb::Other
                     && let Some(Writing { schema_version: version @ None, .. }) = &mut self.writing
                 {
-                    *version = Some(schema_version(&self.conn)?);
+                    *version = Some(schema::cookie(&self.conn)?);
                 }
                 self.interrupts.allowed(&call.cancel, || read(&mut compiled.statement))
             }
@@ -252,7 +252,7 @@ impl Transactions {
         let schema_changed = || {
             writing
                 .schema_version
-                .map_or(Ok(false), |old| schema_version(conn).map(|new| new != old))
+                .map_or(Ok(false), |old| schema::cookie(conn).map(|new| new != old))
         };
         if conn.total_changes() == writing.total_changes && !schema_changed()? {
             return Ok(());
@@ -286,10 +286,6 @@ impl Transactions {
         self.finished |= outcome.is_none();
         Ok(outcome.unwrap_or(Ok(()))?)
     }
-}
-
-fn schema_version(conn: &Conn) -> rusqlite::Result<i64> {
-    conn.prepare_cached("PRAGMA main.schema_version")?.query_one([], |row| row.get(0))
 }
 
 impl Drop for Transactions {

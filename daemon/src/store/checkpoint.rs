@@ -80,7 +80,7 @@ impl Store {
         if let Some(damage) = self.damage() {
             return Err(damage);
         }
-        if live.tampering().is_some() && live.mode == JournalMode::Wal {
+        if live.wal_is_unsafe() {
             self.keeper.check_files();
             return Err(super::lifecycle::reopening());
         }

@@ -18,7 +18,7 @@ use super::{
     lifecycle,
     live::{self, Live},
     locks::Permit,
-    pulse, vfs,
+    pulse, schema, vfs,
 };
 use crate::{Error, Result};
 
@@ -70,11 +70,19 @@ impl Store {
     /// Foreign keys are off, as in stock SQLite. The authorizer and progress handler are the caller's.
     pub fn connect(self: &Arc<Self>, who: Who) -> Result<Conn> {
         let live = self.live()?;
-        // A connection opened now would pair the old WAL index with a new, empty WAL.
-        if live.mode == JournalMode::Wal && live.tampering().is_some() {
-            return Err(self.hand_to_keeper(&live));
-        }
-        Ok(Conn { handle: Handle::open(&live)?, live, store: Arc::clone(self), who })
+        let handle = self.open_in(&live, Handle::open)?;
+        Ok(Conn { handle, live, store: Arc::clone(self), who })
+    }
+
+    /// Every connection that serves a caller is made through this, by an `open` that also reads.
+    /// One made after the WAL was deleted would pair the old WAL index with a new, empty file.
+    pub(super) fn open_in<T>(
+        &self,
+        live: &Arc<Live>,
+        open: impl FnOnce(&Live) -> Result<T>,
+    ) -> Result<T> {
+        let opened = (!live.wal_is_unsafe()).then(|| open(live));
+        opened.filter(|_| !live.wal_is_unsafe()).unwrap_or_else(|| Err(self.hand_to_keeper(live)))
     }
 
     /// For a caller that has found the files tampered with. Gives the error that makes it try again.
@@ -117,10 +125,7 @@ impl Handle {
 
     fn follow_schema(&self) -> Result<()> {
         if self.sqlite.is_autocommit() {
-            let version = self
-                .sqlite
-                .prepare_cached("PRAGMA main.schema_version")?
-                .query_one([], |row| row.get(0))?;
+            let version = schema::cookie(&self.sqlite)?;
             if self.triggers_for.get() != Some(version) {
                 changes::install_triggers(&self.sqlite)?;
                 self.triggers_for.set(Some(version));

@@ -5,7 +5,7 @@ use std::{cell::Cell, sync::Arc, time::Duration};
 use super::{Store, lifecycle::Phase};
 use crate::{Error, Reason, findings::Severity};
 
-const DAMAGED: &str = "store_damaged";
+pub const DAMAGED: &str = "store_damaged";
 const DISK_FULL: &str = "disk_full";
 
 thread_local! {

@@ -20,6 +20,9 @@ const CLOSE_WAIT: Duration = Duration::from_secs(10);
 /// How long a call waits for a store that is being restored or repaired.
 const OFFLINE_WAIT: Duration = Duration::from_secs(6 * 3600);
 
+/// How often a call follows a store through being reopened.
+pub const REOPEN_TRIES: usize = 3;
+
 pub enum Phase {
     /// Not open at the moment; calls wait.
     Offline,
@@ -130,8 +133,8 @@ impl Store {
 
     pub(super) fn give_up(&self, cause: Error, retry: bool) {
         let cause = self.explain(cause);
-        self.report_damage(&cause);
         let _fence = self.hold_off_writers();
+        self.report_damage(&cause);
         self.enter(Phase::Unusable { cause, retry: retry.then(|| Stamp::at(&self.path)), _fence });
     }
 

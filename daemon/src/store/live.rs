@@ -22,6 +22,7 @@ use super::{
     locks::{FileLocks, Locks, Permit},
     pulse,
     readers::Pool,
+    schema,
     stamp::{self, Stamp, Tampering},
     syncer::Syncer,
     vfs,
@@ -129,6 +130,11 @@ impl Live {
         (!shm_in_place || !self.syncer.wal_is_in_place()).then_some(Tampering::SidecarDisplaced)
     }
 
+    /// Whether a new connection or a checkpoint would join files that do not belong together.
+    pub fn wal_is_unsafe(&self) -> bool {
+        self.mode == JournalMode::Wal && self.tampering().is_some()
+    }
+
     /// While the store is shared, others may write it.
     pub fn is_overwritten(&self, left_as: Option<Stamp>) -> bool {
         self.fence.is_up()
@@ -155,7 +161,10 @@ impl Opener {
 
     /// A reader needs the permit only to repair the WAL index, which is no write to the database.
     pub fn reader(&self) -> Result<Connection> {
-        self.open(OpenFlags::SQLITE_OPEN_READ_ONLY, &Arc::new(Permit::granted()))
+        let conn = self.open(OpenFlags::SQLITE_OPEN_READ_ONLY, &Arc::new(Permit::granted()))?;
+        // SQLite opens the WAL at the first read.
+        schema::cookie(&conn)?;
+        Ok(conn)
     }
 
     pub fn open(&self, flags: OpenFlags, permit: &Arc<Permit>) -> Result<Connection> {

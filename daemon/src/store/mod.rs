@@ -218,12 +218,14 @@ impl Store {
             Phase::Unusable { cause, .. } => (None, Some(cause.clone())),
             Phase::Offline | Phase::Closed => (None, None),
         };
-        let problem = self.damage().or(unusable);
-        let state = match &live {
-            _ if problem.is_some() => State::Damaged,
-            Some(live) if !live.fence.is_up() => State::Shared,
-            _ => State::Owned,
+        // The findings decide, so that whoever has seen a state also sees its finding, or its end.
+        let found = |id| self.env.findings.has(id, &self.name);
+        let state = match (found(health::DAMAGED), found(takeover::SHARED)) {
+            (true, _) => State::Damaged,
+            (false, true) => State::Shared,
+            (false, false) => State::Owned,
         };
+        let problem = self.damage().or(unusable);
         Info {
             state,
             journal_mode: live.map(|live| live.mode),

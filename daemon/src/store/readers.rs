@@ -5,7 +5,11 @@ use std::{cell::RefCell, sync::Arc, time::Duration};
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use super::{Cancel, JournalMode, Store, conn::PROGRESS_STEPS, lifecycle, live::Live};
+use super::{
+    Cancel, Store,
+    conn::PROGRESS_STEPS,
+    lifecycle::{self, REOPEN_TRIES},
+};
 use crate::{Error, Reason, Result};
 
 /// High enough that slow queries do not make quick ones wait.
@@ -45,18 +49,24 @@ impl Store {
         cancel: &Cancel,
         query: impl FnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
-        let live = self.live()?;
-        let outer = REVOKED.replace(Some(live.opener.revoked.clone()));
-        let result = live.readers.read(&live, cancel, query);
-        REVOKED.set(outer);
-        let revoked = live.opener.revoked.is_cancelled();
-        let files_changed =
-            result.is_err() && live.mode == JournalMode::Wal && live.tampering().is_some();
-        drop(live);
+        let mut retries = 0..REOPEN_TRIES;
+        let (result, revoked) = loop {
+            let live = self.live()?;
+            let (_loan, idle) = live.readers.borrow()?;
+            let conn = idle.map_or_else(|| self.open_in(&live, |live| live.opener.reader()), Ok);
+            let reopening = conn.as_ref().is_err_and(|error| error.reason == Reason::Unavailable);
+            if reopening && retries.next().is_some() {
+                continue;
+            }
+            let revoked = &live.opener.revoked;
+            let outer = REVOKED.replace(Some(revoked.clone()));
+            let result = conn.and_then(|conn| live.readers.read(conn, cancel, revoked, query));
+            REVOKED.set(outer);
+            break (result, revoked.is_cancelled());
+        };
         self.keeper.used();
         result.map_err(|error| match error.reason {
             Reason::Cancelled if revoked => lifecycle::reopening(),
-            Reason::Io if files_changed => lifecycle::reopening(),
             _ => {
                 self.observe(&error);
                 self.explain(error)
@@ -68,13 +78,12 @@ impl Store {
 impl Pool {
     fn read<T>(
         &self,
-        live: &Live,
+        mut conn: Connection,
         cancel: &Cancel,
+        revoked: &Cancel,
         query: impl FnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
-        let (_loan, idle) = self.borrow()?;
-        let mut conn = idle.map_or_else(|| live.opener.reader(), Ok)?;
-        let (cancel, revoked) = (cancel.clone(), live.opener.revoked.clone());
+        let (cancel, revoked) = (cancel.clone(), revoked.clone());
         conn.progress_handler(
             PROGRESS_STEPS,
             Some(move || cancel.is_cancelled() || revoked.is_cancelled()),

@@ -36,14 +36,19 @@ pub struct Schema {
     columns: BTreeMap<String, Vec<String>>,
 }
 
+/// The number that SQLite raises with every change to the schema. Not Hermes's schema version.
+pub fn cookie(conn: &Connection) -> rusqlite::Result<i64> {
+    conn.prepare_cached("PRAGMA main.schema_version")?.query_one([], |row| row.get(0))
+}
+
 impl Schema {
     /// The schema that `conn` sees now. It is cached by file and `PRAGMA schema_version`.
     pub fn of(conn: &Connection) -> Result<Arc<Self>> {
         // The count and length tell a restored file from its predecessor with the same version.
-        let mut fingerprint = conn.prepare_cached(
-            "SELECT (SELECT schema_version FROM pragma_schema_version), count(*), total(length(sql)) FROM main.sqlite_master",
-        )?;
-        let fingerprint: (i64, i64, f64) = fingerprint.query_one([], |row| row.try_into())?;
+        let (count, length): (i64, f64) = conn
+            .prepare_cached("SELECT count(*), total(octet_length(sql)) FROM main.sqlite_master")?
+            .query_one([], |row| row.try_into())?;
+        let fingerprint = (cookie(conn)?, count, length);
         let Some(path) = conn.path().filter(|path| !path.is_empty()) else {
             return Ok(Arc::new(Self::read(conn)?));
         };

@@ -15,7 +15,7 @@ use crate::{
     sys::{FilesystemClass, Holder},
 };
 
-const SHARED: &str = "store_shared";
+pub const SHARED: &str = "store_shared";
 const OUTSIDE_WRITER: &str = "outside_writer";
 const UNSAFE_WAL: &str = "wal_on_unsafe_filesystem";
 const ROLLBACK_JOURNAL: &str = "rollback_journal";
@@ -47,8 +47,8 @@ impl Store {
         let writers = self.outside_writers();
         if raised && (writers.is_empty() || self.env.force) {
             live.restamp(&mut live.stamp.lock());
-            self.env.findings.clear(SHARED, &self.name);
             self.report_outside_writers(&writers);
+            self.env.findings.clear(SHARED, &self.name);
             return Ok(());
         }
         live.fence.lower()?;

@@ -10,7 +10,11 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use super::{Store, Ticket, Wait, Who, conn::Handle, lifecycle};
+use super::{
+    Store, Ticket, Wait, Who,
+    conn::Handle,
+    lifecycle::{self, REOPEN_TRIES},
+};
 use crate::{Error, Reason, Result};
 
 const MAX_QUEUED: usize = 4096;
@@ -18,9 +22,6 @@ const MAX_BATCH: usize = 64;
 
 /// No further write joins a transaction that has been open this long.
 const BATCH_TIME: Duration = Duration::from_millis(10);
-
-/// How often a write follows a store through being reopened.
-const REOPEN_TRIES: usize = 3;
 
 type Work = Box<dyn FnMut(&Connection) -> Result<()> + Send>;
 
@@ -91,16 +92,16 @@ impl Store {
     fn commit(self: &Arc<Self>, batch: &mut Vec<Job>) -> Result<Ticket> {
         let (who, wait) = (batch[0].who.clone(), batch[0].wait.clone());
         let live = self.live()?;
-        let turn = self.gate.enter(&who, &wait, Some(&live.opener.revoked))?;
         let mut writer = live.writer.lock();
         let handle = match &mut *writer {
             Some(handle) => handle,
             empty => {
-                let handle = Handle::open(&live)?;
+                let handle = self.open_in(&live, Handle::open)?;
                 handle.sqlite.execute_batch("PRAGMA foreign_keys = ON")?;
                 empty.insert(handle)
             }
         };
+        let turn = self.gate.enter(&who, &wait, Some(&live.opener.revoked))?;
         let slot = handle.admit(self, &live, turn, &wait)?;
         let outcome = self.transact(handle, batch);
         if !handle.sqlite.is_autocommit() && run(&handle.sqlite, "ROLLBACK").is_err() {
