@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from hermesd._native import MISUSE_PARAMETER_COUNT, Reply, Request
 from hermesd.sqlite import failures, local
 from hermesd.sqlite.decoding import Decoder
-from hermesd.sqlite.session import Session
+from hermesd.sqlite.session import BEGIN_IMMEDIATE, Session
 
 if TYPE_CHECKING:
     from hermesd.sqlite.connection import Connection
@@ -100,6 +100,8 @@ class Cursor(sqlite3.Cursor):
         kind = self.__check(sql, "execute")
         if kind is _Kind.ROLLBACK and session.in_transaction and not parameters:
             session.rollback()
+        elif sql == BEGIN_IMMEDIATE and not parameters and session.hold_begin():
+            pass
         elif (kind is _Kind.VACUUM_INTO and not session.in_transaction) or self.connection._reader.is_needed_for(sql):
             self.__read_locally(session, sql, parameters)
         else:
@@ -196,8 +198,10 @@ class Cursor(sqlite3.Cursor):
 
     def __send(self, session: Session, sql: str, sets: Sequence[Any], begin: str, *, many: bool) -> tuple[Reply, int]:
         """Runs the statement for at least the first of `sets`, and says for how many."""
+        if held := session.begin_is_held:
+            begin = BEGIN_IMMEDIATE
         request = Request.execute(sql, sets if _BASE_TYPES.isdisjoint(_ADAPTERS) else (), begin, many)
-        reply = session.run(request)
+        reply = session.run(request, with_begin=held)
         if sets and not request.sets and reply.error is None:
             # The first set is not a sequence of plain values, so that only compiled the statement.
             request = Request.execute(sql, [local.adapt(reply.parameter_names, sets[0])], "", many)

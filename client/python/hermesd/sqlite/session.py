@@ -25,6 +25,8 @@ _STALE = 0.05  # after this long unused, check that a stream is alive before tru
 _SILENCE = 10.0  # after this long without an answer, check that the daemon is alive
 _RECEIPT_LIFETIME = 3600.0  # the daemon keeps receipts for longer
 
+BEGIN_IMMEDIATE = "BEGIN IMMEDIATE"
+
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 # Hermes opens some connections for a single operation. Handing their receipt ids on, each with its
 # last sequence number, keeps the store to a few receipts a process.
@@ -42,6 +44,10 @@ class Session:
         self.closed = False
         self.progress: Callable[[], object] | None = None
         self.trace: Callable[[str], object] | None = None
+        # The threads whose BEGIN IMMEDIATE may wait for the statement after it; see `hooks/turns.py`.
+        self.may_hold_begin: set[int] = set()
+        self.begin_is_held = False
+        self._begin_failure: BaseException | None = None
         self._root = root
         self._busy_timeout = busy_timeout
         self.last_insert_rowid = 0
@@ -59,8 +65,19 @@ class Session:
         except Error as error:
             raise failures.no_connection(error, in_doubt=False) from error
 
-    def run(self, request: Request) -> Reply:
-        """Sends a request and returns its reply, which may hold an error from SQLite."""
+    def hold_begin(self) -> bool:
+        """Enters a write transaction without telling the daemon yet, if this thread may."""
+        with self._lock:
+            if self.in_transaction or threading.get_ident() not in self.may_hold_begin:
+                return False
+            self.in_transaction = self.begin_is_held = True
+            return True
+
+    def run(self, request: Request, *, with_begin: bool = False) -> Reply:
+        """Sends a request and returns its reply, which may hold an error from SQLite.
+
+        `with_begin` says that the request carries the BEGIN that is held.
+        """
         with self._lock:
             if self._running:
                 raise sqlite3.ProgrammingError("The connection is waiting for hermesd in an outer call.")
@@ -69,7 +86,7 @@ class Session:
                 raise failures.from_code(sqlite3.SQLITE_ABORT, text)
             self._running = True
             try:
-                reply = self._deliver(request)
+                reply = self._begin_and_deliver(request, with_begin) if self.begin_is_held else self._deliver(request)
             finally:
                 self._running = False
         if self.trace is not None:
@@ -86,6 +103,9 @@ class Session:
     def rollback(self) -> None:
         """Ends the transaction, with or without a daemon: the end of a stream rolls back too."""
         with self._lock:
+            if self.begin_is_held:
+                self.in_transaction = self.begin_is_held = False
+                self._begin_failure = None
             if self.in_transaction and self._link is not None and self._link.is_alive():
                 with suppress(sqlite3.OperationalError):
                     self.command("ROLLBACK")
@@ -112,6 +132,23 @@ class Session:
     def __del__(self) -> None:
         if not sys.is_finalizing():
             self.close()
+
+    def _begin_and_deliver(self, request: Request, with_begin: bool) -> Reply:
+        if self._begin_failure is not None:
+            raise self._begin_failure
+        self.in_transaction = self.begin_is_held = False
+        try:
+            if with_begin and (reply := self._deliver(request)).in_transaction:
+                return reply
+            # Nothing was written. Sent apart, the two show which of them fails.
+            if error := self._deliver(Request.execute(BEGIN_IMMEDIATE, [()])).error:
+                raise failures.from_code(*error)
+        except BaseException as failure:
+            # The caller may pass over a statement's error, as it never would over that of its BEGIN.
+            self.in_transaction = self.begin_is_held = True
+            self._begin_failure = failure
+            raise
+        return self._deliver(request)
 
     def _deliver(self, request: Request) -> Reply:
         self._sequence += 1
