@@ -91,6 +91,10 @@ def test_kept_counts_follow_every_kind_of_write(serve):
     assert counts() == (2, 9, 4)
     daemon.ctl("sessions", "delete", "ops", "--yes")
     assert counts() == (1, 2, 1)
+    daemon.ctl("sessions", "unarchive", "nightly")
+    assert counts() == (2, 2, 1)
+    daemon.ctl("sql", "--write", "INSERT INTO messages (id, session_id, role, timestamp) VALUES (1, 'chat', 'user', 0)")
+    assert counts() == (2, 3, 2)
 
 
 def test_bad_rows_are_named_and_the_rest_is_counted(serve):

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use super::{stats::Stats, tally::Tally};
+use super::{stats::Counter, tally::Tally};
 use crate::watch::{Feed, Op, Topic};
 
 /// The most sessions whose tallies a profile keeps.
-pub const MAX_TALLIES: usize = 4000;
+pub const MAX_TALLIES: usize = 16_000;
 
 #[derive(Default)]
 pub struct Memos(Mutex<HashMap<String, Memo>>);
@@ -17,7 +17,7 @@ pub struct Memos(Mutex<HashMap<String, Memo>>);
 pub struct Memo {
     /// The last change that it accounts for.
     revision: u64,
-    pub stats: Option<Stats>,
+    pub counter: Counter,
     pub tallies: HashMap<String, Tally>,
 }
 
@@ -35,10 +35,9 @@ impl Memos {
                 (Topic::Store, _) => return fresh,
                 (Topic::Message, _) => _ = memo.tallies.remove(&change.parent_id),
                 (Topic::Session, Op::Deleted) => _ = memo.tallies.remove(&change.id),
-                (Topic::Session, _) => {}
-                _ => continue,
+                _ => {}
             }
-            memo.stats = None;
+            memo.counter.note(change);
         }
         Memo { revision: fresh.revision, ..memo }
     }

@@ -25,10 +25,7 @@ use crate::{
 
 /// The counts, and the database's size in bytes.
 pub fn stats(daemon: &Daemon, cancel: &Cancel, profile: &str) -> Result<(Stats, i64)> {
-    read(daemon, cancel, profile, |conn, memo| {
-        let stats = memo.stats.take().map_or_else(|| Stats::count(conn), Ok)?;
-        Ok((memo.stats.insert(stats).clone(), stats::size(conn)?))
-    })
+    read(daemon, cancel, profile, |conn, memo| Ok((memo.counter.count(conn)?, stats::size(conn)?)))
 }
 
 /// Covers the sessions that started at or after `since`.

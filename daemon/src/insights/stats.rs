@@ -1,14 +1,18 @@
 //! How many sessions and messages a store holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
 
 use crate::{
     Result,
     sessions::{cell, pending::VISIBLE},
     store::schema::Schema,
+    watch::{Change, Op, Topic},
 };
+
+/// With more changed sessions than this, all are read again.
+const MAX_CHANGED: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Stats {
@@ -19,11 +23,40 @@ pub struct Stats {
     pub by_source: BTreeMap<String, i64>,
 }
 
-impl Stats {
-    /// Counts whole indexes and then takes away the few rows that do not belong: session rows are
-    /// wide, and grouping them directly reads each one through an index.
-    pub fn count(conn: &Connection) -> Result<Self> {
-        let mut stats = Self::default();
+/// The two counts that take a scan, kept up to date from the change feed.
+#[derive(Default)]
+pub struct Counter {
+    /// How many messages have an id up to the second number.
+    messages: Option<(i64, i64)>,
+    /// The sessions that are archived or pending. Session rows are wide, and no index finds these.
+    apart: Option<HashMap<String, Apart>>,
+    /// The sessions that have changed since `apart` was read.
+    changed: HashSet<String>,
+}
+
+struct Apart {
+    source: String,
+    pending: bool,
+}
+
+impl Counter {
+    pub fn note(&mut self, change: &Change) {
+        let is_new = |&(_, last): &(i64, i64)| change.id.parse().is_ok_and(|id: i64| id > last);
+        match (change.topic, change.op) {
+            (Topic::Session, _) if self.apart.is_some() => {
+                self.changed.insert(change.id.clone());
+                self.apart.take_if(|_| self.changed.len() > MAX_CHANGED);
+            }
+            (Topic::Message, Op::Created | Op::Deleted) => {
+                self.messages = self.messages.filter(is_new)
+            }
+            _ => {}
+        }
+    }
+
+    /// Counts whole indexes and then takes away the few rows that do not belong.
+    pub fn count(&mut self, conn: &Connection) -> Result<Stats> {
+        let mut stats = Stats { messages: self.messages(conn)?, ..Stats::default() };
         let mut by_source =
             conn.prepare_cached("SELECT source, count(*) FROM sessions GROUP BY source")?;
         let mut rows = by_source.query([])?;
@@ -32,27 +65,59 @@ impl Stats {
                 row.get::<_, i64>(1)?;
         }
         stats.sessions = stats.by_source.values().sum();
-        stats.messages = conn.query_row("SELECT count(*) FROM messages", [], |row| row.get(0))?;
 
-        let archived =
-            if Schema::of(conn)?.has_column("sessions", "archived") { "archived = 1" } else { "0" };
-        let mut apart = conn.prepare_cached(&format!(
-            "SELECT source, CASE WHEN NOT {VISIBLE} THEN (SELECT count(*) FROM messages WHERE session_id = s.id) END
-             FROM sessions AS s WHERE {archived} OR NOT {VISIBLE}"
-        ))?;
-        let mut rows = apart.query([])?;
-        while let Some(row) = rows.next()? {
-            *stats.by_source.entry(cell::text(row.get_ref(0)?).into_owned()).or_default() -= 1;
-            match row.get::<_, Option<i64>>(1)? {
-                Some(pending) => {
-                    (stats.sessions, stats.messages) =
-                        (stats.sessions - 1, stats.messages - pending)
-                }
-                None => stats.archived += 1,
+        for (id, Apart { source, pending }) in self.apart(conn)? {
+            *stats.by_source.entry(source.clone()).or_default() -= 1;
+            if *pending {
+                stats.sessions -= 1;
+                stats.messages -= conn
+                    .prepare_cached("SELECT count(*) FROM messages WHERE session_id = ?1")?
+                    .query_one([id], |row| row.get::<_, i64>(0))?;
+            } else {
+                stats.archived += 1;
             }
         }
         stats.by_source.retain(|_, count| *count > 0);
         Ok(stats)
+    }
+
+    fn messages(&mut self, conn: &Connection) -> Result<i64> {
+        let number = |sql: &str, after: &[i64]| {
+            conn.prepare_cached(sql)?.query_one(params_from_iter(after), |row| row.get::<_, i64>(0))
+        };
+        let count = match self.messages {
+            Some((count, last)) => {
+                count + number("SELECT count(*) FROM messages WHERE id > ?1", &[last])?
+            }
+            None => number("SELECT count(*) FROM messages", &[])?,
+        };
+        self.messages = Some((count, number("SELECT coalesce(max(id), 0) FROM messages", &[])?));
+        Ok(count)
+    }
+
+    fn apart(&mut self, conn: &Connection) -> Result<&HashMap<String, Apart>> {
+        let archived =
+            if Schema::of(conn)?.has_column("sessions", "archived") { "archived = 1" } else { "0" };
+        let select = format!(
+            "SELECT id, source, NOT {VISIBLE} FROM sessions AS s WHERE ({archived} OR NOT {VISIBLE})"
+        );
+        let read = |row: &Row<'_>| {
+            let text = |index| row.get_ref(index).map(|value| cell::text(value).into_owned());
+            Ok((text(0)?, Apart { source: text(1)?, pending: row.get(2)? }))
+        };
+        let changed = std::mem::take(&mut self.changed);
+        let apart = match self.apart.take() {
+            Some(mut apart) => {
+                let mut one = conn.prepare_cached(&format!("{select} AND id = ?1"))?;
+                for id in changed {
+                    apart.remove(&id);
+                    apart.extend(one.query_row([id], read).optional()?);
+                }
+                apart
+            }
+            None => conn.prepare_cached(&select)?.query_map([], read)?.collect::<Result<_, _>>()?,
+        };
+        Ok(self.apart.insert(apart))
     }
 }
 
