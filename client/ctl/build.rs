@@ -34,9 +34,9 @@ fn main() -> Result<()> {
     let embed = env::var("PROFILE")? == "release" || env::var_os("HERMESD_EMBED_BRIDGE").is_some();
     if embed && env::var_os("CLIPPY_ARGS").is_none() {
         let path = library_folder(&out, &python)?.join(library);
-        writeln!(code, "const LIBRARY: Option<&[u8]> = Some(include_bytes!({path:?}));")?;
+        writeln!(code, "static LIBRARY: Option<&[u8]> = Some(include_bytes!({path:?}));")?;
     } else {
-        code += "const LIBRARY: Option<&[u8]> = None;\n";
+        code += "static LIBRARY: Option<&[u8]> = None;\n";
     }
     Ok(fs::write(out.join("bridge.rs"), code)?)
 }

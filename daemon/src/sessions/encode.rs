@@ -164,7 +164,7 @@ fn write_text(out: &mut Vec<u8>, form: Form, text: &str) -> Result<Fidelity> {
         _ => None,
     };
     let Some(json) = json else {
-        serde_json::to_writer(out, text)?;
+        json_escape_simd::escape_into(text, out);
         let looks_encoded = form == Form::Content && text.starts_with(content::JSON_PREFIX);
         return Ok(if looks_encoded { Fidelity::Unreadable } else { Fidelity::Exact });
     };
