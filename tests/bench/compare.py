@@ -84,11 +84,12 @@ class Comparison:
             "search_cjk_two_characters": ("SearchMessages", {"query": CJK_PHRASE[:2]}),
         }
         with Daemon(self.home_to_read()) as daemon:
-            daemon.start()
+            create(daemon.start())
+            write = functools.partial(append, daemon, "a store in use keeps changing")
             for command, peer in zip(commands, whole, strict=True):
                 run = functools.partial(run_quietly, daemon.command(*command), daemon.env)
                 first = elapsed_ms(run)
-                row(f"`{' '.join(command)}`, whole process", median_ms(run, 31), peer)
+                row(f"`{' '.join(command)}`, whole process", median_ms(run, 31, before=write), peer)
                 row("The same, first after a start", first, peer)
             for name, (method, fields) in calls.items():
 
@@ -96,7 +97,8 @@ class Comparison:
                     reply = daemon.rpc(f"Sessions/{method}", limit=20, **fields)
                     assert len(reply.get("hits") or reply["sessions"]) == 20
 
-                row(f"One call: {name.replace('_', ' ')}", median_ms(call, 11), in_process[name]["median_ms"])
+                ours = median_ms(call, 11, before=write)
+                row(f"One call: {name.replace('_', ' ')}", ours, in_process[name]["median_ms"])
 
     def export(self):
         target = self.scratch / "export.jsonl"

@@ -13,10 +13,14 @@ def elapsed_ms(action):
     return (time.perf_counter() - began) * 1000
 
 
-def median_ms(action, repeat):
-    """The first run warms caches and is not counted."""
+def median_ms(action, repeat, before=lambda: None):
+    """The first run warms caches and is not counted. Nor is `before`, which precedes each of the others."""
     action()
-    return statistics.median(elapsed_ms(action) for _ in range(repeat))
+    times = []
+    for _ in range(repeat):
+        before()
+        times.append(elapsed_ms(action))
+    return statistics.median(times)
 
 
 def run_quietly(command, env):
