@@ -131,6 +131,15 @@ impl<'a> Job<'a> {
         Self { daemon, store, who, token }
     }
 
+    /// One of the job's short writes.
+    pub fn slice<T: Send + 'static>(
+        &self,
+        write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.store.let_checkpoint_finish();
+        self.store.write(self.who.clone(), write)
+    }
+
     /// Removes what jobs that crashed or failed left parked.
     pub fn sweep(&self) -> Result<()> {
         let mut parked = self.store.read(&self.daemon.shutdown, pending::all)?;
@@ -214,7 +223,7 @@ impl<'a> Job<'a> {
             }
             let removal = Arc::clone(&removal);
             // A write can be run again, so each run starts from a copy.
-            at = self.store.write(self.who.clone(), move |conn| removal.slice(conn, at.clone()))?;
+            at = self.slice(move |conn| removal.slice(conn, at.clone()))?;
             after_each(&mut at);
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::{Checkpoint, Checkpointed, Store, live::WAL_SIZE_LIMIT};
 use crate::{
@@ -29,6 +29,9 @@ const IDLE_AFTER: Duration = Duration::from_secs(2);
 /// No event says that a reader has let go of an oversized WAL, so that is retried.
 const PINNED_RETRY: Duration = Duration::from_secs(2);
 
+/// The longest that a sliced job pauses for a checkpoint.
+const JOB_PAUSE: Duration = Duration::from_secs(1);
+
 const CHECKPOINT_FAILING: &str = "checkpoint_failing";
 const NOT_WATCHED: &str = "files_not_watched";
 
@@ -36,6 +39,7 @@ const NOT_WATCHED: &str = "files_not_watched";
 pub struct Keeper {
     wakeup: Wakeup,
     due: Mutex<Due>,
+    checkpointed: Condvar,
 }
 
 #[derive(Default)]
@@ -45,6 +49,8 @@ struct Due {
     scan: Option<Instant>,
     last_scan: Option<Instant>,
     checkpoint: Option<Instant>,
+    /// From when the WAL's length asks for a checkpoint until that one has ended.
+    wal_is_long: bool,
     /// The length of the WAL when the last checkpoint was asked for.
     frames_then: u32,
     last_used: Option<Instant>,
@@ -90,6 +96,7 @@ impl Keeper {
         }
         if frames - due.frames_then >= CHECKPOINT_FRAMES {
             (due.frames_then, due.checkpoint) = (frames, Some(Instant::now()));
+            due.wal_is_long = true;
             self.wakeup.wake();
         }
         if let Some(finding) = due.clear_after_write.take() {
@@ -127,6 +134,13 @@ impl Keeper {
 }
 
 impl Store {
+    /// For a job, between two slices. What it wrote during a checkpoint would be left for the part
+    /// that holds the write slot, and clients would wait for that.
+    pub fn let_checkpoint_finish(&self) {
+        let mut due = self.keeper.due.lock();
+        self.keeper.checkpointed.wait_while_for(&mut due, |due| due.wal_is_long, JOB_PAUSE);
+    }
+
     pub(super) fn run_keeper(self: &Arc<Self>) {
         let keeper = &self.keeper;
         let mut watches = Vec::new();
@@ -146,6 +160,8 @@ impl Store {
             }
             if keeper.take(|due| elapsed(&mut due.checkpoint, Duration::ZERO)) {
                 last_checkpoint = self.keep_wal_small(last_checkpoint);
+                keeper.take(|due| due.wal_is_long = false);
+                keeper.checkpointed.notify_all();
             }
             if keeper.take(|due| elapsed(&mut due.scan, Duration::ZERO)) {
                 keeper.take(|due| due.last_scan = Some(Instant::now()));

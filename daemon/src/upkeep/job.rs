@@ -114,6 +114,7 @@ impl Job<'_> {
         if contended {
             thread::sleep(took.min(SLICE));
         }
+        self.store.let_checkpoint_finish();
         self.conn = Some(conn);
         Ok(value)
     }

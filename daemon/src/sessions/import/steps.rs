@@ -95,9 +95,7 @@ impl<'a> Steps<'a> {
             }
             let (queue, layout, token) =
                 (Arc::clone(&queue), Arc::clone(&self.layout), self.job.token.clone());
-            let done = self.job.store.write(self.job.who.clone(), move |conn| {
-                slice(conn, &layout, &token, &queue, next)
-            })?;
+            let done = self.job.slice(move |conn| slice(conn, &layout, &token, &queue, next))?;
             next = done.next;
             self.sessions_shown += done.sessions;
             self.messages_written += done.messages;
