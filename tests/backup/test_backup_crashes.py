@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,13 @@ from stores import add_session, assert_sound, damaged_copies, history, junk, lef
 
 from harness import needs, needs_root, wait_for
 
-pytestmark = [needs("strace"), needs_root]
+pytestmark = [needs("strace"), needs_root, pytest.mark.timeout(900)]
 strides = pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
+
+
+def is_traced(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):  # a thread has just ended
+        return all("TracerPid:\t0" not in it.read_text() for it in Path(f"/proc/{pid}/task").glob("*/status"))
 
 
 def crashes(daemon, stride, *command):
@@ -24,8 +30,7 @@ def crashes(daemon, stride, *command):
         daemon.start()
         inject = ["-e", "trace=fsync", "-e", f"inject=fsync:signal=KILL:when={nth}"]
         with subprocess.Popen(["strace", "-f", "-qq", "-o", "/dev/null", *inject, "-p", str(daemon.pid)]) as strace:
-            tasks = Path(f"/proc/{daemon.pid}/task")
-            wait_for(lambda tasks=tasks: all("TracerPid:\t0" not in it.read_text() for it in tasks.glob("*/status")))
+            wait_for(lambda: is_traced(daemon.pid))
             finished = daemon.ctl(*command, status=None).returncode == 0
             strace.kill()
         if finished:

@@ -82,7 +82,8 @@ def test_the_schedule_skips_what_has_not_changed_and_rotates(stopped, home):
         wait_for(lambda before=before: backups(daemon)[0] != before)
     wait_for(lambda: first not in backups(daemon))
     assert [backup["kind"] for backup in daemon.json("backup", "list")] == ["scheduled"] * 2
-    assert len(backups(daemon, "-p", "work")) == 1
+    # The restart takes back a backup that is still being read back, and the schedule then makes it again.
+    assert len(wait_for(lambda: backups(daemon, "-p", "work"))) == 1
 
 
 @pytest.mark.parametrize("damage", ["emptied", "zeroed", "page"])

@@ -1,9 +1,10 @@
 """Encrypted backups, checked with the age program, and backups in a real S3 server on loopback."""
 
 import json
+import random
 import socket
 import subprocess
-from contextlib import ExitStack
+from itertools import islice
 
 import pytest
 from stores import add_session, append, backups, configure, edit, history, seed
@@ -17,9 +18,17 @@ def keygen(path, *flags):
     return subprocess.run(["age-keygen", "-y", path], check=True, capture_output=True, text=True).stdout.strip()
 
 
+def is_free(port):
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+
 def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """From below the range that the kernel hands out, so that no other test is given one meanwhile."""
+    return list(islice(filter(is_free, random.sample(range(20_000, 30_000), 1000)), count))
 
 
 @pytest.fixture
@@ -47,7 +56,8 @@ def s3(tmp_path):
         try:
             wait_for(listening, timeout=120)
             shell = ["weed", "shell", f"-master=127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"]
-            subprocess.run(shell, input=b"s3.bucket.create -name hermes\n", cwd=folder, check=True, timeout=120)
+            create = {"input": b"s3.bucket.create -name hermes\ns3.bucket.list\n", "capture_output": True}
+            wait_for(lambda: b"hermes\tsize" in subprocess.run(shell, cwd=folder, timeout=120, **create).stdout)
             endpoint = f"http://127.0.0.1:{ports['s3.port']}"
             yield f'[backup.s3]\nendpoint = "{endpoint}"\naccess_key_id = "tester"\nsecret_access_key = "opensesame"'
         finally:

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import pytest
 
-from harness import BIN, query, wait_for
+from harness import BIN, freeze, query, wait_for
 
 KEYS = "SELECT key FROM state_meta WHERE key NOT LIKE 'hermesd.%' ORDER BY rowid"
 ROLLED_BACK = "OperationalError: database is locked: hermesd rolled the transaction back"
@@ -60,7 +60,9 @@ def test_a_stop_lets_a_transaction_finish(daemon, python):
     run = python()
     run("db = sqlite3.connect(STATE)")
     run(put("under way"))
-    run(f"os.kill({daemon.pid}, signal.SIGTERM); time.sleep(0.2); db.commit()")
+    daemon.process.terminate()
+    wait_for(lambda: not daemon.socket.exists())
+    run("db.commit()")
     assert daemon.process.wait(60) == 0
     assert keys(daemon) == ["under way"]
 
@@ -69,7 +71,7 @@ def test_with_the_daemon_gone_for_good_nothing_is_written(daemon, python):
     run = python(HERMESD_WAIT="0.3")
     run("db = sqlite3.connect(STATE)")
     daemon.stop()
-    time.sleep(0.1)
+    time.sleep(0.1)  # the bridge trusts a stream that answered within the last 50 ms
     for attempt in (put("lost"), "sqlite3.connect(STATE)"):
         error = run.fails(attempt)
         assert error.startswith("OperationalError: hermesd is not running")
@@ -119,7 +121,7 @@ def test_a_commit_whose_answer_is_lost_happens_once(daemon, python, cutter):
     run("db = sqlite3.connect(SHARED, isolation_level=None); db.execute('CREATE TABLE t(n)')")
 
     def lose_answer(marker, code, rows):
-        cutter.cut_after = marker, lambda: query(daemon.home / "shared-state.db", "SELECT count(*) FROM t") == [(rows,)]
+        cutter.cut_after = marker, lambda: query(daemon.home / "shared-state.db", "SELECT count(*) FROM t") >= [(rows,)]
         cuts = cutter.cuts
         run.begin(code)
         answer = run.answer()
@@ -168,12 +170,13 @@ def test_hermes_loses_and_doubles_nothing_across_kills_and_restarts(daemon, pyth
         writer.begin("append_until_told()")
     rng = random.Random(1)
 
-    def count():
-        return query(daemon.db, "SELECT count(*) FROM messages")[0][0]
+    def counts():
+        return [count for (count,) in query(daemon.db, "SELECT message_count FROM sessions ORDER BY id")]
 
     for _ in range(rounds):
-        goal = count() + rng.randrange(3, 20)
-        wait_for(lambda goal=goal: count() >= goal)
+        # Every writer gets on between two kills: the bridge gives up on a request that five of them have cut off.
+        goals = [count + rng.randrange(2, 7) for count in counts()]
+        wait_for(lambda goals=goals: all(count >= goal for count, goal in zip(counts(), goals, strict=True)))
         daemon.stop(rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
         daemon.start()
     (tmp_path / "stop").touch()
@@ -188,14 +191,14 @@ def test_a_process_frozen_in_a_transaction_is_evicted_and_named(daemon, python):
     pid = frozen("os.getpid()")
     frozen("db = sqlite3.connect(STATE)")
     frozen(put("frozen"))
-    os.kill(pid, signal.SIGSTOP)
+    freeze(frozen.process)
     other("db = sqlite3.connect(STATE, timeout=0.1, isolation_level=None)")
     # Neither reading nor DDL that has nothing to do waits for the holder.
     other("db.executescript('CREATE TABLE IF NOT EXISTS sessions(id); CREATE TEMP TABLE t(a); SELECT * FROM sessions')")
     assert "transaction_evicted" not in daemon.findings()
 
     assert other(put("other")) == 1
-    message = daemon.findings()["transaction_evicted"]["message"]
+    message = wait_for(lambda: daemon.findings().get("transaction_evicted"))["message"]
     assert f"pid {pid} (" in message and "python" in message
     os.kill(pid, signal.SIGCONT)
     assert frozen.fails(put("second half")).startswith(ROLLED_BACK)
@@ -241,7 +244,7 @@ def test_a_killed_client_leaves_nothing_and_holds_nothing(daemon, python):
     run("db = sqlite3.connect(STATE)")
     run(put("killed"))
     run.begin("db.execute('WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n FROM c) SELECT count(*) FROM c')")
-    time.sleep(0.2)
+    wait_for(lambda: "running a statement" in [holder["activity"] for holder in daemon.json("doctor")["holders"]])
     run.process.kill()
     daemon.ctl("sql", "--write", "INSERT INTO state_meta VALUES ('next', '')")
     assert keys(daemon) == ["next"]
@@ -286,7 +289,7 @@ def test_a_frozen_daemon_does_not_hold_hermes_for_ever(daemon, python):
     run = python(HERMESD_WAIT="1")
     run("db = sqlite3.connect(STATE)")
     run(put("in doubt"))
-    os.kill(daemon.pid, signal.SIGSTOP)
+    freeze(daemon.process)
     assert "whether the last statement took effect is unknown" in run.fails("db.commit()")
     os.kill(daemon.pid, signal.SIGCONT)
     # It may have committed, so nothing must invite Hermes to run it again.

@@ -150,10 +150,16 @@ def test_a_statement_can_be_interrupted(daemon, python):
         db.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
     """)
     assert run.fails("db.execute(forever)") == "OperationalError: interrupted"
-    run("db.set_progress_handler(None, 0)")
-    assert (
-        run.fails("threading.Timer(0.5, db.interrupt).start(); db.execute(forever)") == "OperationalError: interrupted"
-    )
+    run("""
+        db.set_progress_handler(None, 0)
+        done = threading.Event()
+        def keep_interrupting():
+            while not done.wait(0.2):
+                db.interrupt()
+        interrupter = threading.Thread(target=keep_interrupting)
+    """)
+    assert run.fails("interrupter.start(); db.execute(forever)") == "OperationalError: interrupted"
+    run("done.set(); interrupter.join()")
     run("signal.signal(signal.SIGALRM, signal.default_int_handler)")
     assert run.fails("signal.setitimer(signal.ITIMER_REAL, 0.2); db.execute(forever)").startswith("KeyboardInterrupt")
     assert run("db.execute('SELECT 1').fetchone()") == [1]

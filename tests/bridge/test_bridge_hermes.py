@@ -129,7 +129,7 @@ def test_a_new_profile_gets_its_own_store(daemon):
     assert not {"store_started_empty", "store_damaged"} & set(daemon.findings())
 
 
-def test_hermess_upkeep_is_handed_over_and_costs_nobody_a_turn(daemon, python):
+def test_hermess_upkeep_is_handed_over_and_costs_nobody_a_turn(daemon, python, tmp_path):
     keeper, writer = python(), python()
     for run in (keeper, writer):
         run("from hermes_state import SessionDB; db = SessionDB(); db.create_session(name := str(os.getpid()), 'cli')")
@@ -138,9 +138,12 @@ def test_hermess_upkeep_is_handed_over_and_costs_nobody_a_turn(daemon, python):
     segments = "SELECT count(DISTINCT segid) FROM messages_fts_idx"
     assert query(daemon.db, segments) == [(12,)]
 
-    # Neither needs the write slot, which the other client holds meanwhile.
+    # Neither needs the write slot, which the other client holds meanwhile, never idle enough to be evicted.
     writer("db._conn.execute('BEGIN IMMEDIATE')")
+    writer.begin("while not os.path.exists('go'): db._conn.execute('SELECT 1').fetchall(); time.sleep(0.02)")
     assert keeper("db.optimize_fts(), len(db._conn.execute('PRAGMA wal_checkpoint(TRUNCATE)').fetchone())") == [2, 3]
+    (tmp_path / "go").touch()
+    writer.result()
     writer("db._conn.commit()")
     wait_for(lambda: query(daemon.db, segments) < [(4,)])
 

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from harness import REPO
+from harness import REPO, wait_for
 from harness.hermes import hermes
 
 
@@ -24,7 +24,12 @@ def test_typed_calls_streams_and_errors(daemon, python):
 
     run("changes = api.watch.watch_changes(); next(changes); threading.Timer(0.2, changes.close).start()")
     assert run("list(changes)") == []
-    run("changes = hermesd.Client().stream('Watch/WatchChanges', timeout=0.3); next(changes)")
+
+    def opens_in_time():
+        run.begin("changes = hermesd.Client().stream('Watch/WatchChanges', timeout=0.3); next(changes)")
+        return "value" in run.answer()
+
+    wait_for(opens_in_time)
     assert "did not answer within 0.3 s" in run.fails("next(changes)")
 
 

@@ -1,12 +1,10 @@
 """Every profile of the root is served, each apart from the others."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
-from harness import wait_for
+from harness import is_fenced, paused, wait_for
 from harness.daemon import Daemon
 from harness.writes import append, contents, create
 
@@ -20,15 +18,6 @@ def make_profile(daemon, name):
 
 def names(daemon):
     return [profile["name"] for profile in daemon.json("profiles")]
-
-
-def is_fenced(database):
-    with closing(sqlite3.connect(database, timeout=0)) as conn:
-        try:
-            conn.execute("BEGIN IMMEDIATE")
-        except sqlite3.OperationalError:
-            return True
-    return False
 
 
 def test_writes_land_in_the_profile_that_they_name(daemon):
@@ -48,7 +37,7 @@ def test_a_database_that_appears_is_fenced_without_any_call(daemon, tmp_path):
     with Daemon(tmp_path / "source") as source:
         create(source.start())
     (daemon.home / "profiles").mkdir()
-    shutil.copytree(source.home, daemon.home / "profiles/copy")
+    source.home.rename(daemon.home / "profiles/copy")
     wait_for(lambda: (daemon.home / "hermesd/seen/profiles+copy+state.db").exists())
     wait_for(lambda: is_fenced(daemon.home / "profiles/copy/state.db"))
     assert [row["id"] for row in daemon.json("-p", "copy", "sessions", "list")] == ["s"]
@@ -73,7 +62,8 @@ def test_an_unknown_profile_is_an_error_and_is_not_created(daemon, name):
 def test_a_deleted_profile_is_let_go_and_not_recreated(daemon):
     work = make_profile(daemon, "work")
     create(daemon, profile="work")
-    shutil.rmtree(work)
+    with paused(daemon.process):
+        shutil.rmtree(work)
     wait_for(lambda: "letting go" in daemon.log)
     assert names(daemon) == ["default"]
     daemon.ctl("-p", "work", "sessions", "create", status=1)

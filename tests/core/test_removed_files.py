@@ -4,14 +4,13 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import sqlite3
 import subprocess
 from contextlib import closing
 
 import pytest
 
-from harness import query, wait_for
+from harness import paused, query, wait_for
 from harness.daemon import Daemon, RpcError
 from harness.hermes import hermes
 from harness.writes import Writers, append, check_store, contents, create
@@ -104,8 +103,9 @@ def test_a_connection_made_just_after_the_wal_was_deleted_waits_for_the_new_one(
 def test_a_deleted_database_is_saved_and_can_be_put_back(daemon):
     create(daemon)
     append(daemon, "precious")
-    for path in daemon.home.glob("state.db*"):
-        path.unlink()
+    with paused(daemon.process):
+        for path in daemon.home.glob("state.db*"):
+            path.unlink()
     remedy = wait_for(lambda: daemon.findings().get("store_damaged"))["remedy"]
     with pytest.raises(RpcError, match="deleted or replaced"):
         append(daemon, "refused")
@@ -145,10 +145,9 @@ def test_a_database_moved_in_with_its_wal_keeps_it(daemon, tmp_path):
         create(other.start())
         append(other, "only in its WAL")
         other.kill()
-    daemon.process.send_signal(signal.SIGSTOP)
-    for name in ("state.db", "state.db-wal"):
-        (other.home / name).rename(daemon.home / name)
-    daemon.process.send_signal(signal.SIGCONT)
+    with paused(daemon.process):
+        for name in ("state.db", "state.db-wal"):
+            (other.home / name).rename(daemon.home / name)
     paste(daemon, wait_for(lambda: daemon.findings().get("store_damaged"))["remedy"], "sessions repair")
     assert contents(daemon.db) == ["only in its WAL"]
 

@@ -10,7 +10,7 @@ import sys
 
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from harness import BIN, needs, needs_root, wait_for
+from harness import BIN, needs, needs_root, paused, wait_for
 from harness.daemon import Daemon
 
 
@@ -50,7 +50,8 @@ def test_a_deleted_socket_comes_back(stopped, tmp_path_factory):
     folder = tmp_path_factory.mktemp("s") / "run"
     daemon = stopped.start("--socket", folder / "d.sock")
     for remove in (daemon.socket.unlink, lambda: shutil.rmtree(folder)):
-        remove()
+        with paused(daemon.process):
+            remove()
         wait_for(lambda: daemon.ctl("profiles", status=None).returncode == 0)
 
 
@@ -114,6 +115,7 @@ def test_grpcurl_lists_and_calls_the_api(daemon):
 
 
 def test_the_daemon_ends_with_its_root(daemon):
-    shutil.rmtree(daemon.home)
+    with paused(daemon.process):
+        shutil.rmtree(daemon.home)
     assert daemon.process.wait(60) == 0
     assert not daemon.home.exists()

@@ -4,7 +4,6 @@ import signal
 import socket
 import subprocess
 import threading
-import time
 
 import pytest
 
@@ -62,17 +61,18 @@ def test_the_manager_hears_ready_status_reloading_and_stopping(stopped, manager)
 
 @needs_fuse
 def test_the_watchdog_stops_for_a_wedged_writer_but_not_for_a_busy_one(daemon, manager):
+    def complains_instead_of_pinging():
+        pings, complaints = manager.heard.count("WATCHDOG=1"), daemon.log.count("wedged")
+        wait_for(lambda: daemon.log.count("wedged") >= complaints + 3)
+        return manager.heard.count("WATCHDOG=1") == pings
+
     daemon.stop()
     with FaultyDisk(daemon.home) as disk:
         manager.start(daemon)
         with Writers(daemon, count=8) as writers:
             manager.wait_for_pings(6)
             with disk.fault("stall"):
-                wait_for(lambda: "wedged" in daemon.log)
-                time.sleep(0.1)
-                pings, complaints = manager.heard.count("WATCHDOG=1"), daemon.log.count("wedged")
-                wait_for(lambda: daemon.log.count("wedged") >= complaints + 2)
-                assert manager.heard.count("WATCHDOG=1") == pings
+                wait_for(complains_instead_of_pinging)
             manager.wait_for_pings(2)
             writers.wait_for_more()
         assert not writers.errors
@@ -83,8 +83,9 @@ def test_the_watchdog_stops_for_a_wedged_writer_but_not_for_a_busy_one(daemon, m
 def test_socket_activation(stopped, tmp_path_factory):
     path = tmp_path_factory.mktemp("a") / "activated.sock"
     command = ["systemd-socket-activate", "-l", path, BIN / "hermesd", "--home", stopped.home]
-    stopped.process = subprocess.Popen(command, env=stopped.env, stderr=subprocess.DEVNULL)
-    wait_for(path.exists)
+    with stopped.log_path.open("ab") as log:
+        stopped.process = subprocess.Popen(command, env=stopped.env, stderr=log)
+    wait_for(lambda: f"Listening on {path}" in stopped.log)
     assert not stopped.db.exists()
     assert stopped.json("--socket", path, "sessions", "list") == []
     assert stopped.json("daemon", "status")["socket"] == str(path)

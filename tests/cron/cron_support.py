@@ -64,7 +64,7 @@ def runs(daemon, name="", status=None):
 
 
 def wait_for_runs(daemon, name, status, count=1):
-    wait_for(lambda: len(runs(daemon, name, status)) >= count, timeout=60)
+    wait_for(lambda: len(runs(daemon, name, status)) >= count)
     return runs(daemon, name, status)
 
 

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import re
-import signal
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 from cron_support import HANG, every, job, runs, save, save_text, saved, stamps, start, wait_for_runs
 
-from harness import BIN, needs, query, wait_for
+from harness import BIN, freeze, needs, query, wait_for
 from harness.hermes import VERSIONS, hermes
 
 HOUR = 3600
@@ -91,7 +90,7 @@ def test_a_gateway_takes_runs_until_it_hangs_or_dies(stopped, home, version):
         daemon.ctl("cron", "run", "hung", "--no-wait")
         wait_for(lambda: stamps(home, "hung"))
 
-        gateway.send_signal(signal.SIGSTOP)
+        freeze(gateway)
         waiting = daemon.json("cron", "run", "quick", "--no-wait")
         wait_for(lambda: "does not answer" in daemon.rpc("Cron/GetCronStatus")["health"]["cause"])
         (home / "hermesd/setup.json").write_text(json.dumps({"python": str(hermes(version).executable)}))

@@ -49,14 +49,17 @@ def test_a_ledger_that_hermes_began_is_carried_on(stopped, home):
 
 
 def test_an_interval_keeps_its_step_past_a_hung_job_and_held_locks(daemon, home):
-    save(home, job(home, "hung", 0, every(1), script=HANG), job(home, "steady", 0.5, every(1)))
+    def steps():
+        return [later["scheduled_at"] - run["scheduled_at"] for run, later in pairwise(runs(daemon, "steady"))]
+
+    # The held locks make each claim half a second late, and one that is half a period late starts the count afresh.
+    save(home, job(home, "hung", 0, every(1), script=HANG), job(home, "steady", 0.5, every(4)))
     with open(home / "cron/.tick.lock", "a") as tick, open(home / "cron/.jobs.lock", "a") as edits:
         fcntl.flock(tick, fcntl.LOCK_EX)
         fcntl.flock(edits, fcntl.LOCK_EX)
         wait_for_runs(daemon, "steady", "completed", 2)
         wait_for(lambda: stamps(home, "hung"))
-    steps = [later["scheduled_at"] - run["scheduled_at"] for run, later in pairwise(runs(daemon, "steady"))]
-    assert any(abs(step - 1) < 1e-5 for step in steps)
+        wait_for(lambda: pytest.approx(4, abs=1e-5) in steps())
     assert "has not ended" in wait_for_runs(daemon, "hung", "skipped")[0]["error"]
     wait_for(lambda: any("hung" in finding["message"] for finding in daemon.rpc("Daemon/ListFindings")["findings"]))
 

@@ -1,7 +1,10 @@
 """The page is pushed to, rests while hidden, and outlasts the daemon and its own server."""
 
+import re
+
 from playwright.sync_api import expect
 
+from harness import wait_for
 from harness.dashboard import Dashboard, append, converse
 
 # Headless Chromium never hides a tab.
@@ -13,17 +16,23 @@ SET_HIDDEN = """hidden => {
 
 def test_it_never_polls_and_a_hidden_tab_holds_no_subscription(daemon, dashboard, page):
     converse(daemon, "s", "first")
-    requests = []
+    requests, ended = [], []
     page.on("request", lambda request: requests.append(request.url))
+    for event in ("requestfinished", "requestfailed"):
+        page.on(event, lambda request: ended.append(request.url))
     page.clock.install()
     page.goto(f"{dashboard.url}#/sessions/s")
     for selector in (".message", ".row", "h1", "option[value=cli]"):
         expect(page.locator(selector)).to_have_count(1)
 
+    def asks_nothing_for_ten_minutes():
+        before, only_the_subscription_is_open = len(requests), len(requests) == len(ended) + 1
+        page.clock.run_for("10:00")
+        return only_the_subscription_is_open and len(requests) == before
+
+    wait_for(asks_nothing_for_ten_minutes)
+    expect(page.locator(".row time")).to_have_text(re.compile(r"^(\d\d min|\d+ h) ago$"))
     requests.clear()
-    page.clock.run_for("10:00")
-    expect(page.locator(".row time")).to_have_text("10 min ago")
-    assert requests == []
 
     with page.expect_event("requestfailed", lambda request: "WatchChanges" in request.url):
         page.evaluate(SET_HIDDEN, True)

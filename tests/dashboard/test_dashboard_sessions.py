@@ -6,10 +6,15 @@ from urllib.parse import quote
 
 from playwright.sync_api import expect
 
-from harness import query
+from harness import query, wait_for
 from harness.dashboard import append, converse, tool_use
 
 MARKUP = "<img src=x onerror='window.ran=1'><script>window.ran=1</script>"
+# The page scrolls back to the end if it draws before it has heard of the scroll.
+SCROLL_UP_UNLESS_OLDER_CAME = """(scroller, oldest) => {
+    if (scroller.querySelector(".message").dataset.id !== oldest) return true;
+    scroller.scrollTop = 0;
+}"""
 
 
 def button(page, name):
@@ -33,6 +38,7 @@ def test_list_filters_search_and_bookmarks(daemon, dashboard, page, home):
 
     page.locator("body").press("/")
     page.keyboard.type("lisb")
+    expect(page).to_have_url(re.compile("q=lisb"))
     expect(page.locator(".row mark")).to_have_text(re.compile("^Lisb(on)?$"))
     page.keyboard.press("Enter")
     expect(page.locator(".message.target strong").last).to_have_text("Lisbon")
@@ -151,9 +157,9 @@ def test_a_long_transcript_follows_pages_and_stays_small(daemon, dashboard, page
 
     # Each older page goes above the reader without moving what they see.
     for _ in range(8):
-        oldest = page.locator(f".message[data-id='{messages.first.get_attribute('data-id')}']")
-        scroller.evaluate("element => element.scrollTop = 0")
-        expect(page.locator(".messages > :first-child").filter(has=oldest)).to_have_count(0)
+        first = messages.first.get_attribute("data-id")
+        oldest = page.locator(f".message[data-id='{first}']")
+        wait_for(lambda first=first: scroller.evaluate(SCROLL_UP_UNLESS_OLDER_CAME, first))
         expect(oldest).to_be_in_viewport()
     assert messages.count() <= 300
     append(daemon, "long", "line 2500.")

@@ -40,9 +40,10 @@ def test_cron_pauses_resumes_runs_and_shows_output(daemon, dashboard, page, home
 def test_insights_add_up_by_day_model_and_source(daemon, dashboard, page):
     page.goto(f"{dashboard.url}#/insights")
     expect(page.get_by_text("No sessions in the last 30 days")).to_be_visible()
-    converse(daemon, "a", "1", "2", "3", model="large", source="cli")
-    converse(daemon, "b", "1", "2", model="small", source="cli")
-    converse(daemon, "c", "1", "2", "3", "4", model="small", source="telegram", started_at=time.time() - 10 * 86400)
+    now = time.time()
+    converse(daemon, "a", "1", "2", "3", model="large", source="cli", started_at=now)
+    converse(daemon, "b", "1", "2", model="small", source="cli", started_at=now)
+    converse(daemon, "c", "1", "2", "3", "4", model="small", source="telegram", started_at=now - 10 * 86400)
     daemon.stop()
     with closing(sqlite3.connect(daemon.db)) as conn, conn:
         conn.execute("UPDATE sessions SET input_tokens = 1000, output_tokens = 500, estimated_cost_usd = 0.25")

@@ -75,12 +75,12 @@ with (
     wait_until_listening(serve, desktop, "/api/sessions")
     wait_until_listening(gateway, chat, "/v1/health")
     turn(0)
-    turns = [pool.submit(turn, number) for number in range(1, TURNS)]
     lengths = []
-    while not turns[-1].done():
-        use_the_sidebar(len(lengths))
-        lengths.append(len(route("GET", "/live/messages")["messages"]))
-    for done in turns:
-        done.result()
+    for number in range(1, TURNS):
+        answering, rounds = pool.submit(turn, number), len(lengths)
+        while len(lengths) == rounds or not answering.done():
+            use_the_sidebar(len(lengths))
+            lengths.append(len(route("GET", "/live/messages")["messages"]))
+        answering.result()
     transcript = [message["content"] for message in route("GET", "/live/messages")["messages"]]
     print(json.dumps({"lengths": lengths, "transcript": transcript, "stats": route("GET", "/stats")}))

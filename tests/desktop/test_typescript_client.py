@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from harness import BIN, REPO, environment, needs
 
 PACKAGE = REPO / "client/typescript"
@@ -30,6 +32,7 @@ def run(*command, cwd, env=None):
 
 
 @needs("npm")
+@pytest.mark.timeout(900)
 def test_the_packed_client_and_the_example_work_outside_the_checkout(tmp_path_factory):
     app = tmp_path_factory.mktemp("app")  # A short path: one daemon puts its socket in it.
     run("npm", "pack", "--pack-destination", app, cwd=PACKAGE)

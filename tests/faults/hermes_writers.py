@@ -30,6 +30,7 @@ class HermesWriters:
         self.home, self.count, self.processes = home, count, []
         self.log = home.with_name("hermes-writers.log")
         self.log.touch()
+        self.sessions = {}
 
     def __enter__(self):
         self.processes = [self.start() for _ in range(self.count)]
@@ -45,6 +46,7 @@ class HermesWriters:
         command = [release.executable, "-c", WRITER, session, self.log]
         process = release.popen(self.home, *command, stderr=subprocess.DEVNULL)
         wait_for(lambda: f"stored {session}".encode() in self.log.read_bytes()[-20_000:], timeout=120)
+        self.sessions[process] = session.encode()
         return process
 
     def kill_one(self, index):
@@ -53,8 +55,16 @@ class HermesWriters:
         self.processes[index] = self.start()
 
     def wait_for_more(self):
+        """From every process: the bridge gives up on a request that five kills in a row have cut off."""
         size = self.log.stat().st_size
-        wait_for(lambda: self.log.stat().st_size > size)
+
+        def all_have_written():
+            with self.log.open("rb") as log:
+                log.seek(size)
+                news = log.read()
+            return all(self.sessions[process] in news for process in self.processes)
+
+        wait_for(all_have_written)
 
     def told(self, outcome):
         lines = self.log.read_text().split("\n")[:-1]

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import signal
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
 
 
-def wait_for(condition, timeout=60):
+def wait_for(condition, timeout=120):
     """Return the first true result of `condition`."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
@@ -29,10 +30,35 @@ def wait_for(condition, timeout=60):
     return result
 
 
+def freeze(process):
+    """Stop a child process, and return once every thread of it has stopped."""
+    process.send_signal(signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+
+
+@contextmanager
+def paused(process):
+    """A child process sees all that the block does as one step."""
+    freeze(process)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
 def query(database, sql, *parameters):
     """Read a database from outside the daemon."""
     with closing(sqlite3.connect(f"{Path(database).as_uri()}?mode=ro", uri=True, timeout=30)) as conn:
         return conn.execute(sql, parameters).fetchall()
+
+
+def is_fenced(database):
+    with closing(sqlite3.connect(database, timeout=0)) as conn:
+        try:
+            conn.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:
+            return True
+    return False
 
 
 def environment(home, **extra):

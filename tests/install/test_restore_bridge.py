@@ -14,7 +14,9 @@ def has_bridge(machine, installed):
 
 
 def findings(machine):
-    return {finding["id"]: finding for finding in machine.json("status", status=None)["findings"]}
+    # `status` leaves out a section that takes more than three seconds.
+    status = wait_for(lambda: (shown := machine.json("status", status=None))["findings"] is not None and shown)
+    return {finding["id"]: finding for finding in status["findings"]}
 
 
 def test_the_bridge_returns_to_a_rebuilt_environment(machine):

@@ -10,17 +10,8 @@ from contextlib import closing
 
 import pytest
 
-from harness import BIN, REPO, query, wait_for
+from harness import BIN, REPO, is_fenced, query, wait_for
 from harness.install import SAVE, Machine, copy_programs, snapshot
-
-
-def is_fenced(database):
-    with closing(sqlite3.connect(database, timeout=0)) as conn:
-        try:
-            conn.execute("BEGIN IMMEDIATE")
-        except sqlite3.OperationalError:
-            return True
-    return False
 
 
 def test_hermes_moves_in_and_out_with_every_session(machine, home):

@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from harness import query, wait_for
@@ -225,7 +223,7 @@ def test_bad_rows_are_shown_and_named(serve):
     assert all(f"session {name} has an unreadable" in done.stderr for name in ("ops", "chat", "nightly"))
     assert "ops  ?  cli" in done.stdout
     assert {hit["id"] for hit in daemon.json("sessions", "search", "docker")} == {1, 2, 7, 8, 12}
-    assert set(ids(daemon, "docker", since=time.time() - 3600)) == {2, 8, 12}
+    assert set(ids(daemon, "docker", since=1e9)) == {2, 8, 12}
 
 
 @pytest.mark.parametrize("fields", [{"query": " "}, {"query": "x" * 2049}, {"limit": 1001}, {"cursor": "nonsense"}])

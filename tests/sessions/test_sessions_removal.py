@@ -139,31 +139,41 @@ def test_long_work_lets_others_write_and_a_crash_leaves_no_half_conversation(sto
     before, visible = count(daemon), listed(daemon)
     texts = [base64.b64encode(rng.randbytes(600)).decode() for _ in range(600)]
     export = jsonl(*chain("big", 3, 2, texts=texts))
+    whole = before + 2 * len(texts)
 
-    def interrupt(total):
-        """Kill the daemon while it holds some, but not all, of the conversation's messages."""
-        wait_for(lambda: before < count(daemon) < before + total)
+    def interrupt(begin):
+        """Kill the daemon during the work. Return whether it held some, but not all, of the messages by then."""
+        initial, call = count(daemon), begin()
+        wait_for(lambda: count(daemon) != initial)
         daemon.rpc("Sessions/RenameSession", session_id="plain", title=str(rng.random()))
-        assert [
-            row["id"] for row in daemon.rpc("Sessions/ListSessions", exclude_sources=["tool"])["sessions"]
-        ] == visible
+        shown = [row["id"] for row in daemon.rpc("Sessions/ListSessions", exclude_sources=["tool"])["sessions"]]
         daemon.kill()
-        assert query(
+        call.cancel()
+        midway = before < count(daemon) < whole
+        parked = query(
             daemon.db, "SELECT min(archived), min(parent_session_id = id) FROM sessions WHERE id LIKE 'big%'"
-        ) == [(1, 1)]
-        assert listed(daemon.start()) == visible
-        wait_for(lambda: not any(name.startswith("big") for name in stored_ids(daemon)))
-        assert count(daemon) == before
+        )
+        restarted = listed(daemon.start())
+        wait_for(lambda: not count(daemon, "state_meta WHERE key LIKE 'hermesd.pending.%'"))
+        if midway:
+            assert (shown, parked, restarted) == (visible, [(1, 1)], visible)
+            assert count(daemon) == before and not any(name.startswith("big") for name in stored_ids(daemon))
         assert_sound(daemon)
+        return midway
 
-    call = daemon.rpc(
-        "Sessions/ImportSessions", requests=[{"jsonl": base64.b64encode(export.encode()).decode(), "last": True}]
-    )
-    interrupt(2 * len(texts))
-    call.cancel()
+    def begin_import():
+        request = {"jsonl": base64.b64encode(export.encode()).decode(), "last": True}
+        return daemon.rpc("Sessions/ImportSessions", requests=[request])
 
-    daemon.ctl("sessions", "import", "-", input=export)
-    assert len(daemon.json("sessions", "show", "big0")["messages"]) == 2 * len(texts)
-    call = daemon.rpc("Sessions/DeleteSessions", session_ids=["big1"])
-    interrupt(2 * len(texts))
-    call.cancel()
+    def import_is_cut_short():
+        if "big1" in stored_ids(daemon):
+            daemon.ctl("sessions", "delete", "big1", "--yes")
+        return interrupt(begin_import)
+
+    def delete_is_cut_short():
+        daemon.ctl("sessions", "import", "-", input=export)
+        assert len(daemon.json("sessions", "show", "big0")["messages"]) == 2 * len(texts)
+        return interrupt(lambda: daemon.rpc("Sessions/DeleteSessions", session_ids=["big1"]))
+
+    wait_for(import_is_cut_short)
+    wait_for(delete_is_cut_short)

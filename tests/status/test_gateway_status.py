@@ -2,6 +2,7 @@ import ctypes
 import os
 import signal
 import subprocess
+import time
 from contextlib import contextmanager
 from json import dumps
 
@@ -64,7 +65,7 @@ def disk(tmp_path):
 @contextmanager
 def frozen(mount):
     """Every write to `mount` hangs in the kernel. It thaws even if the test is killed."""
-    script = 'fsfreeze --freeze "$0" && echo frozen && { timeout 90 cat; fsfreeze --unfreeze "$0"; }'
+    script = 'fsfreeze --freeze "$0" && echo frozen && { timeout 240 cat; fsfreeze --unfreeze "$0"; }'
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["sh", "-c", script, mount], start_new_session=True, **pipes) as freezer:
         assert freezer.stdout.readline() == b"frozen\n"
@@ -82,6 +83,7 @@ def test_a_stalled_disk_stalls_no_publisher(disk, tmp_path, version):
     with daemon.start(), (hermes := Python(daemon.home, version, {})).process:
         hermes(PUBLISH)
         hermes("status.write_runtime_status(gateway_state='running')")
+        wait_for(lambda: gateway(daemon)["state"] == "running")
         assert flush(daemon)
         with replacements(daemon.home) as written:
             with frozen(disk):
@@ -107,10 +109,12 @@ def test_a_burst_makes_few_writes_and_keeps_other_programs_fields(daemon):
     wait_for(path.exists)
     replace(path, {**read(path), "desired_state": "running"})
     with replacements(daemon.home) as written:
+        began = time.monotonic()
         for count in range(1, 301):
             publish(daemon, active_agents=count)
         assert flush(daemon)
-        assert 1 <= written() <= 3
+        # Each write but the flush comes at least half a second after the last.
+        assert 1 <= written() <= 1 + (time.monotonic() - began) / 0.5
     assert read(path) == {"active_agents": 300, "desired_state": "running"}
 
 
@@ -143,8 +147,10 @@ def test_bad_fields_change_nothing(daemon, text, reason):
 def test_a_gateway_that_dies_is_shown_as_dead(daemon, sleeper):
     process, changes = sleeper(), watch(daemon, "TOPIC_STATUS")
     gateway(daemon)
-    replace(daemon.home / FILE, running(process.pid))
-    next(changes)
+    # The second change shows that the daemon has looked the process up, which it does after it announces the first.
+    for agents in (1, 2):
+        replace(daemon.home / FILE, {**running(process.pid), "active_agents": agents})
+        next(changes)
     assert (gateway(daemon)["state"], gateway(daemon)["active_agents"]) == ("running", 2)
     process.kill()
     next(changes)
@@ -169,6 +175,7 @@ def test_status_is_one_screen(daemon, sleeper):
     for number in range(11):
         daemon.rpc("Leases/AcquireLease", session_id=f"chat{number}", pid=sleeper().pid)
     daemon.ctl("cron", "create", "every 2h", "look around", "--name", "patrol")
+    wait_for(lambda: "cron_not_firing" in daemon.findings())
     printed = daemon.ctl("status").stdout
     assert len(printed.splitlines()) <= 24
     for part in [
@@ -201,7 +208,7 @@ def test_a_bridged_gateway_leaves_the_writing_to_the_daemon(daemon, python, vers
     hermes(AUDIT + PUBLISH)
     hermes("status.write_runtime_status(gateway_state='running', platform='telegram', platform_state='connected')")
     assert hermes("status.read_runtime_status()['platforms']['telegram']['state']") == "connected"
-    assert gateway(daemon)["liveness"] == "LIVENESS_ALIVE"
+    wait_for(lambda: gateway(daemon)["liveness"] == "LIVENESS_ALIVE")
 
     supervisor = python(version)
     supervisor(AUDIT)

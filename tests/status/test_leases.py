@@ -98,6 +98,7 @@ def test_a_lease_outlives_the_daemon_but_not_its_process(daemon, sleeper):
     acquire(daemon, "second", pid=second.pid)
     daemon.kill()
     first.kill()
+    first.wait()
     daemon.start()
     assert listed(daemon) == ["second"]
     wait_for(lambda: on_disk(daemon) == ["second"])
@@ -105,7 +106,9 @@ def test_a_lease_outlives_the_daemon_but_not_its_process(daemon, sleeper):
     wait_for(lambda: on_disk(daemon) == [])
 
 
-def test_held_leases_wake_no_thread(daemon, sleeper):
+def test_held_leases_wake_no_thread(stopped, sleeper, tmp_path_factory):
+    # In the usual folder, the coming and going of other tests' sockets would wake it.
+    daemon = stopped.start("--socket", tmp_path_factory.mktemp("s") / "s")
     for number in range(8):
         acquire(daemon, f"s{number}", pid=sleeper().pid)
 
@@ -169,7 +172,7 @@ def test_a_caller_that_gives_up_waiting_takes_nothing(daemon):
         assert listed(daemon) == ["first"]
         time.sleep(0.3)
     acquire(daemon, "last")
-    time.sleep(0.2)
+    daemon.stop()  # which waits for the abandoned call to end
     assert on_disk(daemon) == ["first", "last"]
 
 

@@ -20,6 +20,13 @@ def sessions(daemon):
     return {int(id[1:]) for (id,) in query(daemon.db, "SELECT id FROM sessions")}
 
 
+def begin_rebuild(daemon):
+    """Return the call once it is indexing, or has ended: the daemon drops progress that is not read in time."""
+    replies = daemon.rpc("Maintenance/OptimizeIndex", rebuild=True)
+    any(reply.get("progress", {}).get("step") == "Indexing messages" for reply in replies)
+    return replies
+
+
 def test_usage_accounts_for_every_byte(store):
     daemon = store().start()
     usage = daemon.json("db", "usage")
@@ -96,10 +103,14 @@ def test_a_rebuild_survives_a_crash_and_stock_hermes_in_between(store, version):
     daemon = store(version)
     # Enough text that the rebuild is still under way when the daemon is killed.
     edit(daemon.db, "UPDATE messages SET content = content || ' ' || content || ' ' || content")
-    replies = daemon.start().rpc("Maintenance/OptimizeIndex", rebuild=True)
-    next(reply for reply in replies if reply["progress"]["step"] == "Indexing messages")
-    daemon.kill()
-    assert rebuilding(daemon.db)
+
+    def is_cut_short():
+        call = begin_rebuild(daemon.start())
+        daemon.kill()
+        call.cancel()
+        return rebuilding(daemon.db)
+
+    wait_for(is_cut_short)
     hermes("0.19.0").db(daemon.home, "db.append_message('s0', 'user', 'needle'); db.delete_session('s10')")
     daemon.start()
     wait_for(lambda: not rebuilding(daemon.db))
@@ -109,9 +120,7 @@ def test_a_rebuild_survives_a_crash_and_stock_hermes_in_between(store, version):
 
 def test_a_cancelled_rebuild_finishes_in_the_background(store):
     daemon = store().start()
-    replies = daemon.rpc("Maintenance/OptimizeIndex", rebuild=True)
-    next(reply for reply in replies if reply["progress"]["step"] == "Indexing messages")
-    replies.cancel()
+    begin_rebuild(daemon).cancel()
     with appending(daemon):
         wait_for(lambda: not rebuilding(daemon.db))
     assert_whole(daemon)
@@ -211,9 +220,11 @@ def test_hermes_own_retention_is_honoured(store):
     daemon.start()
     assert "retention_days" in wait_for(lambda: daemon.findings().get("upkeep_failing"))["message"]
     assert len(sessions(daemon)) == 12
-    config.write_bytes(b"\xef\xbb\xbfsessions:\r\n  auto_prune: yes\r\n  retention_days: 25\r\n")
     size = daemon.db.stat().st_size
+    config.write_bytes(b"\xef\xbb\xbfsessions:\r\n  auto_prune: yes\r\n  retention_days: 25\r\n")
     daemon.ctl("daemon", "reload")
+    # First, since a query from here could keep the vacuum's checkpoint from shrinking the file.
+    wait_for(lambda: daemon.db.stat().st_size < size / 2)
     wait_for(lambda: count(daemon.db, "state_meta WHERE key IN ('last_auto_prune', 'last_vacuum')") == 2)
-    assert sessions(daemon) == {0, 1, 2} and daemon.db.stat().st_size < size / 2
+    assert sessions(daemon) == {0, 1, 2}
     wait_for(lambda: "upkeep_failing" not in daemon.findings())

@@ -49,7 +49,8 @@ def count(database, what):
 
 def rebuilding(database):
     markers = "state_meta WHERE key LIKE '%high_water' OR key IN ('fts_stale', 'hermesd.fts_pages_abandoned')"
-    return count(database, markers) + count(database, "sqlite_master WHERE name LIKE 'fts_v22_trash%'") > 0
+    trash = "sqlite_master WHERE name LIKE 'fts_v22_trash%'"
+    return bool(query(database, f"SELECT 1 FROM {markers} UNION ALL SELECT 1 FROM {trash}"))
 
 
 def assert_whole(daemon):
