@@ -198,7 +198,7 @@ def test_a_process_frozen_in_a_transaction_is_evicted_and_named(daemon, python):
     assert "transaction_evicted" not in daemon.findings()
 
     assert other(put("other")) == 1
-    message = wait_for(lambda: daemon.findings().get("transaction_evicted"))["message"]
+    message = daemon.findings()["transaction_evicted"]["message"]
     assert f"pid {pid} (" in message and "python" in message
     os.kill(pid, signal.SIGCONT)
     assert frozen.fails(put("second half")).startswith(ROLLED_BACK)

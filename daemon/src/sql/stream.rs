@@ -262,10 +262,6 @@ impl Server {
 
     fn evict(&mut self, idle: Duration) {
         let seconds = idle.as_secs();
-        self.session.evict(&format!("it was idle for {seconds} s while others waited"));
-        self.list_as_idle();
-        self.daemon.sql.evictions.inc();
-
         let process = self
             .pid
             .map_or("a process in another pid namespace".to_owned(), |pid| format!("pid {pid}"));
@@ -286,6 +282,10 @@ impl Server {
             .subject(&subject)
             .remedy(remedy);
         self.daemon.findings.raise(finding);
+        self.daemon.sql.evictions.inc();
+        // Last, so that the write that goes next finds the finding.
+        self.session.evict(&format!("it was idle for {seconds} s while others waited"));
+        self.list_as_idle();
         let findings = Arc::clone(&self.daemon.findings);
         self.daemon.runtime.spawn(async move {
             tokio::time::sleep(EVICTION_SHOWN_FOR).await;

@@ -48,6 +48,7 @@ struct Due {
     check_files: bool,
     scan: Option<Instant>,
     last_scan: Option<Instant>,
+    last_event: Option<Instant>,
     checkpoint: Option<Instant>,
     /// From when the WAL's length asks for a checkpoint until that one has ended.
     wal_is_long: bool,
@@ -73,12 +74,13 @@ impl Keeper {
     }
 
     pub fn scan_later(&self) {
-        self.ask(|due| due.scan = Some(Instant::now() + SCAN_SPACING));
+        self.ask(|due| _ = due.scan.get_or_insert(Instant::now() + SCAN_SPACING));
     }
 
     fn scan(&self) {
         self.ask(|due| {
-            due.scan = Some(due.last_scan.map_or_else(Instant::now, |last| last + SCAN_SPACING))
+            due.scan = Some(due.last_scan.map_or_else(Instant::now, |last| last + SCAN_SPACING));
+            due.last_event = Some(Instant::now());
         });
     }
 
@@ -165,6 +167,13 @@ impl Store {
             }
             if keeper.take(|due| elapsed(&mut due.scan, Duration::ZERO)) {
                 keeper.take(|due| due.last_scan = Some(Instant::now()));
+                // The kernel reports an opening before its descriptor shows, so a scan can be too early.
+                if keeper
+                    .take(|due| due.last_event.take())
+                    .is_some_and(|at| at.elapsed() < SCAN_SPACING / 5)
+                {
+                    keeper.scan_later();
+                }
                 if let Err(error) = self.review_holders() {
                     tracing::warn!(store = self.name, %error, "cannot take over yet");
                 }
@@ -206,8 +215,9 @@ impl Store {
             }
             Err(_) => {}
         }
-        // A writer that left before the watch was set raised no event.
-        if self.live_now().is_some_and(|live| !live.fence.is_up()) {
+        // What happened before the watches were set raised no event.
+        if self.live_now().is_some() {
+            self.keeper.check_files();
             self.keeper.scan_later();
         }
     }

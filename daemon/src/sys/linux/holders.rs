@@ -46,7 +46,7 @@ pub fn holders(database: &Path) -> Vec<Holder> {
         .collect();
     let me = std::process::id();
     let mut found = BTreeMap::<Option<u32>, Holder>::new();
-    let mut unexplained = locks_on(&targets);
+    let (listed, mut explained) = (locks_on(&targets), Vec::new());
 
     for pid in numbered_entries(Path::new("/proc")) {
         for fd in numbered_entries(Path::new(&format!("/proc/{pid}/fd"))) {
@@ -60,13 +60,11 @@ pub fn holders(database: &Path) -> Vec<Holder> {
             // A description lock has no pid in /proc/locks, but shows on the descriptor that has it.
             for lock in description_locks(&info, target) {
                 holder.locks.extend(names(&lock, target));
-                if let Some(index) = unexplained.iter().position(|listed| *listed == lock) {
-                    unexplained.swap_remove(index);
-                }
+                explained.push(lock);
             }
         }
     }
-    for lock in &unexplained {
+    for lock in &unexplained(listed, &explained, || locks_on(&targets)) {
         for target in targets.iter().filter(|target| target.identity.1 == lock.inode) {
             found.entry(lock.pid).or_default().locks.extend(names(lock, target));
         }
@@ -81,6 +79,32 @@ pub fn holders(database: &Path) -> Vec<Holder> {
         Holder { pid, command: pid.and_then(process::command).unwrap_or_default(), ..holder }
     });
     described.filter(|holder| holder.pid.is_some() || !holder.locks.is_empty()).collect()
+}
+
+/// The listed locks that no descriptor accounts for. `/proc/locks` repeats lines when locks come and
+/// go while it is read, so a lock with no pid counts only if further readings show it too.
+fn unexplained(
+    listed: Vec<Held>,
+    explained: &[Held],
+    mut read_again: impl FnMut() -> Vec<Held>,
+) -> Vec<Held> {
+    const CONFIRMATIONS: usize = 3;
+    let rest_of = |mut listed: Vec<Held>| {
+        for lock in explained {
+            if let Some(index) = listed.iter().position(|listed| listed == lock) {
+                listed.swap_remove(index);
+            }
+        }
+        listed
+    };
+    let mut rest = rest_of(listed);
+    for _ in 0..CONFIRMATIONS {
+        if rest.iter().any(|lock| lock.pid.is_none()) {
+            let again = rest_of(read_again());
+            rest.retain(|lock| lock.pid.is_some() || again.contains(lock));
+        }
+    }
+    rest
 }
 
 fn numbered_entries(folder: &Path) -> impl Iterator<Item = u32> + use<> {
@@ -142,4 +166,23 @@ fn names(lock: &Held, target: &Target) -> impl Iterator<Item = String> + use<> {
     bytes::names(target.suffix == "-shm", &lock.range, lock.exclusive)
         .into_iter()
         .map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_line_is_no_holder_but_a_lock_that_stays_is() {
+        let locks = |count| {
+            Vec::from_iter((0..count).map(|_| Held {
+                pid: None,
+                inode: 1,
+                range: 128..129,
+                exclusive: false,
+            }))
+        };
+        assert_eq!(unexplained(locks(2), &locks(1), || locks(1)).len(), 0);
+        assert_eq!(unexplained(locks(2), &locks(1), || locks(2)).len(), 1);
+    }
 }
