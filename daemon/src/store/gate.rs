@@ -19,6 +19,9 @@ const LONG_JOB_WAIT: Duration = Duration::from_secs(6 * 3600);
 /// How often a waiter looks whether its caller has given up.
 const CANCEL_CHECK: Duration = Duration::from_millis(100);
 
+/// A longer hold of the slot is logged, at level `debug`.
+const NOTICEABLE: Duration = Duration::from_millis(30);
+
 /// How to wait for the write slot.
 #[derive(Clone, Debug)]
 pub struct Wait {
@@ -218,10 +221,15 @@ impl Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         let mut line = self.0.lock();
-        if line.holding.take().is_some_and(|holding| holding.long_job) {
+        let Some(Holding { holder, long_job, .. }) = line.holding.take() else { return };
+        if long_job {
             line.long_job_ended = Some(Instant::now());
         }
         line.call_next();
+        drop(line);
+        if holder.since.elapsed() >= NOTICEABLE {
+            tracing::debug!(held = ?holder.since.elapsed(), "{} had the write slot", holder.who);
+        }
     }
 }
 
