@@ -1,6 +1,7 @@
 //! What the daemon and its clients agree on: the `hermes.v1` API and where files live.
 
 pub mod environments;
+pub mod launcher;
 pub mod layout;
 
 /// Types, clients and servers generated from `hermes/v1/*.proto`.

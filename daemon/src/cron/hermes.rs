@@ -1,6 +1,5 @@
 //! Finds the Hermes that runs jobs: the one that `setup` recorded, or else the one on `PATH`.
 
-use std::fs::File;
 use std::io::Read;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -8,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hermesd_proto::launcher;
 use hermesd_proto::layout::Root;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -57,16 +57,13 @@ struct Found {
 impl Finder {
     pub fn find(&self, root: &Root) -> Option<Arc<Hermes>> {
         let (setup, setup_file) = (root.setup().unwrap_or_default(), root.setup_file());
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let on_path = std::env::split_paths(&path)
-            .map(|folder| folder.join("hermes"))
-            .find(|command| command.is_file());
-        let commands = setup.hermes.iter().chain(&on_path);
+        let on_path = launcher::on_path("hermes");
+        let commands = setup.hermes.iter().chain(on_path.first());
         let candidates: Vec<_> = setup
             .python
             .iter()
             .cloned()
-            .chain(commands.flat_map(|command| interpreters(command, 2)))
+            .chain(commands.filter_map(|command| launcher::interpreter(command)))
             .collect();
         let evidence = |hermes: &Option<Arc<Hermes>>| {
             // The folder of packages changes when the bridge comes or goes.
@@ -96,35 +93,6 @@ impl Finder {
             Some(Found { at: Instant::now(), evidence: evidence(&hermes), hermes: hermes.clone() });
         hermes
     }
-}
-
-/// The Pythons that a `hermes` command may run: the one it names, those beside it, and, if it is a
-/// shell wrapper, those of the command that it wraps.
-fn interpreters(command: &Path, depth: u8) -> Vec<PathBuf> {
-    let mut head = Vec::new();
-    _ = File::open(command).and_then(|file| file.take(4096).read_to_end(&mut head));
-    let head = String::from_utf8_lossy(&head);
-    let words = head.split(|c: char| c.is_whitespace() || "!\"'".contains(c));
-    let quoted = head.split(['"', '\'']);
-    let mut found = Vec::new();
-    for path in
-        words.chain(quoted).map(Path::new).filter(|path| path.is_absolute() && path.is_file())
-    {
-        match path.file_name().and_then(|name| name.to_str()) {
-            Some(name) if name.starts_with("python") => found.push(path.to_owned()),
-            Some("hermes") if depth > 0 => found.extend(interpreters(path, depth - 1)),
-            _ => {}
-        }
-    }
-    found.extend(
-        command
-            .canonicalize()
-            .map(|real| real.with_file_name("python3"))
-            .into_iter()
-            .filter(|path| path.is_file()),
-    );
-    found.dedup();
-    found
 }
 
 fn probe(python: &Path) -> Option<Hermes> {

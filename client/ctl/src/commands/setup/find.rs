@@ -8,10 +8,11 @@ use std::{
 use anyhow::{Context, Result};
 use hermesd_proto::{
     environments::{self, Environment},
+    launcher,
     layout::Root,
 };
 
-use super::{launcher, program, python};
+use super::python;
 use crate::exit;
 
 /// Where to look, besides the root itself and the environments that are known already.
@@ -64,7 +65,7 @@ struct Found {
 impl Found {
     async fn probe(&self, interpreter: PathBuf) -> Option<python::Probe> {
         let is_known = self.environments.iter().any(|known| known.python == interpreter);
-        if is_known || !program::is_executable(&interpreter) {
+        if is_known || !launcher::is_executable(&interpreter) {
             return None;
         }
         // In a virtual environment that is half built or half removed, the base Python answers.
@@ -84,7 +85,7 @@ impl Found {
 async fn named(given: &Path) -> Result<Environment> {
     let bare = given.components().count() == 1 && !given.exists();
     let on_path =
-        bare.then(|| program::on_path(&given.to_string_lossy()).into_iter().next()).flatten();
+        bare.then(|| launcher::on_path(&given.to_string_lossy()).into_iter().next()).flatten();
     let path = on_path.map_or_else(|| path::absolute(given), Ok)?;
     let interpreter = match path {
         folder if folder.is_dir() => folder.join("bin/python"),
@@ -111,7 +112,7 @@ fn usual_places() -> Vec<PathBuf> {
     let home = env::home_dir().unwrap_or_else(|| "/".into());
     let data = from_env("XDG_DATA_HOME").unwrap_or_else(|| home.join(".local/share"));
 
-    let launchers = program::on_path("hermes").into_iter().chain([home.join(".local/bin/hermes")]);
+    let launchers = launcher::on_path("hermes").into_iter().chain([home.join(".local/bin/hermes")]);
     let tool_folders = [
         from_env("UV_TOOL_DIR").unwrap_or_else(|| data.join("uv/tools")),
         from_env("PIPX_HOME").unwrap_or_else(|| data.join("pipx")).join("venvs"),
@@ -128,6 +129,6 @@ fn usual_places() -> Vec<PathBuf> {
         .chain(checkouts.into_iter().flatten().map(|checkout| checkout.join("venv")));
     (launchers.filter_map(|launcher| launcher::interpreter(&launcher)))
         .chain(venvs.map(|venv| venv.join("bin/python")))
-        .chain(program::on_path("python3").into_iter().take(1))
+        .chain(launcher::on_path("python3").into_iter().take(1))
         .collect()
 }

@@ -5,7 +5,6 @@ pub mod bridge;
 mod daemon;
 mod files;
 pub mod find;
-mod launcher;
 mod move_in;
 pub mod processes;
 pub mod program;

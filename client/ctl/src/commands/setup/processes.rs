@@ -7,11 +7,10 @@ use std::{
 
 use hermesd_proto::{
     environments::Environment,
+    launcher::is_python,
     layout::{self, Root},
 };
 use serde::{Deserialize, Serialize};
-
-use super::launcher::is_python;
 
 const COMMANDS: [&str; 4] = ["hermes", "hermes-agent", "hermes-acp", "run_agent.py"];
 const MODULES: [&str; 7] = [

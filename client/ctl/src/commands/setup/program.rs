@@ -1,14 +1,9 @@
 //! Finds and runs other programs.
 
-use std::{
-    env, fs,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
-};
+use std::{env, fs, path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use hermesd_proto::launcher::{is_executable, on_path};
 use tokio::process::Command;
 
 use crate::exit;
@@ -41,20 +36,6 @@ pub async fn output_unhurried(command: &mut Command) -> Result<String> {
         );
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-pub fn is_executable(path: &Path) -> bool {
-    path.metadata()
-        .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
-}
-
-/// Every program of this name on `PATH`, in order.
-pub fn on_path(name: &str) -> Vec<PathBuf> {
-    let folders = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&folders)
-        .map(|folder| folder.join(name))
-        .filter(|path| path.is_absolute() && is_executable(path))
-        .collect()
 }
 
 /// The two programs, by paths that a service definition can keep.

@@ -1,12 +1,12 @@
-//! Reads a `hermes` command to learn which Python it starts.
+//! Finds a `hermes` command, and reads it to learn which Python it starts.
 
 use std::{
+    env,
     fs::File,
     io::Read,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
-
-use super::program;
 
 /// Launchers that start launchers are followed this far.
 const MOST_HOPS: usize = 4;
@@ -18,26 +18,58 @@ pub fn interpreter(launcher: &Path) -> Option<PathBuf> {
     for _ in 0..MOST_HOPS {
         let mut script = Vec::new();
         File::open(&launcher).ok()?.take(LONGEST_LAUNCHER).read_to_end(&mut script).ok()?;
-        let next = started_by(&String::from_utf8_lossy(&script)).and_then(|word| {
-            match word.contains('/') {
-                true => Some(PathBuf::from(word)),
-                false => program::on_path(&word).into_iter().next(),
-            }
+        let script = String::from_utf8_lossy(&script);
+        let started = started_by(&script).and_then(|word| match word.contains('/') {
+            true => Some(PathBuf::from(word)),
+            false => on_path(&word).into_iter().next(),
         });
-        match next.filter(|next| next.is_absolute() && next.exists()) {
+        let leads_on = |next: &PathBuf| {
+            next.is_absolute()
+                && next.is_file()
+                && next.canonicalize().is_ok_and(|next| next != launcher)
+        };
+        match started.into_iter().chain(mentioned_in(&script)).find(leads_on) {
             Some(python) if is_python(&python) => return Some(python),
             Some(next) => launcher = next.canonicalize().ok()?,
             None => break,
         }
     }
     // A relocatable script works its interpreter out when it runs: the one beside it.
-    Some(launcher.with_file_name("python")).filter(|python| python.exists())
+    ["python", "python3"]
+        .map(|name| launcher.with_file_name(name))
+        .into_iter()
+        .find(|python| python.exists())
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+}
+
+/// Every program of this name on `PATH`, in order.
+pub fn on_path(name: &str) -> Vec<PathBuf> {
+    let folders = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&folders)
+        .map(|folder| folder.join(name))
+        .filter(|path| path.is_absolute() && is_executable(path))
+        .collect()
 }
 
 pub fn is_python(program: &Path) -> bool {
     program
         .file_name()
         .is_some_and(|name| name.to_string_lossy().to_lowercase().starts_with("python"))
+}
+
+fn is_python_or_hermes(word: &str) -> bool {
+    is_python(Path::new(word)) || Path::new(word).ends_with("hermes")
+}
+
+/// For a script that keeps its program's path in a variable, or runs it without `exec`.
+fn mentioned_in(script: &str) -> impl Iterator<Item = PathBuf> {
+    let body = script.strip_prefix("#!").unwrap_or_default();
+    let words = body.split(|c: char| c.is_whitespace() || "=\"'".contains(c));
+    words.chain(body.split(['"', '\''])).filter(|word| is_python_or_hermes(word)).map(PathBuf::from)
 }
 
 /// The program that a script hands itself to.
@@ -55,7 +87,15 @@ fn started_by(script: &str) -> Option<String> {
         .lines()
         .map(str::trim)
         .find_map(|line| line.strip_prefix("exec ").or(line.strip_prefix("'''exec' ")))?;
-    shlex::Shlex::new(command).next()
+    // `env`, `nice` and the like come before the program, and so do their settings.
+    let words: Vec<_> = shlex::Shlex::new(command)
+        .filter(|word| word.starts_with('/') || !word.contains('='))
+        .collect();
+    words
+        .iter()
+        .find(|word| word.contains('/') && is_python_or_hermes(word))
+        .or(words.first())
+        .cloned()
 }
 
 #[cfg(test)]
@@ -80,6 +120,7 @@ mod tests {
                 "#!/bin/sh\nexec /tools/bin/python3 -I -c 'import os\nimport re' \"$@\"\n",
                 Some("/tools/bin/python3"),
             ),
+            ("#!/bin/sh\nexec env A=/b/hermes /v/bin/hermes \"$@\"\n", Some("/v/bin/hermes")),
             ("#!/bin/sh\necho hello\n", None),
             ("\x7fELF", None),
         ] {
