@@ -1,10 +1,11 @@
 //! Durable file operations, shared by everything that writes outside SQLite.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, TryLockError},
     io::{self, Seek, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use tempfile::NamedTempFile;
@@ -53,6 +54,29 @@ pub fn sync_parent(path: &Path) -> Result<()> {
 /// Creates a folder and its missing parents, for the owner alone.
 pub fn create_dirs(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)
+}
+
+/// Creates a folder but not its parents, so that a profile that was deleted does not come back.
+pub fn create_dir(path: &Path) -> Result<()> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        created => created.at(path).and_then(|()| sync_parent(path)),
+    }
+}
+
+/// Takes one of Hermes's `flock` locks until the file is dropped, or gives up after `patience`.
+pub fn lock(path: &Path, patience: Duration) -> Result<Option<File>> {
+    let file = File::options().append(true).create(true).mode(0o600).open(path).at(path)?;
+    let deadline = Instant::now() + patience;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(Some(file)),
+            Err(TryLockError::Error(error)) => return Err(error).at(path),
+            Err(TryLockError::WouldBlock) if Instant::now() >= deadline => return Ok(None),
+            // The kernel has no `flock` with a time limit.
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(3)),
+        }
+    }
 }
 
 /// `path` with `suffix` added to its name, as in `state.db-wal`.

@@ -1,11 +1,10 @@
 //! `runtime/active_sessions.json`, and the lock that Hermes takes to change it.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    fs::{self, File},
     io::ErrorKind,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use serde_json::{Map, Value};
@@ -67,39 +66,19 @@ impl LeaseFile {
         files::replace(&self.path, &serde_json::to_vec(&document)?)
     }
 
-    /// Takes the lock until the returned file is dropped; `None` if someone else has it.
-    pub fn try_lock(&self) -> Result<Option<File>> {
-        // Not its parents: a profile that was deleted must stay deleted.
-        let folder = files::parent(&self.path);
-        match DirBuilder::new().mode(0o700).create(folder) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            created => created.at(folder)?,
-        }
-        let path = self.path.with_extension("lock");
-        let file =
-            OpenOptions::new().append(true).create(true).mode(0o600).open(&path).at(&path)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(file)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error).at(&path),
-        }
+    /// Takes the lock until the returned file is dropped; `None` if someone else keeps it that long.
+    pub fn lock_within(&self, patience: Duration) -> Result<Option<File>> {
+        files::create_dir(files::parent(&self.path))?;
+        files::lock(&self.path.with_extension("lock"), patience)
     }
 
-    /// `flock` has no time limit of its own, so this retries.
     pub fn lock(&self) -> Result<File> {
-        let began = Instant::now();
-        while began.elapsed() < WAIT {
-            if let Some(lock) = self.try_lock()? {
-                return Ok(lock);
-            }
-            std::thread::sleep(
-                (began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(50)),
-            );
-        }
-        let path = self.path.with_extension("lock");
-        let message =
-            format!("another process has held {} for {} s", path.display(), WAIT.as_secs());
-        Err(Error::new(Reason::Busy, message)
-            .remedy("Try again. If it lasts, find the stuck process with `lsof` and stop it."))
+        self.lock_within(WAIT)?.ok_or_else(|| {
+            let path = self.path.with_extension("lock");
+            let message =
+                format!("another process has held {} for {} s", path.display(), WAIT.as_secs());
+            Error::new(Reason::Busy, message)
+                .remedy("Try again. If it lasts, find the stuck process with `lsof` and stop it.")
+        })
     }
 }

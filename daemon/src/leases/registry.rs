@@ -3,7 +3,7 @@
 //! The file is the truth, since a Hermes without the bridge may write it too. Every change is made
 //! under Hermes's own lock on it, which is what makes a limit hold across all writers.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -78,7 +78,7 @@ impl Registry {
 
     /// Stores `entries` for a caller that holds the file's lock.
     pub fn replace(&self, entries: Vec<Entry>) -> Result<()> {
-        let _lock_if_free = self.file.try_lock()?;
+        let _lock_if_free = self.file.lock_within(Duration::ZERO)?;
         let _turn = self.turn()?;
         // Hermes 0.19 writes over a file that it cannot parse.
         let before = self.file.read().ok();

@@ -4,12 +4,12 @@
 //! broken is never written: its jobs run from memory, and what they did is merged in once it is mended.
 
 use std::collections::HashMap;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write as _};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
@@ -131,7 +131,7 @@ impl Book {
         let _lock = match kind {
             Write::Edit => Some(self.lock()?),
             Write::Bookkeeping => {
-                lock_file(&self.folder.join(".jobs.lock"), CLOCK_PATIENCE).unwrap_or(None)
+                files::lock(&self.folder.join(".jobs.lock"), CLOCK_PATIENCE).unwrap_or(None)
             }
             Write::EditUnderLock => None,
         };
@@ -185,13 +185,9 @@ impl Book {
     }
 
     fn lock(&self) -> Result<File> {
-        // Not its parents: a profile that was deleted must not come back.
-        match fs::DirBuilder::new().mode(0o700).create(&self.folder) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            created => created.at(&self.folder).and_then(|()| files::sync_parent(&self.folder))?,
-        }
+        files::create_dir(&self.folder)?;
         let path = self.folder.join(".jobs.lock");
-        lock_file(&path, EDIT_PATIENCE)?.ok_or_else(|| {
+        files::lock(&path, EDIT_PATIENCE)?.ok_or_else(|| {
             Error::new(
                 Reason::Busy,
                 format!("another process has held {} for 10 s", path.display()),
@@ -289,19 +285,4 @@ impl Book {
 fn same(a: &Document, b: &Document) -> bool {
     a.jobs.len() == b.jobs.len()
         && a.jobs.iter().zip(&b.jobs).all(|(a, b)| Arc::ptr_eq(a, b) || a.value() == b.value())
-}
-
-/// Takes one of Hermes's `flock` locks, or gives up after `patience`.
-pub fn lock_file(path: &Path, patience: Duration) -> Result<Option<File>> {
-    let file = File::options().append(true).create(true).mode(0o600).open(path).at(path)?;
-    let deadline = Instant::now() + patience;
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(Some(file)),
-            Err(TryLockError::Error(error)) => return Err(error).at(path),
-            Err(TryLockError::WouldBlock) if Instant::now() >= deadline => return Ok(None),
-            // The kernel has no `flock` with a time limit.
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(3)),
-        }
-    }
 }

@@ -10,11 +10,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Scheduler;
 use crate::cron::due::{self, Past, Rules};
-use crate::cron::jobs::{Document, Job, Write, lock_file};
+use crate::cron::jobs::{Document, Job, Write};
 use crate::cron::runs::{Run, ledger};
 use crate::cron::schedule::MIN_GRACE;
 use crate::cron::time;
 use crate::error::{Error, Reason, Result};
+use crate::files;
 
 /// Hermes's tick has moved the jobs it found due well within this time.
 const TICK_PATIENCE: Duration = Duration::from_millis(200);
@@ -70,7 +71,7 @@ impl Scheduler {
         if claimable(&shelf.document, &open, now).is_empty() || self.obstacle().is_some() {
             return Ok(Vec::new());
         }
-        let tick = lock_file(&self.folder.join(".tick.lock"), TICK_PATIENCE);
+        let tick = files::lock(&self.folder.join(".tick.lock"), TICK_PATIENCE);
         let ticking = matches!(tick, Ok(None));
         let zone = self.zone();
         self.book
