@@ -6,7 +6,7 @@ use std::path::Path;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use super::jobs::Stamp;
+use super::stamp::Stamp;
 use crate::profiles::Profile;
 
 #[derive(Clone)]

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Deserialize;
 
-use super::jobs::Stamp;
+use super::stamp::Stamp;
 
 /// Looks at Hermes without importing it, which would take seconds. The `in 30m` form arrived
 /// together with the other changes that `Hermes::newer` stands for.

@@ -7,6 +7,7 @@ pub mod jobs;
 pub mod runs;
 pub mod schedule;
 pub mod scheduler;
+mod stamp;
 pub mod time;
 
 use std::collections::HashMap;

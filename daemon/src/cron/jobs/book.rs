@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write as _};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +14,7 @@ use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
 
 use super::{Document, merge};
+use crate::cron::stamp::Stamp;
 use crate::cron::time;
 use crate::error::{At, Error, Reason, Result};
 use crate::files;
@@ -44,28 +44,6 @@ pub struct Shelf {
     pub broken: Option<String>,
     /// Why the latest bookkeeping could not be written.
     pub unsaved: Option<String>,
-}
-
-/// Tells one version of a file from another.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Stamp([i64; 5]);
-
-impl Stamp {
-    pub fn of(path: &Path) -> Option<Self> {
-        path.metadata().ok().map(Self::from)
-    }
-}
-
-impl From<fs::Metadata> for Stamp {
-    fn from(file: fs::Metadata) -> Self {
-        Self([
-            file.ino() as i64,
-            file.size() as i64,
-            file.mtime(),
-            file.mtime_nsec(),
-            file.mode().into(),
-        ])
-    }
 }
 
 /// What the file held when it was last read or written.

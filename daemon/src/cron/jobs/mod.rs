@@ -8,6 +8,6 @@ pub mod merge;
 #[cfg(test)]
 mod tests;
 
-pub use book::{Book, Shelf, Stamp, Write};
+pub use book::{Book, Shelf, Write};
 pub use document::{Document, python_json};
 pub use job::{Job, complete, is_folder_name, set};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::placement::{BATCH, GATEWAY_PATIENCE, Gateway, Inbox, MAX_STARTING, Recipient};
+use super::placement::{BATCH, GATEWAY_PATIENCE, Inbox, Recipient};
 use super::{NextPass, RETRY, Scheduler};
 use crate::cron::hermes::Hermes;
 use crate::cron::jobs::{Document, Job, set};
@@ -159,7 +159,7 @@ impl Scheduler {
     }
 
     /// Makes the runs `owner`'s, and returns their jobs as Hermes's `run_one_job` takes them.
-    fn assign(&self, runs: Vec<Run>, owner: &Owner) -> Result<Vec<Value>> {
+    pub(super) fn assign(&self, runs: Vec<Run>, owner: &Owner) -> Result<Vec<Value>> {
         let document = self.book.current().document;
         let orders: Vec<_> = runs
             .iter()
@@ -175,47 +175,6 @@ impl Scheduler {
                 .collect()
         })?;
         Ok(orders.into_iter().filter(|(id, _)| won.contains(id)).map(|(_, job)| job).collect())
-    }
-
-    /// Registers a gateway for as long as the returned channel of offered runs is open.
-    pub fn listen(self: &Arc<Self>, pid: u32) -> tokio::sync::mpsc::Receiver<String> {
-        let (offers, receiver) = tokio::sync::mpsc::channel(4 * MAX_STARTING);
-        let mut dispatch = self.dispatch.lock();
-        dispatch.gateways.retain(|gateway| gateway.pid != pid);
-        dispatch.handed.retain(|_, (_, to)| !matches!(to, Recipient::Gateway(to) if *to == pid));
-        let (scheduler, closed) = (Arc::clone(self), offers.clone());
-        dispatch.gateways.push(Gateway { pid, offers, answered: Instant::now(), silent: false });
-        self.daemon.runtime.spawn(async move {
-            closed.closed().await;
-            scheduler.wake();
-        });
-        self.wake();
-        receiver
-    }
-
-    /// A gateway's answer to an offer. Returns the job if the run is now that gateway's.
-    pub fn take_run(
-        &self,
-        run_id: &str,
-        process_id: &str,
-        pid: u32,
-        decline: bool,
-    ) -> Result<Option<Value>> {
-        let mut dispatch = self.dispatch.lock();
-        for gateway in dispatch.gateways.iter_mut().filter(|gateway| gateway.pid == pid) {
-            (gateway.answered, gateway.silent) = (Instant::now(), false);
-        }
-        if let Some(handed @ (_, Recipient::Gateway(_))) =
-            dispatch.handed.get_mut(run_id).filter(|_| decline)
-        {
-            *handed = (Instant::now(), Recipient::Declined(pid));
-        }
-        drop(dispatch);
-        self.wake();
-        let Some(run) = self.read(|conn| ledger::get(conn, run_id))?.filter(|_| !decline) else {
-            return Ok(None);
-        };
-        Ok(self.assign(vec![run], &Owner::new(process_id, pid))?.pop())
     }
 }
 

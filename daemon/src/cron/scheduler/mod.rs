@@ -6,8 +6,10 @@
 mod claim;
 mod dispatch;
 mod findings;
+mod gateways;
 mod placement;
 mod requests;
+mod restore;
 mod settle;
 mod status;
 

@@ -101,17 +101,4 @@ impl Scheduler {
         }
         true
     }
-
-    /// A gateway is done with a run. Hermes has normally ended it by now.
-    pub fn release_run(&self, run_id: &str, owner: &str, error: &str) -> Result<()> {
-        let run = self.read(|conn| ledger::get(conn, run_id))?;
-        let error =
-            if error.is_empty() { "The gateway left the run without a result." } else { error };
-        let open = run.filter(|run| run.is_open() && !run.is_waiting() && run.owner.name == owner);
-        self.end(
-            open.map(|run| Ending::now(&run.id, owner, Status::Unknown, error))
-                .into_iter()
-                .collect(),
-        )
-    }
 }

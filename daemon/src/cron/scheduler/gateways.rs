@@ -1,0 +1,68 @@
+//! What a gateway asks: to be offered runs, to take one, and to be done with it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::Value;
+
+use super::Scheduler;
+use super::placement::{Gateway, MAX_STARTING, Recipient};
+use crate::cron::runs::ledger::{self, Ending};
+use crate::cron::runs::{Owner, Status};
+use crate::error::Result;
+
+impl Scheduler {
+    /// Registers a gateway for as long as the returned channel of offered runs is open.
+    pub fn listen(self: &Arc<Self>, pid: u32) -> tokio::sync::mpsc::Receiver<String> {
+        let (offers, receiver) = tokio::sync::mpsc::channel(4 * MAX_STARTING);
+        let mut dispatch = self.dispatch.lock();
+        dispatch.gateways.retain(|gateway| gateway.pid != pid);
+        dispatch.handed.retain(|_, (_, to)| !matches!(to, Recipient::Gateway(to) if *to == pid));
+        let (scheduler, closed) = (Arc::clone(self), offers.clone());
+        dispatch.gateways.push(Gateway { pid, offers, answered: Instant::now(), silent: false });
+        self.daemon.runtime.spawn(async move {
+            closed.closed().await;
+            scheduler.wake();
+        });
+        self.wake();
+        receiver
+    }
+
+    /// A gateway's answer to an offer. Returns the job if the run is now that gateway's.
+    pub fn take_run(
+        &self,
+        run_id: &str,
+        process_id: &str,
+        pid: u32,
+        decline: bool,
+    ) -> Result<Option<Value>> {
+        let mut dispatch = self.dispatch.lock();
+        for gateway in dispatch.gateways.iter_mut().filter(|gateway| gateway.pid == pid) {
+            (gateway.answered, gateway.silent) = (Instant::now(), false);
+        }
+        if let Some(handed @ (_, Recipient::Gateway(_))) =
+            dispatch.handed.get_mut(run_id).filter(|_| decline)
+        {
+            *handed = (Instant::now(), Recipient::Declined(pid));
+        }
+        drop(dispatch);
+        self.wake();
+        let Some(run) = self.read(|conn| ledger::get(conn, run_id))?.filter(|_| !decline) else {
+            return Ok(None);
+        };
+        Ok(self.assign(vec![run], &Owner::new(process_id, pid))?.pop())
+    }
+
+    /// A gateway is done with a run. Hermes has normally ended it by now.
+    pub fn release_run(&self, run_id: &str, owner: &str, error: &str) -> Result<()> {
+        let run = self.read(|conn| ledger::get(conn, run_id))?;
+        let error =
+            if error.is_empty() { "The gateway left the run without a result." } else { error };
+        let open = run.filter(|run| run.is_open() && !run.is_waiting() && run.owner.name == owner);
+        self.end(
+            open.map(|run| Ending::now(&run.id, owner, Status::Unknown, error))
+                .into_iter()
+                .collect(),
+        )
+    }
+}
