@@ -165,8 +165,10 @@ impl Rules<'_> {
 
     /// The job marked as taken, in the fields that Hermes's own schedulers respect.
     pub fn claimed(&self, job: &Job, run_id: &str) -> Job {
-        let claim =
-            json!({"at": time::iso(self.now, self.zone), "by": format!("{CLAIMANT}{run_id}")});
+        let claim = json!({
+            "at": time::iso(self.now, self.zone), "by": format!("{CLAIMANT}{run_id}"),
+            "run_at": job.value()["schedule"]["run_at"],
+        });
         job.with(|record| {
             if !job.recurs() {
                 set(record, "run_claim", claim.clone());
@@ -194,13 +196,13 @@ impl Rules<'_> {
             set(record, "last_error", failed.then_some(run.error.as_str()));
             set(record, "last_delivery_error", delivery_error);
             if let Some(Value::Object(repeat)) = record.get_mut("repeat") {
-                // Hermes counts a one-shot's run before it starts.
-                let done = job.repeat().1;
-                set(
-                    repeat,
-                    "completed",
-                    if job.recurs() { done.saturating_add(1) } else { done.max(1) },
-                );
+                let done = match job.repeat().1 {
+                    _ if is_rescheduled(job) => 0,
+                    done if job.recurs() => done.saturating_add(1),
+                    // Hermes counts a one-shot's run before it starts.
+                    done => done.max(1),
+                };
+                set(repeat, "completed", done);
             }
         });
         if released.has_runs_left() { released } else { released.with(complete) }
@@ -210,6 +212,14 @@ impl Rules<'_> {
 /// The run for which the daemon has claimed this job.
 pub fn claiming_run(job: &Job) -> Option<&str> {
     job.value()["fire_claim"]["by"].as_str()?.strip_prefix(CLAIMANT)
+}
+
+/// Whether this one-shot got its time after the run that has the job was claimed. That run does
+/// not use it up.
+pub fn is_rescheduled(job: &Job) -> bool {
+    let claimed_for = job.value()["fire_claim"].get("run_at");
+    matches!(job.schedule(), Some(Schedule::Once(_)))
+        && claimed_for.is_some_and(|at| *at != job.value()["schedule"]["run_at"])
 }
 
 /// Until when to leave a one-shot to the other scheduler that has just claimed it.

@@ -20,6 +20,12 @@ pub struct RecordChange {
     pub after: Option<Job>,
 }
 
+impl RecordChange {
+    pub fn id(&self) -> Option<&str> {
+        self.after.as_ref().or(self.before.as_ref()).and_then(Job::id)
+    }
+}
+
 /// Who times the jobs, and in which zone.
 pub struct Timing<'a> {
     pub clock_on: bool,
@@ -33,8 +39,8 @@ pub fn apply(
     change: &RecordChange,
     timing: &Timing,
 ) -> Result<(), String> {
-    let id = change.after.as_ref().or(change.before.as_ref()).and_then(Job::id);
-    let at = document.position(id.ok_or("a job record needs an `id` that can name a folder")?);
+    let at =
+        document.position(change.id().ok_or("a job record needs an `id` that can name a folder")?);
     match (&change.before, &change.after, at) {
         (Some(_), None, Some(at)) => drop(document.remove(at)),
         (None, Some(new), None) => document.jobs.push(Arc::new(retimed(new.with(|_| ()), timing))),

@@ -15,7 +15,7 @@ use crate::cron::runs::output::{self, Output};
 use crate::cron::runs::{Run, id_for};
 use crate::cron::schedule::Schedule;
 use crate::cron::schedule::text::{self, BareDuration};
-use crate::cron::time;
+use crate::cron::{due, time};
 use crate::error::{Error, Reason, Result};
 
 const MAX_JOBS: usize = 20_000;
@@ -261,10 +261,14 @@ impl Scheduler {
         let timing = Timing { clock_on: self.clock_on(), now: time::now(), zone: &zone };
         let kind = if bookkeeping { Write::Bookkeeping } else { Write::EditUnderLock };
         let merged = self.book.write(kind, &zone, |document| {
-            changes
-                .iter()
-                .try_for_each(|change| merge::apply(document, change, &timing))
-                .map_err(Error::invalid)
+            for change in changes {
+                let current = change.id().and_then(|id| document.get(id));
+                // Hermes would retire the job. The run is recorded from the ledger instead.
+                if !(bookkeeping && current.is_some_and(|job| due::is_rescheduled(job))) {
+                    merge::apply(document, change, &timing).map_err(Error::invalid)?;
+                }
+            }
+            Ok(())
         });
         self.wake();
         merged
