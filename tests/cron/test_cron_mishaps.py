@@ -24,3 +24,23 @@ def test_a_one_shot_that_is_rescheduled_while_it_runs_keeps_its_new_time(stopped
     after = saved(home)["once"]
     assert (after["state"], after["next_run_at"], after["fire_claim"]) == ("scheduled", moved["next_run_at"], None)
     assert after["repeat"] == {"times": 1, "completed": 0}
+
+
+def test_a_python_file_in_the_home_is_not_imported_by_a_runner(stopped, home):
+    for name in ("json", "random"):
+        (home / f"{name}.py").write_text("open('imported', 'w').close()\nraise SystemExit(1)\n")
+    save(home, job(home, "once", 0))
+    daemon = start(stopped, hermes())
+    wait_for(lambda: runs(daemon, "once", "completed") or (home / "imported").exists())
+    assert not (home / "imported").exists()
+
+
+def test_hermes_is_found_behind_a_wrapper_that_sets_variables(stopped, tmp_path):
+    wrapper, command = tmp_path / "hermes", hermes().venv / "bin/hermes"
+    wrapper.touch(0o755)
+    daemon = stopped.start(prefix=NO_NETWORK, PATH=f"{tmp_path}:/usr/bin:/bin")
+    for body in (f'exec env A=1 {command} "$@"', f'REAL={command}\nexec "$REAL" "$@"'):
+        wrapper.write_text(f"#!/bin/sh\n{body}\n")
+        (python,) = daemon.json("setup", "--dry-run", "--python", wrapper)["pythons"]
+        assert python == daemon.rpc("Cron/GetCronStatus")["runner_python"]
+        assert python.startswith(str(hermes().venv))

@@ -127,8 +127,6 @@ def carry_out(run: Callable[[Job], object], orders: dict[str, Any], job: Job) ->
 
 
 def main() -> None:
-    # The working folder is the Hermes home, whose `cron/` and `hermesd/` are not packages.
-    sys.path[:] = [entry for entry in sys.path if entry]
     # As in a gateway's service, scripts find this Hermes's `python` and `hermes` first.
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     if umask := os.environ.pop("HERMESD_UMASK", ""):

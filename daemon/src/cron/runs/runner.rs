@@ -22,7 +22,9 @@ use crate::error::{At, Error, Reason, Result};
 
 pub const RESULT_SUFFIX: &str = ".result";
 const PROGRAM: &str = include_str!("runner.py");
-const BOOTSTRAP: &str = "import json,sys;exec(json.loads(sys.stdin.readline()))";
+/// `-c` puts the working folder on the import path. That is the Hermes home, where any `random.py`
+/// would stand in for Python's own, and `cron/` for Hermes's package.
+const BOOTSTRAP: &str = "import sys;sys.path[:]=filter(None,sys.path);import json;exec(json.loads(sys.stdin.readline()))";
 const START_PATIENCE: Duration = Duration::from_secs(120);
 
 /// What a runner needs from the daemon's environment where it does not inherit it.
