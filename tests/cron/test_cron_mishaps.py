@@ -44,3 +44,24 @@ def test_hermes_is_found_behind_a_wrapper_that_sets_variables(stopped, tmp_path)
         (python,) = daemon.json("setup", "--dry-run", "--python", wrapper)["pythons"]
         assert python == daemon.rpc("Cron/GetCronStatus")["runner_python"]
         assert python.startswith(str(hermes().venv))
+
+
+@pytest.fixture
+def waiting(stopped, home, tmp_path):
+    """A daemon that has claimed a run of the job `once`, with a Hermes that cannot start it."""
+    release = hermes().clone(tmp_path / "venv")
+    (release.site_packages / "hermes_logging.py").write_text("raise ImportError('half updated')")
+    save(home, job(home, "once", 0))
+    wait_for_runs(start(stopped, release), "once", "claimed")
+    return stopped
+
+
+def test_a_waiting_run_outlasts_a_slip_in_its_jobs_entry(waiting, home):
+    waiting.stop()
+    whole = json.dumps({"jobs": [saved(home)["once"]]})
+    save_text(home, whole.replace('"once.sh",', '"once.sh"'))
+    daemon = start(waiting, hermes())
+    wait_for(lambda: "cron_file_broken" in daemon.findings())
+    assert [run["status"] for run in runs(daemon)] == ["claimed"]
+    save_text(home, whole)
+    wait_for_runs(daemon, "once", "completed")

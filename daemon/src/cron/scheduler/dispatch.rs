@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::placement::{BATCH, GATEWAY_PATIENCE, Inbox, Recipient};
 use super::{NextPass, RETRY, Scheduler};
 use crate::cron::hermes::Hermes;
-use crate::cron::jobs::{Document, Job, set};
+use crate::cron::jobs::{Document, Job, Shelf, set};
 use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::runner::Runner;
 use crate::cron::runs::{Owner, Run, Status};
@@ -29,14 +29,18 @@ const WARM_FOR: Duration = Duration::from_secs(30);
 
 impl Scheduler {
     pub(super) fn dispatch(self: &Arc<Self>, next: &mut NextPass) -> Result<()> {
-        let open = self.read(ledger::open)?;
-        let document = self.book.shelf().document;
+        let mut open = self.read(ledger::open)?;
+        let Shelf { document, broken, .. } = self.book.shelf();
         let soon = self.due_soon(&document, next);
         if !open.iter().any(Run::is_waiting) && soon == 0 {
             self.dispatch.lock().review(&open, true, next);
             return Ok(());
         }
         let jobs: HashMap<_, _> = document.by_id().collect();
+        if broken.is_some() {
+            // A job that cannot be read has not been removed. Its run waits for the file.
+            open.retain(|run| !run.is_waiting() || jobs.contains_key(run.job_id.as_str()));
+        }
         let open = self.drop_unwanted(open, &jobs)?;
         let max_runs = self.daemon.settings().cron.max_runs.get();
         let limit = self.conditions().max_parallel.map_or(max_runs, |limit| limit.min(max_runs));
