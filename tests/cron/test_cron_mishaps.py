@@ -65,3 +65,11 @@ def test_a_waiting_run_outlasts_a_slip_in_its_jobs_entry(waiting, home):
     assert [run["status"] for run in runs(daemon)] == ["claimed"]
     save_text(home, whole)
     wait_for_runs(daemon, "once", "completed")
+
+
+def test_a_run_cannot_be_taken_in_the_daemons_own_name(waiting):
+    (run,) = runs(waiting)
+    with pytest.raises(RpcError, match="is the daemon's"):
+        waiting.rpc("Cron/TakeRun", run_id=run["id"], process_id=run["process_id"])
+    taken = [waiting.rpc("Cron/TakeRun", run_id=run["id"], process_id=name)["job_json"] for name in ("one", "two")]
+    assert [bool(order) for order in taken] == [True, False]

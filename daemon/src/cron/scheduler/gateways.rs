@@ -9,7 +9,7 @@ use super::Scheduler;
 use super::placement::{Gateway, MAX_STARTING, Recipient};
 use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::{Owner, Status};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 impl Scheduler {
     /// Registers a gateway for as long as the returned channel of offered runs is open.
@@ -36,6 +36,10 @@ impl Scheduler {
         pid: u32,
         decline: bool,
     ) -> Result<Option<Value>> {
+        // Under that name the run would still count as waiting, and be handed out again.
+        if process_id == ledger::UNASSIGNED {
+            return Err(Error::invalid(format!("the process id `{process_id}` is the daemon's")));
+        }
         let mut dispatch = self.dispatch.lock();
         for gateway in dispatch.gateways.iter_mut().filter(|gateway| gateway.pid == pid) {
             (gateway.answered, gateway.silent) = (Instant::now(), false);
