@@ -73,3 +73,9 @@ def test_a_run_cannot_be_taken_in_the_daemons_own_name(waiting):
         waiting.rpc("Cron/TakeRun", run_id=run["id"], process_id=run["process_id"])
     taken = [waiting.rpc("Cron/TakeRun", run_id=run["id"], process_id=name)["job_json"] for name in ("one", "two")]
     assert [bool(order) for order in taken] == [True, False]
+
+
+def test_the_zone_in_the_environment_holds_while_config_yaml_is_broken(stopped, home):
+    (home / ".env").write_text("HERMES_TIMEZONE=Asia/Tokyo\n")
+    (home / "config.yaml").write_text("model: [unclosed\n")
+    assert start(stopped).json("cron", "create", "0 9 * * *", "p")["next_run_at"].endswith("T09:00:00+09:00")

@@ -40,6 +40,13 @@ impl Conditions {
         self.zone.clone().unwrap_or_else(TimeZone::system)
     }
 
+    fn set_zone(&mut self, name: Option<String>) {
+        self.zone = name.as_deref().and_then(|name| TimeZone::get(name).ok());
+        self.zone_problem = name
+            .filter(|_| self.zone.is_none())
+            .map(|name| format!("`{name}` is not a known time zone"));
+    }
+
     /// Reads the settings again if their files have changed.
     pub fn refresh(&mut self, profile: &Profile) {
         let dotenv = profile.home.join(".env");
@@ -47,19 +54,19 @@ impl Conditions {
         if std::mem::replace(&mut self.sources, sources) == sources {
             return;
         }
-        let config = match profile.hermes_config() {
-            Ok(config) => config,
+        let named = variable(&dotenv, "HERMES_TIMEZONE");
+        let Ok(config) = profile.hermes_config() else {
             // A slip in an unrelated line must not move every job to another zone.
-            Err(_) => return self.zone_problem = Some("config.yaml cannot be read".into()),
+            match named {
+                Some(_) => self.set_zone(named),
+                None => self.zone_problem = Some("config.yaml cannot be read".into()),
+            }
+            return;
         };
         let text = |value: &Value| {
             value.as_str().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
         };
-        let name = variable(&dotenv, "HERMES_TIMEZONE").or_else(|| text(&config["timezone"]));
-        self.zone = name.as_deref().and_then(|name| TimeZone::get(name).ok());
-        self.zone_problem = name
-            .filter(|_| self.zone.is_none())
-            .map(|name| format!("`{name}` is not a known time zone"));
+        self.set_zone(named.or_else(|| text(&config["timezone"])));
         let cron = &config["cron"];
         self.provider = text(&cron["provider"])
             .filter(|name| !matches!(name.as_str(), "builtin" | "in-process" | "inprocess"));
