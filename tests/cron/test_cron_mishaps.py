@@ -79,3 +79,22 @@ def test_the_zone_in_the_environment_holds_while_config_yaml_is_broken(stopped, 
     (home / ".env").write_text("HERMES_TIMEZONE=Asia/Tokyo\n")
     (home / "config.yaml").write_text("model: [unclosed\n")
     assert start(stopped).json("cron", "create", "0 9 * * *", "p")["next_run_at"].endswith("T09:00:00+09:00")
+
+
+def test_hermes_does_not_wait_for_ever_on_a_frozen_daemon(stopped, home):
+    save(home, job(home, "later", HOUR, every(HOUR)))
+    code = """
+        import os, signal, sys
+        from cron import jobs
+        from hermesd.hooks import cron_clock, cron_jobs
+
+        loaded = jobs.load_jobs()
+        cron_jobs.CALL_WAIT = cron_clock.CALL_WAIT = 0.2
+        os.kill(int(sys.argv[1]), signal.SIGSTOP)
+        for call in (jobs.load_jobs, lambda: jobs.save_jobs([{**loaded[0], "name": "new"}]), jobs.get_due_jobs):
+            try:
+                call()
+            except Exception as error:
+                print(error)
+    """
+    assert hermes().bridged().python(home, code, start(stopped).pid, timeout=90).count("did not answer") == 3

@@ -10,7 +10,7 @@ import functools
 
 from hermesd.errors import Error
 from hermesd.hooks import Hook
-from hermesd.hooks.cron_jobs import served
+from hermesd.hooks.cron_jobs import CALL_WAIT, served
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def _clock(jobs: Any) -> dict[str, Any] | None:
     source = served(jobs)
     if source is None:
         return None
-    status = source[0].call("Cron/GetCronStatus", {"profile": source[1]}, idempotent=True)
+    status = source[0].call("Cron/GetCronStatus", {"profile": source[1]}, timeout=CALL_WAIT, idempotent=True)
     return status if status.get("clock_on") and (status.get("gateway_pid") or status.get("runner_python")) else None
 
 

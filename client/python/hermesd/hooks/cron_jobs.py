@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
     Job = dict[str, Any]
 
+# Hermes may hold `.jobs.lock` meanwhile. Longer than the daemon itself waits for anything but the disk.
+CALL_WAIT = 60.0
+
 # These take a job's id and record a run of that job, so they have no use for the other jobs.
 _RECORDERS = ("mark_job_run", "claim_dispatch", "heartbeat_run_claim", "heartbeat_fire_claim")
 
@@ -50,8 +53,9 @@ def _records(arrays: list[str]) -> list[Job]:
 
 def _load(source: tuple[Client, str]) -> list[str]:
     client, profile = source
+    request = {"profile": profile, "job_id": _thread.recording}
     try:
-        with client.stream("Cron/ReadJobRecords", {"profile": profile, "job_id": _thread.recording}) as replies:
+        with client.stream("Cron/ReadJobRecords", request, timeout=CALL_WAIT, idempotent=True) as replies:
             arrays = [reply["records_json"] for reply in replies]
     except Error as error:
         raise RuntimeError(f"Failed to read cron jobs: {error}") from error
@@ -74,7 +78,7 @@ def _save(source: tuple[Client, str], jobs: list[Job]) -> None:
     if changes:
         request = {"profile": profile, "changes": changes, "bookkeeping": bool(_thread.recording)}
         try:
-            client.call("Cron/MergeJobRecords", request, idempotent=True)
+            client.call("Cron/MergeJobRecords", request, timeout=CALL_WAIT, idempotent=True)
         except Error as error:
             raise RuntimeError(f"Failed to save cron jobs: {error}") from error
         _thread.loaded = (source, [json.dumps(jobs)])
