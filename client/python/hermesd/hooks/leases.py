@@ -22,15 +22,14 @@ if TYPE_CHECKING:
     from hermesd.client import Client
 
     Entry = dict[str, Any]
-    Stamp = tuple[int, int, int]
 
 _FILE = "active_sessions.json"
 _CALL_WAIT = 10.0
-# The daemon rewrites the file when a lease ends, so its answer holds for as long as the file is unchanged.
+# The daemon rewrites the file when a lease ends, so its answer holds for as long as the entries are the same.
 # This bounds how long an answer outlives the daemon itself.
 _ANSWER_LIFE = 30.0
 
-_answers: dict[Path, tuple[Stamp, float, set[str]]] = {}
+_answers: dict[Path, tuple[list[Entry], float, set[str]]] = {}
 
 
 class _Held(dict[str, object]):
@@ -66,13 +65,16 @@ def _held_ids(path: Path, *, wait: bool) -> set[str] | None:
     return {lease.get("lease_id", "") for lease in answer.get("leases", ())}
 
 
-def _recent_held_ids(path: Path, stamp: Stamp) -> set[str] | None:
+def _recent_held_ids(path: Path, entries: list[Entry]) -> set[str] | None:
+    """`entries` were read before this call, so one that the daemon does not list has ended."""
     answer = _answers.get(path)
-    if answer is not None and answer[0] == stamp and time.monotonic() < answer[1]:
+    if answer is not None and answer[0] == entries and time.monotonic() < answer[1]:
         return answer[2]
     held = _held_ids(path, wait=False)
     if held is not None:
-        _answers[path] = (stamp, time.monotonic() + _ANSWER_LIFE, held)
+        import copy
+
+        _answers[path] = (copy.deepcopy(entries), time.monotonic() + _ANSWER_LIFE, held)
     return held
 
 
@@ -86,14 +88,6 @@ def _judge(entries: list[Entry], held: set[str]) -> list[Entry]:
         return _Held(entry) if str(entry.get("lease_id") or "") in held else _Ended(entry)
 
     return [judge(entry) for entry in entries]
-
-
-def _stamp(path: Path) -> Stamp | None:
-    try:
-        stat = path.stat()
-    except OSError:
-        return None
-    return stat.st_ino, stat.st_mtime_ns, stat.st_size
 
 
 def _install(module: Any) -> None:
@@ -134,10 +128,8 @@ def _install(module: Any) -> None:
         path = module._state_path(*home)
         if _served(path) is None:
             return locked_snapshot(*home, **options)
-        stamp = _stamp(path)
-        held = None if stamp is None else _recent_held_ids(path, stamp)
         entries = read_file(path, **strictly)
-        if held is not None and _stamp(path) == stamp:
+        if entries and (held := _recent_held_ids(path, entries)) is not None:
             entries = _judge(entries, held)
         return [dict(entry) for entry in prune(entries, **options)]
 
