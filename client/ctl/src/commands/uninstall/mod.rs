@@ -1,6 +1,10 @@
 //! `hermesctl uninstall`: hands a root back to stock Hermes.
 
-use std::{path::PathBuf, time::SystemTime};
+use std::{
+    fs::{File, TryLockError},
+    path::PathBuf,
+    time::{Duration, Instant, SystemTime},
+};
 
 use anyhow::{Context as _, Result};
 use hermesd_client::Endpoint;
@@ -19,6 +23,9 @@ use super::{
     },
 };
 use crate::{context::Context, exit, output};
+
+/// For a daemon that is just starting or leaving, and so has no socket.
+const LEAVE_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -133,8 +140,8 @@ pub async fn take_down(
         record::remove(root)?;
         report.did(format!("Removed {}", root.setup_file().display()));
     }
-    if was_running && report.intends("stop the daemon") {
-        if let Err(error) = daemon::stop(&Endpoint::of_root(root.clone())).await {
+    if (was_running || is_held(root)) && report.intends("stop the daemon") {
+        if let Err(error) = stop_daemon(root).await {
             setup.map(|setup| record::save(root, &setup)).transpose()?;
             return Err(error);
         }
@@ -173,6 +180,33 @@ pub async fn take_down(
         }
     }
     Ok(())
+}
+
+/// A daemon holds a lock on the root folder for as long as it runs.
+fn is_held(root: &Root) -> bool {
+    File::open(root.path())
+        .is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// A daemon that cannot be reached still fences Hermes out, so only the lock tells that it is gone.
+async fn stop_daemon(root: &Root) -> Result<()> {
+    let (endpoint, deadline) = (Endpoint::of_root(root.clone()), Instant::now() + LEAVE_WAIT);
+    loop {
+        daemon::stop(&endpoint).await?;
+        if !is_held(root) {
+            return Ok(());
+        }
+        if Instant::now() >= deadline {
+            return Err(exit::failed(
+                format!(
+                    "a daemon that cannot be stopped from here still serves {}",
+                    root.path().display()
+                ),
+                "Stop it where it runs, then run this again. Hermes keeps its bridge until then.",
+            ));
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 async fn hand_back(root: &Root) -> Result<String> {
