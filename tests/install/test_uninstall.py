@@ -3,6 +3,44 @@
 import os
 import signal
 
+import pytest
+from upkeep.upkeep_stores import MESSAGES, count, edit, fill, rebuilding
+
+HALF_REBUILT = f"""
+    DELETE FROM messages_fts;
+    DELETE FROM messages_fts_trigram;
+    INSERT INTO state_meta VALUES
+        ('hermesd.fts_rebuild_progress', 0), ('hermesd.fts_rebuild_high_water', {MESSAGES});
+"""
+
+
+@pytest.fixture
+def database(machine, home):
+    """The store of a home that is set up, whose daemon stopped in the middle of an index rebuild."""
+    machine.ctl("setup", "--no-bridge")
+    machine.ctl("daemon", "stop")
+    fill(home / "state.db")
+    edit(home / "state.db", HALF_REBUILT)
+    return home / "state.db"
+
+
+def test_an_index_rebuild_is_finished_first(machine, database):
+    machine.ctl("uninstall", "--dry-run")
+    assert machine.pid is None
+    assert machine.json("uninstall")["warnings"] == []
+    assert machine.pid is None and not rebuilding(database)
+    assert count(database, "messages_fts('needle')") == MESSAGES
+
+
+def test_a_rebuild_that_cannot_be_finished_stops_uninstall_until_it_is_waived(machine, home, database):
+    refuse = "BEFORE DELETE ON state_meta WHEN old.key LIKE '%high_water' BEGIN SELECT RAISE(ABORT, 'no room'); END"
+    edit(database, f"CREATE TRIGGER in_the_way {refuse}")
+    refusal = machine.ctl("uninstall", status=1).stderr
+    assert "no room" in refusal and "--no-wait" in refusal
+    assert (home / "hermesd/setup.json").exists()
+    machine.ctl("uninstall", "--no-wait")
+    assert machine.pid is None and not (home / "hermesd/setup.json").exists()
+
 
 def test_the_bridge_stays_while_a_daemon_out_of_reach_holds_the_fence(machine, daemon, home):
     installed = machine.install_hermes()

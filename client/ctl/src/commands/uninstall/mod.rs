@@ -1,5 +1,7 @@
 //! `hermesctl uninstall`: hands a root back to stock Hermes.
 
+mod rebuilds;
+
 use std::{
     fs::{File, TryLockError},
     path::PathBuf,
@@ -41,6 +43,12 @@ pub struct Args {
     /// Go ahead even though Hermes is running
     #[arg(short, long)]
     yes: bool,
+    /// Go ahead even though a search index is half rebuilt; Hermes's search may then miss messages
+    #[arg(long)]
+    no_wait: bool,
+    /// The user's first part of --system, while the units can still start the daemon.
+    #[arg(long, hide = true, conflicts_with = "system")]
+    only_wait: bool,
     /// Root has dealt with the system's units; this is the user's half.
     #[arg(long, hide = true, conflicts_with = "system")]
     units_removed: bool,
@@ -54,6 +62,10 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     }
     let root = context.endpoint.root();
     let mut report = Report::new(root, args.dry_run, context.json);
+    if args.only_wait {
+        rebuilds::finish(root, &mut report).await?;
+        return if context.json { output::json(&report) } else { Ok(()) };
+    }
     let _lock = if args.dry_run || !root.daemon_dir().exists() {
         None
     } else {
@@ -84,6 +96,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             SystemTime::now(),
         );
         confirm(&report, &args)?;
+        if !args.no_wait {
+            rebuilds::finish(root, &mut report).await?;
+        }
     }
     take_down(root, &environments, &mut report).await?;
     report.finish(Report::UNINSTALL)
@@ -107,9 +122,14 @@ async fn for_account(args: &Args, context: &Context) -> Result<()> {
     let mut report = Report::new(&root, args.dry_run, context.json);
     report.restart = processes::running(&root, account.uid, &[], SystemTime::now());
     confirm(&report, args)?;
+    if !args.no_wait {
+        let mut first = account.hermesctl(&root)?;
+        first.args(["uninstall", "--only-wait"]);
+        report.delegate(first).await?;
+    }
     remove_service(&Service::of_system(&root, &account), &mut report).await?;
     let mut rest = account.hermesctl(&root)?;
-    rest.args(["uninstall", "--units-removed", "--yes"]);
+    rest.args(["uninstall", "--units-removed", "--yes", "--no-wait"]);
     report.delegate(rest).await?;
     report.finish(Report::UNINSTALL)
 }
