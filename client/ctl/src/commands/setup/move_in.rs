@@ -18,7 +18,7 @@ use super::{
     Args,
     bridge::{self, Bridge},
     daemon, find, processes,
-    program::Programs,
+    program::{self, Programs},
     python, record,
     report::Report,
     service::{Kind, Service},
@@ -199,7 +199,8 @@ pub async fn bridge(environments: &[Environment], report: &mut Report) -> Result
     }
     let carried = Bridge::load()?;
     for environment in environments.iter().filter(|environment| !carried.is_in(environment)) {
-        let (site, python) = (environment.site_packages.display(), environment.python.display());
+        let (site, python) =
+            (environment.site_packages.display(), program::quoted(&environment.python));
         if !report.intends(format!("install the bridge in {site}")) {
             continue;
         }

@@ -74,8 +74,10 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     if !args.units_removed
         && Service::installed(root).any(|service| service.kind() == Kind::SystemdSystem)
     {
-        let remedy =
-            format!("Run `sudo hermesctl uninstall --system --home {}`.", root.path().display());
+        let remedy = format!(
+            "Run `sudo hermesctl uninstall --system --home {}`.",
+            program::quoted(root.path())
+        );
         return Err(exit::failed(
             "this home is served by a system unit, which only root can remove",
             remedy,
