@@ -155,6 +155,13 @@ impl Handle {
     }
 }
 
+impl Drop for Handle {
+    /// Closing frees the hook's closure first, and only then rolls an open transaction back.
+    fn drop(&mut self) {
+        _ = self.sqlite.rollback_hook(None::<fn()>);
+    }
+}
+
 impl Conn {
     /// Waits for the write slot. `Reason::Unavailable` means that this connection is finished.
     pub fn acquire(&self, wait: &Wait) -> Result<Slot> {
