@@ -30,7 +30,10 @@ pub async fn finish(root: &Root, report: &mut Report) -> Result<()> {
     let (client, profiles) = match unfinished(&endpoint).await {
         Ok(found) => found,
         Err(error) => {
-            report.warn(format!("cannot tell whether a search index is half rebuilt: {error:#}"));
+            report.warn(format!(
+                "cannot tell whether a search index is half rebuilt: {}",
+                cause(&error)
+            ));
             return Ok(());
         }
     };
@@ -39,7 +42,7 @@ pub async fn finish(root: &Root, report: &mut Report) -> Result<()> {
         if report.intends(format!("finish rebuilding {index}")) {
             mend(&client, profile).await.map_err(|error| {
                 exit::failed(
-                    format!("{index} is half rebuilt and could not be finished: {error:#}"),
+                    format!("{index} is half rebuilt and could not be finished: {}", cause(&error)),
                     "Remove the cause and run this again, or pass --no-wait.",
                 )
             })?;
@@ -47,6 +50,11 @@ pub async fn finish(root: &Root, report: &mut Report) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn cause(error: &anyhow::Error) -> String {
+    let of_call = |status: &tonic::Status| hermesd_client::Error::from(status.clone()).message;
+    error.downcast_ref().map_or_else(|| format!("{error:#}"), of_call)
 }
 
 /// The profiles whose index is being rebuilt.
