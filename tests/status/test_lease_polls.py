@@ -2,8 +2,6 @@
 
 from status_support import replace
 
-from harness import wait_for
-
 COUNTING = """
 from hermes_cli import active_sessions
 from hermesd.hooks import leases
@@ -25,7 +23,17 @@ def test_a_poll_asks_the_daemon_only_about_entries_that_are_new_to_it(daemon, py
     assert chat("poll(), poll(), len(calls)") == [["one"], ["one"], 1]
     file.touch()
     assert chat("poll(), len(calls)") == [["one"], 1]
+    chat("leases._ANSWER_LIFE = 0")
+    assert chat("poll(), len(calls)") == [["one"], 1]
 
+
+def test_an_answer_does_not_outlive_both_the_daemon_and_the_holder(daemon, python, sleeper):
+    chat, holder = python("schema31"), sleeper()
+    chat(COUNTING)
+    daemon.rpc("Leases/AcquireLease", session_id="one", pid=holder.pid)
+    assert chat("poll()") == ["one"]
+    daemon.kill()
     holder.kill()
-    wait_for(lambda: chat("poll()") == [])
-    assert chat("len(calls)") == 1
+    holder.wait()
+    chat("leases._ANSWER_LIFE = 0")
+    assert chat("poll()") == []

@@ -16,6 +16,7 @@ from hermesd.hooks._json import strict_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from pathlib import Path
     from typing import Any
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _FILE = "active_sessions.json"
 _CALL_WAIT = 10.0
 # The daemon rewrites the file when a lease ends, so its answer holds for as long as the entries are the same.
-# This bounds how long an answer outlives the daemon itself.
+# In case the daemon has gone, Hermes's own probe of the processes confirms the answer this often.
 _ANSWER_LIFE = 30.0
 
 _answers: dict[Path, tuple[list[Entry], float, set[str]]] = {}
@@ -65,16 +66,22 @@ def _held_ids(path: Path, *, wait: bool) -> set[str] | None:
     return {lease.get("lease_id", "") for lease in answer.get("leases", ())}
 
 
-def _recent_held_ids(path: Path, entries: list[Entry]) -> set[str] | None:
-    """`entries` were read before this call, so one that the daemon does not list has ended."""
-    answer = _answers.get(path)
-    if answer is not None and answer[0] == entries and time.monotonic() < answer[1]:
-        return answer[2]
-    held = _held_ids(path, wait=False)
-    if held is not None:
-        import copy
+def _id(entry: Entry) -> str:
+    return str(entry.get("lease_id") or "")
 
-        _answers[path] = (copy.deepcopy(entries), time.monotonic() + _ANSWER_LIFE, held)
+
+def _recent_held_ids(path: Path, entries: list[Entry], probe: Callable[[list[Entry]], list[Entry]]) -> set[str] | None:
+    """`entries` were read before this call, so one that the daemon does not list has ended."""
+    import copy
+
+    answer = _answers.get(path)
+    known = answer[2] if answer is not None and answer[0] == entries else None
+    if answer is not None and known is not None and time.monotonic() < answer[1] + _ANSWER_LIFE:
+        return known
+    confirmed = known is not None and known == set(map(_id, probe(entries)))
+    held = known if confirmed else _held_ids(path, wait=False)
+    if held is not None:
+        _answers[path] = (copy.deepcopy(entries), time.monotonic(), held)
     return held
 
 
@@ -85,7 +92,7 @@ def _judge(entries: list[Entry], held: set[str]) -> list[Entry]:
         note = entry.get("hermesd_holder")
         if isinstance(note, dict) and note.get("seen_pid") is None and note.get("pid_namespace") == _namespace():
             return entry
-        return _Held(entry) if str(entry.get("lease_id") or "") in held else _Ended(entry)
+        return _Held(entry) if _id(entry) in held else _Ended(entry)
 
     return [judge(entry) for entry in entries]
 
@@ -123,13 +130,13 @@ def _install(module: Any) -> None:
 
     @functools.wraps(locked_snapshot)
     def snapshot(registry_home: str | Path | None = None, **options: Any) -> Any:
-        """Hermes polls this. While nothing changes it takes no lock, probes no process and makes no call."""
+        """Hermes polls this. While nothing changes it takes no lock, makes no call and rarely probes."""
         home = () if registry_home is None else (registry_home,)
         path = module._state_path(*home)
         if _served(path) is None:
             return locked_snapshot(*home, **options)
         entries = read_file(path, **strictly)
-        if entries and (held := _recent_held_ids(path, entries)) is not None:
+        if entries and (held := _recent_held_ids(path, entries, probe)) is not None:
             entries = _judge(entries, held)
         return [dict(entry) for entry in prune(entries, **options)]
 
