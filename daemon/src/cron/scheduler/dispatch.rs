@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::placement::{BATCH, GATEWAY_PATIENCE, Gateway, Inbox, MAX_STARTING, Recipient};
+use super::placement::{BATCH, GATEWAY_PATIENCE, Inbox, Recipient};
 use super::{NextPass, RETRY, Scheduler};
 use crate::cron::hermes::Hermes;
-use crate::cron::jobs::{Document, Job, set};
+use crate::cron::jobs::{Document, Job, Shelf, set};
 use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::runner::Runner;
 use crate::cron::runs::{Owner, Run, Status};
@@ -29,14 +29,18 @@ const WARM_FOR: Duration = Duration::from_secs(30);
 
 impl Scheduler {
     pub(super) fn dispatch(self: &Arc<Self>, next: &mut NextPass) -> Result<()> {
-        let open = self.read(ledger::open)?;
-        let document = self.book.shelf().document;
+        let mut open = self.read(ledger::open)?;
+        let Shelf { document, broken, .. } = self.book.shelf();
         let soon = self.due_soon(&document, next);
         if !open.iter().any(Run::is_waiting) && soon == 0 {
             self.dispatch.lock().review(&open, true, next);
             return Ok(());
         }
         let jobs: HashMap<_, _> = document.by_id().collect();
+        if broken.is_some() {
+            // A job that cannot be read has not been removed. Its run waits for the file.
+            open.retain(|run| !run.is_waiting() || jobs.contains_key(run.job_id.as_str()));
+        }
         let open = self.drop_unwanted(open, &jobs)?;
         let max_runs = self.daemon.settings().cron.max_runs.get();
         let limit = self.conditions().max_parallel.map_or(max_runs, |limit| limit.min(max_runs));
@@ -159,7 +163,7 @@ impl Scheduler {
     }
 
     /// Makes the runs `owner`'s, and returns their jobs as Hermes's `run_one_job` takes them.
-    fn assign(&self, runs: Vec<Run>, owner: &Owner) -> Result<Vec<Value>> {
+    pub(super) fn assign(&self, runs: Vec<Run>, owner: &Owner) -> Result<Vec<Value>> {
         let document = self.book.current().document;
         let orders: Vec<_> = runs
             .iter()
@@ -175,47 +179,6 @@ impl Scheduler {
                 .collect()
         })?;
         Ok(orders.into_iter().filter(|(id, _)| won.contains(id)).map(|(_, job)| job).collect())
-    }
-
-    /// Registers a gateway for as long as the returned channel of offered runs is open.
-    pub fn listen(self: &Arc<Self>, pid: u32) -> tokio::sync::mpsc::Receiver<String> {
-        let (offers, receiver) = tokio::sync::mpsc::channel(4 * MAX_STARTING);
-        let mut dispatch = self.dispatch.lock();
-        dispatch.gateways.retain(|gateway| gateway.pid != pid);
-        dispatch.handed.retain(|_, (_, to)| !matches!(to, Recipient::Gateway(to) if *to == pid));
-        let (scheduler, closed) = (Arc::clone(self), offers.clone());
-        dispatch.gateways.push(Gateway { pid, offers, answered: Instant::now(), silent: false });
-        self.daemon.runtime.spawn(async move {
-            closed.closed().await;
-            scheduler.wake();
-        });
-        self.wake();
-        receiver
-    }
-
-    /// A gateway's answer to an offer. Returns the job if the run is now that gateway's.
-    pub fn take_run(
-        &self,
-        run_id: &str,
-        process_id: &str,
-        pid: u32,
-        decline: bool,
-    ) -> Result<Option<Value>> {
-        let mut dispatch = self.dispatch.lock();
-        for gateway in dispatch.gateways.iter_mut().filter(|gateway| gateway.pid == pid) {
-            (gateway.answered, gateway.silent) = (Instant::now(), false);
-        }
-        if let Some(handed @ (_, Recipient::Gateway(_))) =
-            dispatch.handed.get_mut(run_id).filter(|_| decline)
-        {
-            *handed = (Instant::now(), Recipient::Declined(pid));
-        }
-        drop(dispatch);
-        self.wake();
-        let Some(run) = self.read(|conn| ledger::get(conn, run_id))?.filter(|_| !decline) else {
-            return Ok(None);
-        };
-        Ok(self.assign(vec![run], &Owner::new(process_id, pid))?.pop())
     }
 }
 

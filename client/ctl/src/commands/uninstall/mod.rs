@@ -1,6 +1,12 @@
 //! `hermesctl uninstall`: hands a root back to stock Hermes.
 
-use std::{path::PathBuf, time::SystemTime};
+mod rebuilds;
+
+use std::{
+    fs::{File, TryLockError},
+    path::PathBuf,
+    time::{Duration, Instant, SystemTime},
+};
 
 use anyhow::{Context as _, Result};
 use hermesd_client::Endpoint;
@@ -20,6 +26,9 @@ use super::{
 };
 use crate::{context::Context, exit, output};
 
+/// For a daemon that is just starting or leaving, and so has no socket.
+const LEAVE_WAIT: Duration = Duration::from_secs(15);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Undo `setup --system` (run with sudo)
@@ -34,6 +43,12 @@ pub struct Args {
     /// Go ahead even though Hermes is running
     #[arg(short, long)]
     yes: bool,
+    /// Go ahead even though a search index is half rebuilt; Hermes's search may then miss messages
+    #[arg(long)]
+    no_wait: bool,
+    /// The user's first part of --system, while the units can still start the daemon.
+    #[arg(long, hide = true, conflicts_with = "system")]
+    only_wait: bool,
     /// Root has dealt with the system's units; this is the user's half.
     #[arg(long, hide = true, conflicts_with = "system")]
     units_removed: bool,
@@ -47,6 +62,10 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     }
     let root = context.endpoint.root();
     let mut report = Report::new(root, args.dry_run, context.json);
+    if args.only_wait {
+        rebuilds::finish(root, &mut report).await?;
+        return if context.json { output::json(&report) } else { Ok(()) };
+    }
     let _lock = if args.dry_run || !root.daemon_dir().exists() {
         None
     } else {
@@ -55,8 +74,10 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     if !args.units_removed
         && Service::installed(root).any(|service| service.kind() == Kind::SystemdSystem)
     {
-        let remedy =
-            format!("Run `sudo hermesctl uninstall --system --home {}`.", root.path().display());
+        let remedy = format!(
+            "Run `sudo hermesctl uninstall --system --home {}`.",
+            program::quoted(root.path())
+        );
         return Err(exit::failed(
             "this home is served by a system unit, which only root can remove",
             remedy,
@@ -77,6 +98,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             SystemTime::now(),
         );
         confirm(&report, &args)?;
+        if !args.no_wait {
+            rebuilds::finish(root, &mut report).await?;
+        }
     }
     take_down(root, &environments, &mut report).await?;
     report.finish(Report::UNINSTALL)
@@ -100,9 +124,14 @@ async fn for_account(args: &Args, context: &Context) -> Result<()> {
     let mut report = Report::new(&root, args.dry_run, context.json);
     report.restart = processes::running(&root, account.uid, &[], SystemTime::now());
     confirm(&report, args)?;
+    if !args.no_wait {
+        let mut first = account.hermesctl(&root)?;
+        first.args(["uninstall", "--only-wait"]);
+        report.delegate(first).await?;
+    }
     remove_service(&Service::of_system(&root, &account), &mut report).await?;
     let mut rest = account.hermesctl(&root)?;
-    rest.args(["uninstall", "--units-removed", "--yes"]);
+    rest.args(["uninstall", "--units-removed", "--yes", "--no-wait"]);
     report.delegate(rest).await?;
     report.finish(Report::UNINSTALL)
 }
@@ -133,8 +162,8 @@ pub async fn take_down(
         record::remove(root)?;
         report.did(format!("Removed {}", root.setup_file().display()));
     }
-    if was_running && report.intends("stop the daemon") {
-        if let Err(error) = daemon::stop(&Endpoint::of_root(root.clone())).await {
+    if (was_running || is_held(root)) && report.intends("stop the daemon") {
+        if let Err(error) = stop_daemon(root).await {
             setup.map(|setup| record::save(root, &setup)).transpose()?;
             return Err(error);
         }
@@ -173,6 +202,33 @@ pub async fn take_down(
         }
     }
     Ok(())
+}
+
+/// A daemon holds a lock on the root folder for as long as it runs.
+fn is_held(root: &Root) -> bool {
+    File::open(root.path())
+        .is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// A daemon that cannot be reached still fences Hermes out, so only the lock tells that it is gone.
+async fn stop_daemon(root: &Root) -> Result<()> {
+    let (endpoint, deadline) = (Endpoint::of_root(root.clone()), Instant::now() + LEAVE_WAIT);
+    loop {
+        daemon::stop(&endpoint).await?;
+        if !is_held(root) {
+            return Ok(());
+        }
+        if Instant::now() >= deadline {
+            return Err(exit::failed(
+                format!(
+                    "a daemon that cannot be stopped from here still serves {}",
+                    root.path().display()
+                ),
+                "Stop it where it runs, then run this again. Hermes keeps its bridge until then.",
+            ));
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 async fn hand_back(root: &Root) -> Result<String> {
