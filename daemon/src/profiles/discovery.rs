@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ffi::OsStr, fs, path::Path, sync::Arc, thread, time::Duration};
 
-use hermesd_proto::layout::{self, DEFAULT_PROFILE};
+use hermesd_proto::layout::{self, DEFAULT_PROFILE, Root};
 use parking_lot::Mutex;
 
 use super::{Profile, Profiles};
@@ -47,8 +47,7 @@ impl Profiles {
 
     fn watch_folders(self: &Arc<Self>) -> Vec<Subscription> {
         let root = &self.env.root;
-        let homes = self
-            .folder_names()
+        let homes = folder_names(root)
             .into_iter()
             .chain([DEFAULT_PROFILE.to_owned()])
             .map(|name| root.home_of(&name));
@@ -82,23 +81,11 @@ impl Profiles {
         watches.chain(above.ok()).collect()
     }
 
-    fn folder_names(&self) -> BTreeSet<String> {
-        let entries = fs::read_dir(self.env.root.profiles_dir()).into_iter().flatten().flatten();
-        let names = entries
-            .filter(|entry| entry.path().is_dir())
-            .filter_map(|entry| entry.file_name().into_string().ok());
-        names
-            .filter(|name| {
-                name != DEFAULT_PROFILE && layout::profile_name(name).as_ref() == Some(name)
-            })
-            .collect()
-    }
-
     /// A folder that a client has `asked` for by name counts even while it is still empty.
     pub(super) fn rescan(&self, asked: Option<&str>) {
         let released = self.changing.lock();
         let root = &self.env.root;
-        let mut present = self.folder_names();
+        let mut present = folder_names(root);
         present.retain(|name| {
             let known = self.known.lock().contains_key(name);
             !released.contains(name)
@@ -139,6 +126,17 @@ impl Profiles {
             self.listeners.lock().iter().for_each(|listener| listener());
         }
     }
+}
+
+/// The folders under `profiles/` that have the name of a profile other than the default one.
+pub fn folder_names(root: &Root) -> BTreeSet<String> {
+    let entries = fs::read_dir(root.profiles_dir()).into_iter().flatten().flatten();
+    let names = entries
+        .filter(|entry| entry.path().is_dir())
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    names
+        .filter(|name| name != DEFAULT_PROFILE && layout::profile_name(name).as_ref() == Some(name))
+        .collect()
 }
 
 fn is_marked(home: &Path) -> bool {

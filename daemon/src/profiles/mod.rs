@@ -12,6 +12,7 @@ use std::{
 use hermesd_proto::layout::{self, DEFAULT_PROFILE};
 use parking_lot::Mutex;
 
+pub use self::discovery::folder_names;
 use crate::{
     Error, Reason, Result, hermes_config,
     store::{Env, Kind, Store},
