@@ -105,17 +105,12 @@ fn replace_all(
 
 /// Runs `work` on a damaged store's files. If it fails, writes stay refused.
 pub fn offline<T>(store: &Arc<Store>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let damage = store.info().problem;
-    let result = store.offline(&Who::daemon("replacing a damaged store"), |_| {
+    let done = store.offline(&Who::daemon("replacing a damaged store"), |_| {
         let _fence = store.hold_off_writers();
         work()
-    });
-    match (&result, damage) {
-        (Ok(_), _) => replace::refresh_readers(store)?,
-        (Err(_), Some(damage)) => store.mark_damaged(damage),
-        (Err(_), None) => {}
-    }
-    result
+    })?;
+    replace::refresh_readers(store)?;
+    Ok(done)
 }
 
 fn replace_jobs(

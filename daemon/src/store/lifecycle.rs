@@ -190,13 +190,14 @@ impl Store {
         self.phase_changed.wait_while_for(&mut self.phase.lock(), still_open, timeout);
     }
 
-    /// Closes the database, runs `work` on its files, and opens it again, with any damage forgotten.
-    /// Calls wait meanwhile and SQL streams end. The fence is down during `work`, and the WAL is
-    /// empty unless the store is damaged or an outside reader pins it.
+    /// Closes the database, runs `work` on its files, and opens it again. Damage is forgotten if
+    /// `work` succeeds. Calls wait meanwhile and SQL streams end. The fence is down during `work`,
+    /// and the WAL is empty unless the store is damaged or an outside reader pins it.
     pub fn offline<T>(&self, who: &Who, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
         let turn = self.exclusive(who, &Wait::default())?;
+        let problem = self.info().problem;
         let result = self.retire(&turn).and_then(|()| work(&self.path));
-        self.open();
+        self.open_with(problem.filter(|_| result.is_err()));
         result
     }
 
