@@ -147,9 +147,10 @@ impl Scheduler {
         let trouble = self.trouble.lock().clone();
         if let Some(error) = trouble {
             let error = match error.reason {
-                Reason::NotADatabase | Reason::StoreDamaged => error.remedy(
-                    "Stop the daemon and move cron/executions.db* aside: it holds past runs, not jobs.",
-                ),
+                Reason::NotADatabase | Reason::StoreDamaged => error.remedy(format!(
+                    "Run `{} sessions repair`; the file holds past runs, not jobs.",
+                    crate::backup::hermesctl(&self.profile.name)
+                )),
                 _ => error,
             };
             return blocker(
