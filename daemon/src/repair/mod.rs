@@ -22,7 +22,7 @@ use crate::error::{Error, Reason, Result};
 use crate::findings::{Finding, Severity};
 use crate::profiles::Profile;
 use crate::store::{Store, Who};
-use crate::upkeep;
+use crate::{cron, upkeep};
 
 const FAILED: &str = "repair_failed";
 const MAX_PROBLEMS: usize = 20;
@@ -75,6 +75,9 @@ pub fn run(
             Some(turn) => cure(daemon, profile, turn, (part, &store), problems, &mut report, job)?,
             None if report.healthy => {}
             None => report.remedy = format!("Run `{} sessions repair`.", store.hermesctl()),
+        }
+        if part == Part::Ledger && report.action != Action::None {
+            cron::reload(daemon);
         }
         if report.healthy && report.action != Action::Salvaged {
             let Counts { sessions, messages } = store.read(&job.cancel(), Counts::of)?;

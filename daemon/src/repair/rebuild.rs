@@ -108,7 +108,7 @@ pub fn build(
     conn.execute_batch("PRAGMA cache_size = -65536")?;
     let template = (part == Part::State).then(Connection::open_in_memory).transpose()?;
     template.iter().try_for_each(|template| template.execute_batch(STATE_SCHEMA))?;
-    let salvaged = salvage::run(damaged, &conn, template.as_ref(), lender, job)?;
+    let mut salvaged = salvage::run(damaged, &conn, template.as_ref(), lender, job)?;
     // The other databases hold no history, and Hermes creates their tables itself.
     if part == Part::State {
         if !salvaged.found_anything {
@@ -123,6 +123,8 @@ pub fn build(
             }
             error => error,
         })?;
+    } else if !salvaged.found_anything {
+        salvaged.notes.push("Nothing in it could be read, so it starts empty.".to_owned());
     }
     drop(conn);
     job.step("Verifying the new file", 0, 0)?;

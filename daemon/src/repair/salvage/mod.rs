@@ -67,10 +67,11 @@ pub fn run(
     }
 
     output.pragma_update(None, "page_size", image.page_size as u32)?;
-    if let Some(header) = &image.header {
-        output.pragma_update(None, "application_id", header.application_id)?;
-        output.pragma_update(None, "user_version", header.user_version)?;
-    }
+    // Even zeros are written: with no table either, the new file would otherwise have no header.
+    let (application, version) =
+        image.header.as_ref().map_or((0, 0), |header| (header.application_id, header.user_version));
+    output.pragma_update(None, "application_id", application)?;
+    output.pragma_update(None, "user_version", version)?;
     output.execute_batch("PRAGMA foreign_keys = OFF; BEGIN")?;
     let roots = definitions.index_roots();
     let mut gatherer =
