@@ -4,6 +4,7 @@ mod definitions;
 mod fill;
 mod gather;
 mod image;
+mod overlay;
 mod page;
 mod record;
 mod shape;
@@ -41,7 +42,7 @@ pub struct Salvaged {
     pub notes: Vec<String>,
 }
 
-/// Copies what can be read of `damaged` and its WAL into the empty database `output`.
+/// Copies what can be read of `damaged` and its WAL or journal into the empty database `output`.
 /// Search tables are created but left empty. `template` lends definitions that are lost for good.
 pub fn run(
     damaged: &Path,
