@@ -112,6 +112,8 @@ pub fn copy_pages(
         match backup.step(PAGES_PER_STEP)? {
             StepResult::Done => return Ok(()),
             StepResult::More => {
+                // Copying runs no statement, so the watchdog would take the writer for wedged.
+                store::beat();
                 let progress = backup.progress();
                 between(
                     (progress.pagecount - progress.remaining) as u64,
@@ -158,5 +160,20 @@ impl Counts {
             Ok(conn.query_row(&sql, [], |row| row.get::<_, i64>(0))?.unsigned_abs())
         };
         Ok(Self { sessions: count("sessions")?, messages: count("messages")? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_copy_shows_the_watchdog_that_it_is_alive() {
+        let [from, mut to] = [(); 2].map(|()| Connection::open_in_memory().unwrap());
+        from.execute_batch("CREATE TABLE t AS SELECT zeroblob(9000000)").unwrap();
+        let pulse = store::Pulse::of_this_thread();
+        let before = pulse.count();
+        copy_pages(&from, &mut to, |_, _| Ok(())).unwrap();
+        assert_eq!(pulse.count() - before, 2);
     }
 }

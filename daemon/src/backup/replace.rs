@@ -42,7 +42,7 @@ pub fn hold(store: &Arc<Store>, job: &Job) -> Result<(Conn, Slot)> {
         );
     }
     slot.long_job();
-    // The watchdog sees SQLite run statements on a store, but not copy pages or check a copy.
+    // The watchdog sees SQLite run statements on a store, but not check or sync a copy.
     slot.awaiting_client(true);
     Ok((conn, slot))
 }

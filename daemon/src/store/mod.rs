@@ -43,6 +43,8 @@ use hermesd_proto::layout::Root;
 pub use markers::forget_stores;
 use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+#[cfg(test)]
+pub use pulse::Pulse;
 pub use pulse::beat;
 pub use readers::end_of_read;
 pub use syncer::Ticket;
