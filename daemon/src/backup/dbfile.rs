@@ -20,6 +20,8 @@ pub const SUFFIXES: [&str; 3] = ["", "-wal", "-journal"];
 pub const JOURNAL_MODE_AT: usize = 18;
 pub const ROLLBACK_MODE: [u8; 2] = [1, 1];
 pub const WAL_MODE: [u8; 2] = [2, 2];
+/// A larger rowid is junk, and would use up the ids that are left for new messages.
+pub const PLAUSIBLE_ROWIDS: std::ops::Range<i64> = 0..1 << 40;
 
 const PAGES_PER_STEP: i32 = 1024;
 
@@ -128,6 +130,18 @@ pub fn copy_pages(
 /// Applies a copied database's WAL or hot journal, so that it is one file.
 pub fn absorb_journal(path: &Path, job: &Job) -> Result<()> {
     open(path, job)?.execute_batch("PRAGMA journal_mode = DELETE").map_err(unreadable)
+}
+
+/// Keeps new messages from getting an id up to `last`, so that none comes to mean another message.
+pub fn reserve_message_ids(conn: &Connection, last: i64) -> Result<()> {
+    if last > 0 && PLAUSIBLE_ROWIDS.contains(&last) && conn.table_exists(None, "sqlite_sequence")? {
+        let raise = "UPDATE sqlite_sequence SET seq = max(seq, ?1) WHERE name = 'messages'";
+        // A store has no such row until its first message.
+        if conn.execute(raise, [last])? == 0 {
+            conn.execute("INSERT INTO sqlite_sequence VALUES ('messages', ?1)", [last])?;
+        }
+    }
+    Ok(())
 }
 
 /// The error for a failure to read a backup's database.

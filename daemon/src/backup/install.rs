@@ -91,6 +91,7 @@ fn replace_all(
             Ok(_) => {}
             Err(error) if dbfile::is_damage(&error) => {
                 store.mark_damaged(error);
+                replace::inherit_from_damaged(&store, &journal.new_file(part), job)?;
                 offline(&store, || {
                     installed.kept_damaged.extend(kept::keep(turn, &store, job)?);
                     replace::in_place(&store, part, journal, job)

@@ -98,39 +98,56 @@ pub fn number(conn: &Connection, pragma: &str) -> Result<i32> {
 
 /// Gives `new` what must outlast a restore.
 fn inherit(new: &Connection, live: &Connection) -> Result<()> {
-    // After a crash the file may be needed again.
-    new.execute_batch("PRAGMA synchronous = FULL")?;
+    Legacy::of(live)?.give(new)?;
     let page_size = number(live, "page_size")?;
     if number(new, "page_size")? != page_size {
         new.execute_batch(&format!("PRAGMA page_size = {page_size}; VACUUM"))?;
     }
-    new.pragma_update(None, "application_id", number(live, "application_id")?)?;
-    let both_have = |table: &str| {
-        Ok::<_, Error>(new.table_exists(None, table)? && live.table_exists(None, table)?)
-    };
-    if both_have("state_meta")? {
-        for key in IDENTITY_KEYS {
+    Ok(new.pragma_update(None, "application_id", number(live, "application_id")?)?)
+}
+
+/// The same for [`in_place`], as far as a damaged store that is still open can tell it.
+pub fn inherit_from_damaged(store: &Arc<Store>, new: &Path, job: &Job) -> Result<()> {
+    match store.read(&job.cancel(), Legacy::of) {
+        Ok(legacy) => legacy.give(&dbfile::open(new, job)?),
+        Err(_) => Ok(()),
+    }
+}
+
+/// What running clients remember of a store.
+#[derive(Default)]
+struct Legacy {
+    identity: Vec<(&'static str, Option<String>)>,
+    last_message_id: i64,
+}
+
+impl Legacy {
+    fn of(live: &Connection) -> Result<Self> {
+        let mut legacy = Self::default();
+        if live.table_exists(None, "state_meta")? {
             let select = "SELECT CAST(value AS TEXT) FROM state_meta WHERE key = ?1";
-            if let Some(value) =
-                live.query_row(select, [key], |row| row.get::<_, Option<String>>(0)).optional()?
-            {
-                new.execute(
-                    "INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)",
-                    (key, value),
-                )?;
+            for key in IDENTITY_KEYS {
+                let value = live.query_row(select, [key], |row| row.get(0)).optional()?;
+                legacy.identity.extend(value.map(|value| (key, value)));
             }
         }
+        if live.table_exists(None, "sqlite_sequence")? {
+            let select = "SELECT coalesce(max(CAST(seq AS INTEGER)), 0) FROM sqlite_sequence WHERE name = 'messages'";
+            legacy.last_message_id = live.query_row(select, [], |row| row.get(0))?;
+        }
+        Ok(legacy)
     }
-    // Running clients remember message ids, so no id may come to mean another message.
-    if both_have("sqlite_sequence")? {
-        let select = "SELECT coalesce(max(CAST(seq AS INTEGER)), 0) FROM sqlite_sequence WHERE name = 'messages'";
-        let last: i64 = live.query_row(select, [], |row| row.get(0))?;
-        new.execute(
-            "UPDATE sqlite_sequence SET seq = max(seq, ?1) WHERE name = 'messages'",
-            [last],
-        )?;
+
+    fn give(self, new: &Connection) -> Result<()> {
+        // After a crash the file may be needed again.
+        new.execute_batch("PRAGMA synchronous = FULL")?;
+        if new.table_exists(None, "state_meta")? {
+            for row in self.identity {
+                new.execute("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)", row)?;
+            }
+        }
+        dbfile::reserve_message_ids(new, self.last_message_id)
     }
-    Ok(())
 }
 
 /// Overwrites a damaged database, which must be offline and copied already.

@@ -14,10 +14,8 @@ use super::record::{Record, Value};
 use super::table::Table;
 use super::tree::{self, Leaf};
 use crate::backup::Job;
+use crate::backup::dbfile::PLAUSIBLE_ROWIDS;
 use crate::error::Result;
-
-/// A larger rowid is junk, and would use up the ids that are left for new messages.
-const PLAUSIBLE_ROWIDS: std::ops::Range<i64> = 0..1 << 40;
 
 pub struct Gatherer<'a> {
     pub image: &'a Image,

@@ -3,6 +3,7 @@
 use rusqlite::Connection;
 
 use super::table::Table;
+use crate::backup::dbfile;
 use crate::error::Result;
 
 /// What a salvage recovered and lost. All zero for a database without sessions.
@@ -69,14 +70,8 @@ pub fn settle(output: &Connection, sessions: &Table, messages: &Table) -> Result
         unlink(output, sessions, "system_prompt_hash", "SELECT hash FROM system_prompts")?;
     }
     // New messages must not take the ids of lost ones, which a later restore could bring back.
-    if output.table_exists(None, "sqlite_sequence")? {
-        let last =
-            messages.witness.rowids().max().filter(|_| messages.witness.complete).unwrap_or(0);
-        output.execute(
-            "UPDATE sqlite_sequence SET seq = max(seq, ?1) WHERE name = 'messages'",
-            [last],
-        )?;
-    }
+    let last = messages.witness.rowids().max().filter(|_| messages.witness.complete);
+    dbfile::reserve_message_ids(output, last.unwrap_or(0))?;
     Ok(tally)
 }
 
