@@ -18,6 +18,7 @@ const ZIP_ROOTS: [&str; 3] = ["", ".hermes/", "hermes/"];
 pub fn sqlite_file(file: &Path, into: &Path, job: &Job) -> Result<()> {
     let copy = into.join("unknown.db");
     copy_database(file, &copy, job)?;
+    dbfile::absorb_journal(&copy, job)?;
     let conn = dbfile::open(&copy, job)?;
     let mut kinds =
         [("messages", Part::State), ("executions", Part::Ledger), ("hosted_rooms", Part::Shared)]
@@ -54,7 +55,7 @@ pub fn zip(file: &Path, profile: &str, into: &Path, job: &Job) -> Result<()> {
         let mut names = ZIP_ROOTS.iter().map(|root| format!("{root}{home}{}", part.path()));
         let Some(name) = names.find(|name| zip.index_for_name(name).is_some()) else { continue };
         let path = into.join(part.path());
-        for suffix in ["", "-wal"] {
+        for suffix in dbfile::SUFFIXES {
             let Some(index) = zip.index_for_name(&format!("{name}{suffix}")) else { continue };
             let entry = zip.by_index(index).map_err(damaged)?;
             let (mut done, total) = (0, entry.size());
@@ -67,19 +68,18 @@ pub fn zip(file: &Path, profile: &str, into: &Path, job: &Job) -> Result<()> {
                 output.put(chunk)
             })?;
         }
-        if part.is_database() {
-            dbfile::absorb_journal(&path, job)?;
-        }
     }
     Ok(())
 }
 
 /// The original is only read: SQLite would change it, and remove the WAL beside it.
 fn copy_database(from: &Path, to: &Path, job: &Job) -> Result<()> {
+    // SQLite keeps the WAL beside the target of a link.
+    let from = &from.canonicalize().at(from)?;
     for suffix in dbfile::SUFFIXES.into_iter().filter(|suffix| sidecar(from, suffix).is_file()) {
         stream::copy(&sidecar(from, suffix), &sidecar(to, suffix), "Copying", job)?;
     }
-    dbfile::absorb_journal(to, job)
+    Ok(())
 }
 
 pub fn not_hermes(path: &Path) -> Error {

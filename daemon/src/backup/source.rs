@@ -185,12 +185,15 @@ impl Unpacked {
         self.folder.path().join(part.path())
     }
 
-    /// Fails with `BACKUP_DAMAGED` if one of its databases cannot be trusted.
+    /// Makes each database one file. Fails with `BACKUP_DAMAGED` if one of its databases cannot be trusted.
     pub fn check(&self, depth: Depth, job: &Job) -> Result<Checked> {
         let (mut to_mend, mut notes) = (Vec::new(), Vec::new());
         for part in
             contents::parts_in(self.folder.path()).into_iter().filter(|part| part.is_database())
         {
+            // Only now, so that damage to a part that is not wanted stands in nobody's way.
+            dbfile::absorb_journal(&self.path(part), job)
+                .map_err(|error| error.context(part.path()))?;
             match contents::judge(&self.path(part), part, depth, job)? {
                 Verdict::Sound => {}
                 Verdict::Mendable(_) => {
