@@ -122,9 +122,12 @@ impl Copier<'_> {
         let Self { backup, live } = self;
         // Messages go before their session changes: the trigram trigger looks the session up.
         live.execute("DELETE FROM messages WHERE session_id = ?1", [id])?;
-        let prompts = "hash IN (SELECT system_prompt_hash FROM sessions WHERE id = ?1
-                                UNION SELECT tool_names FROM sessions WHERE id = ?1)";
-        self.rows("system_prompts", prompts, id, &[], "ON CONFLICT DO NOTHING")?;
+        for column in ["system_prompt_hash", "tool_names"] {
+            if backup.column_exists(None, "sessions", column)? {
+                let named = format!("hash = (SELECT {column} FROM sessions WHERE id = ?1)");
+                self.rows("system_prompts", &named, id, &[], "ON CONFLICT DO NOTHING")?;
+            }
+        }
 
         let title = backup.query_row("SELECT title FROM sessions WHERE id = ?1", [id], |row| {
             row.get::<_, Option<String>>(0)
