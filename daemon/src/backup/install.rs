@@ -139,11 +139,15 @@ pub fn resume(
     asked: bool,
     job: &Job,
 ) -> Result<()> {
-    let Some(mut journal) = Journal::find(turn, &profile.name) else { return Ok(()) };
+    let report =
+        |purpose: &str, why: &str| daemon.findings.raise(interrupted(profile, turn, purpose, why));
+    let found = Journal::find(turn, &profile.name)
+        .inspect_err(|error| report("a restore or repair", &error.message))?;
+    let Some(mut journal) = found else { return Ok(()) };
     let job = &job.part();
     if journal.plan.resumed >= MAX_RESUMES && !asked {
         let why = format!("{MAX_RESUMES} starts have failed to finish it");
-        daemon.findings.raise(interrupted(profile, turn, &journal.plan.purpose, &why));
+        report(&journal.plan.purpose, &why);
         return Ok(());
     }
     let purpose = journal.plan.purpose.clone();
@@ -161,7 +165,7 @@ pub fn resume(
         Ok(what) => {
             tracing::warn!(profile = profile.name, "{what} the interrupted work: {purpose}")
         }
-        Err(error) => daemon.findings.raise(interrupted(profile, turn, &purpose, &error.message)),
+        Err(error) => report(&purpose, &error.message),
     }
     result.map(drop)
 }

@@ -4,6 +4,7 @@
 //! the files taken out under `old/`. Whatever it holds after a crash is enough to finish or undo.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use super::area::Turn;
 use super::manifest::{Kind, Manifest, Part};
 use super::target::Shelf;
 use super::{Job, contents, create, stream};
-use crate::error::Result;
+use crate::error::{At, Result};
 use crate::files;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -65,12 +66,17 @@ impl Journal {
     }
 
     /// One without a plan was cut short before it did anything, or while it was being removed.
-    pub fn find(turn: &Turn, profile: &str) -> Option<Self> {
-        let folder = Some(turn.area.pending().join(profile)).filter(|folder| folder.exists())?;
-        let plan = fs::read(folder.join("plan.json"))
-            .ok()
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Some(Self { folder, profile: profile.to_owned(), plan: plan.unwrap_or_default() })
+    pub fn find(turn: &Turn, profile: &str) -> Result<Option<Self>> {
+        let folder = turn.area.pending().join(profile);
+        if !folder.exists() {
+            return Ok(None);
+        }
+        let path = folder.join("plan.json");
+        let plan = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Plan::default(),
+            read => serde_json::from_slice(&read.at(&path)?).unwrap_or_default(),
+        };
+        Ok(Some(Self { folder, profile: profile.to_owned(), plan }))
     }
 
     fn save(&self) -> Result<()> {

@@ -85,7 +85,9 @@ pub fn run(
     // An earlier restore that cannot be finished must not stand in the way of this one.
     if !request.dry_run && install::resume(daemon, profile, &turn, true, job).is_err() {
         job.step("Closing an unfinished restore", 0, 0)?;
-        Journal::find(&turn, &profile.name).map(|journal| journal.close(&turn, job)).transpose()?;
+        Journal::find(&turn, &profile.name)?
+            .map(|journal| journal.close(&turn, job))
+            .transpose()?;
     }
     if let Scope::Session(id) = &request.scope {
         return one_session(daemon, profile, &turn, &unpacked, id, request.dry_run, job);
