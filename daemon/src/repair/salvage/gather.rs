@@ -27,8 +27,10 @@ pub struct Gatherer<'a> {
 }
 
 /// A row from a table's own tree that does not look right there.
+/// It is read again when its turn comes, since a whole table can be in doubt.
 struct Doubtful {
-    row: Row,
+    /// Its place among its leaf's rows.
+    at: usize,
     /// The rowid that its neighbour suggests.
     expected: i64,
     /// Whether it is on a page in use, among the rowids that the page should hold.
@@ -38,7 +40,7 @@ struct Doubtful {
 impl Gatherer<'_> {
     pub fn walk_tree(&mut self, table: &mut Table) -> Result<()> {
         let Some(root) = table.shape.root else {
-            table.holes.push(i64::MIN..=i64::MAX);
+            table.add_hole(i64::MIN..=i64::MAX);
             return Ok(());
         };
         if !table.shape.has_rowid {
@@ -46,24 +48,37 @@ impl Gatherer<'_> {
         }
         let leaves = tree::leaves(self.image, root)?;
         let step = format!("Reading {}", table.shape.name);
-        let (mut doubtful, mut broken) = (Vec::new(), Vec::new());
+        let mut broken = Vec::new();
         for (done, leaf) in leaves.iter().enumerate() {
             self.job.step(&step, done as u64, leaves.len() as u64)?;
+            let mut doubtful = Vec::new();
             if !self.read_leaf(table, leaf, &mut doubtful)? {
-                table.holes.push(leaf.rowids.clone());
-                broken.push(leaf);
+                table.add_hole(leaf.rowids.clone());
+                broken.push((leaf, doubtful));
             }
         }
-        for leaf in broken {
+        let step = format!("Searching the broken pages of {}", table.shape.name);
+        for (done, (leaf, _)) in broken.iter().enumerate() {
+            self.job.step(&step, done as u64, broken.len() as u64)?;
             self.carve(table, leaf)?;
         }
-        doubtful.into_iter().try_for_each(|row| self.settle(table, row))
+        for (leaf, doubtful) in broken.into_iter().filter(|(_, doubtful)| !doubtful.is_empty()) {
+            self.job.step(&step, 0, 0)?;
+            let Some(page) = self.image.page(leaf.number)? else { continue };
+            let mut doubtful = doubtful.into_iter().peekable();
+            for (at, row) in page.rows(self.image)?.into_iter().enumerate() {
+                if let Some(doubt) = doubtful.next_if(|doubt| doubt.at == at) {
+                    self.settle(table, row, doubt)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn walk_keyed_tree(&self, table: &mut Table, root: u32) -> Result<()> {
         let mut records = Vec::new();
         if !tree::entries(self.image, root, |record| records.push(record))? {
-            table.holes.push(i64::MIN..=i64::MAX);
+            table.add_hole(i64::MIN..=i64::MAX);
         }
         for record in records {
             let kept =
@@ -93,7 +108,7 @@ impl Gatherer<'_> {
         }
         let mut intact = rows.len() == page.cell_count();
         let mut expected = *leaf.rowids.start();
-        for row in rows {
+        for (at, row) in rows.into_iter().enumerate() {
             let in_place =
                 leaf.rowids.contains(&row.rowid) && !self.free.pages.contains(&leaf.number);
             let vouched =
@@ -106,7 +121,7 @@ impl Gatherer<'_> {
                 expected = row.rowid.saturating_add(1);
             } else {
                 intact = false;
-                doubtful.push(Doubtful { row, expected, in_place });
+                doubtful.push(Doubtful { at, expected, in_place });
                 expected = expected.saturating_add(1);
             }
         }
@@ -116,7 +131,8 @@ impl Gatherer<'_> {
     fn settle(
         &self,
         table: &mut Table,
-        Doubtful { mut row, expected, in_place }: Doubtful,
+        mut row: Row,
+        Doubtful { expected, in_place, .. }: Doubtful,
     ) -> Result<()> {
         // The index remembers the key of a row that has lost it.
         if let (Some(at), Some(key)) = (table.shape.key, table.witness.key_of(row.rowid))

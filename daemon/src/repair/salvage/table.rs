@@ -43,6 +43,20 @@ impl Table {
         self.witness.saw(row.rowid, self.shape.key_of(&row.record.values))
     }
 
+    /// Neighbours are joined: a zeroed stretch is many leaves, and each row is tried against each hole.
+    pub fn add_hole(&mut self, hole: RangeInclusive<i64>) {
+        match self.holes.last_mut() {
+            Some(last)
+                if !hole.is_empty()
+                    && !last.is_empty()
+                    && last.end().checked_add(1) == Some(*hole.start()) =>
+            {
+                *last = *last.start()..=*hole.end();
+            }
+            _ => self.holes.push(hole),
+        }
+    }
+
     pub fn in_hole(&self, rowid: i64) -> bool {
         self.holes.iter().any(|hole| hole.contains(&rowid))
     }
