@@ -3,7 +3,7 @@
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use hermesd::{Result, backup, install, server, store::Kind, sys};
+use hermesd::{Result, backup, install, profiles, server, store::Kind, sys};
 use hermesd_proto::layout::{self, Root};
 
 /// The only writer of Hermes Agent's state. Runs in the foreground, and is ready once its socket answers.
@@ -34,7 +34,12 @@ fn main() -> ExitCode {
     match start(Args::parse()) {
         Ok(status) => status,
         Err(error) => {
-            _ = writeln!(std::io::stderr(), "hermesd: {error}\n{}", error.what_to_do());
+            _ = writeln!(
+                std::io::stderr(),
+                "hermesd: {}\n{}",
+                plain(&error.message),
+                error.what_to_do()
+            );
             ExitCode::FAILURE
         }
     }
@@ -52,7 +57,7 @@ fn run(args: Args) -> Result<()> {
     if args.holders {
         print_holders(&root)
     } else if args.backup {
-        backup::once(&root)
+        backup::once(&root, |line| Ok(writeln!(std::io::stdout(), "{}", plain(line))?))
     } else if args.hand_back {
         install::hand_back(&root)
     } else {
@@ -62,12 +67,10 @@ fn run(args: Args) -> Result<()> {
 
 /// An array of `{profile, name, path, holders}`, one for each database that exists.
 fn print_holders(root: &Root) -> Result<()> {
-    let others = root.profiles_dir().read_dir().into_iter().flatten().flatten();
-    let profiles = [layout::DEFAULT_PROFILE.to_owned()]
-        .into_iter()
-        .chain(others.filter_map(|entry| entry.file_name().into_string().ok()));
     let mut databases = Vec::new();
-    for profile in profiles {
+    for profile in
+        [layout::DEFAULT_PROFILE.to_owned()].into_iter().chain(profiles::folder_names(root))
+    {
         for path in Kind::ALL.map(|kind| root.home_of(&profile).join(kind.file())) {
             let Ok(real_path) = path.canonicalize() else { continue };
             databases.push(serde_json::json!({
@@ -79,4 +82,13 @@ fn print_holders(root: &Root) -> Result<()> {
         }
     }
     Ok(writeln!(std::io::stdout(), "{}", serde_json::Value::from(databases))?)
+}
+
+/// SQLite's errors quote a damaged schema, whose bytes a terminal must not obey.
+fn plain(text: &str) -> String {
+    let shown = |character: char| match character.is_control() && character != '\n' {
+        true => character.escape_default().to_string(),
+        false => character.to_string(),
+    };
+    text.chars().map(shown).collect()
 }

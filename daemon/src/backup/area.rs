@@ -170,11 +170,8 @@ impl Turn {
     }
 }
 
-/// The folders in a folder that may not exist, in order.
-pub fn folders_in(folder: &Path) -> Vec<PathBuf> {
+/// The folders in a folder that may not exist.
+fn folders_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut folders: Vec<_> =
-        entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
-    folders.sort();
-    folders
+    entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect()
 }

@@ -1,22 +1,21 @@
 //! `hermesd --backup`: a backup of every profile by a process that owns nothing, taken before setup.
 
-use std::io::{self, Write};
 use std::path::Path;
 
-use hermesd_proto::layout::{self, DEFAULT_PROFILE, Root};
+use hermesd_proto::layout::{DEFAULT_PROFILE, Root};
 use rusqlite::OpenFlags;
 
-use super::area::{Area, folders_in};
+use super::area::Area;
 use super::create::{self, Outcome, Request, Subject};
 use super::manifest::{Kind, Part};
 use super::{Job, dbfile};
 use crate::settings::Settings;
 use crate::store::{self, Cancel};
-use crate::{Error, Reason, Result, files};
+use crate::{Error, Reason, Result, files, profiles};
 
-/// Prints a line for each profile, and fails at the end if one could not be backed up.
+/// Says a line for each profile, and fails at the end if one could not be backed up.
 /// The backups are local and plain whatever the settings say, so that they need no network or key.
-pub fn once(root: &Root) -> Result<()> {
+pub fn once(root: &Root, say: impl Fn(&str) -> Result<()>) -> Result<()> {
     if !root.path().is_dir() {
         return Err(Error::new(
             Reason::NotFound,
@@ -35,14 +34,9 @@ pub fn once(root: &Root) -> Result<()> {
         recipients: Vec::new(),
         if_changed: true,
     };
-    let folders = folders_in(&root.profiles_dir());
-    let names = folders.iter().filter_map(|folder| folder.file_name()?.to_str());
-    let names = names.filter(|&name| {
-        name != DEFAULT_PROFILE && layout::profile_name(name).as_deref() == Some(name)
-    });
-
+    let others = profiles::folder_names(root);
     let mut failure = None;
-    for profile in [DEFAULT_PROFILE].into_iter().chain(names) {
+    for profile in [DEFAULT_PROFILE].into_iter().chain(others.iter().map(String::as_str)) {
         let home = root.home_of(profile);
         let snapshot = |part: Part, to: &Path| snapshot(&home.join(part.path()), to, &job);
         let line = match create::run(
@@ -60,7 +54,7 @@ pub fn once(root: &Root) -> Result<()> {
                 line
             }
         };
-        writeln!(io::stdout(), "{profile}: {line}")?;
+        say(&format!("{profile}: {line}"))?;
     }
     failure.map_or(Ok(()), Err)
 }
