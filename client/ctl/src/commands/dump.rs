@@ -14,7 +14,7 @@ use crate::{
 
 /// The user and password in a URL.
 static CREDENTIALS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"://[^/@\s]+@").expect("a valid pattern"));
+    LazyLock::new(|| Regex::new(r"://[^/\s]+@").expect("a valid pattern"));
 
 #[derive(clap::Args)]
 pub struct Args {}
