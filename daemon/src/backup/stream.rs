@@ -103,10 +103,5 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
 
 /// Removes a file or a folder that may not exist.
 pub fn remove(path: &Path) -> Result<()> {
-    let removed =
-        if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
-    match removed {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        other => other.at(path),
-    }
+    if path.is_dir() { std::fs::remove_dir_all(path).at(path) } else { files::remove(path) }
 }

@@ -2,19 +2,18 @@
 
 use crate::{
     Daemon,
+    doctor::holders,
     findings::{Finding, Severity},
-    sys,
 };
 
 pub const PID_NAMESPACE: &str = "pid_namespace";
 
-/// Linux gives the first pid namespace, from which all others are visible, this fixed number.
-const INITIAL_NAMESPACE: u64 = 0xEFFF_FFFC;
-
 /// For a container's main process, and for any daemon that has a client it cannot see. Otherwise
 /// the daemon and Hermes are most likely in the same container, and nothing is hidden.
 pub fn finding(daemon: &Daemon) -> Option<Finding> {
-    sys::pid_namespace().filter(|&namespace| namespace != INITIAL_NAMESPACE)?;
+    if !holders::some_may_be_unseen() {
+        return None;
+    }
     let is_main = std::os::unix::process::parent_id() <= 1;
     (is_main || daemon.clients.all().iter().any(|peer| peer.pid.is_none())).then(|| {
         let message = "the daemon has a pid namespace of its own, so processes of the host and of other \

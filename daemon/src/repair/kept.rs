@@ -58,16 +58,16 @@ pub fn keep(turn: &Turn, store: &Store, job: &Job) -> Result<Option<PathBuf>> {
         )?;
     }
     if fingerprint(&main, job)? != wanted {
-        let error = Error::new(
-            Reason::Conflict,
-            format!("{} changed while it was being copied", store.name),
-        );
-        return Err(
-            error.remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders.")
-        );
+        return Err(changed(store, "while it was being copied"));
     }
     stream::remove(&folder)?;
     stream::rename(draft.path(), &folder)?;
     files::sync_parent(files::parent(files::parent(&folder)))?;
     Ok(Some(folder))
+}
+
+/// The error for an offline store whose files something else has written.
+pub fn changed(store: &Store, when: &str) -> Error {
+    Error::new(Reason::Conflict, format!("{} changed {when}", store.name))
+        .remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders.")
 }

@@ -75,13 +75,7 @@ pub fn run(
         salvaged.notes.append(&mut rebuilt.salvaged.notes);
         rebuilt.salvaged = salvaged;
         if !rebuilt.kept.as_ref().is_some_and(|kept| kept.ends_with(&before)) {
-            let error = Error::new(
-                Reason::Conflict,
-                format!("{} changed during the repair, and was left as it is", store.name),
-            );
-            return Err(
-                error.remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders.")
-            );
+            return Err(kept::changed(store, "during the repair, and was left as it is"));
         }
         let purpose = format!("repairing {}", part.path());
         let journal =

@@ -2,15 +2,7 @@
 
 use rusqlite::types::ValueRef;
 
-/// A stored value. Text stays bytes: a store may hold text that is not valid UTF-8.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    Null,
-    Integer(i64),
-    Real(f64),
-    Text(Vec<u8>),
-    Blob(Vec<u8>),
-}
+pub use crate::sql::request::Value;
 
 impl Value {
     pub fn as_str(&self) -> Option<&str> {
@@ -24,6 +16,16 @@ impl Value {
         match self {
             Self::Integer(number) => Some(*number),
             _ => None,
+        }
+    }
+
+    pub fn to_ref(&self) -> ValueRef<'_> {
+        match self {
+            Self::Null => ValueRef::Null,
+            Self::Integer(number) => ValueRef::Integer(*number),
+            Self::Real(number) => ValueRef::Real(*number),
+            Self::Text(bytes) => ValueRef::Text(bytes),
+            Self::Blob(bytes) => ValueRef::Blob(bytes),
         }
     }
 
@@ -46,18 +48,6 @@ impl From<ValueRef<'_>> for Value {
             ValueRef::Real(number) => Self::Real(number),
             ValueRef::Text(bytes) => Self::Text(bytes.to_vec()),
             ValueRef::Blob(bytes) => Self::Blob(bytes.to_vec()),
-        }
-    }
-}
-
-impl Value {
-    pub fn to_ref(&self) -> ValueRef<'_> {
-        match self {
-            Self::Null => ValueRef::Null,
-            Self::Integer(number) => ValueRef::Integer(*number),
-            Self::Real(number) => ValueRef::Real(*number),
-            Self::Text(bytes) => ValueRef::Text(bytes),
-            Self::Blob(bytes) => ValueRef::Blob(bytes),
         }
     }
 }
