@@ -2,6 +2,7 @@
 
 mod archive;
 pub mod area;
+pub mod catalog;
 pub mod contents;
 pub mod create;
 pub mod dbfile;
@@ -14,6 +15,7 @@ pub mod manifest;
 mod once;
 pub mod replace;
 pub mod restore;
+mod resume;
 mod rotation;
 mod schedule;
 mod served;
@@ -33,6 +35,7 @@ pub use self::job::Job;
 pub use self::keys::Recipient;
 pub use self::manifest::{Kind, Part};
 pub use self::once::once;
+pub use self::resume::resume;
 pub use self::schedule::Backups;
 pub use self::served::{State, back_up, configured_target, state};
 pub use self::settings::Settings;
@@ -42,7 +45,7 @@ use crate::{Daemon, Result, repair};
 
 /// Settles what a crash left, before any client is served, and starts the schedule.
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
-    repair::recall_verdicts(daemon);
+    repair::verdict::recall(daemon);
     let area = Area::of(&daemon.root);
     let settings = daemon.settings();
     let job = Job::new(&settings.backup, &daemon.shutdown, &|_, _, _| ());
@@ -53,7 +56,7 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
             .profiles
             .all()
             .iter()
-            .for_each(|profile| _ = install::resume(daemon, profile, &turn, false, &job)),
+            .for_each(|profile| _ = resume(daemon, profile, &turn, false, &job)),
         Err(error) => {
             tracing::error!(%error, "cannot clear what an interrupted backup or restore left")
         }

@@ -12,7 +12,7 @@ use super::journal::Journal;
 use super::manifest::Part;
 use super::source::{Source, Unpacked};
 use super::transplant::Conversation;
-use super::{Job, contents, install, replace, store_of, stream};
+use super::{Job, contents, install, replace, resume, store_of, stream};
 use crate::daemon::Daemon;
 use crate::doctor::integrity::Depth;
 use crate::error::{Error, Reason, Result};
@@ -83,7 +83,7 @@ pub fn run(
         }
     }
     // An earlier restore that cannot be finished must not stand in the way of this one.
-    if !request.dry_run && install::resume(daemon, profile, &turn, true, job).is_err() {
+    if !request.dry_run && resume(daemon, profile, &turn, true, job).is_err() {
         job.step("Closing an unfinished restore", 0, 0)?;
         Journal::find(&turn, &profile.name)?
             .map(|journal| journal.close(&turn, job))

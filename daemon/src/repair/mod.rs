@@ -6,6 +6,7 @@ pub mod examine;
 pub mod kept;
 mod rebuild;
 mod salvage;
+pub mod verdict;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,18 +14,17 @@ use std::sync::Arc;
 pub use self::rebuild::mend_copy;
 use self::rebuild::{Rebuilt, UNMENDABLE};
 pub use self::salvage::Tally;
-use crate::backup::area::{Area, Turn, Verdict};
+use self::verdict::{acquit, condemn};
+use crate::backup::area::{Area, Turn};
 use crate::backup::dbfile::{self, Counts};
-use crate::backup::{Job, Part, hermesctl, install, store_of};
+use crate::backup::{Job, Part, resume, store_of};
 use crate::daemon::Daemon;
 use crate::doctor::integrity::{Depth, Problem, Provenance};
 use crate::error::{Error, Reason, Result};
-use crate::findings::{Finding, Severity};
 use crate::profiles::Profile;
 use crate::store::{Store, Who};
 use crate::{cron, upkeep};
 
-const FAILED: &str = "repair_failed";
 const MAX_PROBLEMS: usize = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,7 +60,7 @@ pub fn run(
 ) -> Result<()> {
     let turn = (!check_only).then(|| Area::of(&daemon.root).take_turn(job)).transpose()?;
     if let Some(turn) = &turn {
-        install::resume(daemon, profile, turn, true, job)?;
+        resume(daemon, profile, turn, true, job)?;
     }
     for part in Part::of(&profile.name) {
         let Some(store) = store_of(profile, part)? else { continue };
@@ -214,56 +214,4 @@ fn missing_remedy(store: &Store, refusal: &Error) -> String {
         refusal.what_to_do().split_once(" To use the file").map(|(first, _)| first.to_owned());
     let restore = saved.unwrap_or_else(|| format!("Run `{} backup restore`.", store.hermesctl()));
     format!("There is no file to repair. {restore}")
-}
-
-fn condemn(
-    daemon: &Daemon,
-    turn: &Turn,
-    store: &Store,
-    why: String,
-    report: &mut Report,
-) -> Result<()> {
-    let verdict = Verdict {
-        profile: store.profile.clone(),
-        why,
-        kept: report.kept.clone().unwrap_or_default(),
-    };
-    let finding = failed(&store.name, &verdict);
-    report.action = Action::Failed;
-    report.remedy.clone_from(&finding.remedy);
-    report.notes.push(format!("It cannot be repaired: {}.", verdict.why));
-    daemon.findings.raise(finding);
-    turn.remember(|memory| _ = memory.verdicts.insert(store.name.clone(), verdict))
-}
-
-/// Withdraws the verdict on a store that is sound again.
-pub fn acquit(daemon: &Daemon, turn: &Turn, store: &Store) -> Result<()> {
-    daemon.findings.clear(FAILED, &store.name);
-    turn.remember(|memory| _ = memory.verdicts.remove(&store.name))
-}
-
-/// A verdict outlasts restarts.
-pub fn recall_verdicts(daemon: &Daemon) {
-    for (name, verdict) in Area::of(&daemon.root).memory().verdicts {
-        if daemon.root.path().join(&name).exists() {
-            daemon.findings.raise(failed(&name, &verdict));
-        }
-    }
-}
-
-fn failed(store: &str, verdict: &Verdict) -> Finding {
-    let hermesctl = hermesctl(&verdict.profile);
-    let message = format!(
-        "{store} cannot be repaired: {}. A copy is in {}",
-        verdict.why,
-        verdict.kept.display()
-    );
-    let remedy = format!(
-        "Run `{hermesctl} backup restore` with a backup or another copy of the file. To start empty instead, \
-         stop the daemon, delete {store} and its -wal file, start it, and run `{hermesctl} sessions repair`."
-    );
-    Finding::new(FAILED, Severity::Error, message)
-        .subject(store)
-        .profile(&verdict.profile)
-        .remedy(remedy)
 }

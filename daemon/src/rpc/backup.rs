@@ -7,9 +7,10 @@ use tonic::{Request, Response, Status, service::RoutesBuilder};
 
 use super::{ReplyStream, Rpc, serve};
 use crate::backup::area::Area;
+use crate::backup::catalog::Catalog;
 use crate::backup::create::{self, Outcome};
 use crate::backup::restore::{self, Scope};
-use crate::backup::source::{Catalog, Source};
+use crate::backup::source::Source;
 use crate::backup::target::{Address, Stored};
 use crate::backup::{self, Job, Kind, Recipient, verify};
 use crate::repair::{self, Action};
