@@ -20,6 +20,8 @@ pub const SUFFIXES: [&str; 3] = ["", "-wal", "-journal"];
 pub const JOURNAL_MODE_AT: usize = 18;
 pub const ROLLBACK_MODE: [u8; 2] = [1, 1];
 pub const WAL_MODE: [u8; 2] = [2, 2];
+/// A larger rowid is junk, and would use up the ids that are left for new messages.
+pub const PLAUSIBLE_ROWIDS: std::ops::Range<i64> = 0..1 << 40;
 
 const PAGES_PER_STEP: i32 = 1024;
 
@@ -112,6 +114,8 @@ pub fn copy_pages(
         match backup.step(PAGES_PER_STEP)? {
             StepResult::Done => return Ok(()),
             StepResult::More => {
+                // Copying runs no statement, so the watchdog would take the writer for wedged.
+                store::beat();
                 let progress = backup.progress();
                 between(
                     (progress.pagecount - progress.remaining) as u64,
@@ -126,6 +130,18 @@ pub fn copy_pages(
 /// Applies a copied database's WAL or hot journal, so that it is one file.
 pub fn absorb_journal(path: &Path, job: &Job) -> Result<()> {
     open(path, job)?.execute_batch("PRAGMA journal_mode = DELETE").map_err(unreadable)
+}
+
+/// Keeps new messages from getting an id up to `last`, so that none comes to mean another message.
+pub fn reserve_message_ids(conn: &Connection, last: i64) -> Result<()> {
+    if last > 0 && PLAUSIBLE_ROWIDS.contains(&last) && conn.table_exists(None, "sqlite_sequence")? {
+        let raise = "UPDATE sqlite_sequence SET seq = max(seq, ?1) WHERE name = 'messages'";
+        // A store has no such row until its first message.
+        if conn.execute(raise, [last])? == 0 {
+            conn.execute("INSERT INTO sqlite_sequence VALUES ('messages', ?1)", [last])?;
+        }
+    }
+    Ok(())
 }
 
 /// The error for a failure to read a backup's database.
@@ -158,5 +174,20 @@ impl Counts {
             Ok(conn.query_row(&sql, [], |row| row.get::<_, i64>(0))?.unsigned_abs())
         };
         Ok(Self { sessions: count("sessions")?, messages: count("messages")? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_copy_shows_the_watchdog_that_it_is_alive() {
+        let [from, mut to] = [(); 2].map(|()| Connection::open_in_memory().unwrap());
+        from.execute_batch("CREATE TABLE t AS SELECT zeroblob(9000000)").unwrap();
+        let pulse = store::Pulse::of_this_thread();
+        let before = pulse.count();
+        copy_pages(&from, &mut to, |_, _| Ok(())).unwrap();
+        assert_eq!(pulse.count() - before, 2);
     }
 }

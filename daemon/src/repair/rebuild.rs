@@ -8,9 +8,10 @@ use rusqlite::Connection;
 use super::salvage::{self, Lender, Salvaged};
 use super::{examine, kept};
 use crate::backup::area::Turn;
+use crate::backup::catalog::Catalog;
 use crate::backup::contents::{self, Verdict};
 use crate::backup::journal::Journal;
-use crate::backup::source::{Catalog, Unpacked};
+use crate::backup::source::Unpacked;
 use crate::backup::{Job, Kind, Part, dbfile, install, replace, stream};
 use crate::daemon::Daemon;
 use crate::doctor::integrity::Depth;
@@ -75,13 +76,7 @@ pub fn run(
         salvaged.notes.append(&mut rebuilt.salvaged.notes);
         rebuilt.salvaged = salvaged;
         if !rebuilt.kept.as_ref().is_some_and(|kept| kept.ends_with(&before)) {
-            let error = Error::new(
-                Reason::Conflict,
-                format!("{} changed during the repair, and was left as it is", store.name),
-            );
-            return Err(
-                error.remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders.")
-            );
+            return Err(kept::changed(store, "during the repair, and was left as it is"));
         }
         let purpose = format!("repairing {}", part.path());
         let journal =
@@ -108,7 +103,7 @@ pub fn build(
     conn.execute_batch("PRAGMA cache_size = -65536")?;
     let template = (part == Part::State).then(Connection::open_in_memory).transpose()?;
     template.iter().try_for_each(|template| template.execute_batch(STATE_SCHEMA))?;
-    let salvaged = salvage::run(damaged, &conn, template.as_ref(), lender, job)?;
+    let mut salvaged = salvage::run(damaged, &conn, template.as_ref(), lender, job)?;
     // The other databases hold no history, and Hermes creates their tables itself.
     if part == Part::State {
         if !salvaged.found_anything {
@@ -123,6 +118,8 @@ pub fn build(
             }
             error => error,
         })?;
+    } else if !salvaged.found_anything {
+        salvaged.notes.push("Nothing in it could be read, so it starts empty.".to_owned());
     }
     drop(conn);
     job.step("Verifying the new file", 0, 0)?;

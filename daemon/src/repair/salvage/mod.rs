@@ -4,6 +4,7 @@ mod definitions;
 mod fill;
 mod gather;
 mod image;
+mod overlay;
 mod page;
 mod record;
 mod shape;
@@ -41,7 +42,7 @@ pub struct Salvaged {
     pub notes: Vec<String>,
 }
 
-/// Copies what can be read of `damaged` and its WAL into the empty database `output`.
+/// Copies what can be read of `damaged` and its WAL or journal into the empty database `output`.
 /// Search tables are created but left empty. `template` lends definitions that are lost for good.
 pub fn run(
     damaged: &Path,
@@ -67,10 +68,11 @@ pub fn run(
     }
 
     output.pragma_update(None, "page_size", image.page_size as u32)?;
-    if let Some(header) = &image.header {
-        output.pragma_update(None, "application_id", header.application_id)?;
-        output.pragma_update(None, "user_version", header.user_version)?;
-    }
+    // Even zeros are written: with no table either, the new file would otherwise have no header.
+    let (application, version) =
+        image.header.as_ref().map_or((0, 0), |header| (header.application_id, header.user_version));
+    output.pragma_update(None, "application_id", application)?;
+    output.pragma_update(None, "user_version", version)?;
     output.execute_batch("PRAGMA foreign_keys = OFF; BEGIN")?;
     let roots = definitions.index_roots();
     let mut gatherer =
