@@ -74,10 +74,10 @@ def test_an_older_store_says_what_it_cannot_keep(stopped, history, written_by):
     daemon = stopped.start()
     line = next(line for line in written_by("schema31")[1]["export"] if line["id"] == "chat")
     messages = [line["messages"][0], {**line["messages"][1], "active": 0}]
-    warnings = daemon.ctl(
-        "sessions", "import", "-", input=jsonl({**line, "id": "new", "hidden": 1, "pinned": 1, "messages": messages})
-    )
-    assert "sessions.hidden is not kept" in warnings.stderr
+    text = jsonl({**line, "id": "new", "cwd": "/srv", "pinned": 1, "messages": messages})
+    assert "--allow-loss" in daemon.ctl("sessions", "import", "-", input=text, status=1).stderr
+    warnings = daemon.ctl("sessions", "import", "-", "--allow-loss", input=text)
+    assert "sessions.cwd is not kept" in warnings.stderr
     assert "rewound message is left out" in warnings.stderr
     assert query(daemon.db, "SELECT content FROM messages WHERE session_id = 'new'") == [("数据库连接",)]
     assert listed(daemon, "--pinned") == ["new"]

@@ -1,6 +1,6 @@
 //! Reads the JSON of an exported row back into column values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::value::RawValue;
@@ -29,7 +29,7 @@ const HOLD_JSON: [&str; 9] = [
 pub struct Decoded {
     pub record: Record,
     /// Fields that hold a value, and that the table has no column for.
-    pub unknown: Vec<String>,
+    pub unknown: BTreeSet<String>,
     /// Time columns whose value made no sense, and which now hold the current time.
     pub bad_times: Vec<String>,
 }
@@ -42,12 +42,12 @@ pub fn decode(table: &Table, mut fields: Fields) -> Result<Decoded> {
         None => BTreeMap::new(),
     };
     let mut decoded =
-        Decoded { record: Record::new(table), unknown: Vec::new(), bad_times: Vec::new() };
+        Decoded { record: Record::new(table), unknown: BTreeSet::new(), bad_times: Vec::new() };
     for (name, json) in fields {
         let json = json.get();
         let Some(index) = table.index(&name) else {
             if !["null", "0", "0.0", "false", "\"\"", "[]", "{}"].contains(&json) {
-                decoded.unknown.push(name);
+                decoded.unknown.insert(name);
             }
             continue;
         };
@@ -66,7 +66,10 @@ pub fn decode(table: &Table, mut fields: Fields) -> Result<Decoded> {
         };
     }
     for (name, stored) in stored {
-        let Some(index) = table.index(&name) else { continue };
+        let Some(index) = table.index(&name) else {
+            decoded.unknown.insert(name);
+            continue;
+        };
         let bytes = |base64: String| {
             BASE64_STANDARD.decode(base64).map_err(|_| wrong(STORED, "valid base64"))
         };

@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use rusqlite::Connection;
 
 use super::{
-    cell, content,
+    cell,
+    columns::Needed,
+    content,
     layout::Layout,
     lineage::{self, Conversation},
     record::{self, Record, Value},
@@ -154,19 +156,10 @@ pub enum Flag {
     Pinned,
 }
 
-/// Gives a store from Hermes 0.19 or older the column for pins, as later releases declare it. Hermes
-/// adds whichever of its columns are missing, and overlooks those that it does not know.
-pub fn allow_pins(conn: &Connection) -> Result<()> {
-    if !Layout::of(conn)?.sessions.has("pinned") {
-        conn.execute_batch("ALTER TABLE sessions ADD COLUMN pinned INTEGER NOT NULL DEFAULT 0")?;
-    }
-    Ok(())
-}
-
 /// Sets or clears a flag on whole conversations. Returns how many changed.
 pub fn flag(conn: &Connection, ids: &[String], flag: Flag, on: bool) -> Result<u32> {
     if flag == Flag::Pinned && on {
-        allow_pins(conn)?;
+        Needed::for_pins().add(conn)?;
     }
     let layout = &*Layout::of(conn)?;
     let table = &layout.sessions;

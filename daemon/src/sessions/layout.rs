@@ -51,7 +51,7 @@ impl Form {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Column {
     pub name: String,
     /// The name as SQL writes it.
@@ -63,7 +63,20 @@ pub struct Column {
     pub has_default: bool,
 }
 
-#[derive(Debug)]
+impl Column {
+    pub fn new(name: String, declared: &str, not_null: bool, has_default: bool) -> Self {
+        Self {
+            quoted: format!("\"{}\"", name.replace('"', "\"\"")),
+            json_key: format!("{}:", serde_json::Value::from(name.as_str())),
+            form: Form::of(&name, declared),
+            not_null,
+            has_default,
+            name,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct Table {
     pub name: &'static str,
     /// None if the store lacks the table.
@@ -76,15 +89,7 @@ impl Table {
             r#"SELECT name, type, "notnull", dflt_value IS NOT NULL FROM pragma_table_info(?1)"#,
         )?;
         let columns = statement.query_map([name], |row| {
-            let name: String = row.get(0)?;
-            Ok(Column {
-                quoted: format!("\"{}\"", name.replace('"', "\"\"")),
-                json_key: format!("{}:", serde_json::Value::from(name.as_str())),
-                form: Form::of(&name, &row.get::<_, String>(1)?),
-                not_null: row.get(2)?,
-                has_default: row.get(3)?,
-                name,
-            })
+            Ok(Column::new(row.get(0)?, &row.get::<_, String>(1)?, row.get(2)?, row.get(3)?))
         })?;
         Ok(Self { name, columns: columns.collect::<Result<_, _>>()? })
     }
@@ -123,7 +128,7 @@ impl Table {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Layout {
     pub sessions: Table,
     pub messages: Table,
@@ -187,8 +192,9 @@ impl Layout {
         self.sessions.has("system_prompt_hash") && self.schema.has("system_prompts")
     }
 
-    /// Whether a Hermes newer than 0.19 writes this store. Those releases list reset sessions, keep a
-    /// chain's first title, and add derived fields to rows; `hidden` is the column that came with that.
+    /// Whether a Hermes newer than 0.19 writes this store, or wrote a hidden session that was imported.
+    /// Those releases list reset sessions, keep a chain's first title, and add derived fields to rows;
+    /// `hidden` is the column that came with that.
     pub fn is_modern(&self) -> bool {
         self.sessions.has("hidden")
     }

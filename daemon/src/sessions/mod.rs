@@ -6,6 +6,7 @@
 
 pub mod append;
 pub mod cell;
+mod columns;
 pub mod content;
 mod decode;
 pub mod delete;

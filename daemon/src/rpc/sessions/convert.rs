@@ -8,7 +8,7 @@ use crate::sessions::{
     export::{Piece, Record},
     filter::{Archived, Bounds, Filter, Match, Spare},
     get::View,
-    import::Imported,
+    import::{Import, Imported},
     job::Removed,
     list,
     messages::{self, Message, State},
@@ -262,6 +262,16 @@ impl From<Piece> for pb::ExportSessionsResponse {
             sessions_done: piece.sessions_done as i64,
             sessions_total: piece.sessions_total as i64,
             warnings: piece.warnings,
+        }
+    }
+}
+
+impl From<&pb::ImportSessionsRequest> for Import {
+    fn from(request: &pb::ImportSessionsRequest) -> Self {
+        Self {
+            skip_bad_lines: request.skip_bad_lines,
+            dry_run: request.dry_run,
+            allow_loss: request.allow_loss,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Imports a JSONL export: checks all of it, then stores it a conversation at a time.
 
 mod lines;
+mod notes;
 mod rows;
 mod steps;
 mod survey;
@@ -11,26 +12,25 @@ use std::{fs::File, ops::RangeInclusive, sync::Arc};
 
 use rusqlite::Connection;
 
-use self::{
-    rows::{Notes, Rows},
-    steps::Steps,
-    survey::Entry,
-};
+use self::{notes::Notes, rows::Rows, steps::Steps, survey::Entry};
 use super::{
-    edit,
+    columns::{self, Needed},
     job::{Job, Report},
     layout::Layout,
     session,
 };
 use crate::{
-    Daemon, Result,
+    Daemon, Error, Reason, Result,
     store::{Cancel, Store, Who},
 };
+
+const MAX_LOSSES_NAMED: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Import {
     pub skip_bad_lines: bool,
     pub dry_run: bool,
+    pub allow_loss: bool,
 }
 
 /// `ImportedSessions` in `sessions.proto` describes the fields.
@@ -53,13 +53,15 @@ pub fn run(
     report: Report<'_>,
 ) -> Result<Imported> {
     let layout = store.read(cancel, Layout::of)?;
-    let survey = survey::survey(file, &layout, import.skip_bad_lines, cancel, report)?;
+    let wide = columns::widened(&layout);
+    let survey = survey::survey(file, &wide, import.skip_bad_lines, cancel, report)?;
     let mut imported =
         Imported { bad_lines: survey.bad_lines, warnings: survey.warnings, ..Imported::default() };
     if survey.entries.is_empty() && imported.bad_lines == 0 {
         imported.warnings.push("the input is empty".to_owned());
     }
     let (mut entries, mut notes) = (Vec::new(), Notes::default());
+    let (mut losses, mut needed) = (Notes::default(), Needed::default());
     store.read(cancel, |conn| {
         for mut entry in survey.entries {
             if session::find(conn, &layout, &entry.id)?.is_some() {
@@ -67,18 +69,24 @@ pub fn run(
             } else {
                 imported.messages += entry.messages;
                 notes.absorb(std::mem::take(&mut entry.notes));
+                losses.absorb(std::mem::take(&mut entry.losses));
+                needed.include(entry.needed);
                 entries.push(entry);
             }
         }
         Ok(())
     })?;
     imported.sessions = entries.len();
-    if !import.dry_run && entries.iter().any(|entry| entry.needs_pins) {
-        store.write(who.clone(), edit::allow_pins)?;
-        return run(daemon, store, who, file, import, cancel, report);
+    if !losses.is_empty() && !import.allow_loss {
+        return Err(refusal(losses));
     }
+    notes.absorb(losses);
 
     if !import.dry_run && !entries.is_empty() {
+        if !needed.is_met(&layout) {
+            store.write(who.clone(), move |conn| needed.add(conn))?;
+        }
+        let layout = store.read(cancel, Layout::of)?;
         let job = Job::begin(daemon, store, who.clone());
         job.sweep()?;
         let keep_ids = match survey.message_ids {
@@ -99,6 +107,20 @@ pub fn run(
     }
     imported.warnings.extend(notes.into_warnings());
     Ok(imported)
+}
+
+/// A session that is stored is skipped ever after, so a second import could not make up for a loss.
+fn refusal(losses: Notes) -> Error {
+    let mut named: Vec<String> = losses.into_warnings().collect();
+    if named.len() > MAX_LOSSES_NAMED {
+        let more = named.split_off(MAX_LOSSES_NAMED).len();
+        named.push(format!("and {more} more"));
+    }
+    Error::new(Reason::Unsupported, format!("the import would lose data: {}", named.join("; ")))
+        .remedy(
+            "Nothing was imported. Run the Hermes release that made the export once on this home, \
+             or pass --allow-loss to import the rest.",
+        )
 }
 
 /// Sets these message ids aside for the import, if the store has never used them or any later one.

@@ -1,10 +1,10 @@
 //! Fits the objects of an export to this store's columns, and notes what does not fit.
 
-use std::collections::BTreeMap;
-
+use super::notes::Notes;
 use crate::{
     Error, Result, clock,
     sessions::{
+        columns::Needed,
         content,
         decode::{self, Fields},
         export::MODEL_USAGE,
@@ -15,45 +15,20 @@ use crate::{
 
 /// Fields that Hermes derives for an export or a list, and that no column holds.
 #[rustfmt::skip]
-const DERIVED: [&str; 9] = [
+const DERIVED: [&str; 12] = [
     "last_active", "preview", "unread", "_branched_from", "_reset_from", "_lineage_root_id",
-    "_lineage_ids", "continuation_kind", "system_prompt_hash",
+    "_lineage_ids", "continuation_kind", "system_prompt_hash", "lineage_session_ids",
+    "display_identity", "display_order",
 ];
-
-const MAX_NOTES: usize = 100;
-
-/// What could not be stored as given: each remark, with how often it applies and its first line.
-#[derive(Default)]
-pub struct Notes(BTreeMap<String, (usize, usize)>);
-
-impl Notes {
-    pub fn add(&mut self, line: usize, remark: String) {
-        self.add_times(line, remark, 1);
-    }
-
-    fn add_times(&mut self, line: usize, remark: String, times: usize) {
-        let known = self.0.len() < MAX_NOTES || self.0.contains_key(&remark);
-        let remark = if known { remark } else { "more was not kept as given".to_owned() };
-        self.0.entry(remark).or_insert((0, line)).0 += times;
-    }
-
-    pub fn absorb(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(remark, (times, line))| self.add_times(line, remark, times));
-    }
-
-    pub fn into_warnings(self) -> impl Iterator<Item = String> {
-        self.0.into_iter().map(|(remark, (times, line))| match times {
-            1 => format!("{remark} (line {line})"),
-            _ => format!("{remark} ({times} times, first on line {line})"),
-        })
-    }
-}
 
 /// Reads the objects of one line.
 pub struct Rows<'a> {
     layout: &'a Layout,
     line: usize,
+    /// What is stored otherwise than given, and what cannot be stored at all.
     pub notes: Notes,
+    pub losses: Notes,
+    pub needed: Needed,
     /// Messages met so far, and those of them that can be stored.
     seen: usize,
     pub kept: usize,
@@ -68,8 +43,6 @@ pub struct Head {
     pub id: String,
     pub line: usize,
     pub row: Record,
-    /// It is pinned, and the store has no column for that yet.
-    pub needs_pins: bool,
     pub usage: Vec<Record>,
 }
 
@@ -79,6 +52,8 @@ impl<'a> Rows<'a> {
             layout,
             line,
             notes: Notes::default(),
+            losses: Notes::default(),
+            needed: Needed::default(),
             seen: 0,
             kept: 0,
             live: 0,
@@ -91,7 +66,7 @@ impl<'a> Rows<'a> {
         let decoded = decode::decode(table, fields)?;
         for name in decoded.unknown.iter().filter(|name| !DERIVED.contains(&name.as_str())) {
             let name: String = name.chars().take(60).collect();
-            self.notes.add(
+            self.losses.add(
                 self.line,
                 format!("{}.{name} is not kept: this store has no such column", table.name),
             );
@@ -105,6 +80,7 @@ impl<'a> Rows<'a> {
                 ),
             );
         }
+        self.needed.include(Needed::by(table, &decoded.record));
         Ok(decoded.record)
     }
 
@@ -122,7 +98,7 @@ impl<'a> Rows<'a> {
         if !table.has("active") {
             if inactive {
                 // Stored without its mark, it would go to the model again.
-                self.notes.add(
+                self.losses.add(
                     self.line,
                     "a compacted or rewound message is left out: this store cannot mark it"
                         .to_owned(),
@@ -168,8 +144,10 @@ impl<'a> Rows<'a> {
             .map_err(|_| Error::invalid(format!("`{MODEL_USAGE}` must be an array of objects")))?
             .unwrap_or_default();
 
-        let pin = if table.has("pinned") { None } else { fields.remove("pinned") };
-        let needs_pins = pin.is_some_and(|pin| ["1", "true"].contains(&pin.get()));
+        // Hermes's export of a lineage repeats there the messages that the line itself has.
+        if fields.remove("segments").is_some() {
+            self.notes.add(self.line, "a chain's segments are stored as one session".to_owned());
+        }
 
         let mut row = self.decode(table, fields)?;
         let id = row
@@ -186,9 +164,9 @@ impl<'a> Rows<'a> {
         row.or(table, "tool_call_count", Value::Integer(self.tool_calls));
         row.check(table)?;
 
-        let mut head = Head { id, line: self.line, row, needs_pins, usage: Vec::new() };
+        let mut head = Head { id, line: self.line, row, usage: Vec::new() };
         if !usage.is_empty() && !usage_table.exists() {
-            self.notes.add(
+            self.losses.add(
                 self.line,
                 "usage by model is not kept: this store has no table for it".to_owned(),
             );

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use rusqlite::Connection;
 
-use super::rows::{Head, Notes};
+use super::{notes::Notes, rows::Head, survey::Stub};
 use crate::{
     Error, Reason, Result, clock,
     sessions::{
@@ -21,7 +21,7 @@ use crate::{
 const QUEUE_BYTES: usize = 512 << 10;
 
 enum Step {
-    Park { id: String, stub: Record },
+    Park { id: String, stub: Stub },
     Fill { id: String, messages: Vec<Record> },
     Show(Vec<Head>),
 }
@@ -61,7 +61,7 @@ impl<'a> Steps<'a> {
         }
     }
 
-    pub fn park(&mut self, id: &str, stub: Record) {
+    pub fn park(&mut self, id: &str, stub: Stub) {
         self.queue.push(Step::Park { id: id.to_owned(), stub });
     }
 
@@ -117,7 +117,7 @@ fn slice(
     let (began, mut done) = (Instant::now(), Done { next, ..Done::default() });
     while let Some(step) = queue.get(done.next.0) {
         match step {
-            Step::Park { id, stub } => park(conn, layout, id, stub.clone(), token)?,
+            Step::Park { id, stub } => park(conn, layout, id, stub, token)?,
             Step::Fill { id, messages } => {
                 check_held(conn, id, token)?;
                 let count = record::insert_some(conn, &layout.messages, &messages[done.next.1..])?;
@@ -141,12 +141,17 @@ fn slice(
     Ok(done)
 }
 
-fn park(conn: &Connection, layout: &Layout, id: &str, mut stub: Record, token: &str) -> Result<()> {
+fn park(conn: &Connection, layout: &Layout, id: &str, stub: &Stub, token: &str) -> Result<()> {
     if conn.prepare_cached("SELECT 1 FROM sessions WHERE id = ?1")?.exists([id])? {
         return Err(taken(id));
     }
-    stub.set(&layout.sessions, "started_at", Value::Real(clock::now()));
-    record::insert_some(conn, &layout.sessions, &[stub])?;
+    let table = &layout.sessions;
+    let mut row = Record::new(table);
+    row.set(table, "id", Value::Text(id.to_owned()));
+    row.set(table, "source", stub.source.clone());
+    row.set(table, "model_config", stub.model_config.clone());
+    row.set(table, "started_at", Value::Real(clock::now()));
+    record::insert_some(conn, table, &[row])?;
     pending::park(conn, layout, id, token)
 }
 

@@ -8,16 +8,12 @@ use std::{
 
 use super::{
     lines::{self, Line},
-    rows::{Notes, Rows},
+    notes::Notes,
+    rows::Rows,
 };
 use crate::{
     Error, Reason, Result,
-    sessions::{
-        job::Report,
-        layout::Layout,
-        record::{Record, Value},
-        session::COMPRESSION,
-    },
+    sessions::{columns::Needed, job::Report, layout::Layout, record::Value, session::COMPRESSION},
     store::Cancel,
 };
 
@@ -26,15 +22,21 @@ const MAX_LINES_NAMED: usize = 100;
 /// Greater message ids are renumbered, which leaves the store its room to grow.
 const MAX_KEPT_ID: i64 = 1 << 40;
 
+/// The least that can stand for a session while it is parked.
+pub struct Stub {
+    pub source: Value,
+    pub model_config: Value,
+}
+
 /// A good line.
 pub struct Entry {
     pub line: Line,
     pub id: String,
-    /// The least that can stand for the session while it is parked.
-    pub stub: Record,
+    pub stub: Stub,
     pub messages: usize,
     pub notes: Notes,
-    pub needs_pins: bool,
+    pub losses: Notes,
+    pub needed: Needed,
     parent_id: Option<String>,
     compressed: bool,
     started_at: f64,
@@ -120,17 +122,16 @@ fn check(
     })?;
     let mut head = rows.head(fields)?;
     let table = &layout.sessions;
-    let mut stub = Record::new(table);
-    for column in ["id", "source", "model_config"] {
-        stub.set(table, column, head.row.take(table, column).unwrap_or(Value::Null));
-    }
+    let [source, model_config] = ["source", "model_config"]
+        .map(|column| head.row.take(table, column).unwrap_or(Value::Null));
     Ok(Entry {
         line,
         id: head.id,
-        stub,
+        stub: Stub { source, model_config },
         messages: rows.kept,
         notes: rows.notes,
-        needs_pins: head.needs_pins,
+        losses: rows.losses,
+        needed: rows.needed,
         parent_id: head.row.text(table, "parent_session_id").map(str::to_owned),
         compressed: head.row.text(table, "end_reason") == Some(COMPRESSION),
         started_at: match head.row.get(table, "started_at") {

@@ -29,6 +29,9 @@ pub struct Args {
     /// Import the good lines even if some are bad
     #[arg(long)]
     skip_bad_lines: bool,
+    /// Leave out what this store cannot hold, rather than import nothing
+    #[arg(long)]
+    allow_loss: bool,
     /// Check the file and report, and store nothing
     #[arg(long)]
     dry_run: bool,
@@ -49,6 +52,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let first = v1::ImportSessionsRequest {
         profile: context.profile.clone(),
         skip_bad_lines: args.skip_bad_lines,
+        allow_loss: args.allow_loss,
         dry_run: args.dry_run,
         ..Default::default()
     };
