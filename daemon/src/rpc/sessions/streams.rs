@@ -152,7 +152,7 @@ pub fn import(
     rpc.streaming(move |daemon, cancel, replies| {
         let first = next_part(daemon, cancel, &mut upload)?;
         let store = daemon.profiles.get(&first.profile)?.state()?;
-        let options = Import { skip_bad_lines: first.skip_bad_lines, dry_run: first.dry_run };
+        let options = Import::from(&first);
         let file = receive(daemon, cancel, first, &mut upload)?;
         let mut report = reporter(replies, |progress| reply(ImportEvent::Progress(progress)));
         let imported = import::run(daemon, &store, who, &file, options, cancel, &mut report)?;
