@@ -14,7 +14,7 @@ use super::{
     filter::{Archived, contains},
     get::View,
     layout::Layout,
-    lineage::{self, Conversation, LISTED},
+    lineage::{Conversation, LISTED},
     recency::{NO_TIME, Times},
     session::{self, Kind, Session},
 };
@@ -180,13 +180,7 @@ impl Lister<'_> {
             candidates.map(|(rowid, time)| (time.to_bits().cast_signed(), *rowid)).collect();
         let (mut found, mut seen, mut floor) = (Vec::new(), HashSet::new(), i64::MIN);
         while let Some((time, rowid)) = heap.pop().filter(|(time, _)| *time >= floor) {
-            let Some(mut root) = self.by_rowid(rowid)? else { continue };
-            if !self.query.include_children {
-                root = lineage::ancestors(self.conn, self.layout, &root, LISTED)?
-                    .pop()
-                    .unwrap_or(root);
-            }
-            if seen.insert(root.rowid) {
+            if let Some(root) = self.unseen_root(rowid, &mut seen)? {
                 found.extend(self.accept_recent(root)?);
             }
             if found.len() >= self.wanted {
@@ -194,6 +188,19 @@ impl Lister<'_> {
             }
         }
         Ok(found)
+    }
+
+    /// The session that starts this one's row, unless a walk from another session has led there.
+    /// No session is read twice, however long its chain.
+    fn unseen_root(&self, rowid: i64, seen: &mut HashSet<i64>) -> Result<Option<Session>> {
+        let mut next = if seen.insert(rowid) { self.by_rowid(rowid)? } else { None };
+        while let Some(child) =
+            next.as_ref().filter(|it| !self.query.include_children && LISTED(it))
+        {
+            next = session::find(self.conn, self.layout, &child.parent_id)?
+                .filter(|parent| seen.insert(parent.rowid));
+        }
+        Ok(next)
     }
 
     fn by_rowid(&self, rowid: i64) -> Result<Option<Session>> {

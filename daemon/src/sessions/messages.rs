@@ -166,14 +166,13 @@ pub fn page(conn: &Connection, query: &Query) -> Result<Page> {
             false => (low, low.saturating_add(NEARBY_ROWS).min(high)),
         };
         let mut within = conn.prepare_cached(
-            "SELECT id FROM messages WHERE id BETWEEN ?1 AND ?2 AND +session_id = ?3",
+            "SELECT id FROM messages WHERE id BETWEEN ?1 AND ?2 \
+             AND +session_id IN (SELECT value FROM json_each(?3))",
         )?;
-        let mut wanted = Vec::new();
-        for session in &sessions {
-            for id in within.query_map((nearby.0, nearby.1, &session.id), |row| row.get(0))? {
-                wanted.push(id?);
-            }
-        }
+        let chain: serde_json::Value = sessions.iter().map(|session| session.id.as_str()).collect();
+        let wanted = within
+            .query_map((nearby.0, nearby.1, chain.to_string()), |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
         let page = fill(conn, layout, query, wanted)?;
         if page.has_more || nearby == (low, high) {
             return Ok(page);

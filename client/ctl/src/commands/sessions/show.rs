@@ -150,9 +150,9 @@ fn print_head(out: &mut impl Write, named: &Named) -> io::Result<()> {
     };
     let marks = [
         (true, &*ended),
-        (session.archived, "archived"),
-        (session.pinned, "pinned"),
-        (session.hidden, "hidden"),
+        (root.archived, "archived"),
+        (root.pinned, "pinned"),
+        (root.hidden, "hidden"),
     ];
     let chain: Vec<&str> = named.lineage.iter().map(|session| session.id.as_str()).collect();
     let children: Vec<String> =
