@@ -32,7 +32,7 @@ pub fn clean(title: &str) -> Result<String> {
     }
 }
 
-/// The id of the session that has this title.
+/// The id of the session that has this title. Only other programs store an empty one.
 pub fn holder(conn: &Connection, title: &str) -> Result<Option<String>> {
     let mut statement = conn.prepare_cached("SELECT id FROM sessions WHERE title = ?1")?;
     Ok(statement
@@ -50,7 +50,9 @@ pub fn set(conn: &Connection, layout: &Layout, session: &Session, title: &str) -
         )
         .remedy("Keep the title, or create a new bot in Hermes."));
     }
-    if let Some(holder) = holder(conn, &title)?.filter(|holder| *holder != session.id) {
+    if let Some(holder) =
+        holder(conn, &title)?.filter(|holder| !title.is_empty() && *holder != session.id)
+    {
         if !may_take(conn, layout, session, &holder)? {
             let message = format!("the title '{title}' is already in use by session {holder}");
             return Err(Error::new(Reason::AlreadyExists, message)
