@@ -35,7 +35,6 @@ use crate::{
 };
 
 const DEFAULT_LIMIT: usize = 20;
-const MAX_LIMIT: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -111,20 +110,18 @@ pub fn run(
 
 fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page> {
     let query = Query::parse(&request.query, request.prefix)?;
-    let limit = match request.limit {
-        0 => DEFAULT_LIMIT,
-        1..=MAX_LIMIT => request.limit,
-        _ => {
-            return Err(Error::invalid(format!("a page holds at most {MAX_LIMIT} hits"))
-                .remedy("Page with the cursor."));
-        }
-    };
     // A cursor keeps to the messages that the first page saw, so new ones shift nothing.
     let (skip, newest) = if request.cursor.is_empty() {
         (request.offset, i64::MAX)
     } else {
         parse_cursor(&request.cursor)?
     };
+    let limit = if request.limit == 0 { DEFAULT_LIMIT } else { request.limit };
+    let most = hermesd_proto::max_search_page(skip);
+    if limit > most {
+        return Err(Error::invalid(format!("this page holds at most {most} hits"))
+            .remedy("Page with the cursor."));
+    }
     let bounds =
         request.filter.id_bounds(conn)?.map_or((0, -1), |(first, last)| (first, last.min(newest)));
     let end = skip.saturating_add(limit);

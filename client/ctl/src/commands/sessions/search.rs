@@ -13,8 +13,6 @@ use crate::{
     output::{self, Style, fit, paint, plain, say},
 };
 
-const PAGE: usize = 1000;
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Terms that must all occur. Also: '"a phrase"', 'prefix*', a OR b, a NOT b. Put -- before a term that starts with -
@@ -115,7 +113,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let wanted = if args.limit == 0 { usize::MAX } else { args.limit };
     let (mut hits, mut warnings) = (Vec::new(), Vec::new());
     loop {
-        request.limit = (wanted - hits.len()).min(PAGE) as u32;
+        request.limit =
+            (wanted - hits.len()).min(hermesd_proto::max_search_page(hits.len())) as u32;
         let page = sessions(&client).search_messages(request.clone()).await?.into_inner();
         hits.extend(page.hits);
         warnings.extend(page.warnings);
