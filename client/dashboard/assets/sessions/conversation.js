@@ -124,8 +124,10 @@ export class Conversation {
     this.#transcript.follow(ids);
     document.title = `${name} · hermesd`;
 
-    reconcile(this.#name, [{ name, archived: tip.archived }], () => "", () => h("div", { class: "contents" }, h("h1", { class: "clip", dir: "auto", title: name }, name), tip.archived && badge("Archived")));
-    const subject = { profile: this.#profile, ids, tip: tip.id, name, title, pinned: tip.pinned, archived: tip.archived };
+    // As in the list: a part that began after the conversation was marked does not have the mark.
+    const { pinned, archived } = root;
+    reconcile(this.#name, [{ name, archived }], () => "", () => h("div", { class: "contents" }, h("h1", { class: "clip", dir: "auto", title: name }, name), archived && badge("Archived")));
+    const subject = { profile: this.#profile, ids, tip: tip.id, name, title, pinned, archived };
     reconcile(this.#actions, [subject], () => "", () => h("div", { class: "actions" }, actions(subject, close), copyButton(tip.id, "Copy the session’s id")));
     fill(this.#facts, facts(tip, lineage).map((fact) => h("span", {}, fact)));
     this.#drawLineage(root, children);

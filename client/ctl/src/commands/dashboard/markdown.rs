@@ -4,7 +4,7 @@
 //! images become links (loading one would tell its host that the transcript was read), and only
 //! web and mail links are links.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use pulldown_cmark::{Alignment, Event, HeadingLevel, Options, Parser, Tag};
 use serde::Serialize;
@@ -13,6 +13,9 @@ use serde::Serialize;
 const MAX_BYTES: usize = 64 * 1024;
 /// Deeper nesting is shown plain, which bounds recursion here and in the page.
 const MAX_DEPTH: usize = 32;
+/// So is text with more pieces than this. Short rows of a wide table are filled up with cells, so a
+/// few kilobytes can stand for hundreds of thousands.
+const MAX_EVENTS: usize = 50_000;
 
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
@@ -55,8 +58,16 @@ pub fn tree(text: &str) -> Option<Vec<Node>> {
         Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     let mut open = vec![Element::default()];
     let mut columns = Vec::new();
-    for event in Parser::new_ext(text, options) {
+    let parser = Parser::new_ext(text, options);
+    // A line such as `[ERROR]: timeout` defines a link, and would vanish if nothing refers to it.
+    let definitions = parser.reference_definitions().iter();
+    let mut unused: HashSet<_> = definitions.map(|(_, link)| link.dest.to_string()).collect();
+    for (count, event) in parser.enumerate() {
+        if let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = &event {
+            unused.remove(&**dest_url);
+        }
         let node = match event {
+            _ if count == MAX_EVENTS => return None,
             Event::Start(_) if open.len() > MAX_DEPTH => return None,
             Event::Start(tag) => {
                 open.push(element(tag, open.last()?, &mut columns));
@@ -77,7 +88,7 @@ pub fn tree(text: &str) -> Option<Vec<Node>> {
         };
         open.last_mut()?.children.push(node);
     }
-    open.pop().map(|root| root.children)
+    open.pop().filter(|_| unused.is_empty()).map(|root| root.children)
 }
 
 fn element(tag: Tag, parent: &Element, columns: &mut Vec<Alignment>) -> Element {
@@ -178,5 +189,8 @@ mod tests {
         assert!(tree(&format!("{} x", ">".repeat(10))).is_some());
         assert!(tree(&format!("{} x", ">".repeat(20_000))).is_none());
         assert!(tree(&"x".repeat(MAX_BYTES + 1)).is_none());
+        let table = |size| ["a|", "-|", "b|\n"].map(|part| part.repeat(size)).join("\n");
+        assert!(tree(&table(40)).is_some());
+        assert!(tree(&table(400)).is_none());
     }
 }

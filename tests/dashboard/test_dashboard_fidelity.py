@@ -1,0 +1,22 @@
+"""The page shows what the store holds."""
+
+from playwright.sync_api import expect
+
+from harness.dashboard import converse
+
+
+def test_a_line_that_looks_like_a_link_definition_is_shown(daemon, dashboard, page):
+    converse(daemon, "s", "[ERROR]: timeout", "See [the guide][1].\n\n[1]: https://example.org/")
+    page.goto(f"{dashboard.url}#/sessions/s")
+    expect(page.locator(".message .body")).to_have_text(["[ERROR]: timeout", "See the guide."])
+
+
+def test_a_conversation_compressed_after_it_was_pinned_can_be_unpinned(daemon, dashboard, page):
+    converse(daemon, "root", "first")
+    daemon.ctl("sessions", "pin", "root")
+    daemon.ctl("sessions", "end", "root", "--reason", "compression")
+    converse(daemon, "tip", "second", parent_session_id="root")
+    page.goto(f"{dashboard.url}#/sessions/tip")
+    expect(page.locator(".list h2")).to_have_text(["Pinned"])
+    page.get_by_role("button", name="Unpin", exact=True).click()
+    expect(page.locator(".list h2")).to_have_count(0)
