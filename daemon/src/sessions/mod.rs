@@ -21,6 +21,7 @@ pub mod job;
 pub mod layout;
 pub mod lineage;
 pub mod list;
+mod listed;
 pub mod messages;
 pub mod pending;
 mod preview;

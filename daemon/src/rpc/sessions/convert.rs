@@ -208,29 +208,17 @@ impl From<pb::SessionFilter> for Filter {
 
 impl From<Match> for pb::MatchedSession {
     fn from(found: Match) -> Self {
-        let Match {
-            tip_id: id,
-            session_ids,
-            source,
-            title,
-            model,
-            started_at,
-            last_active,
-            message_count,
-            ended,
-            archived,
-        } = found;
         Self {
-            id,
-            session_ids,
-            source,
-            title,
-            model,
-            started_at,
-            last_active,
-            message_count,
-            ended,
-            archived,
+            id: found.tip_id,
+            session_ids: found.session_ids,
+            source: found.source,
+            title: found.title,
+            model: found.model,
+            started_at: found.started_at,
+            last_active: found.last_active,
+            message_count: found.message_count,
+            ended: found.ended,
+            archived: found.archived,
         }
     }
 }

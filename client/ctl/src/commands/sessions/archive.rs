@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     common::{Named, counted, sessions},
-    filters::{Filters, matches_json, print_matches},
+    filters::{Filters, SHOWN_BEFORE_ASKING, matches_json, print_matches},
 };
 use crate::{
     context::Context,
@@ -16,7 +16,6 @@ use crate::{
 
 /// Each call is one write, which this keeps short.
 const PER_CALL: usize = 100;
-const SHOWN_BEFORE_ASKING: usize = 15;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -68,6 +68,30 @@ impl Named {
     }
 }
 
+/// The first `wanted` rows of a list, over as many pages as that takes. Without a source, it leaves out
+/// the sessions of tools, as Hermes does.
+pub async fn list(
+    client: &Client,
+    mut request: v1::ListSessionsRequest,
+    wanted: usize,
+) -> Result<Vec<v1::Session>> {
+    if request.sources.is_empty() {
+        request.exclude_sources.push("tool".to_owned());
+    }
+    let mut found = Vec::new();
+    while found.len() < wanted {
+        request.limit = (wanted - found.len()).try_into().unwrap_or(u32::MAX);
+        let mut page = sessions(client).list_sessions(request.clone()).await?.into_inner();
+        found.append(&mut page.sessions);
+        if page.next_cursor.is_empty() {
+            break;
+        }
+        (request.cursor, request.offset) = (page.next_cursor, 0);
+    }
+    found.iter().for_each(warn_unreadable);
+    Ok(found)
+}
+
 /// Such as `1 session` or `1,200 sessions`.
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(0);

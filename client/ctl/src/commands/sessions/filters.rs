@@ -13,6 +13,8 @@ use crate::{
     output::{self, Table},
 };
 
+pub const SHOWN_BEFORE_ASKING: usize = 15;
+
 #[derive(clap::Args, Clone, Default, PartialEq)]
 #[command(
     next_help_heading = "Filters (all must hold; WHEN is 5h, 2d, 1w, a number of days or an ISO time)"

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use hermesd_client::v1::{self, ArchivedSessions, SessionOrder};
 
-use super::common::{raw, sessions, warn_unreadable};
+use super::common::{list, raw};
 use crate::{
     context::Context,
     output::{self, Table, say},
@@ -61,11 +61,10 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         (_, true) => ArchivedSessions::Include,
         _ => ArchivedSessions::Exclude,
     };
-    let mut request = v1::ListSessionsRequest {
+    let request = v1::ListSessionsRequest {
         profile: context.profile.clone(),
         offset: args.offset,
         order: if args.recent { SessionOrder::Recent } else { SessionOrder::Started }.into(),
-        exclude_sources: if args.source.is_empty() { vec!["tool".to_owned()] } else { Vec::new() },
         sources: args.source,
         cwd: args.cwd.unwrap_or_default(),
         workspace: args.workspace.unwrap_or_default(),
@@ -80,18 +79,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         ..Default::default()
     };
     let wanted = if args.limit == 0 { usize::MAX } else { args.limit };
-    let (mut service, mut found) = (sessions(&context.connect().await?), Vec::new());
-    while found.len() < wanted {
-        request.limit = (wanted - found.len()).try_into().unwrap_or(u32::MAX);
-        let mut page = service.list_sessions(request.clone()).await?.into_inner();
-        found.append(&mut page.sessions);
-        if page.next_cursor.is_empty() {
-            break;
-        }
-        (request.cursor, request.offset) = (page.next_cursor, 0);
-    }
-
-    found.iter().for_each(warn_unreadable);
+    let found = list(&context.connect().await?, request, wanted).await?;
     if context.json {
         return output::json(
             &found.into_iter().map(|session| raw(session.row_json)).collect::<Result<Vec<_>>>()?,

@@ -10,14 +10,12 @@ use serde_json::{Value, json};
 use super::{
     common::sessions,
     delete::{describe, removed_json},
-    filters::{Filters, matches_json, print_matches, warn_spared},
+    filters::{Filters, SHOWN_BEFORE_ASKING, matches_json, print_matches, warn_spared},
 };
 use crate::{
     context::Context,
     output::{self, say},
 };
-
-const SHOWN_BEFORE_ASKING: usize = 15;
 
 #[derive(clap::Args)]
 pub struct Args {

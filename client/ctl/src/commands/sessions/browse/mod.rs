@@ -17,7 +17,7 @@ use self::{
     picker::{Outcome, Picker},
     screen::Screen,
 };
-use super::common::{sessions, warn_unreadable};
+use super::common::{list, sessions};
 use crate::{
     context::Context,
     exit,
@@ -48,8 +48,13 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         ));
     }
     let client = context.connect().await?;
-    let listed = list(&client, &context.profile, &args).await?;
-    listed.iter().for_each(warn_unreadable);
+    let request = v1::ListSessionsRequest {
+        profile: context.profile.clone(),
+        order: v1::SessionOrder::Recent.into(),
+        sources: args.source,
+        ..Default::default()
+    };
+    let listed = list(&client, request, args.limit as usize).await?;
     if listed.is_empty() {
         return Err(exit::failed(
             "there are no sessions to browse",
@@ -67,26 +72,6 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     }
     say!("{}", plain(&id));
     Ok(())
-}
-
-async fn list(client: &Client, profile: &str, args: &Args) -> Result<Vec<v1::Session>> {
-    let mut request = v1::ListSessionsRequest {
-        profile: profile.to_owned(),
-        order: v1::SessionOrder::Recent.into(),
-        exclude_sources: args.source.is_empty().then(|| "tool".to_owned()).into_iter().collect(),
-        sources: args.source.clone(),
-        ..Default::default()
-    };
-    let mut listed = Vec::new();
-    loop {
-        request.limit = args.limit.saturating_sub(listed.len() as u32);
-        let page = sessions(client).list_sessions(request.clone()).await?.into_inner();
-        listed.extend(page.sessions);
-        request.cursor = page.next_cursor;
-        if request.cursor.is_empty() || listed.len() >= args.limit as usize {
-            return Ok(listed);
-        }
-    }
 }
 
 /// `None` if the user leaves without choosing.
