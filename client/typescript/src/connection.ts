@@ -50,6 +50,19 @@ async function dial(socket: string): Promise<Client | undefined> {
   return undefined;
 }
 
+/** Stops waiting when `signal` aborts. The work itself goes on, since other calls may share it. */
+function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => {
+      reject(signal.reason as Error);
+    };
+    signal.addEventListener("abort", abort);
+    void work.then(resolve, reject).finally(() => {
+      signal.removeEventListener("abort", abort);
+    });
+  });
+}
+
 /** The daemon outlives this process. If two clients start one each, the second exits by itself. */
 async function start(program: string, endpoint: Endpoint): Promise<void> {
   const log = await open(endpoint.file("hermesd.log"), "a", 0o600);
@@ -104,7 +117,8 @@ export class Connection {
     do {
       signal.throwIfAborted();
       if (this.#client?.getChannel().getConnectivityState(false) === connectivityState.READY) return this.#client;
-      const client = await (this.#dialling ??= this.#reconnect().finally(() => (this.#dialling = undefined)));
+      this.#dialling ??= this.#reconnect().finally(() => (this.#dialling = undefined));
+      const client = await unlessAborted(this.#dialling, signal);
       if (client) return client;
       if (wait) await this.#startOnDemand();
     } while (wait && (await again()));
