@@ -11,6 +11,13 @@ def test_a_line_that_looks_like_a_link_definition_is_shown(daemon, dashboard, pa
     expect(page.locator(".message .body")).to_have_text(["[ERROR]: timeout", "See the guide."])
 
 
+def test_a_short_text_that_stands_for_a_huge_table_is_shown_plain(daemon, dashboard, page):
+    converse(daemon, "s", *("\n".join(part * size for part in ("a|", "-|", "b|\n")) for size in (40, 400)))
+    page.goto(f"{dashboard.url}#/sessions/s")
+    expect(page.locator(".message")).to_have_count(2)
+    expect(page.locator(".message table")).to_have_count(1)
+
+
 def test_a_conversation_compressed_after_it_was_pinned_can_be_unpinned(daemon, dashboard, page):
     converse(daemon, "root", "first")
     daemon.ctl("sessions", "pin", "root")

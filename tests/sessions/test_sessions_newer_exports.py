@@ -74,5 +74,5 @@ def test_the_export_of_a_lineage_by_hermes_imports_as_one_session(stopped, histo
     history("0.19.0")
     line = hermes("0.19.0").db(stopped.home, "result = db.export_session_lineage('chain2')")
     result = load(stopped.start(), {**line, "id": "whole"})
-    assert (result["imported"], result["messages"]) == (1, 7)
+    assert (result["imported"], result["messages"]) == (1, len(line["messages"]))
     assert any("segments" in warning for warning in result["warnings"])
