@@ -2,7 +2,13 @@
 
 from playwright.sync_api import expect
 
-from harness.dashboard import converse
+from harness.dashboard import append, converse
+
+# What a frame brings when the heading arrives just after the transcript has scrolled to its end.
+GROW_HEADING = """() => {
+    document.querySelector(".conversation > header").style.paddingBottom = "100px";
+    document.querySelector(".scroller").dispatchEvent(new Event("scroll"));
+}"""
 
 
 def test_a_line_that_looks_like_a_link_definition_is_shown(daemon, dashboard, page):
@@ -27,3 +33,13 @@ def test_a_conversation_compressed_after_it_was_pinned_can_be_unpinned(daemon, d
     expect(page.locator(".list h2")).to_have_text(["Pinned"])
     page.get_by_role("button", name="Unpin", exact=True).click()
     expect(page.locator(".list h2")).to_have_count(0)
+
+
+def test_a_transcript_goes_on_following_when_its_heading_grows(daemon, dashboard, page):
+    converse(daemon, "s", *(f"line {number}." for number in range(40)))
+    page.goto(f"{dashboard.url}#/sessions/s")
+    expect(page.locator("h1")).to_have_text("line 0.")
+    expect(page.get_by_text("line 39.")).to_be_in_viewport()
+    page.evaluate(GROW_HEADING)
+    append(daemon, "s", "the newest")
+    expect(page.get_by_text("the newest")).to_be_in_viewport()

@@ -23,6 +23,8 @@ export class Transcript {
   #destination = "latest";
   /** Whether the reader is at the newest message, and wants to stay there. */
   #following = false;
+  /** The scroller's height when it was last kept at its end. */
+  #height = 0;
   /** Whether messages were added, and whether held ones changed, since the last load. */
   #grown = false;
   #stale = false;
@@ -167,11 +169,14 @@ export class Transcript {
   }
 
   #keepAtEnd() {
+    this.#height = this.#scroller.clientHeight;
     if (this.#following) this.#scroller.scrollTop = this.#scroller.scrollHeight;
   }
 
   #scrolled() {
     if (this.#destination) return;
+    // A frame reports scrolling before resizing, and a shorter scroller is not the reader leaving the end.
+    if (this.#scroller.clientHeight !== this.#height) this.#keepAtEnd();
     const { hasOlder, hasNewer } = this.#stretch;
     this.#following = this.#distanceToEnd < AT_END && (this.#following || !hasNewer);
     this.#toLatest.hidden = this.#following;
