@@ -6,6 +6,7 @@
 
 pub mod append;
 pub mod cell;
+mod columns;
 pub mod content;
 mod decode;
 pub mod delete;
@@ -20,6 +21,7 @@ pub mod job;
 pub mod layout;
 pub mod lineage;
 pub mod list;
+mod listed;
 pub mod messages;
 pub mod pending;
 mod preview;

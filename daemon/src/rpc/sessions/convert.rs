@@ -8,7 +8,7 @@ use crate::sessions::{
     export::{Piece, Record},
     filter::{Archived, Bounds, Filter, Match, Spare},
     get::View,
-    import::Imported,
+    import::{Import, Imported},
     job::Removed,
     list,
     messages::{self, Message, State},
@@ -208,29 +208,17 @@ impl From<pb::SessionFilter> for Filter {
 
 impl From<Match> for pb::MatchedSession {
     fn from(found: Match) -> Self {
-        let Match {
-            tip_id: id,
-            session_ids,
-            source,
-            title,
-            model,
-            started_at,
-            last_active,
-            message_count,
-            ended,
-            archived,
-        } = found;
         Self {
-            id,
-            session_ids,
-            source,
-            title,
-            model,
-            started_at,
-            last_active,
-            message_count,
-            ended,
-            archived,
+            id: found.tip_id,
+            session_ids: found.session_ids,
+            source: found.source,
+            title: found.title,
+            model: found.model,
+            started_at: found.started_at,
+            last_active: found.last_active,
+            message_count: found.message_count,
+            ended: found.ended,
+            archived: found.archived,
         }
     }
 }
@@ -262,6 +250,16 @@ impl From<Piece> for pb::ExportSessionsResponse {
             sessions_done: piece.sessions_done as i64,
             sessions_total: piece.sessions_total as i64,
             warnings: piece.warnings,
+        }
+    }
+}
+
+impl From<&pb::ImportSessionsRequest> for Import {
+    fn from(request: &pb::ImportSessionsRequest) -> Self {
+        Self {
+            skip_bad_lines: request.skip_bad_lines,
+            dry_run: request.dry_run,
+            allow_loss: request.allow_loss,
         }
     }
 }
