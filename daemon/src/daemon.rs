@@ -131,6 +131,7 @@ impl Daemon {
 
     /// Reads the settings again. If they have a mistake, the old ones stay.
     pub fn reload(self: &Arc<Self>) -> Result<()> {
+        self.profiles.review_configs();
         let settings = Settings::load(&self.root.settings_file()).inspect_err(|error| {
             let message = format!("the earlier settings stay in force: {error}");
             self.findings.raise(

@@ -3,8 +3,14 @@
 use std::{fs, io, path::Path};
 
 use serde_json::Value;
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use crate::error::{At, Error, Result};
+use crate::{
+    error::{At, Error, Result},
+    findings::{Finding, Findings, Severity},
+};
+
+const UNREADABLE: &str = "hermes_config_unreadable";
 
 /// The file as JSON; a missing or empty one is null, which can be indexed like any other value.
 pub fn read(home: &Path) -> Result<Value> {
@@ -13,17 +19,51 @@ pub fn read(home: &Path) -> Result<Value> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Value::Null),
         read => read.at(&path)?,
     };
-    // As in Hermes's loader, the last of two equal keys wins.
-    let options =
-        serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
-    serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
+    let invalid = |what: &str| {
+        Error::invalid(format!("{} {what}", path.display())).remedy("Correct that file.")
+    };
+    // As in Hermes's loader, the last of two equal keys wins, and `.inf` spoils no other setting.
+    let options = serde_saphyr::options! {
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+    };
+    match serde_saphyr::from_str_with_options(&text, options) {
+        Ok(config @ (Value::Null | Value::Object(_))) => Ok(config),
+        Ok(_) => Err(invalid("is not made of `key: value` lines")),
         // The parser's own message quotes the file, which holds keys.
-        let place = error
-            .location()
-            .map_or(String::new(), |at| format!(" at line {}, column {}", at.line(), at.column()));
-        Error::invalid(format!("{} is not valid YAML{place}", path.display()))
-            .remedy("Correct that file.")
-    })
+        Err(error) => {
+            let place = error.location().map_or(String::new(), |at| {
+                format!(" at line {}, column {}", at.line(), at.column())
+            });
+            Err(invalid(&format!("is not valid YAML{place}")))
+        }
+    }
+}
+
+/// Whether a switch that is on by default has been turned off, with or without quotes.
+pub fn is_off(switch: &Value) -> bool {
+    match switch {
+        Value::String(text) => {
+            matches!(text.trim().to_lowercase().as_str(), "0" | "false" | "off" | "no")
+        }
+        _ => switch.as_bool() == Some(false) || switch.as_f64() == Some(0.0),
+    }
+}
+
+/// Keeps one finding open for each of these profiles, by name and home, whose file cannot be read.
+pub fn review<'a>(findings: &Findings, profiles: impl Iterator<Item = (&'a str, &'a Path)>) {
+    let unreadable: Vec<_> =
+        profiles.filter_map(|(name, home)| Some((name, read(home).err()?))).collect();
+    findings.clear_where(|finding| {
+        finding.id == UNREADABLE && unreadable.iter().all(|(name, _)| *name != finding.subject)
+    });
+    for (name, error) in unreadable {
+        let message = format!("Hermes's settings cannot be read: {error}");
+        let finding = Finding::new(UNREADABLE, Severity::Warning, message);
+        findings.raise(finding.subject(name).profile(name).remedy(
+            "Correct that file, save it as UTF-8 and make it readable. If this stays, run `hermesctl daemon reload`.",
+        ));
+    }
 }
 
 #[cfg(test)]

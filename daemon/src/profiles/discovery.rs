@@ -29,6 +29,7 @@ impl Profiles {
         let mut watches = self.watch_folders();
         self.rescan(None);
         self.get(DEFAULT_PROFILE)?.state()?;
+        self.review_configs();
         let profiles = Arc::clone(self);
         wakeup::spawn("discovery", move || {
             while profiles.discovery.wait(None) {
@@ -40,6 +41,7 @@ impl Profiles {
                 // Watches come first, so that nothing can appear unseen between them and the scan.
                 drop(std::mem::replace(&mut watches, profiles.watch_folders()));
                 profiles.rescan(None);
+                profiles.review_configs();
             }
         })?;
         Ok(())

@@ -165,6 +165,13 @@ impl Profiles {
         Ok(Released { profiles: Arc::clone(self), name })
     }
 
+    /// Reports the profiles whose `config.yaml` cannot be read.
+    pub fn review_configs(&self) {
+        let all = self.all();
+        let homes = all.iter().map(|profile| (profile.name.as_str(), profile.home.as_path()));
+        hermes_config::review(&self.env.findings, homes);
+    }
+
     /// Calls `listener` after a profile has appeared or gone. It must not block.
     pub fn on_change(&self, listener: impl Fn() + Send + Sync + 'static) {
         self.listeners.lock().push(Box::new(listener));
