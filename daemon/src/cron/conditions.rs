@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::jobs::Stamp;
+use crate::leases::holder::whole_number;
 use crate::profiles::Profile;
 
 #[derive(Clone)]
@@ -50,7 +51,11 @@ impl Conditions {
         let config = match profile.hermes_config() {
             Ok(config) => config,
             // A slip in an unrelated line must not move every job to another zone.
-            Err(_) => return self.zone_problem = Some("config.yaml cannot be read".into()),
+            Err(_) => {
+                let named = variable(&dotenv, "HERMES_TIMEZONE");
+                self.zone = named.and_then(|name| TimeZone::get(&name).ok()).or(self.zone.take());
+                return self.zone_problem = Some("config.yaml cannot be read".into());
+            }
         };
         let text = |value: &Value| {
             value.as_str().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
@@ -67,7 +72,7 @@ impl Conditions {
         let limit =
             variable(&dotenv, "HERMES_CRON_MAX_PARALLEL").and_then(|limit| limit.parse().ok());
         self.max_parallel = limit
-            .or(cron["max_parallel_jobs"].as_u64())
+            .or(whole_number(&cron["max_parallel_jobs"]))
             .filter(|limit| *limit > 0)
             .map(|limit| limit as usize);
     }

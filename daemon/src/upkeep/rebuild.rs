@@ -62,7 +62,9 @@ pub fn cjk_loadable(store: &Store) -> bool {
     let library = env::var_os("HERMES_FTS5_CJK_SO")
         .map_or_else(|| store.home.join("lib/libfts5_cjk.so"), PathBuf::from);
     library.exists()
-        && hermes_config::read(&store.home).unwrap_or_default()["sessions"]["cjk_fts"] != false
+        && !hermes_config::is_off(
+            &hermes_config::read(&store.home).unwrap_or_default()["sessions"]["cjk_fts"],
+        )
 }
 
 /// Finishes a rebuild that has begun, whoever began it.

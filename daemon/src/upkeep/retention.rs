@@ -63,7 +63,8 @@ impl HermesRule {
         Ok(Some(Self {
             days: number("retention_days", 90.0)?,
             interval: (number("min_interval_hours", 24.0)? * HOUR).max(HOUR),
-            vacuum_interval: (sessions["vacuum_after_prune"] != false).then_some(vacuum_interval),
+            vacuum_interval: (!hermes_config::is_off(&sessions["vacuum_after_prune"]))
+                .then_some(vacuum_interval),
         }))
     }
 }
