@@ -44,6 +44,8 @@ impl Rules<'_> {
         let plan = |job, run, skipped| Plan { job, run, skipped };
         if let Some(until) = past.served_until {
             // The file is behind the ledger: after a crash, or because an old copy was saved over it.
+            // A record dated in the future was made by a wrong clock, and serves nothing yet to come.
+            let until = until.min(self.now);
             return plan(self.moved_to(job, self.passed(schedule, due, until).1), false, None);
         }
         if !job.has_runs_left() {
@@ -181,7 +183,9 @@ impl Rules<'_> {
     pub fn released(&self, job: &Job, run: Option<&Run>, delivery_error: Option<&str>) -> Job {
         let unrecorded = |run: &&Run| {
             run.status != Status::Skipped
-                && job.time("last_run_at").is_none_or(|last| last < run.claimed_at)
+                && job
+                    .time("last_run_at")
+                    .is_none_or(|last| last < run.claimed_at || last > time::plus(self.now, 3600))
         };
         let released = job.with(|record| {
             for claim in ["fire_claim", "run_claim"] {

@@ -54,7 +54,10 @@ impl Scheduler {
         let zone = self.zone();
         let rules = self.rules(&zone);
         self.revise(|job| {
+            // A last run in the future tells of a jump that the daemon was not there to see.
+            let ahead = || Some(job.time("last_run_at")?.duration_since(rules.now));
             jump_back
+                .or_else(|| ahead().filter(|by| by.as_hours() >= 3))
                 .and_then(|jump| rules.after_jump_back(job, jump))
                 .or_else(|| rules.mended(job))
         })
