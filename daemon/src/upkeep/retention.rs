@@ -150,7 +150,11 @@ impl Retention {
 /// Returns when it is next due.
 fn apply_hermes(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &HermesRule) -> Result<f64> {
     let cancel = &daemon.shutdown;
-    let last = |key| store.read(cancel, |conn| Ok(index::meta(conn, key)?.unwrap_or(0) as f64));
+    // A time in the future comes from a clock that was wrong, and must not put the work off.
+    let past = |time: &i64| *time as f64 <= clock::now() + HOUR;
+    let last = |key| {
+        store.read(cancel, |conn| Ok(index::meta(conn, key)?.filter(past).unwrap_or(0) as f64))
+    };
     let stamp = |key| {
         store.write(Who::daemon("retention"), move |conn| {
             Ok(index::set_meta(conn, key, clock::now() as i64)?)
