@@ -43,11 +43,12 @@ pub fn get(conn: &Connection, key: &str) -> Result<Option<String>> {
 /// Removes the expired ones among the oldest receipts. Call it when adding one under a new key.
 pub fn sweep(conn: &Connection) -> Result<()> {
     // Rowids follow the order of arrival. The `+` keeps SQLite from sorting the key index instead.
+    // One that a wrong clock dated far ahead goes too, or it would shield all that came after it.
     conn.prepare_cached(
-        "DELETE FROM state_meta WHERE CAST(value AS REAL) < ?3 AND rowid IN
+        "DELETE FROM state_meta WHERE CAST(value AS REAL) NOT BETWEEN ?3 AND ?3 + ?5 AND rowid IN
            (SELECT rowid FROM state_meta WHERE +key > ?1 AND +key < ?2 ORDER BY rowid LIMIT ?4)",
     )?
-    .execute((PREFIX, PREFIX_END, clock::now(), SWEPT_PER_WRITE))?;
+    .execute((PREFIX, PREFIX_END, clock::now(), SWEPT_PER_WRITE, 2.0 * LIFETIME_SECONDS))?;
     Ok(())
 }
 
