@@ -72,6 +72,7 @@ impl Catalog {
             settings.target.as_ref().filter(|&configured| target.is_none() && *configured != local);
         catalog.target_error = configured.and_then(|configured| add(configured).err());
         catalog.backups.sort_by(|a, b| b.0.created_at.total_cmp(&a.0.created_at));
+        catalog.backups.sort_by_cached_key(|(stored, _)| stored.is_misdated());
         Ok(catalog)
     }
 

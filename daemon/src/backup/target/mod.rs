@@ -93,6 +93,11 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// One that a wrong clock dated over a day ahead counts as the oldest, not as the latest for ever.
+    pub fn is_misdated(&self) -> bool {
+        self.created_at > crate::clock::now() + 86400.0
+    }
+
     pub fn is(&self, kind: Kind) -> bool {
         self.description.as_ref().is_some_and(|description| description.manifest.is(kind))
     }
@@ -136,6 +141,7 @@ impl Shelf {
             ));
         }
         backups.sort_by(|a, b| b.created_at.total_cmp(&a.created_at));
+        backups.sort_by_cached_key(Stored::is_misdated);
         Ok(backups)
     }
 
