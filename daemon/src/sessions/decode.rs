@@ -126,11 +126,12 @@ fn number(json: &str) -> Option<Value> {
     }
 }
 
-/// Unix seconds, or an ISO 8601 time; one without an offset is local.
+/// Unix seconds, milliseconds from 2001 on, or an ISO 8601 time; one without an offset is local.
 fn time(json: &str) -> Option<f64> {
     let quoted = string(json);
     let text = quoted.as_deref().unwrap_or(json).trim();
-    let seconds = text.parse().ok().or_else(|| {
+    let in_seconds = |number: f64| if number >= 1e12 { number / 1000.0 } else { number };
+    let seconds = text.parse().ok().map(in_seconds).or_else(|| {
         let local = || {
             text.parse::<jiff::civil::DateTime>()?
                 .to_zoned_datetime(jiff::tz::TimeZone::system())

@@ -180,6 +180,10 @@ impl<'a> Rows<'a> {
         if id.contains('\0') {
             return Err(Error::invalid("the session's `id` holds a NUL character"));
         }
+        // Titles are unique, so a second empty one would clash with the first.
+        if row.text(table, "title") == Some("") {
+            row.set(table, "title", Value::Null);
+        }
         row.or(table, "source", Value::Text("import".to_owned()));
         row.or(table, "started_at", self.first_time.take().unwrap_or(Value::Real(clock::now())));
         row.or(table, "message_count", Value::Integer(self.live));
