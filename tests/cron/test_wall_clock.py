@@ -1,0 +1,241 @@
+"""Jumps of the wall clock, as libfaketime shows them to one daemon and its runners.
+
+The kernel's timers keep the real time, so a jump does not wake the daemon as a real one would: `Clock.set` does that
+with a reload. The faked time stays ahead of the real one, because an alarm set in the real past would ring without end.
+"""
+
+import json
+import sqlite3
+import time
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+from cron_support import every, iso, job, runs, save, saved, stamps, wait_for_runs
+
+from harness import query, wait_for
+from harness.daemon import RpcError
+from harness.hermes import NO_NETWORK, hermes
+from harness.writes import append, contents, create
+
+LIBRARY = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+pytestmark = pytest.mark.skipif(not LIBRARY, reason="needs libfaketime")
+
+HOUR, DAY, YEAR = 3600, 86400, 365 * 86400
+THE_YEAR = datetime.now(UTC).year + 2
+SEVEN = datetime(THE_YEAR, 6, 1, 7, tzinfo=UTC).timestamp()
+NINE = SEVEN + 2 * HOUR
+DAILY = {"kind": "cron", "expr": "0 9 * * *"}
+# libfaketime 0.9.10 breaks Python's sleep, which waits until a time on the monotonic clock.
+SLEEP = "import select, time\ntime.sleep = lambda seconds: select.select([], [], [], seconds)\n"
+
+
+class Clock:
+    def __init__(self, daemon, folder):
+        self.daemon, self.file = daemon, folder / "offset"
+        self.python_path = folder / "site"
+        self.python_path.mkdir()
+        (self.python_path / "sitecustomize.py").write_text(SLEEP)
+        (daemon.home / "hermesd").mkdir()
+        self.configure("")
+
+    def configure(self, settings):
+        (self.daemon.home / "hermesd/config.toml").write_text(f"[backup]\nenabled = false\n{settings}")
+
+    def start(self, at, **env):
+        self.show(at)
+        return self.daemon.start(
+            prefix=[*NO_NETWORK, "env", f"LD_PRELOAD={LIBRARY}"],
+            PATH=f"{hermes().venv}/bin:/usr/bin:/bin",
+            PYTHONPATH=str(self.python_path),
+            FAKETIME_TIMESTAMP_FILE=str(self.file),
+            FAKETIME_NO_CACHE="1",
+            FAKETIME_DONT_FAKE_MONOTONIC="1",
+            NO_FAKE_STAT="1",
+            **env,
+        )
+
+    def show(self, at):
+        self.file.with_suffix(".new").write_text(f"+{at - time.time():.3f}\n")
+        self.file.with_suffix(".new").replace(self.file)
+
+    def set(self, at):
+        self.show(at)
+        self.daemon.ctl("daemon", "reload")
+
+
+@pytest.fixture
+def clock(stopped, tmp_path):
+    return Clock(stopped, tmp_path)
+
+
+def due(home, name):
+    return datetime.fromisoformat(saved(home)[name]["next_run_at"]).timestamp()
+
+
+def finish(daemon, name, count):
+    """Wait until the job's `count`th run is in the ledger and in jobs.json."""
+    done = wait_for_runs(daemon, name, "completed", count)
+    wait_for(lambda: not saved(daemon.home)[name].get("fire_claim"))
+    return done
+
+
+def test_a_jump_forwards_brings_one_run_and_a_record_of_the_rest(clock, home):
+    save(home, job(home, "daily", 0, DAILY, next_run_at=iso(NINE)))
+    daemon = clock.start(SEVEN)
+    clock.set(SEVEN + 10 * DAY)
+    finish(daemon, "daily", 1)
+    (skipped,) = runs(daemon, "daily", "skipped")
+    assert "9 due times" in skipped["error"]
+    assert (due(home, "daily"), len(stamps(home, "daily"))) == (NINE + 10 * DAY, 1)
+
+
+def test_a_step_back_repeats_no_calendar_run_and_holds_up_no_interval(clock, home):
+    hourly = job(home, "hourly", 0, every(HOUR), next_run_at=iso(NINE + HOUR))
+    save(home, job(home, "daily", 0, DAILY, next_run_at=iso(NINE)), hourly)
+    daemon = clock.start(NINE + 1)
+    finish(daemon, "daily", 1)
+    clock.set(SEVEN)
+    wait_for(lambda: due(home, "hourly") < NINE)
+    assert due(home, "hourly") >= SEVEN + HOUR
+    clock.set(NINE + 1)
+    finish(daemon, "hourly", 1)
+    assert (due(home, "daily"), len(runs(daemon, "daily"))) == (NINE + DAY, 1)
+
+
+@pytest.mark.parametrize("corrected", ["while running", "while stopped"])
+def test_a_clock_that_was_a_year_ahead_leaves_no_job_waiting_for_that_year(clock, home, corrected):
+    save(home, job(home, "daily", 0, DAILY, next_run_at=iso(NINE)))
+    daemon = clock.start(SEVEN + YEAR)
+    finish(daemon, "daily", 1)
+    if corrected == "while running":
+        clock.set(SEVEN)
+    else:
+        daemon.stop()
+        clock.start(SEVEN)
+    wait_for(lambda: due(home, "daily") == NINE)
+    # The ledger has these two due times from the wrong clock: one as run, the next as skipped.
+    for nine in (NINE, NINE + DAY):
+        clock.set(nine + 1)
+        wait_for(lambda nine=nine: due(home, "daily") != nine)
+        assert (due(home, "daily"), len(stamps(home, "daily"))) == (nine + DAY, 1)
+    clock.set(NINE + 2 * DAY + 1)
+    finish(daemon, "daily", 2)
+    assert saved(home)["daily"]["last_run_at"].startswith(f"{THE_YEAR}-06-03")
+    assert saved(home)["daily"]["repeat"]["completed"] == 2
+
+
+@pytest.mark.parametrize(("zone_of", "month"), [("config.yaml", 3), ("host", 10)])
+def test_a_weekday_job_fires_once_at_nine_on_each_side_of_a_change(clock, home, zone_of, month):
+    last_day = datetime(THE_YEAR, month, 31, 9, tzinfo=ZoneInfo("Europe/Berlin"))
+    sunday = last_day - timedelta(days=last_day.isoweekday() % 7)
+    friday, monday, tuesday = ((sunday + timedelta(days=days)).timestamp() for days in (-2, 1, 2))
+    assert abs(monday - friday - 3 * DAY) == HOUR
+    if zone_of == "config.yaml":
+        (home / "config.yaml").write_text("timezone: Europe/Berlin\n")
+    save(home, job(home, "weekday", 0, {"kind": "cron", "expr": "0 9 * * 1-5"}, next_run_at=None))
+    daemon = clock.start(friday - HOUR, TZ="Europe/Berlin" if zone_of == "host" else "UTC")
+    wait_for(lambda: saved(home)["weekday"]["next_run_at"])
+    for count, nine in enumerate((friday, monday), 1):
+        assert due(home, "weekday") == nine
+        clock.set(nine + 1)
+        finish(daemon, "weekday", count)
+    assert [run["scheduled_at"] for run in runs(daemon)] == [friday, monday] and due(home, "weekday") == tuesday
+
+
+def receipts(daemon):
+    rows = query(daemon.db, "SELECT key FROM state_meta WHERE key LIKE 'hermesd.receipt.request.%'")
+    return {key.rpartition(".")[2] for (key,) in rows}
+
+
+def test_a_retry_is_applied_once_across_jumps_and_its_receipt_lasts_a_day(clock):
+    daemon = clock.start(SEVEN)
+    create(daemon)
+    first = append(daemon, "once", request_id="first")
+    for at in (SEVEN - 20 * HOUR, SEVEN + 20 * HOUR):
+        clock.set(at)
+        append(daemon, "another", request_id=f"at {at:.0f}")
+        assert append(daemon, "once", request_id="first") == first
+    assert contents(daemon.db).count("once") == 1
+    clock.set(SEVEN + 3 * DAY)
+    append(daemon, "later", request_id="later")
+    assert receipts(daemon) == {"later"}
+
+
+def test_receipts_dated_a_year_ahead_do_not_keep_later_ones_from_expiring(clock):
+    daemon = clock.start(SEVEN + YEAR)
+    create(daemon)
+    for name, at in (("ahead", SEVEN + YEAR), ("right", SEVEN), ("later", SEVEN + 2 * DAY)):
+        clock.set(at)
+        for number in range(8):
+            append(daemon, name, request_id=f"{name} {number}")
+    assert receipts(daemon) == {f"later {number}" for number in range(8)}
+
+
+def test_a_session_lease_follows_its_process_and_a_compression_lock_its_expiry(clock):
+    daemon = clock.start(SEVEN)
+    create(daemon)
+    daemon.ctl("sql", "--write", f"INSERT INTO compression_locks VALUES ('s', 'worker', {SEVEN}, {SEVEN + HOUR})")
+    daemon.rpc("Leases/AcquireLease", session_id="chat")
+    for at, held in ((SEVEN - YEAR, {"chat", "s"}), (SEVEN + YEAR, {"chat"})):
+        clock.set(at)
+        assert {lease["session_id"] for lease in daemon.rpc("Leases/ListLeases")["leases"]} == held
+        with pytest.raises(RpcError, match="is held by"):
+            daemon.rpc("Leases/AcquireLease", session_id="chat")
+
+
+def ended(daemon, **times):
+    """Put ended cron sessions, each with its last activity, into the store of a daemon that has not started."""
+    daemon.start().stop()
+    with closing(sqlite3.connect(daemon.db)) as conn, conn:
+        for name, at in times.items():
+            row = (name, at, at)
+            conn.execute("INSERT INTO sessions (id, source, started_at, ended_at) VALUES (?, 'cron', ?, ?)", row)
+
+
+def sessions(daemon):
+    return {name for (name,) in query(daemon.db, "SELECT id FROM sessions")}
+
+
+@pytest.mark.parametrize("rule", ["the daemon's", "Hermes's"])
+def test_retention_follows_the_clock_forwards_and_carries_on_once_it_is_set_back(clock, home, rule):
+    ended(clock.daemon, old=SEVEN - 40 * DAY, recent=SEVEN - DAY, future=SEVEN + 2 * YEAR)
+    if rule == "Hermes's":
+        (home / "config.yaml").write_text("sessions:\n  auto_prune: true\n  retention_days: 30\n")
+    else:
+        clock.configure("[upkeep.retention_days]\ncron = 30\n")
+    daemon = clock.start(SEVEN)
+
+    def wait_until_pruned_at(at):
+        stamp = "SELECT 1 FROM state_meta WHERE key = 'last_auto_prune' AND abs(value - ?) < 3600"
+        wait_for(lambda: rule != "Hermes's" or query(daemon.db, stamp, at))
+
+    wait_for(lambda: sessions(daemon) == {"recent", "future"})
+    wait_until_pruned_at(SEVEN)
+    # A write, not a reload: that would make the daemon forget when it last applied the rules.
+    clock.show(SEVEN + YEAR)
+    create(daemon)
+    append(daemon, "ahead")
+    wait_for(lambda: sessions(daemon) == {"future", "s"})
+    wait_until_pruned_at(SEVEN + YEAR)
+
+    stale = {"id": "stale", "source": "cron", "started_at": SEVEN - 40 * DAY, "ended_at": SEVEN - 40 * DAY}
+    daemon.ctl("sessions", "import", "-", input=json.dumps(stale))
+    clock.show(SEVEN)
+    append(daemon, "back")
+    wait_for(lambda: sessions(daemon) == {"future", "s"})
+
+
+def test_a_backup_dated_a_year_ahead_is_not_the_latest_for_that_year(clock):
+    clock.configure("keep = 2\n")
+    daemon = clock.start(SEVEN + YEAR)
+    create(daemon)
+    made = []
+    for at in (SEVEN + YEAR, SEVEN, SEVEN + DAY):
+        clock.set(at)
+        append(daemon, iso(at))
+        made.append(daemon.json("backup", "create")["id"])
+        assert daemon.json("backup", "list")[0]["id"] == made[-1]
+    assert [backup["id"] for backup in daemon.json("backup", "list")] == [made[2], made[1]]
