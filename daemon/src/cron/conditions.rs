@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::stamp::Stamp;
+use crate::leases::holder::whole_number;
 use crate::profiles::Profile;
 
 #[derive(Clone)]
@@ -74,7 +75,7 @@ impl Conditions {
         let limit =
             variable(&dotenv, "HERMES_CRON_MAX_PARALLEL").and_then(|limit| limit.parse().ok());
         self.max_parallel = limit
-            .or(cron["max_parallel_jobs"].as_u64())
+            .or(whole_number(&cron["max_parallel_jobs"]))
             .filter(|limit| *limit > 0)
             .map(|limit| limit as usize);
     }
