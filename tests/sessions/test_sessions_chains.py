@@ -32,3 +32,10 @@ def test_a_long_transcript_pages_across_its_sessions(daemon):
     request = {"session_id": "tip", "whole_conversation": True, "from_end": True, "limit": 2}
     page = daemon.rpc("Sessions/ListMessages", **request)
     assert ([message["content"] for message in page["messages"]], page["has_more"]) == (["b", "c"], True)
+
+
+def test_an_append_behind_the_tip_of_a_compressed_branch_is_refused(daemon):
+    marker = '{"_branched_from": "trunk"}'
+    branch = session("branch", "b", parent_session_id="trunk", model_config=marker, end_reason="compression")
+    load(daemon, session("trunk", "a"), branch, session("tip", "c", parent_session_id="branch", model_config=marker))
+    assert "tip" in daemon.ctl("sessions", "append", "branch", "too late", status=1).stderr

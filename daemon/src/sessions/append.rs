@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::{
     cell, content, decode, edit,
     layout::{Layout, Table},
-    lineage::{Conversation, LISTED},
+    lineage::{CARRIED_ON, Conversation},
     pending,
     record::{self, Record, Value},
     session,
@@ -203,8 +203,13 @@ fn check_open(conn: &Connection, layout: &Layout, id: &str) -> Result<()> {
         None => Err(session::not_found(id)),
         Some(false) => Ok(()),
         Some(true) => {
-            match Conversation::starting_at(conn, layout, session::get(conn, layout, id)?, LISTED)?
-                .tip()
+            match Conversation::starting_at(
+                conn,
+                layout,
+                session::get(conn, layout, id)?,
+                CARRIED_ON,
+            )?
+            .tip()
             {
                 tip if tip.id == id => Ok(()),
                 tip => Err(edit::continued(id, &tip.id)),

@@ -2,6 +2,7 @@
 //! closed pipe; and pass any text that a user or a model wrote through `plain`.
 
 mod format;
+pub mod markdown;
 mod progress;
 mod table;
 mod text;

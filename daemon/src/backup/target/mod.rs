@@ -131,7 +131,11 @@ impl Shelf {
                 continue;
             };
             let Some(created_at) = manifest::time_of(id) else { continue };
-            let description = self.description(id, &names)?;
+            let description = match self.description(id, &names) {
+                // Rotation has removed the backup since the listing.
+                Err(_) if self.place.list()?.iter().all(|(left, _)| left != name) => continue,
+                description => description?,
+            };
             backups.push(self.stored(
                 id,
                 name.ends_with(ENCRYPTED),

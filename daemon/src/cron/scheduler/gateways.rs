@@ -40,10 +40,8 @@ impl Scheduler {
         if process_id == ledger::UNASSIGNED {
             return Err(Error::invalid(format!("the process id `{process_id}` is the daemon's")));
         }
+        self.heard_from(pid);
         let mut dispatch = self.dispatch.lock();
-        for gateway in dispatch.gateways.iter_mut().filter(|gateway| gateway.pid == pid) {
-            (gateway.answered, gateway.silent) = (Instant::now(), false);
-        }
         if let Some(handed @ (_, Recipient::Gateway(_))) =
             dispatch.handed.get_mut(run_id).filter(|_| decline)
         {
@@ -54,7 +52,17 @@ impl Scheduler {
         let Some(run) = self.read(|conn| ledger::get(conn, run_id))?.filter(|_| !decline) else {
             return Ok(None);
         };
-        Ok(self.assign(vec![run], &Owner::new(process_id, pid))?.pop())
+        let assigned = self.assign(vec![run], &Owner::new(process_id, pid));
+        // The time that the daemon took over this is not the gateway's silence.
+        self.heard_from(pid);
+        Ok(assigned?.pop())
+    }
+
+    fn heard_from(&self, pid: u32) {
+        let mut dispatch = self.dispatch.lock();
+        for gateway in dispatch.gateways.iter_mut().filter(|gateway| gateway.pid == pid) {
+            (gateway.answered, gateway.silent) = (Instant::now(), false);
+        }
     }
 
     /// A gateway is done with a run. Hermes has normally ended it by now.

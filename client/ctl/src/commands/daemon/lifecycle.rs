@@ -52,9 +52,17 @@ pub async fn start(endpoint: &Endpoint) -> Result<v1::DaemonInfo> {
 pub async fn stop(endpoint: &Endpoint) -> Result<bool> {
     let Ok(client) = endpoint.clone().without_starting().connect().await else { return Ok(false) };
     let mut daemon = stub!(DaemonClient, client);
-    let running =
-        daemon.get_daemon(v1::GetDaemonRequest {}).await?.into_inner().daemon.unwrap_or_default();
-    daemon.stop_daemon(v1::StopDaemonRequest {}).await?;
+    let asking = async {
+        let running = daemon.get_daemon(v1::GetDaemonRequest {}).await?.into_inner().daemon;
+        daemon.stop_daemon(v1::StopDaemonRequest {}).await?;
+        anyhow::Ok(running.unwrap_or_default())
+    };
+    let running = tokio::time::timeout(STOP_WAIT, asking).await.map_err(|_| {
+        exit::failed(
+            format!("hermesd has not answered after {STOP_WAIT:?}"),
+            "It may be frozen. Killing it loses no acknowledged write.",
+        )
+    })??;
     drop((daemon, client));
 
     // The daemon holds a lock on the root folder until it has closed every file. A successor that

@@ -4,10 +4,12 @@
 //! images become links (loading one would tell its host that the transcript was read), and only
 //! web and mail links are links.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use pulldown_cmark::{Alignment, Event, HeadingLevel, Options, Parser, Tag};
 use serde::Serialize;
+
+use crate::output::markdown::hides_lines;
 
 /// Longer text is shown plain: it is a pasted log, not prose.
 const MAX_BYTES: usize = 64 * 1024;
@@ -58,14 +60,7 @@ pub fn tree(text: &str) -> Option<Vec<Node>> {
         Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     let mut open = vec![Element::default()];
     let mut columns = Vec::new();
-    let parser = Parser::new_ext(text, options);
-    // A line such as `[ERROR]: timeout` defines a link, and would vanish if nothing refers to it.
-    let definitions = parser.reference_definitions().iter();
-    let mut unused: HashSet<_> = definitions.map(|(_, link)| link.dest.to_string()).collect();
-    for (count, event) in parser.enumerate() {
-        if let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = &event {
-            unused.remove(&**dest_url);
-        }
+    for (count, event) in Parser::new_ext(text, options).enumerate() {
         let node = match event {
             _ if count == MAX_EVENTS => return None,
             Event::Start(_) if open.len() > MAX_DEPTH => return None,
@@ -88,7 +83,7 @@ pub fn tree(text: &str) -> Option<Vec<Node>> {
         };
         open.last_mut()?.children.push(node);
     }
-    open.pop().filter(|_| unused.is_empty()).map(|root| root.children)
+    open.pop().filter(|_| !hides_lines(text, options)).map(|root| root.children)
 }
 
 fn element(tag: Tag, parent: &Element, columns: &mut Vec<Alignment>) -> Element {

@@ -76,9 +76,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         let dashboards = if args.stop { running::stop(root).await? } else { running::list(root) };
         return report(&dashboards, if args.stop { "Stopped" } else { "Running" }, context);
     }
-    if let Some(existing) =
-        running::list(root).first().filter(|_| args.port.is_none() && !args.isolated)
-    {
+    let any_will_do = args.port.is_none() && !args.isolated && !context.profile_given;
+    if let Some(existing) = running::list(root).first().filter(|_| any_will_do) {
         output::note("A dashboard is running already; `hermesctl dashboard --stop` stops it.");
         return announce(existing, context);
     }

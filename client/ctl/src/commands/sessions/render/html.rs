@@ -7,6 +7,7 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use serde_json::Value;
 
 use super::{Renderer, speaker, utc, visible};
+use crate::output::markdown::hides_lines;
 
 const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
@@ -159,28 +160,31 @@ fn escape(text: &str) -> String {
 
 /// HTML in the text shows as text, an image becomes a link, and only links to the web or mail work.
 fn from_markdown(text: &str) -> String {
+    let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH;
+    if hides_lines(text, options) {
+        return format!("<pre>{}</pre>\n", escape(text));
+    }
     let text = visible(text);
     let mut linked = Vec::new();
-    let events = Parser::new_ext(&text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH)
-        .filter_map(|event| match event {
-            Event::Html(html) | Event::InlineHtml(html) => Some(Event::Text(html)),
-            Event::Start(Tag::HtmlBlock) => {
-                Some(Event::Start(Tag::CodeBlock(pulldown_cmark::CodeBlockKind::Indented)))
-            }
-            Event::End(TagEnd::HtmlBlock) => Some(Event::End(TagEnd::CodeBlock)),
-            Event::Start(
-                Tag::Link { link_type, dest_url, title, id }
-                | Tag::Image { link_type, dest_url, title, id },
-            ) => {
-                let safe = LINK_SCHEMES.iter().any(|scheme| dest_url.starts_with(scheme));
-                linked.push(safe);
-                safe.then_some(Event::Start(Tag::Link { link_type, dest_url, title, id }))
-            }
-            Event::End(TagEnd::Link | TagEnd::Image) => {
-                linked.pop().filter(|safe| *safe).map(|_| Event::End(TagEnd::Link))
-            }
-            other => Some(other),
-        });
+    let events = Parser::new_ext(&text, options).filter_map(|event| match event {
+        Event::Html(html) | Event::InlineHtml(html) => Some(Event::Text(html)),
+        Event::Start(Tag::HtmlBlock) => {
+            Some(Event::Start(Tag::CodeBlock(pulldown_cmark::CodeBlockKind::Indented)))
+        }
+        Event::End(TagEnd::HtmlBlock) => Some(Event::End(TagEnd::CodeBlock)),
+        Event::Start(
+            Tag::Link { link_type, dest_url, title, id }
+            | Tag::Image { link_type, dest_url, title, id },
+        ) => {
+            let safe = LINK_SCHEMES.iter().any(|scheme| dest_url.starts_with(scheme));
+            linked.push(safe);
+            safe.then_some(Event::Start(Tag::Link { link_type, dest_url, title, id }))
+        }
+        Event::End(TagEnd::Link | TagEnd::Image) => {
+            linked.pop().filter(|safe| *safe).map(|_| Event::End(TagEnd::Link))
+        }
+        other => Some(other),
+    });
     let mut html = String::new();
     pulldown_cmark::html::push_html(&mut html, events);
     html
@@ -189,6 +193,11 @@ fn from_markdown(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_that_looks_like_a_link_definition_is_kept() {
+        assert_eq!(from_markdown("[ERROR]: <timeout>"), "<pre>[ERROR]: &lt;timeout&gt;</pre>\n");
+    }
 
     #[test]
     fn markup_in_a_reply_stays_text() {
