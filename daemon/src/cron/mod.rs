@@ -133,11 +133,6 @@ pub fn status(daemon: &Arc<Daemon>, profile: &Profile) -> Result<Status> {
     Ok(scheduler(daemon, &profile.name)?.status())
 }
 
-/// The profile's `jobs.json` as it is, broken or not, if there is one.
-pub fn backup_jobs(daemon: &Arc<Daemon>, profile: &Profile) -> Result<Option<Vec<u8>>> {
-    scheduler(daemon, &profile.name)?.backup()
-}
-
 /// Replaces all of a profile's jobs with those of a saved `jobs.json`, and returns how many there are.
 /// Due times that have passed since are not served again.
 pub fn restore_jobs(daemon: &Arc<Daemon>, profile: &Profile, saved: &[u8]) -> Result<usize> {

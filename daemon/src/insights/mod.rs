@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use jiff::tz::TimeZone;
 use rusqlite::Connection;
 
-pub use self::{memo::Memos, report::Report, stats::Stats, usage::Usage};
+pub use self::{memo::Memos, report::Report, stats::Stats};
 use self::{
     memo::{MAX_TALLIES, Memo},
     tally::Tally,

@@ -117,11 +117,6 @@ pub fn request_merge(daemon: &Arc<Daemon>, store: &Arc<Store>) {
     request(daemon, store, Chore::Merge);
 }
 
-/// Has the background rebuild the search indexes. Returns at once.
-pub fn request_rebuild(daemon: &Arc<Daemon>, store: &Arc<Store>) {
-    request(daemon, store, Chore::Rebuild);
-}
-
 /// For a reader that met corruption and does not want to wait for the verdict. Returns at once.
 pub fn request_triage(daemon: &Arc<Daemon>, store: &Arc<Store>) {
     request(daemon, store, Chore::Triage);

@@ -36,7 +36,6 @@ pub enum Chore {
     /// Forgets when the retention rules were read and applied.
     Reconsider,
     Triage,
-    Rebuild,
     /// Looks for work that the store's state calls for.
     Inspect,
     Merge,
@@ -196,12 +195,6 @@ impl Tending {
             Chore::Triage => {
                 damage::triage(daemon, store);
                 Ok(())
-            }
-            Chore::Rebuild => {
-                run(rebuild::WHAT, &|job| match job.read(Condition::of)?.is_rebuilding() {
-                    true => rebuild::mend(job).map(drop),
-                    false => rebuild::from_start(job, false),
-                })
             }
             Chore::Inspect => run(rebuild::WHAT, &|job| self.inspect(job)),
             Chore::Merge => run("an index merge", &rebuild::tidy),

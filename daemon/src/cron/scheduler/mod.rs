@@ -27,8 +27,8 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use self::placement::Dispatch;
-pub use self::requests::{Edited, Listed};
-pub use self::status::{Blocker, Overdue, Status};
+pub use self::requests::Listed;
+pub use self::status::Status;
 use super::conditions::Conditions;
 use super::hermes::Hermes;
 use super::jobs::Book;

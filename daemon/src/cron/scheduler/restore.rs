@@ -1,4 +1,4 @@
-//! Saving a profile's jobs for a backup, and putting saved ones in their place.
+//! Putting saved jobs in the place of a profile's own.
 
 use std::sync::Arc;
 
@@ -7,13 +7,9 @@ use crate::cron::jobs::{Document, complete};
 use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::{Run, Status};
 use crate::cron::time;
-use crate::error::{At, Result};
+use crate::error::Result;
 
 impl Scheduler {
-    pub(in crate::cron) fn backup(&self) -> Result<Option<Vec<u8>>> {
-        self.book.read().at(self.book.path())
-    }
-
     pub(in crate::cron) fn restore(&self, saved: &[u8]) -> Result<usize> {
         // A file that was broken when it was saved comes back as its owner left it.
         let (mut document, mut bytes) = match Document::parse(saved) {
