@@ -118,6 +118,24 @@ def test_a_rebuild_survives_a_crash_and_stock_hermes_in_between(store, version):
     assert_whole(daemon)
 
 
+def test_the_index_merges_by_itself_again_after_a_job_even_one_cut_short(store):
+    daemon = store()
+    setting = "SELECT v FROM messages_fts_config WHERE k = 'automerge'"
+    edit(
+        daemon.db,
+        """INSERT INTO messages_fts (messages_fts, rank) VALUES ('automerge', 0);
+           INSERT INTO state_meta VALUES ('hermesd.automerge_paused.messages_fts', '1');
+           INSERT INTO messages_fts_trigram (messages_fts_trigram, rank) VALUES ('automerge', 8)""",
+    )
+    daemon.start()
+    wait_for(lambda: query(daemon.db, setting) == [(4,)])
+    for job in (["optimize"], ["delete", "s1", "--yes"]):
+        daemon.ctl("sessions", *job)
+        assert query(daemon.db, setting) == [(4,)]
+        assert query(daemon.db, setting.replace("fts", "fts_trigram")) == [(8,)]
+    assert query(daemon.db, "SELECT key FROM state_meta WHERE key LIKE '%automerge%'") == []
+
+
 def test_a_cancelled_rebuild_finishes_in_the_background(store):
     daemon = store().start()
     begin_rebuild(daemon).cancel()

@@ -19,6 +19,7 @@ use crate::{
     Daemon, Error, Result,
     findings::Severity,
     store::{Cancel, Store, Who},
+    upkeep::index::merge,
 };
 
 /// A slice starts no further statement after this long, which bounds how long other writes wait.
@@ -134,10 +135,10 @@ impl<'a> Job<'a> {
     /// One of the job's short writes.
     pub fn slice<T: Send + 'static>(
         &self,
-        write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
+        mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.store.let_checkpoint_finish();
-        self.store.write(self.who.clone(), write)
+        self.store.write(self.who.clone(), move |conn| merge::after(conn, SLICE, || write(conn)))
     }
 
     /// Removes what jobs that crashed or failed left parked.

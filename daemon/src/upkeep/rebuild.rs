@@ -5,7 +5,7 @@ use std::{env, path::PathBuf};
 use super::{
     damage,
     index::{
-        Condition, backfill,
+        Condition, automerge, backfill,
         merge::{self, Goal, Structure},
         reset, trash,
     },
@@ -75,7 +75,7 @@ pub fn resume(job: &mut Job<'_>) -> Result<()> {
         if condition.trash {
             free_old_pages(job)?;
         } else if condition.backfill.is_some() {
-            fill(job)?;
+            merging_alone(job, fill)?;
         } else {
             job.daemon.findings.clear(INDEX_DAMAGED, &job.store.name);
             return Ok(());
@@ -134,6 +134,18 @@ pub fn tidy(job: &mut Job<'_>) -> Result<()> {
 /// Merges each index into one segment, which also drops what deleted messages left in it.
 pub fn merge_all(job: &mut Job<'_>) -> Result<()> {
     room::for_slices(job.store)?;
+    merging_alone(job, merge_into_one)
+}
+
+/// Runs a stage that keeps the indexes merged, so that clients' writes do none of that meanwhile.
+fn merging_alone(job: &mut Job<'_>, stage: fn(&mut Job<'_>) -> Result<()>) -> Result<()> {
+    job.slice(|conn, _| automerge::pause(conn))?;
+    stage(job)
+        .and_then(|()| job.slice(|conn, _| automerge::resume(conn)))
+        .inspect_err(|_| job.daemon.upkeep.tending(job.store).request(job.daemon, Chore::Inspect))
+}
+
+fn merge_into_one(job: &mut Job<'_>) -> Result<()> {
     job.slice(|conn, _| merge::begin_full(conn))?;
     let total = job.read(Structure::of_all)?.pages_to_merge();
     loop {

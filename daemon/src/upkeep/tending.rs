@@ -219,6 +219,9 @@ impl Tending {
         } else {
             job.daemon.findings.clear(rebuild::INDEX_DAMAGED, &job.store.name);
         }
+        if !job.read(index::automerge::paused)?.is_empty() {
+            job.slice(|conn, _| index::automerge::resume(conn))?;
+        }
         if self.attachment_was_indexed(job)? {
             job.slice(|conn, _| index::skip_attachments(conn))?;
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use super::catalog::Index;
-use super::with_option;
+use super::{automerge, with_option};
 
 /// Pages that one `merge` command writes. FTS5 stops only between terms, so it may write more.
 const PAGES_PER_COMMAND: i64 = 32;
@@ -57,6 +57,23 @@ pub fn step(conn: &Connection, goal: Goal, budget: Duration) -> Result<bool> {
         }
     }
     Ok(false)
+}
+
+/// Runs a slice of a job that adds or removes many messages, then merges for about `budget` in place
+/// of FTS5, which knows no budget. The caller supplies the transaction.
+pub fn after<T>(
+    conn: &Connection,
+    budget: Duration,
+    work: impl FnOnce() -> crate::Result<T>,
+) -> crate::Result<T> {
+    let by_another_job = !automerge::paused(conn)?.is_empty();
+    automerge::pause(conn)?;
+    let done = work()?;
+    step(conn, Goal::Tidy, budget)?;
+    if !by_another_job {
+        automerge::resume(conn)?;
+    }
+    Ok(done)
 }
 
 /// Returns whether the command found work.

@@ -6,6 +6,7 @@
 //! that stock Hermes can open and write: all triggers exist, and they know which rows are indexed.
 //! The state of a rebuild is in the database alone, so it resumes after a crash.
 
+pub mod automerge;
 pub mod backfill;
 mod catalog;
 mod ddl;
@@ -88,15 +89,22 @@ fn with_option<T>(
     (option, value): (&str, i64),
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    const DEFAULT: i64 = 4; // of both `automerge` and `usermerge`
-    let previous = conn
-        .query_row(&format!("SELECT v FROM {table}_config WHERE k = ?1"), [option], |row| {
-            row.get(0)
-        })
-        .optional()?;
-    let set = format!("INSERT INTO {table} ({table}, rank) VALUES (?1, ?2)");
-    conn.execute(&set, (option, value))?;
+    let previous = option_of(conn, table, option)?;
+    set_option(conn, table, option, value)?;
     let result = work()?;
-    conn.execute(&set, (option, previous.unwrap_or(DEFAULT)))?;
+    set_option(conn, table, option, previous)?;
     Ok(result)
+}
+
+/// Of both `automerge` and `usermerge`.
+const DEFAULT_OPTION: i64 = 4;
+
+fn option_of(conn: &Connection, table: &str, option: &str) -> Result<i64> {
+    let sql = format!("SELECT v FROM {table}_config WHERE k = ?1");
+    Ok(conn.query_row(&sql, [option], |row| row.get(0)).optional()?.unwrap_or(DEFAULT_OPTION))
+}
+
+fn set_option(conn: &Connection, table: &str, option: &str, value: i64) -> Result<()> {
+    let sql = format!("INSERT INTO {table} ({table}, rank) VALUES (?1, ?2)");
+    conn.execute(&sql, (option, value)).map(drop)
 }

@@ -1,0 +1,50 @@
+//! Turns off the merging that FTS5 does inside a write, while a job does it in short steps instead.
+//!
+//! Left on, it makes one write in many merge 64 pages for each level of the index: about 90 ms at
+//! 200,000 messages.
+
+use rusqlite::{Connection, Result};
+
+use super::{DEFAULT_OPTION, Index, clear_meta, meta, option_of, set_meta, set_option};
+
+const OPTION: &str = "automerge";
+
+/// Followed by an index's name, in `state_meta`, while it is off for that index.
+const PAUSED: &str = "hermesd.automerge_paused.";
+
+/// Leaves alone an index for which someone has chosen a value.
+pub fn pause(conn: &Connection) -> Result<()> {
+    if !super::exists(conn, "state_meta")? {
+        return Ok(());
+    }
+    for index in Index::attached(conn)? {
+        if option_of(conn, index.table(), OPTION)? == DEFAULT_OPTION {
+            set_option(conn, index.table(), OPTION, 0)?;
+            set_meta(conn, &marker(&index), 1)?;
+        }
+    }
+    Ok(())
+}
+
+/// Also finishes for a job that was cut short.
+pub fn resume(conn: &Connection) -> Result<()> {
+    for index in paused(conn)? {
+        set_option(conn, index.table(), OPTION, DEFAULT_OPTION)?;
+        clear_meta(conn, &marker(&index))?;
+    }
+    Ok(())
+}
+
+pub fn paused(conn: &Connection) -> Result<Vec<Index>> {
+    let mut paused = Vec::new();
+    for index in Index::attached(conn)? {
+        if meta(conn, &marker(&index))?.is_some() {
+            paused.push(index);
+        }
+    }
+    Ok(paused)
+}
+
+fn marker(index: &Index) -> String {
+    format!("{PAUSED}{}", index.table())
+}
