@@ -84,13 +84,15 @@ def test_the_zone_in_the_environment_holds_while_config_yaml_is_broken(stopped, 
 def test_hermes_does_not_wait_for_ever_on_a_frozen_daemon(stopped, home):
     save(home, job(home, "later", HOUR, every(HOUR)))
     code = """
-        import os, signal, sys
+        import os, pathlib, signal, sys
         from cron import jobs
         from hermesd.hooks import cron_clock, cron_jobs
 
         loaded = jobs.load_jobs()
         cron_jobs.CALL_WAIT = cron_clock.CALL_WAIT = 0.2
         os.kill(int(sys.argv[1]), signal.SIGSTOP)
+        while any(") T " not in stat.read_text() for stat in pathlib.Path("/proc", sys.argv[1]).glob("task/*/stat")):
+            pass
         for call in (jobs.load_jobs, lambda: jobs.save_jobs([{**loaded[0], "name": "new"}]), jobs.get_due_jobs):
             try:
                 call()

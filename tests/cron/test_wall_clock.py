@@ -127,6 +127,15 @@ def test_a_clock_that_was_a_year_ahead_leaves_no_job_waiting_for_that_year(clock
     assert saved(home)["daily"]["repeat"]["completed"] == 2
 
 
+def test_a_clock_that_starts_before_a_job_was_made_leaves_the_job_alone(clock, home):
+    times = {"next_run_at": iso(NINE), "last_run_at": iso(NINE - DAY)}
+    made_later, made_earlier = ({"created_at": iso(SEVEN - age)} for age in (2 * DAY, 2 * YEAR))
+    save(home, job(home, "new", 0, DAILY, **times, **made_later), job(home, "old", 0, DAILY, **times, **made_earlier))
+    clock.start(SEVEN - YEAR)
+    wait_for(lambda: due(home, "old") == NINE - YEAR)
+    assert due(home, "new") == NINE
+
+
 @pytest.mark.parametrize(("zone_of", "month"), [("config.yaml", 3), ("host", 10)])
 def test_a_weekday_job_fires_once_at_nine_on_each_side_of_a_change(clock, home, zone_of, month):
     last_day = datetime(THE_YEAR, month, 31, 9, tzinfo=ZoneInfo("Europe/Berlin"))

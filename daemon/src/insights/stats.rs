@@ -91,7 +91,9 @@ impl Counter {
             }
             None => number("SELECT count(*) FROM messages", &[])?,
         };
-        self.messages = Some((count, number("SELECT coalesce(max(id), 0) FROM messages", &[])?));
+        // Never lower: the feed may have yet to tell of a deletion that this snapshot already shows.
+        let last = number("SELECT coalesce(max(id), 0) FROM messages", &[])?;
+        self.messages = Some((count, self.messages.map_or(last, |(_, known)| known.max(last))));
         Ok(count)
     }
 
@@ -125,4 +127,21 @@ impl Counter {
 pub fn size(conn: &Connection) -> Result<i64> {
     let pragma = |name| conn.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
     Ok(pragma("page_count")? * pragma("page_size")?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deletion_that_is_seen_before_it_is_announced_still_counts() {
+        let (conn, mut counter) = (Connection::open_in_memory().unwrap(), Counter::default());
+        conn.execute_batch("CREATE TABLE messages (id); INSERT INTO messages VALUES (1), (2)")
+            .unwrap();
+        assert_eq!(counter.messages(&conn).unwrap(), 2);
+        conn.execute_batch("DELETE FROM messages WHERE id = 2").unwrap();
+        counter.messages(&conn).unwrap();
+        counter.note(&Change::new(Topic::Message, Op::Deleted, "2"));
+        assert_eq!(counter.messages(&conn).unwrap(), 1);
+    }
 }

@@ -78,7 +78,7 @@ impl Store {
     /// One made after the WAL was deleted would pair the old WAL index with a new, empty file.
     pub(super) fn open_in<T>(
         &self,
-        live: &Arc<Live>,
+        live: &Live,
         open: impl FnOnce(&Live) -> Result<T>,
     ) -> Result<T> {
         let opened = (!live.wal_is_unsafe()).then(|| open(live));
@@ -86,9 +86,9 @@ impl Store {
     }
 
     /// For a caller that has found the files tampered with. Gives the error that makes it try again.
-    fn hand_to_keeper(&self, live: &Arc<Live>) -> Error {
+    fn hand_to_keeper(&self, live: &Live) -> Error {
         self.keeper.check_files();
-        self.await_retirement(live, RESCUE_WAIT);
+        Self::await_verdict(live, RESCUE_WAIT);
         lifecycle::reopening()
     }
 }

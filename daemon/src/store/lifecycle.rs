@@ -184,10 +184,15 @@ impl Store {
         }
     }
 
-    pub(super) fn await_retirement(&self, live: &Arc<Live>, timeout: Duration) {
-        let still_open =
-            |phase: &mut Phase| matches!(phase, Phase::Open(open) if Arc::ptr_eq(open, live));
-        self.phase_changed.wait_while_for(&mut self.phase.lock(), still_open, timeout);
+    /// Waits until the keeper has closed an opening that was tampered with, or has found it sound.
+    pub(super) fn await_verdict(live: &Live, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
+        while !live.opener.revoked.is_cancelled()
+            && live.tampering().is_some()
+            && Instant::now() < deadline
+        {
+            thread::sleep(Duration::from_millis(10));
+        }
     }
 
     /// Closes the database, runs `work` on its files, and opens it again. Damage is forgotten if

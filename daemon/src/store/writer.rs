@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
 use super::{
-    Store, Ticket, Wait, Who,
+    JournalMode, Store, Ticket, Wait, Who,
     conn::Handle,
     lifecycle::{self, REOPEN_TRIES},
 };
@@ -92,6 +92,10 @@ impl Store {
     fn commit(self: &Arc<Self>, batch: &mut Vec<Job>) -> Result<Ticket> {
         let (who, wait) = (batch[0].who.clone(), batch[0].wait.clone());
         let live = self.live()?;
+        let enter = || self.gate.enter(&who, &wait, Some(&live.opener.revoked));
+        // Opening reads, which a rollback journal forbids while another writes. With a WAL it may
+        // wait for the keeper, which needs the slot.
+        let early = (live.mode == JournalMode::Delete).then(enter).transpose()?;
         let mut writer = live.writer.lock();
         let handle = match &mut *writer {
             Some(handle) => handle,
@@ -101,8 +105,7 @@ impl Store {
                 empty.insert(handle)
             }
         };
-        let turn = self.gate.enter(&who, &wait, Some(&live.opener.revoked))?;
-        let slot = handle.admit(self, &live, turn, &wait)?;
+        let slot = handle.admit(self, &live, early.map_or_else(enter, Ok)?, &wait)?;
         let outcome = self.transact(handle, batch);
         if !handle.sqlite.is_autocommit() && run(&handle.sqlite, "ROLLBACK").is_err() {
             *writer = None;

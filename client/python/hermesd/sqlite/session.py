@@ -138,8 +138,12 @@ class Session:
             raise self._begin_failure
         self.in_transaction = self.begin_is_held = False
         try:
-            if with_begin and (reply := self._deliver(request)).in_transaction:
-                return reply
+            if with_begin:
+                reply = self._deliver(request)
+                if reply.in_transaction:
+                    return reply
+                if reply.error and reply.error[0] & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT):
+                    raise failures.from_code(*reply.error)
             # Nothing was written. Sent apart, the two show which of them fails.
             if error := self._deliver(Request.execute(BEGIN_IMMEDIATE, [()])).error:
                 raise failures.from_code(*error)

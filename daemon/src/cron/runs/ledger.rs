@@ -105,6 +105,19 @@ pub fn end(conn: &Connection, ending: &Ending, zone: &TimeZone) -> Result<()> {
     Ok(())
 }
 
+/// For a ledger with rows from a backup: a run that was waiting then has had its turn since.
+pub fn end_waiting(conn: &Connection) -> Result<()> {
+    if exists(conn)? {
+        conn.execute(
+            "UPDATE executions SET status = 'unknown', finished_at = claimed_at,
+                                   error = 'It was waiting in a ledger that had to be repaired.'
+             WHERE status = 'claimed' AND process_id = ?1",
+            [UNASSIGNED],
+        )?;
+    }
+    Ok(())
+}
+
 /// If `due` already has a record: when the job's latest scheduled record was made.
 pub fn served_until(conn: &Connection, job_id: &str, due: Timestamp) -> Result<Option<Timestamp>> {
     if !is_prepared(conn)? {

@@ -56,7 +56,10 @@ impl Scheduler {
         let rules = self.rules(&zone);
         self.revise(|job| {
             // A last run in the future tells of a jump that the daemon was not there to see.
-            let ahead = || Some(job.time("last_run_at")?.duration_since(rules.now));
+            // If the job's creation lies ahead too, it is rather today's clock that is wrong.
+            let exists = || job.time("created_at").is_none_or(|created| created <= rules.now);
+            let ahead =
+                || Some(job.time("last_run_at").filter(|_| exists())?.duration_since(rules.now));
             jump_back
                 .or_else(|| ahead().filter(|by| by.as_hours() >= 3))
                 .and_then(|jump| rules.after_jump_back(job, jump))

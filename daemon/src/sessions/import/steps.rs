@@ -182,16 +182,12 @@ fn show(conn: &Connection, layout: &Layout, head: &Head, notes: &mut Notes) -> R
     if let Some(wanted) = row.text(table, "title")
         && title::holder(conn, wanted)?.is_some()
     {
-        if wanted.is_empty() {
-            row.take(table, "title");
-        } else {
-            let free = free_title(conn, wanted)?;
-            row.set(table, "title", Value::Text(free));
-            notes.add(
-                head.line,
-                "a session's title is in use: \"(imported)\" is added to it".to_owned(),
-            );
-        }
+        let free = free_title(conn, wanted)?;
+        row.set(table, "title", Value::Text(free));
+        notes.add(
+            head.line,
+            "a session's title is in use: \"(imported)\" is added to it".to_owned(),
+        );
     }
     pending::OVERWRITTEN.into_iter().for_each(|(column, value)| row.or(table, column, value));
     row.take(table, "id");
