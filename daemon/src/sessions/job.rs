@@ -137,8 +137,8 @@ impl<'a> Job<'a> {
         &self,
         mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.store.let_checkpoint_finish();
-        self.store.write(self.who.clone(), move |conn| merge::after(conn, SLICE, || write(conn)))
+        self.store
+            .write_slice(self.who.clone(), move |conn| merge::after(conn, SLICE, || write(conn)))
     }
 
     /// Removes what jobs that crashed or failed left parked.

@@ -28,6 +28,7 @@ type Work = Box<dyn FnMut(&Connection) -> Result<()> + Send>;
 struct Job {
     who: Who,
     wait: Wait,
+    is_slice: bool,
     work: Work,
     reply: mpsc::SyncSender<(Work, Result<Ticket>)>,
 }
@@ -51,6 +52,26 @@ impl Store {
     pub fn write<T: Send + 'static>(
         self: &Arc<Self>,
         who: Who,
+        write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.submit(who, false, write)
+    }
+
+    /// [`Store::write`] for a slice of a long job. It never joins a transaction, whose other writes
+    /// would have to wait for it.
+    pub fn write_slice<T: Send + 'static>(
+        self: &Arc<Self>,
+        who: Who,
+        write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.let_checkpoint_finish();
+        self.submit(who, true, write)
+    }
+
+    fn submit<T: Send + 'static>(
+        self: &Arc<Self>,
+        who: Who,
+        is_slice: bool,
         mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let value = Arc::new(Mutex::new(None));
@@ -60,7 +81,13 @@ impl Store {
         let (mut reopened, mut triaged) = (0, false);
         loop {
             let (reply, replied) = mpsc::sync_channel(1);
-            self.queue.push(Job { who: who.clone(), wait: Wait::default(), work, reply })?;
+            self.queue.push(Job {
+                who: who.clone(),
+                wait: Wait::default(),
+                is_slice,
+                work,
+                reply,
+            })?;
             let outcome;
             (work, outcome) =
                 replied.recv().map_err(|_| Error::internal("the writer has stopped"))?;
@@ -120,7 +147,7 @@ impl Store {
         batch[0].run(conn)?;
         while batch.len() < MAX_BATCH
             && began.elapsed() < BATCH_TIME
-            && let Some(mut job) = self.queue.pop()
+            && let Some(mut job) = self.queue.pop_short()
         {
             let mark = handle.changes.mark();
             match run(conn, "SAVEPOINT job")
@@ -184,8 +211,8 @@ impl Queue {
         Ok(())
     }
 
-    fn pop(&self) -> Option<Job> {
-        self.state.lock().jobs.pop_front()
+    fn pop_short(&self) -> Option<Job> {
+        self.state.lock().jobs.pop_front_if(|job| !job.is_slice)
     }
 
     fn put_back(&self, jobs: impl DoubleEndedIterator<Item = Job>) {
