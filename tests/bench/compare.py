@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from make_corpus import CJK_PHRASE, COMMON_WORD, Author
-from measure import elapsed_ms, median_ms, resident_mb, run_quietly, wakeups, write_calls
+from measure import copy_into_cache, elapsed_ms, median_ms, resident_mb, run_quietly, wakeups, write_calls
 
 from harness import BIN, CACHE, environment
 from harness.daemon import Daemon
@@ -28,7 +28,7 @@ from harness.hermes import NO_NETWORK, hermes
 from harness.writes import append, create
 
 HERE = Path(__file__).parent
-PARTS = ("reads", "export", "footprint", "load", "solo", "typed", "upkeep")
+PARTS = ("reads", "export", "footprint", "load", "solo", "typed", "upkeep", "rebuild")
 LONG = 24 * 3600
 
 # A daily backup of the corpus would start in the middle of a measurement.
@@ -54,7 +54,7 @@ class Comparison:
     def fresh_home(self, empty=False):
         home = Path(tempfile.mkdtemp(dir=self.scratch))
         if not empty:
-            shutil.copyfile(self.corpus / "state.db", home / "state.db")
+            copy_into_cache(self.corpus / "state.db", home / "state.db")
         (home / "hermesd").mkdir()
         (home / "hermesd/config.toml").write_text(SETTINGS)
         os.sync()
@@ -62,6 +62,9 @@ class Comparison:
 
     @contextmanager
     def home_to_write(self, empty=False):
+        if self.untouched:  # to leave the page cache to the new one
+            shutil.rmtree(self.untouched)
+            self.untouched = None
         home = self.fresh_home(empty)
         yield home
         shutil.rmtree(home)
@@ -178,11 +181,12 @@ class Comparison:
             row("Typed appends, 16 writers; peer: bare SQLite", rate("typed", daemon.start().home), bare, "/s", True)
 
     def upkeep(self):
-        jobs = [
-            ["sessions", "prune", "--older-than", "300", "--yes"],
-            ["sessions", "optimize"],
-            ["sessions", "optimize", "--rebuild"],
-        ]
+        self.appends_during(["sessions", "prune", "--older-than", "300", "--yes"], ["sessions", "optimize"])
+
+    def rebuild(self):
+        self.appends_during(["sessions", "optimize", "--rebuild"])
+
+    def appends_during(self, *jobs):
         with self.home_to_write() as home, Daemon(home) as daemon:
             create(daemon.start())
             for job in jobs:
@@ -198,6 +202,7 @@ class Comparison:
                 assert process.returncode == 0
                 name = " ".join(word for word in job[1:] if word in ("prune", "optimize", "--rebuild"))
                 row(f"Worst append during `{name}` ({time.perf_counter() - began:.0f} s)", max(waits))
+                row("… p99", sorted(waits)[len(waits) * 99 // 100])
 
 
 def corpus_of(messages, folder):

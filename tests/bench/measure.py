@@ -35,6 +35,14 @@ def run_quietly(command, env):
     return usage.ru_maxrss / 1024
 
 
+def copy_into_cache(source, target):
+    """Copy a file so that the copy stays in the page cache even where the two would not fit."""
+    with open(source, "rb", buffering=0) as old, open(target, "wb") as new:
+        while chunk := old.read(64 << 20):
+            new.write(chunk)
+            os.posix_fadvise(old.fileno(), 0, old.tell(), os.POSIX_FADV_DONTNEED)
+
+
 def status_field(pid, name):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next((int(line.split()[1]) for line in lines if line.startswith(f"{name}:")), 0)
