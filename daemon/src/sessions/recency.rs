@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     error::Result,
+    store::schema,
     watch::{Feed, Topic},
 };
 
@@ -50,7 +51,7 @@ impl Recency {
         profile: &str,
         revision: u64,
     ) -> Result<Times> {
-        let schema_version = conn.pragma_query_value(None, "schema_version", |row| row.get(0))?;
+        let schema_version = schema::cookie(conn)?;
         let slot = Arc::clone(self.0.lock().entry(profile.to_owned()).or_default());
         let mut slot = slot.lock();
         let usable = slot.take().filter(|known| known.schema_version == schema_version);
