@@ -6,10 +6,11 @@ import random
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing
+import threading
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from harness import query
+from harness import query, wait_for
 from harness.hermes import hermes
 
 PAGE = 4096
@@ -117,3 +118,25 @@ def leftovers(home):
 
 def damaged_copies(home):
     return sorted((home / "hermesd/backups/_damaged").glob("*/*/state.db"))
+
+
+@contextmanager
+def appending(daemon):
+    """Yield the ids of the messages that are acknowledged meanwhile. No append may fail."""
+    done, acknowledged = threading.Event(), []
+
+    def keep_writing():
+        while not done.wait(0.01):
+            acknowledged.extend(append(daemon, "s00", "during"))
+
+    writer = threading.Thread(target=keep_writing)
+    writer.start()
+    try:
+        wait_for(lambda: acknowledged)
+        yield acknowledged
+        assert writer.is_alive()
+        count = len(acknowledged)
+        wait_for(lambda: len(acknowledged) > count)
+    finally:
+        done.set()
+        writer.join()

@@ -3,7 +3,6 @@
 import os
 import shutil
 import sqlite3
-import threading
 from contextlib import closing
 
 import pytest
@@ -12,6 +11,7 @@ from stores import (
     SESSIONS,
     add_session,
     append,
+    appending,
     assert_sound,
     damaged_copies,
     history,
@@ -42,22 +42,11 @@ def test_a_damaged_search_index_is_rebuilt_while_a_client_writes(stopped, home):
     database = seed(home, "schema31")
     old = history(database)[1]
     overwrite(database, pages(database, "messages_fts_trigram_docsize")[0], junk())
-    daemon, done, acknowledged = stopped.start(), threading.Event(), []
+    daemon = stopped.start()
     stream = daemon.rpc("Backups/RepairStore")
     next(stream)
-
-    def keep_writing():
-        while not done.wait(0.01):
-            acknowledged.extend(append(daemon, "s00", "during"))
-
-    writer = threading.Thread(target=keep_writing)
-    writer.start()
-    try:
+    with appending(daemon) as acknowledged:
         [report] = [reply["result"] for reply in stream if reply.get("result", {}).get("database") == "state.db"]
-        assert writer.is_alive()
-    finally:
-        done.set()
-        writer.join()
     assert report["healthy"] and report["action"] != "salvaged"
     messages = history(database)[1]
     assert (messages[: len(old)], [row[0] for row in messages[len(old) :]]) == (old, acknowledged)

@@ -2,15 +2,15 @@
 
 import shutil
 import sqlite3
-import threading
 import zipfile
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 from stores import (
     SESSIONS,
     add_session,
     append,
+    appending,
     assert_sound,
     damaged_copies,
     edit,
@@ -22,7 +22,7 @@ from stores import (
     seed,
 )
 
-from harness import query, wait_for
+from harness import query
 
 
 @pytest.fixture
@@ -40,27 +40,6 @@ def assert_in_service(daemon):
     assert_sound(daemon.db)
     with closing(sqlite3.connect(daemon.db, timeout=0)) as outside, pytest.raises(sqlite3.OperationalError):
         outside.execute("BEGIN IMMEDIATE")
-
-
-@contextmanager
-def appending(daemon):
-    """Yield the ids of the messages that are acknowledged meanwhile. No append may fail."""
-    done, acknowledged = threading.Event(), []
-
-    def keep_writing():
-        while not done.wait(0.01):
-            acknowledged.extend(append(daemon, "s00", "during"))
-
-    writer = threading.Thread(target=keep_writing)
-    writer.start()
-    try:
-        wait_for(lambda: acknowledged)
-        yield acknowledged
-        count = len(acknowledged)
-        wait_for(lambda: len(acknowledged) > count)
-    finally:
-        done.set()
-        writer.join()
 
 
 def crash_in_a_transaction(database):
