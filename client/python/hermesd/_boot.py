@@ -13,9 +13,6 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# Hermes's other top-level names all start with "hermes_".
-_HERMES_PACKAGES = frozenset({"agent", "cron", "gateway", "tools", "tui_gateway"})
-
 
 def _hook_sqlite3(module: "Any") -> None:
     stock = module.connect
@@ -32,16 +29,26 @@ def _hook_sqlite3(module: "Any") -> None:
 def _hook_for(name: str) -> "Callable[[ModuleType], None] | None":
     if name == "sqlite3":
         return _hook_sqlite3
-    # Other projects have a "tools" too. Every Hermes has "hermes_constants".
-    if name.startswith("hermes_") or (name.partition(".")[0] in _HERMES_PACKAGES and _has_hermes()):
+    package = name.partition(".")[0]
+    if package in sys.stdlib_module_names or package == "hermesd" or package.startswith("_"):
+        return None
+    # Only the hooks know which modules they want, and they are loaded with the first that may be Hermes's.
+    if "hermesd.hooks._registry" in sys.modules or package.startswith("hermes_") or _is_beside_hermes(package):
         from hermesd.hooks import _registry
 
         return _registry.installer(name)
     return None
 
 
-def _has_hermes() -> bool:
-    return "hermes_constants" in sys.modules or _find("hermes_constants", None, None) is not None
+def _is_beside_hermes(package: str) -> bool:
+    """Other projects have a "tools" or a "utils" too. Every Hermes has "hermes_constants"."""
+    import os
+
+    constants = _find("hermes_constants", None, None)
+    if constants is None or constants.origin is None:
+        return False
+    stem = os.path.join(os.path.dirname(constants.origin), package)
+    return os.path.isdir(stem) or os.path.exists(stem + ".py")
 
 
 def _find(name: str, path: "Sequence[str] | None", target: "ModuleType | None") -> "ModuleSpec | None":
