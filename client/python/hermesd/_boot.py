@@ -14,16 +14,22 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _hook_sqlite3(module: "Any") -> None:
-    stock = module.connect
+class _Connect:
+    """`sqlite3.connect`. It is no function, which would bind `self` when kept as a class attribute."""
 
-    def connect(*args: "Any", **kwargs: "Any") -> "Any":
+    def __init__(self, stock: "Any") -> None:
+        self._stock = stock
+        self.__name__ = self.__qualname__ = "connect"
+        self.__doc__ = stock.__doc__
+
+    def __call__(self, /, *args: "Any", **kwargs: "Any") -> "Any":
         from hermesd.sqlite import route
 
-        return route.connect(stock, args, kwargs)
+        return route.connect(self._stock, args, kwargs)
 
-    connect.__doc__ = stock.__doc__
-    module.connect = module.dbapi2.connect = connect
+
+def _hook_sqlite3(module: "Any") -> None:
+    module.connect = module.dbapi2.connect = _Connect(module.connect)
 
 
 def _hook_for(name: str) -> "Callable[[ModuleType], None] | None":
