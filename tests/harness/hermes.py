@@ -14,6 +14,8 @@ from pathlib import Path
 from . import BIN, CACHE, REPO, environment
 
 VERSIONS = ("0.13.0", "0.19.0", "schema31")
+# For the few tests of what differs from one release to the next.
+ALL_VERSIONS = ("0.13.0", "0.19.0", "0.21.5", "schema31")
 NO_NETWORK = ["unshare", "--net", *(["--map-current-user"] if os.geteuid() else [])]
 ONLY_THE_MOCK_MODEL = ["bash", str(Path(__file__).with_name("with-mock-llm.sh"))]
 
@@ -72,7 +74,7 @@ class Hermes:
         (clone.venv / "bin/hermes").chmod(0o755)
         return clone
 
-    @functools.cache  # noqa: B019 - there are three instances, which live as long as the process
+    @functools.cache  # noqa: B019 - there are few instances, which live as long as the process
     def bridged(self):
         """This release with the bridge installed."""
         scratch = tempfile.mkdtemp(prefix="hermesd-bridged-")

@@ -8,6 +8,7 @@ Hermes's behaviour alone in a home that is not served.
 from __future__ import annotations
 
 import os
+import sys
 
 from hermesd import homes
 
@@ -24,18 +25,38 @@ _clients: dict[str, Client] = {}
 class Hook:
     """Runs `install(module)` right after Hermes's `module` is imported.
 
-    If the module lacks one of `targets` (dotted attribute names), or `install` raises, the daemon
-    raises a finding. `since` is the first `SCHEMA_VERSION` of Hermes known to have the module and its
-    targets: an older Hermes may lack them, and in a newer one a missing module is a finding too.
+    `needs` names everything of Hermes that the hook replaces, wraps or calls, with its parameters as
+    `_fit` describes. If one does not fit, or `install` raises, the module is left as it was, the daemon
+    raises a finding, and `otherwise` is called.
+
+    `since` and `until` are the first and the last `SCHEMA_VERSION` of which every release has the module
+    and the needs. Other releases may lack them, and that is no finding.
     """
 
-    __slots__ = ("install", "module", "since", "targets")
+    __slots__ = ("install", "module", "needs", "otherwise", "since", "until")
 
-    def __init__(self, module: str, targets: Sequence[str], install: Callable[[Any], None], since: int = 0) -> None:
+    def __init__(
+        self,
+        module: str,
+        needs: Sequence[str],
+        install: Callable[[Any], None],
+        since: int = 0,
+        until: int = sys.maxsize,
+        otherwise: Callable[[], None] | None = None,
+    ) -> None:
         self.module = module
-        self.targets = targets
+        self.needs = needs
         self.install = install
         self.since = since
+        self.until = until
+        self.otherwise = otherwise
+
+
+def protect_databases() -> None:
+    """For `otherwise`, where Hermes's own code would replace a database under the daemon."""
+    from hermesd.hooks import _file_guard
+
+    _file_guard.protect_from_now_on()
 
 
 def client_for(path: str | os.PathLike[str]) -> tuple[Client, str] | None:

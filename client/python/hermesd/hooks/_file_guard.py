@@ -2,7 +2,8 @@
 
 No lock stops a plain write or rename, and Hermes makes them in the middle of long functions, in a
 different way in each release. An audit hook catches them all. It cannot be removed and slows the
-interpreter a little, so it is added only when one of these rare operations begins.
+interpreter a little, so it is added only when one of these rare operations begins, or when a
+hook that would have stopped one does not fit.
 """
 
 import errno
@@ -54,14 +55,35 @@ def _changed_paths(event: str, args: tuple[Any, ...]) -> list[str]:
     return [os.fsdecode(path) for path in paths if not isinstance(path, int)]
 
 
+def _refuse_if_owned(path: str) -> None:
+    if homes.owned_database(re.sub(r"-(wal|shm|journal)$", "", path)) is not None:
+        raise PermissionError(errno.EPERM, "hermesd owns this file; use `hermesctl backup restore`", path)
+
+
+@functools.cache
+def protect_from_now_on() -> None:
+    """Makes a rename, removal or truncation of an owned database fail, in every thread.
+
+    Other writable opens pass, since Hermes makes them to lock the file and to set its mode.
+    """
+
+    def refuse(event: str, args: tuple[Any, ...]) -> None:
+        if event in _EVENTS and (event != "open" or args[2] & os.O_TRUNC):
+            for path in _changed_paths(event, args):
+                # A relative path may be from a folder's descriptor, as when Hermes deletes a profile.
+                if os.path.isabs(path):
+                    _refuse_if_owned(path)
+
+    sys.addaudithook(refuse)
+
+
 @contextmanager
 def protecting_databases() -> Iterator[None]:
     """Makes a write, rename or removal of an owned database or its side files fail."""
 
     def refuse(event: str, args: tuple[Any, ...]) -> None:
         for path in _changed_paths(event, args):
-            if homes.owned_database(re.sub(r"-(wal|shm|journal)$", "", path)) is not None:
-                raise PermissionError(errno.EPERM, "hermesd owns this file; use `hermesctl backup restore`", path)
+            _refuse_if_owned(path)
 
     with _observing(refuse):
         yield

@@ -48,13 +48,11 @@ def _restore(home: homes.Home, folder: str | Path) -> str:
 
 def _migrate(store: Path) -> None:
     """The copy may have an older schema, and processes that are running migrate only as they start."""
-    import sqlite3
-
-    from hermes_state import SessionDB
-
     try:
+        from hermes_state import SessionDB
+
         SessionDB(store).close()
-    except sqlite3.Error as error:
+    except Exception as error:  # the restore stands, and the next Hermes to start migrates it
         logging.getLogger("hermesd").warning("Hermes could not open the restored %s: %s", store, error)
 
 

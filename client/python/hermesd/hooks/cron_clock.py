@@ -10,12 +10,21 @@ import functools
 
 from hermesd.errors import Error
 from hermesd.hooks import Hook
-from hermesd.hooks.cron_jobs import CALL_WAIT, served
+from hermesd.hooks._fit import misfit
+from hermesd.hooks.cron_jobs import CALL_WAIT, SERVED_NEEDS, served
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+_EXPIRY_NEEDS = (
+    "_sweep_completed_oneshots(_, now, removed_ids?)",
+    "_jobs_lock(...)",
+    "_hermes_now(...)",
+    "load_jobs(...)",
+    "save_jobs(jobs, ...)",
+)
 
 
 def _clock(jobs: Any) -> dict[str, Any] | None:
@@ -29,17 +38,21 @@ def _clock(jobs: Any) -> dict[str, Any] | None:
 
 def _install_ticker(jobs: Any) -> None:
     stock = jobs.get_due_jobs
+    # Not among the hook's needs: better that old one-shots stay listed than that there are two clocks.
+    can_expire = not any(misfit(jobs, need) for need in _EXPIRY_NEEDS)
+    names_removals = misfit(jobs, "save_jobs(jobs, removed_ids=, ...)") is None
 
     @functools.wraps(stock)
-    def get_due_jobs() -> Any:
+    def get_due_jobs(*args: Any, **kwargs: Any) -> Any:
         if _clock(jobs) is None:
-            return stock()
+            return stock(*args, **kwargs)
         # Newer Hermes expires old one-shots as part of looking for due jobs.
-        if hasattr(jobs, "_sweep_completed_oneshots"):
+        if can_expire:
             with jobs._jobs_lock():
-                kept = jobs.load_jobs()
-                if jobs._sweep_completed_oneshots(kept, jobs._hermes_now()):
-                    jobs.save_jobs(kept)
+                kept, removed = jobs.load_jobs(), set[str]()
+                options = {"removed_ids": removed} if names_removals else {}
+                if jobs._sweep_completed_oneshots(kept, jobs._hermes_now(), **options):
+                    jobs.save_jobs(kept, **options)
         return []
 
     jobs.get_due_jobs = get_due_jobs
@@ -47,13 +60,11 @@ def _install_ticker(jobs: Any) -> None:
 
 def _install_ledger(executions: Any) -> None:
     """The daemon prunes the ledger. Hermes's rule lets one busy job push out the runs of all others."""
-    import importlib
-
     stock = executions._prune_unlocked
 
     @functools.wraps(stock)
     def prune(conn: Any) -> None:
-        if served(importlib.import_module("cron.jobs")) is None:
+        if getattr(conn, "_bridge", None) is None:
             stock(conn)
 
     executions._prune_unlocked = prune
@@ -66,7 +77,7 @@ def _instead(stock: Callable[[], Any], answer: Callable[[dict[str, Any]], Any]) 
 
         try:
             status = _clock(importlib.import_module("cron.jobs"))
-        except Error:
+        except (Error, AttributeError, TypeError):  # the hooks on `cron.jobs` report what does not fit there
             status = None
         return stock() if status is None else answer(status)
 
@@ -98,8 +109,9 @@ def _install_commands(cli: Any) -> None:
             setattr(cli, name, _instead(getattr(cli, name), answer))
 
 
+_COMMANDS = ("cron_status()", "?_warn_if_gateway_not_running()", "?_builtin_gateway_liveness()")
 HOOKS = [
-    Hook("cron.jobs", ("get_due_jobs",), _install_ticker, since=11),
-    Hook("cron.executions", ("_prune_unlocked", "_PROCESS_ID"), _install_ledger, since=22),
-    Hook("hermes_cli.cron", (), _install_commands),
+    Hook("cron.jobs", (*SERVED_NEEDS, "get_due_jobs(*args)"), _install_ticker, since=11),
+    Hook("cron.executions", ("_prune_unlocked(conn)",), _install_ledger, since=22),
+    Hook("hermes_cli.cron", _COMMANDS, _install_commands, since=11),
 ]

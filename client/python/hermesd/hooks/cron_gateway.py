@@ -11,7 +11,7 @@ import time
 
 from hermesd.errors import Error, Unavailable
 from hermesd.hooks import Hook
-from hermesd.hooks.cron_jobs import served
+from hermesd.hooks.cron_jobs import SERVED_NEEDS, served
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,11 +75,11 @@ class _Listener:
 
         ticked_at, _, arguments = self._tick
         loop, can_dispatch = arguments["loop"], arguments.get("can_dispatch") or (lambda: True)
-        ready = time.monotonic() - ticked_at < _STALE_SECONDS and loop.is_running() and can_dispatch()
         run = {"profile": self._profile, "run_id": run_id}
         process_id = importlib.import_module("cron.executions")._PROCESS_ID
         failure = ""
         try:
+            ready = time.monotonic() - ticked_at < _STALE_SECONDS and loop.is_running() and can_dispatch()
             request = {**run, "process_id": process_id, "decline": not ready}
             job = self._client.call("Cron/TakeRun", request, idempotent=True).get("job_json")
             if job:
@@ -93,23 +93,28 @@ class _Listener:
     def _run(self, job: dict[str, Any], adapters: Any, loop: Any) -> None:
         """Runs the job as one of the scheduler's own, which a gateway waits for before it stops."""
         scheduler, job_id = self._scheduler, job["id"]
-        if hasattr(scheduler, "try_register_running_job"):
-            from concurrent.futures import Future
-
-            mine: Future[None] = Future()
-            scheduler.try_register_running_job(job_id, owner=mine, future=mine)
-            unregister = functools.partial(scheduler.release_running_job, owner=mine)
-        else:
+        if not hasattr(scheduler, "try_register_running_job"):
             with scheduler._running_lock:
                 scheduler._running_job_ids.add(job_id)
             unregister = scheduler._running_job_ids.discard
+        elif scheduler.try_register_running_job(job_id):
+            unregister = scheduler.release_running_job
+        else:
+            raise RuntimeError("the gateway is stopping, or still counts the job as running")
         try:
+            if hasattr(scheduler, "_running_futures"):
+                from concurrent.futures import Future
+
+                # Without a future in progress, Hermes takes a long run for a leak and records a failure.
+                key = scheduler._inflight_key(job_id) if hasattr(scheduler, "_inflight_key") else job_id
+                with scheduler._running_lock:
+                    scheduler._running_futures[key] = Future()
             scheduler.run_one_job(job, adapters=adapters, loop=loop)
         finally:
             unregister(job_id)
 
     def _release(self, request: dict[str, Any]) -> None:
-        """A run left open would hold up its job for as long as this process lives."""
+        """A run left open would hold up its job. One that failed before Hermes started it goes to a runner."""
         while True:
             try:
                 self._client.call("Cron/ReleaseRun", request, idempotent=True)
@@ -124,6 +129,8 @@ class _Listener:
 def _install(scheduler: Any) -> None:
     import importlib
 
+    if hasattr(scheduler, "try_register_running_job") != hasattr(scheduler, "release_running_job"):
+        raise AttributeError("running jobs are registered in an unknown way")
     stock = scheduler.tick
     listeners: dict[tuple[Client, str], _Listener] = {}
 
@@ -138,5 +145,19 @@ def _install(scheduler: Any) -> None:
     scheduler.tick = tick
 
 
-# An older Hermes cannot run one given job. Its jobs all go to runner processes.
-HOOKS = [Hook("cron.scheduler", ("tick", "run_one_job", "_running_job_ids", "_running_lock"), _install, since=22)]
+_NEEDS = (
+    *SERVED_NEEDS,
+    "tick(*args, adapters=, loop=)",
+    "run_one_job(job, adapters=, loop=, ...)",
+    "logger",
+    "_running_job_ids",
+    "_running_lock",
+    "?try_register_running_job(job_id, ...)",
+    "?release_running_job(job_id, ...)",
+    "?_inflight_key(job_id, ...)",
+    "cron.executions:_PROCESS_ID",
+    # The daemon takes a run that was never marked for one that never started.
+    "cron.executions:mark_execution_running(_, ...)",
+)
+# Without this hook, and in an older Hermes that keeps no ledger, all jobs go to runner processes.
+HOOKS = [Hook("cron.scheduler", _NEEDS, _install, since=22)]

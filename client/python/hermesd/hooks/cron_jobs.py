@@ -28,6 +28,9 @@ CALL_WAIT = 60.0
 # These take a job's id and record a run of that job, so they have no use for the other jobs.
 _RECORDERS = ("mark_job_run", "claim_dispatch", "heartbeat_run_claim", "heartbeat_fire_claim")
 
+# What `served` needs, for any hook that calls it.
+SERVED_NEEDS = ("cron.jobs:JOBS_FILE", "?cron.jobs:_current_cron_store(...)")
+
 
 class _Thread(threading.local):
     recording = ""
@@ -139,4 +142,14 @@ def _install(module: Any) -> None:
             setattr(module, name, _one_job(getattr(module, name)))
 
 
-HOOKS = [Hook("cron.jobs", ("load_jobs", "save_jobs", "ensure_dirs", "JOBS_FILE"), _install, since=11)]
+_NEEDS = (
+    *SERVED_NEEDS,
+    "load_jobs()",
+    # Both options are about jobs that the caller has not seen, which a difference never touches.
+    "save_jobs(jobs, removed_ids?, replace?)",
+    "?_save_jobs_unlocked(jobs, removed_ids?, replace?)",
+    "ensure_dirs(...)",
+    "?_jobs_lock()",
+    *(f"?{name}(job_id, *args)" for name in _RECORDERS),
+)
+HOOKS = [Hook("cron.jobs", _NEEDS, _install, since=11)]

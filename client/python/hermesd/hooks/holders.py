@@ -22,10 +22,26 @@ def _install(holders: Any) -> None:
     scan = holders.foreign_state_db_holders
 
     @functools.wraps(scan)
-    def foreign_state_db_holders(db_path: Any) -> Any:
-        return scan(db_path) if homes.owned_database(db_path) is None else []
+    def foreign_state_db_holders(db_path: Any, *args: Any, **kwargs: Any) -> Any:
+        return scan(db_path, *args, **kwargs) if homes.owned_database(db_path) is None else []
 
     holders.foreign_state_db_holders = foreign_state_db_holders
 
 
-HOOKS = [Hook("hermes_state_holders", ("foreign_state_db_holders",), _install, since=31)]
+def _install_method(state: Any) -> None:
+    """Hermes 0.20.6 and 0.21.0 have the scan in a method."""
+    scan = getattr(state.SessionDB, "_foreign_state_db_holders", None)
+    if scan is None:
+        return
+
+    @functools.wraps(scan)
+    def foreign_state_db_holders(self: Any) -> Any:
+        return scan(self) if homes.owned_database(self.db_path) is None else []
+
+    state.SessionDB._foreign_state_db_holders = foreign_state_db_holders
+
+
+HOOKS = [
+    Hook("hermes_state_holders", ("foreign_state_db_holders(db_path, *args)",), _install, since=30),
+    Hook("hermes_state", ("SessionDB", "?SessionDB._foreign_state_db_holders(self)"), _install_method),
+]

@@ -103,16 +103,16 @@ def _install(module: Any) -> None:
     strictly = {"strict": True} if "strict" in (read_file.__kwdefaults__ or ()) else {}
 
     @functools.wraps(read_file)
-    def read(path: Path, **options: Any) -> Any:
+    def read(path: Path, *args: Any, **options: Any) -> Any:
         # Asked first: the answer also waits for a write whose caller died with the lock.
         held = _held_ids(path, wait=True)
-        entries = read_file(path, **options)
+        entries = read_file(path, *args, **options)
         return entries if held is None else _judge(entries, held)
 
     @functools.wraps(probe)
-    def prune(entries: list[Entry], **options: Any) -> list[Entry]:
+    def prune(entries: list[Entry], *args: Any, **options: Any) -> list[Entry]:
         alive = (entry for entry in entries if not isinstance(entry, _Ended))
-        return [entry for entry in alive if isinstance(entry, _Held) or probe([entry], **options)]
+        return [entry for entry in alive if isinstance(entry, _Held) or probe([entry], *args, **options)]
 
     @functools.wraps(write_file)
     def write(path: Path, entries: list[Entry]) -> None:
@@ -144,5 +144,11 @@ def _install(module: Any) -> None:
     module.active_session_registry_snapshot = snapshot
 
 
-_TARGETS = ("_read_entries", "_write_entries", "_prune_dead", "_state_path", "active_session_registry_snapshot")
-HOOKS = [Hook("hermes_cli.active_sessions", _TARGETS, _install, since=22)]
+_NEEDS = (
+    "_read_entries(path, ...)",
+    "_write_entries(path, entries)",
+    "_prune_dead(entries, ...)",
+    "_state_path(registry_home?)",
+    "active_session_registry_snapshot(registry_home?, strict?)",
+)
+HOOKS = [Hook("hermes_cli.active_sessions", _NEEDS, _install, since=16)]

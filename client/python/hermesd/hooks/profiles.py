@@ -54,4 +54,5 @@ def _install(profiles: Any) -> None:
     profiles.rename_profile = _release_while_moving(profiles, profiles.rename_profile)
 
 
-HOOKS = [Hook("hermes_cli.profiles", ("delete_profile", "rename_profile", "get_profile_dir"), _install, since=11)]
+_NEEDS = ("delete_profile(name, *args)", "rename_profile(old_name, *args)", "get_profile_dir(_, ...)")
+HOOKS = [Hook("hermes_cli.profiles", _NEEDS, _install, since=11)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from hermesd import homes
-from hermesd.hooks import Hook
+from hermesd.hooks import Hook, protect_databases
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def _command(home: homes.Home, words: str) -> str:
 def _replace(module: Any, name: str, instead: Callable[..., Any]) -> None:
     """For a function whose first argument is a database: if it is owned, call `instead(home, ...)`."""
     stock = getattr(module, name)
-    first = stock.__code__.co_varnames[0]
+    first = getattr(stock, "__wrapped__", stock).__code__.co_varnames[0]
 
     @functools.wraps(stock)
     def hooked(*args: Any, **kwargs: Any) -> Any:
@@ -41,27 +41,27 @@ def _install_repair(state: Any) -> None:
         _replace(state, "repair_state_db_schema", refuse)
 
 
-def _install_quarantine(dbfile: Any) -> None:
+def _install_quarantine(name: str, module: Any) -> None:
     def refuse(home: homes.Home, *args: Any, **kwargs: Any) -> None:
         import sqlite3
 
         raise sqlite3.DatabaseError(f"state.db has no valid header; run {_command(home, 'sessions repair')}")
 
-    _replace(dbfile, "quarantine_invalid_state_db", refuse)
+    _replace(module, name, refuse)
 
 
 def _install_creation(state: Any) -> None:
     secure = state._secure_state_db_files
 
     # Hermes would create an empty file, which the daemon takes for a store that was wiped.
-    def without_creating(home: homes.Home, db_path: Any, **kwargs: Any) -> Any:
-        return secure(db_path, **kwargs | {"create_main": False})
+    def without_creating(home: homes.Home, db_path: Any, *args: Any, **kwargs: Any) -> Any:
+        return secure(db_path, *args, **kwargs | {"create_main": False})
 
     _replace(state, "_secure_state_db_files", without_creating)
 
 
 def _install_update(update: Any) -> None:
-    def refuse(home: homes.Home, state_path: Any, snap_state: Any) -> bool:
+    def refuse(home: homes.Home, state_path: Any, snap_state: Any, *args: Any, **kwargs: Any) -> bool:
         raise OSError(f"hermesd owns this database; run {_command(home, f'backup restore {snap_state}')}")
 
     _replace(update, "_restore_state_db_from_snapshot", refuse)
@@ -83,11 +83,23 @@ def _install_journal_mode(command: Any) -> None:
     command.cmd_set_journal_mode = hooked
 
 
+def _surgery(module: str, need: str, install: Callable[[Any], None], **releases: int) -> Hook:
+    return Hook(module, (need,), install, otherwise=protect_databases, **releases)
+
+
+def _quarantine(module: str, name: str, **releases: int) -> Hook:
+    return _surgery(module, f"{name}(_, *args)", functools.partial(_install_quarantine, name), **releases)
+
+
+_REPAIR = "repair_state_db_schema(_, *args)"
+_UPDATE = "_restore_state_db_from_snapshot(state_path, snap_state, *args)"
+_JOURNAL_MODE = ("cmd_set_journal_mode(args)", "hermes_constants:get_hermes_home(...)")
 HOOKS = [
-    Hook("hermes_state", ("repair_state_db_schema",), _install_repair, since=22),
-    Hook("hermes_state_repair", ("repair_state_db_schema",), _install_repair, since=31),
-    Hook("hermes_state_dbfile", ("quarantine_invalid_state_db",), _install_quarantine, since=31),
-    Hook("hermes_state", ("_secure_state_db_files",), _install_creation, since=31),
-    Hook("hermes_cli.update_cmd_maint", ("_restore_state_db_from_snapshot",), _install_update, since=31),
-    Hook("hermes_cli.sessions_cmd_journal_mode", ("cmd_set_journal_mode",), _install_journal_mode, since=31),
+    _surgery("hermes_state", _REPAIR, _install_repair, since=16),
+    _surgery("hermes_state_repair", _REPAIR, _install_repair, since=30),
+    _quarantine("hermes_state", "quarantine_zeroed_state_db", since=25, until=26),
+    _quarantine("hermes_state_dbfile", "quarantine_invalid_state_db", since=30),
+    _surgery("hermes_cli.update_cmd_maint", _UPDATE, _install_update, since=30),
+    Hook("hermes_state", ("_secure_state_db_files(db_path, create_main=, ...)",), _install_creation, since=30),
+    Hook("hermes_cli.sessions_cmd_journal_mode", _JOURNAL_MODE, _install_journal_mode, since=31),
 ]

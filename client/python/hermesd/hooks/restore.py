@@ -7,30 +7,38 @@ replaces and switches every client over; Hermes then restores the other files as
 from __future__ import annotations
 
 import functools
+import importlib.util
 
 from hermesd import homes
-from hermesd.hooks import Hook
+from hermesd.hooks import Hook, protect_databases
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 
+def _guarded(operation: Any) -> Any:
+    @functools.wraps(operation)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        from hermesd.hooks import _file_guard
+
+        with _file_guard.protecting_databases():
+            return operation(*args, **kwargs)
+
+    return hooked
+
+
 def _install_guard(backup: Any) -> None:
     """Apart from the hooks below, so that a Hermes which they do not fit still damages nothing."""
+    backup.run_import = _guarded(backup.run_import)
+    backup.restore_quick_snapshot = _guarded(backup.restore_quick_snapshot)
 
-    def guarded(restore: Any) -> Any:
-        @functools.wraps(restore)
-        def hooked(*args: Any, **kwargs: Any) -> Any:
-            from hermesd.hooks import _file_guard
 
-            with _file_guard.protecting_databases():
-                return restore(*args, **kwargs)
-
-        return hooked
-
-    backup.run_import = guarded(backup.run_import)
-    backup.restore_quick_snapshot = guarded(backup.restore_quick_snapshot)
+def _install_update_guard(update: Any) -> None:
+    """Hermes 0.20 and 0.21.0 copy a snapshot over a damaged store from the middle of `hermes update`."""
+    # Later releases do that in a function of its own, which `repair` hooks.
+    if importlib.util.find_spec("hermes_cli.update_cmd_maint") is None:
+        update._cmd_update_impl = _guarded(update._cmd_update_impl)
 
 
 def _install_import(backup: Any) -> None:
@@ -78,9 +86,22 @@ def _install_snapshot(backup: Any) -> None:
 
 
 _MODULE = "hermes_cli.backup"
-_IMPORT = ("run_import", "_detect_prefix", "_validate_backup_zip", "get_default_hermes_root", "get_hermes_home")
+_IMPORT = (
+    "run_import(args)",
+    "_detect_prefix(_)",
+    "_validate_backup_zip(_, ...)",
+    "get_default_hermes_root(...)",
+    "get_hermes_home(...)",
+)
+_SNAPSHOT = (
+    "restore_quick_snapshot(snapshot_id, hermes_home)",
+    "_quick_snapshot_root(hermes_home, ...)",
+    "get_hermes_home(...)",
+)
+_GUARDED = ("run_import(*args)", "restore_quick_snapshot(*args)")
 HOOKS = [
     Hook(_MODULE, _IMPORT, _install_import, since=11),
-    Hook(_MODULE, ("restore_quick_snapshot", "_quick_snapshot_root", "get_hermes_home"), _install_snapshot, since=11),
-    Hook(_MODULE, ("run_import", "restore_quick_snapshot"), _install_guard, since=11),
+    Hook(_MODULE, _SNAPSHOT, _install_snapshot, since=11),
+    Hook(_MODULE, _GUARDED, _install_guard, since=11, otherwise=protect_databases),
+    Hook("hermes_cli.update_cmd", ("_cmd_update_impl(*args)",), _install_update_guard, since=25, until=26),
 ]

@@ -51,11 +51,11 @@ def _hook_gateway(module: Any) -> None:
     read_file, write_file = module._read_json_file, module._write_json_file
 
     @functools.wraps(read_file)
-    def read(path: Path, **options: Any) -> Any:
+    def read(path: Path, *arguments: Any, **options: Any) -> Any:
         outlet = _outlet(path)
         if outlet is None:
-            return read_file(path, **options)
-        record = outlet.read(lambda: read_file(path, **options))
+            return read_file(path, *arguments, **options)
+        record = outlet.read(lambda: read_file(path, *arguments, **options))
         if os.fspath(path) not in _baselines:
             _baselines[os.fspath(path)] = _copy(record or {})
         return record
@@ -131,15 +131,12 @@ def _hook_utils(module: Any) -> None:
     module.atomic_json_write = write
 
 
+_SUPERVISOR = ("_write_gateway_desired_state(name, desired_state)", "_profile_dir_for_gateway_service(_, ...)")
+_BOOT = ("_maybe_migrate_legacy_gateway_run_state(hermes_home, container_argv=, dry_run=)",)
 HOOKS = [
-    Hook("gateway.status", ("_read_json_file", "_write_json_file"), _hook_gateway, since=11),
-    Hook("gateway.status", ("_RuntimeStatusWriter.wait",), _hook_writer, since=31),
-    Hook(
-        "hermes_cli.service_manager",
-        ("_write_gateway_desired_state", "_profile_dir_for_gateway_service"),
-        _hook_supervisor,
-        since=22,
-    ),
-    Hook("hermes_cli.container_boot", ("_maybe_migrate_legacy_gateway_run_state",), _hook_container_boot, since=22),
-    Hook("utils", ("atomic_json_write",), _hook_utils, since=31),
+    Hook("gateway.status", ("_read_json_file(path, ...)", "_write_json_file(path, payload)"), _hook_gateway, since=11),
+    Hook("gateway.status", ("_RuntimeStatusWriter.wait(self, generation, timeout=)",), _hook_writer, since=31),
+    Hook("hermes_cli.service_manager", _SUPERVISOR, _hook_supervisor, since=16),
+    Hook("hermes_cli.container_boot", _BOOT, _hook_container_boot, since=14),
+    Hook("utils", ("atomic_json_write(path, data, *args)",), _hook_utils, since=11),
 ]

@@ -40,4 +40,4 @@ def _install(state: Any) -> None:
             setattr(state.SessionDB, name, _holding_begin(method))
 
 
-HOOKS = [Hook("hermes_state", ("SessionDB",), _install)]
+HOOKS = [Hook("hermes_state", ("SessionDB", *(f"?SessionDB.{name}(self, *args)" for name in _METHODS)), _install)]
