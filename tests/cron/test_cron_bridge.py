@@ -3,6 +3,7 @@
 import fcntl
 import json
 import re
+import shutil
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
@@ -28,9 +29,9 @@ TICKER = """
 
 
 @contextmanager
-def ticker(daemon, release):
-    """The part of a gateway that runs jobs."""
-    command = [release.executable, "-c", textwrap.dedent(TICKER)]
+def ticker(daemon, release, first=""):
+    """The part of a gateway that runs jobs. `first` is code to run before it."""
+    command = [release.executable, "-c", textwrap.dedent(first) + textwrap.dedent(TICKER)]
     with open(daemon.home / "ticker.log", "w") as log, release.popen(daemon.home, *command, stderr=log) as process:
         try:
             wait_for(lambda: daemon.rpc("Cron/GetCronStatus").get("gateway_pid") == process.pid)
@@ -99,6 +100,57 @@ def test_a_gateway_takes_runs_until_it_hangs_or_dies(stopped, home, version):
     wait_for_runs(daemon, "hung", "unknown")
     (home / "scripts/release").touch()
     assert len(stamps(home, "quick")) == 2
+
+
+@pytest.mark.parametrize("version", ["0.21.5", pytest.param("schema31", marks=pytest.mark.slow)])
+def test_a_run_that_the_gateway_cannot_start_goes_to_a_runner(stopped, home, version):
+    release = hermes(version).bridged()
+    daemon = start(stopped, release)
+    mishaps = """
+        from cron import executions, scheduler
+        stock = scheduler.run_one_job
+
+        def run_one_job(job, **options):
+            if job["id"] == "halfway":
+                executions.mark_execution_running(job["execution_id"])
+            elif job["id"] == "long":
+                scheduler._inflight_min_allowance_minutes = lambda: 0
+                assert "long" not in scheduler.sweep_stale_inflight()
+                return stock(job, **options)
+            raise ImportError("Hermes was updated under its gateway")
+
+        scheduler.run_one_job = run_one_job
+    """
+    with ticker(daemon, release, mishaps) as gateway:
+        save(home, *(job(home, name, HOUR) for name in ("unstarted", "halfway", "long")))
+        long, halfway, unstarted = (
+            daemon.json("cron", "run", name, status=None) for name in ("long", "halfway", "unstarted")
+        )
+    assert (long["status"], long["pid"]) == ("completed", gateway.pid)
+    assert halfway["status"] == "unknown" and "updated under its gateway" in halfway["error"]
+    assert unstarted["status"] == "completed" and unstarted["pid"] != gateway.pid
+    assert [len(stamps(home, name)) for name in ("long", "halfway", "unstarted")] == [1, 0, 1]
+    assert "the gateway could not start a run" in daemon.log
+
+
+def test_a_gateway_that_the_hook_does_not_fit_leaves_jobs_to_runners(stopped, home, tmp_path):
+    """A copy of Hermes's package stands for a later release that registers running jobs differently."""
+    release, later = hermes().bridged(), tmp_path / "later"
+    shutil.copytree(hermes().site_packages / "cron", later / "cron")
+    with open(later / "cron/scheduler.py", "a") as scheduler:
+        scheduler.write("def try_register_running_job(job_id, lease): ...\ndef release_running_job(job_id): ...\n")
+    daemon = start(stopped, release)
+    command = [release.executable, "-c", "import hermes_state\n" + textwrap.dedent(TICKER)]
+    with release.popen(home, *command, env={"PYTHONPATH": later}) as gateway:
+        try:
+            finding = wait_for(lambda: daemon.findings().get("bridge_hook_missing"))
+            wait_for((home / "cron/ticker_heartbeat").exists)
+            save(home, job(home, "once", 2))
+            (run,) = wait_for_runs(daemon, "once", "completed")
+        finally:
+            gateway.kill()
+    assert "cron.scheduler has try_register_running_job(job_id, lease) where" in finding["message"]
+    assert run["pid"] != gateway.pid and len(runs(daemon)) == len(stamps(home, "once")) == 1
 
 
 def test_with_the_clock_off_hermess_ticker_runs_jobs_through_the_daemon(stopped, home):

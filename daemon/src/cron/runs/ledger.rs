@@ -74,6 +74,16 @@ pub fn assign(conn: &Connection, id: &str, owner: &Owner) -> Result<bool> {
     Ok(conn.execute(sql, params![owner.name, owner.pid, owner.started, id, UNASSIGNED])? == 1)
 }
 
+/// Makes a run wait again, as the daemon's, if `owner` has it and has not started it.
+pub fn take_back(conn: &Connection, id: &str, owner: &str, daemon: &Owner) -> Result<()> {
+    conn.execute(
+        "UPDATE executions SET process_id = ?, pid = ?, process_started_at = ?
+         WHERE id = ? AND status = 'claimed' AND process_id = ?",
+        params![daemon.name, daemon.pid, daemon.started, id, owner],
+    )?;
+    Ok(())
+}
+
 /// How a run ended.
 #[derive(Clone, Debug)]
 pub struct Ending {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Scheduler;
 use super::placement::{Gateway, MAX_STARTING, Recipient};
 use crate::cron::runs::ledger::{self, Ending};
-use crate::cron::runs::{Owner, Status};
+use crate::cron::runs::{Owner, Run, Status};
 use crate::error::{Error, Result};
 
 impl Scheduler {
@@ -68,13 +68,25 @@ impl Scheduler {
     /// A gateway is done with a run. Hermes has normally ended it by now.
     pub fn release_run(&self, run_id: &str, owner: &str, error: &str) -> Result<()> {
         let run = self.read(|conn| ledger::get(conn, run_id))?;
+        let open = run.filter(|run| run.is_open() && !run.is_waiting() && run.owner.name == owner);
+        let Some(run) = open else { return Ok(()) };
+        // Hermes marks a run as running before it does any of the job's work.
+        if run.status == Status::Claimed && !error.is_empty() {
+            return self.take_back(run, error);
+        }
         let error =
             if error.is_empty() { "The gateway left the run without a result." } else { error };
-        let open = run.filter(|run| run.is_open() && !run.is_waiting() && run.owner.name == owner);
-        self.end(
-            open.map(|run| Ending::now(&run.id, owner, Status::Unknown, error))
-                .into_iter()
-                .collect(),
-        )
+        self.end(vec![Ending::now(&run.id, owner, Status::Unknown, error)])
+    }
+
+    /// The run goes to a runner, as if the gateway had declined it.
+    fn take_back(&self, run: Run, error: &str) -> Result<()> {
+        tracing::warn!(job = ?run.job_id, ?error, "the gateway could not start a run");
+        let declined = (Instant::now(), Recipient::Declined(run.owner.pid));
+        self.dispatch.lock().handed.insert(run.id.clone(), declined);
+        let me = self.me.clone();
+        self.write(move |conn| ledger::take_back(conn, &run.id, &run.owner.name, &me))?;
+        self.wake();
+        Ok(())
     }
 }
