@@ -16,6 +16,7 @@ mod install;
 mod leases;
 mod metrics;
 mod notifier;
+mod own_folder;
 mod profiles;
 mod repair;
 mod rpc;

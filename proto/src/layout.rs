@@ -2,6 +2,7 @@
 
 use std::{
     env, fs, io,
+    os::unix::fs::DirBuilderExt,
     path::{self, Path, PathBuf},
 };
 
@@ -12,6 +13,13 @@ use crate::environments::Environment;
 
 /// The profile whose home is the root itself.
 pub const DEFAULT_PROFILE: &str = "default";
+
+/// The name, in the root, of the folder of the daemon's own files.
+pub const DAEMON_DIR: &str = "hermesd";
+
+/// Where below the root the daemon moves that folder, leaving a link. Hermes's clones and exports
+/// leave out `profiles`, and its backups any folder named `backups`. No profile's name has a dot.
+pub const DAEMON_DIR_PLACE: &str = "profiles/.hermesd/backups";
 
 /// The folder that holds the default profile and, under `profiles/`, all others.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -122,7 +130,15 @@ impl Root {
 
     /// The folder of the daemon's own files.
     pub fn daemon_dir(&self) -> PathBuf {
-        self.0.join("hermesd")
+        self.0.join(DAEMON_DIR)
+    }
+
+    /// Also if only the link to it is left.
+    pub fn create_daemon_dir(&self) -> io::Result<()> {
+        let moved =
+            fs::read_link(self.daemon_dir()).is_ok_and(|to| to == Path::new(DAEMON_DIR_PLACE));
+        let folder = self.0.join(if moved { DAEMON_DIR_PLACE } else { DAEMON_DIR });
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
     }
 
     pub fn owner_file(&self) -> PathBuf {

@@ -41,7 +41,9 @@ def test_import_goes_through_the_daemon(daemon, work, python, tmp_path, version)
     add_session(daemon, "old")
     release.run(daemon.home, "backup", "-o", archive)
     with zipfile.ZipFile(archive, "a") as packed:
-        packed.writestr("hermesd/setup.json", "of another machine")
+        for name in ("hermesd/setup.json", "hermesd/config.toml", "profiles/.hermesd/backups/setup.json"):
+            packed.writestr(name, "of another machine")
+    (daemon.home / "hermesd/config.toml").write_text("# ours")
     (daemon.home / "config.yaml").write_text("timezone: Asia/Tokyo\n")
     add_session(daemon, "new")
     live = python(version)
@@ -53,6 +55,7 @@ def test_import_goes_through_the_daemon(daemon, work, python, tmp_path, version)
     assert (sessions(daemon.home), sessions(work)) == (["old"], ["at work"])
     assert "UTC" in (daemon.home / "config.yaml").read_text()
     assert not (daemon.home / "hermesd/setup.json").exists()
+    assert (daemon.home / "hermesd/config.toml").read_text() == "# ours"
     live("db.create_session('since', 'cli')")
     assert sessions(daemon.home) == ["old", "since"]
     assert_undamaged(daemon)

@@ -36,7 +36,7 @@ def test_writes_land_in_the_profile_that_they_name(daemon):
 def test_a_database_that_appears_is_fenced_without_any_call(daemon, tmp_path):
     with Daemon(tmp_path / "source") as source:
         create(source.start())
-    (daemon.home / "profiles").mkdir()
+    (daemon.home / "profiles").mkdir(exist_ok=True)
     source.home.rename(daemon.home / "profiles/copy")
     wait_for(lambda: (daemon.home / "hermesd/seen/profiles+copy+state.db").exists())
     wait_for(lambda: is_fenced(daemon.home / "profiles/copy/state.db"))
@@ -56,7 +56,7 @@ def test_the_profile_is_chosen_as_hermes_chooses_it(daemon):
 @pytest.mark.parametrize("name", ["nobody", "../home", "a b"])
 def test_an_unknown_profile_is_an_error_and_is_not_created(daemon, name):
     assert "hermesctl profiles" in daemon.ctl("-p", name, "sessions", "list", status=1).stderr
-    assert not (daemon.home / "profiles").exists()
+    assert [entry.name for entry in (daemon.home / "profiles").iterdir()] == [".hermesd"]
 
 
 def test_a_deleted_profile_is_let_go_and_not_recreated(daemon):

@@ -124,6 +124,9 @@ class FaultyFs(mfusepy.Operations):
     def readdir(self, path, fh):
         return [".", "..", *os.listdir(self.real(path))]
 
+    def readlink(self, path):
+        return os.readlink(self.real(path))
+
     def truncate(self, path, length, fh=None):
         return os.truncate(fh or self.real(path), length) or 0
 

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 pub use self::owner::Claim;
 use self::{signals::Signals, socket::Socket};
-use crate::{Daemon, Error, Result, rpc, settings::Settings, sys::service};
+use crate::{Daemon, Error, Result, own_folder, rpc, settings::Settings, sys::service};
 
 /// How long a stop waits for calls under way.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -39,10 +39,12 @@ pub fn run(root: Root, socket: Option<PathBuf>, force: bool) -> Result<()> {
     _ = crate::cron::runs::runner::USERS_UMASK
         .set(rustix::process::umask(Mode::from_raw_mode(0o077)));
     raise_open_file_limit();
+    let mut claim = Claim::take(&root)?;
+    // Before the settings are read: in a copy of the home, this may be what brings them back.
+    let hidden = own_folder::hide(&root);
     let settings = Settings::load(&root.settings_file())?;
     logging::init(settings.log.level.0);
 
-    let mut claim = Claim::take(&root)?;
     let socket = Socket::open(inherited, socket, &root)?;
     // One worker: it only frames messages, and a second adds a wake-up to each round trip.
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -56,7 +58,9 @@ pub fn run(root: Root, socket: Option<PathBuf>, force: bool) -> Result<()> {
 
     let outcome = {
         let _context = runtime.enter();
-        signals.forward(&daemon).and_then(|()| daemon.start())
+        (signals.forward(&daemon))
+            .and_then(|()| own_folder::start(&daemon, hidden))
+            .and_then(|()| daemon.start())
     };
     let outcome = outcome.and_then(|()| runtime.block_on(serve(&daemon, socket)));
     daemon.shutdown.cancel();

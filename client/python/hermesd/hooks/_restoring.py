@@ -21,6 +21,7 @@ _OWNED = re.compile(
     r"(?P<home>(?:profiles/[^/]+/)?)"
     r"(?P<file>(?:state|shared-state|cron/executions)\.db(?:-wal|-shm|-journal)?|cron/jobs\.json)"
 )
+_OF_DAEMON = re.compile(r"hermesd/|profiles/\.hermesd/|(?:profiles/[^/]+/)?cron/\.hermesd-", re.IGNORECASE)
 
 
 def _owner(target: str, member: str) -> tuple[homes.Home, str] | None:
@@ -58,9 +59,10 @@ def _migrate(store: Path) -> None:
 
 def members_for_hermes(archive: zipfile.ZipFile, prefix: str, target: str) -> list[str]:
     def is_for_hermes(member: str) -> bool:
-        # The daemon's folder describes the machine that the archive was made on.
-        of_daemon = os.path.normpath(member).startswith("hermesd/") and member != "hermesd/config.toml"
-        return not of_daemon and _owner(target, member) is None
+        # The daemon's files describe the machine that the archive was made on. A new one takes the settings.
+        if member == "hermesd/config.toml":
+            return not os.path.exists(os.path.join(target, member))
+        return not _OF_DAEMON.match(os.path.normpath(member)) and _owner(target, member) is None
 
     return [name for name in archive.namelist() if is_for_hermes(name.removeprefix(prefix))]
 

@@ -5,8 +5,8 @@
 
 use std::{
     env,
-    fs::{self, DirBuilder, File, TryLockError},
-    os::unix::fs::{DirBuilderExt, symlink},
+    fs::{self, File, TryLockError},
+    os::unix::fs::symlink,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -22,7 +22,7 @@ const LOCK_WAIT: Duration = Duration::from_secs(60);
 /// Keeps a second setup, an uninstall or the daemon's restoring of the bridge waiting.
 pub async fn lock(root: &Root) -> Result<File> {
     let folder = root.daemon_dir();
-    let file = (DirBuilder::new().recursive(true).mode(0o700).create(&folder))
+    let file = (root.create_daemon_dir())
         .and_then(|()| File::options().append(true).create(true).open(folder.join("setup.lock")))
         .with_context(|| format!("cannot write in {}", root.path().display()))?;
     let deadline = Instant::now() + LOCK_WAIT;
