@@ -88,6 +88,16 @@ impl Recorder {
     }
 }
 
+/// Whether these changes may have taken text out of a conversation.
+pub fn remove_text(changes: &[Change]) -> bool {
+    changes.iter().any(|change| {
+        matches!(
+            (change.topic, change.op),
+            (_, Op::Deleted) | (Topic::Message | Topic::Store, Op::Updated)
+        )
+    })
+}
+
 /// Creates the triggers for those of the tables that exist. Call it outside a transaction.
 pub fn install_triggers(conn: &Connection) -> Result<()> {
     let mut has_column = conn.prepare(

@@ -216,7 +216,11 @@ impl Slot {
     pub fn finish(self) -> Ticket {
         self.store.latencies.commit.observe(self.turn.held_for().as_secs_f64());
         self.store.keeper.wrote(self.live.wal_frames.load(Relaxed));
-        self.live.syncer.committed(&self.store, self.changes.take(&self.store.name))
+        let changes = self.changes.take(&self.store.name);
+        if changes::remove_text(&changes) {
+            self.store.keeper.removed_text();
+        }
+        self.live.syncer.committed(&self.store, changes)
     }
 
     /// Whether another client's write is waiting for this one.

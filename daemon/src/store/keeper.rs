@@ -29,6 +29,10 @@ const IDLE_AFTER: Duration = Duration::from_secs(2);
 /// No event says that a reader has let go of an oversized WAL, so that is retried.
 const PINNED_RETRY: Duration = Duration::from_secs(2);
 
+/// How long after text was last removed the WAL is emptied. Until then the text is still in the WAL's
+/// older frames, and in the main file.
+const WIPE_AFTER: Duration = Duration::from_secs(1);
+
 /// The longest that a sliced job pauses for a checkpoint.
 const JOB_PAUSE: Duration = Duration::from_secs(1);
 
@@ -50,6 +54,8 @@ struct Due {
     last_scan: Option<Instant>,
     last_event: Option<Instant>,
     checkpoint: Option<Instant>,
+    wipe: Option<Instant>,
+    has_removed_text: bool,
     /// From when the WAL's length asks for a checkpoint until that one has ended.
     wal_is_long: bool,
     /// The length of the WAL when the last checkpoint was asked for.
@@ -107,6 +113,14 @@ impl Keeper {
         }
     }
 
+    pub fn removed_text(&self) {
+        let mut due = self.due.lock();
+        due.has_removed_text = true;
+        if due.wipe.replace(Instant::now() + WIPE_AFTER).is_none() {
+            self.wakeup.wake();
+        }
+    }
+
     /// A checkpoint lets the WAL be reused, which may be all that a full disk needs.
     pub fn after_next_write_clear(&self, finding: &'static str) {
         self.ask(|due| {
@@ -124,7 +138,7 @@ impl Keeper {
 
     fn next_deadline(&self) -> Option<Instant> {
         let due = self.due.lock();
-        [due.scan, due.checkpoint, due.last_used.map(|last| last + IDLE_AFTER)]
+        [due.scan, due.checkpoint, due.wipe, due.last_used.map(|last| last + IDLE_AFTER)]
             .into_iter()
             .flatten()
             .min()
@@ -141,6 +155,13 @@ impl Store {
     pub fn let_checkpoint_finish(&self) {
         let mut due = self.keeper.due.lock();
         self.keeper.checkpointed.wait_while_for(&mut due, |due| due.wal_is_long, JOB_PAUSE);
+    }
+
+    /// For a job that has written. Merging or dropping a search index frees the words of removed text.
+    pub fn wipe_again(&self) {
+        if self.keeper.take(|due| due.has_removed_text) {
+            self.keeper.removed_text();
+        }
     }
 
     pub(super) fn run_keeper(self: &Arc<Self>) {
@@ -161,9 +182,12 @@ impl Store {
                 self.env.findings.clear(finding, &self.name);
             }
             if keeper.take(|due| elapsed(&mut due.checkpoint, Duration::ZERO)) {
-                last_checkpoint = self.keep_wal_small(last_checkpoint);
+                last_checkpoint = self.keep_wal_small(last_checkpoint, false);
                 keeper.take(|due| due.wal_is_long = false);
                 keeper.checkpointed.notify_all();
+            }
+            if keeper.take(|due| elapsed(&mut due.wipe, Duration::ZERO)) {
+                last_checkpoint = self.keep_wal_small(last_checkpoint, true);
             }
             if keeper.take(|due| elapsed(&mut due.scan, Duration::ZERO)) {
                 keeper.take(|due| due.last_scan = Some(Instant::now()));
@@ -222,17 +246,21 @@ impl Store {
         }
     }
 
-    fn keep_wal_small(self: &Arc<Self>, last: Checkpointed) -> Checkpointed {
+    /// With `wipe`, it leaves the WAL empty, now or once the readers have let go.
+    fn keep_wal_small(self: &Arc<Self>, last: Checkpointed, wipe: bool) -> Checkpointed {
         let Some(live) = self.live_now().filter(|_| self.damage().is_none()) else { return last };
         // SQLite only cuts the file back at the next commit, which may be long in coming.
         let oversized = files::size(&live.opener.sidecar("-wal")) > 4 * WAL_SIZE_LIMIT;
-        let mode = if oversized { Checkpoint::Truncate } else { Checkpoint::Restart };
+        let mode = if oversized || wipe { Checkpoint::Truncate } else { Checkpoint::Restart };
         let outcome = self.routine_checkpoint(&live, last, mode);
         drop(live);
         match outcome {
             Ok(done) => {
                 self.env.findings.clear(CHECKPOINT_FAILING, &self.name);
-                if (done.busy || !done.complete()) && done.wal_bytes_after > WAL_SIZE_LIMIT {
+                if wipe && done.wal_bytes_after > 0 {
+                    self.keeper
+                        .take(|due| _ = due.wipe.get_or_insert(Instant::now() + PINNED_RETRY));
+                } else if (done.busy || !done.complete()) && done.wal_bytes_after > WAL_SIZE_LIMIT {
                     self.keeper.take(|due| {
                         _ = due.checkpoint.get_or_insert(Instant::now() + PINNED_RETRY)
                     });

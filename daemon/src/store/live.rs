@@ -198,7 +198,8 @@ pub fn prepare_for_writing(conn: &Connection, mode: JournalMode) -> Result<()> {
         JournalMode::Delete => "PRAGMA synchronous = EXTRA",
     };
     Ok(conn.execute_batch(&format!(
-        "{durability}; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_SIZE_LIMIT}"
+        "{durability}; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_SIZE_LIMIT};
+         PRAGMA secure_delete = ON"
     ))?)
 }
 

@@ -110,6 +110,7 @@ impl Job<'_> {
         };
         let (took, contended) = (started.elapsed(), slot.has_waiters());
         slot.finish().wait()?;
+        self.store.wipe_again();
         // A turn of Hermes is a dozen writes in a row, which should not wait for a slice each.
         if contended {
             thread::sleep(took.min(SLICE));
