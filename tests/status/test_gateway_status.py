@@ -238,3 +238,28 @@ def test_a_gateway_in_a_container_is_followed_from_the_host(daemon):
         daemon.restart()
         assert (gateway(daemon)["pid"], gateway(daemon)["state"]) == (1, "running")
     wait_for(lambda: "gateway_dead" in daemon.findings())
+
+
+def test_platforms_of_an_earlier_gateway_are_not_shown(daemon, python):
+    def shown():
+        return [platform["name"] for platform in gateway(daemon)["platforms"]]
+
+    # Without the bridge, a platform's age or signature tells.
+    mine, now = running(os.getpid()), {"state": "connected", "updated_at": time.time()}
+    platforms = {
+        "telegram": {**now, "updated_at": time.time() - 86_400},
+        "slack": now,
+        "discord": {**now, "writer_pid": os.getpid(), "writer_start_time": 5},
+        "signal": {**now, "writer_pid": os.getpid(), "writer_start_time": mine["start_time"]},
+    }
+    replace(daemon.home / FILE, {**mine, "platforms": platforms})
+    wait_for(lambda: shown() == ["slack", "signal"])
+
+    hermes = python()
+    hermes(PUBLISH + "publish(gateway_state='running')")
+    wait_for(lambda: gateway(daemon)["pid"] != os.getpid())
+    assert shown() == [] and "connected" not in daemon.ctl("status").stdout
+    hermes("publish(platform='telegram', platform_state='connected')")
+    wait_for(lambda: shown() == ["telegram"])
+    daemon.restart()
+    assert shown() == ["telegram"]

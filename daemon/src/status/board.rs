@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::{
     file::{self, Stored},
     gateway::Record,
-    keeper,
+    inherited, keeper,
 };
 use crate::{
     Error, Reason, Result,
@@ -104,6 +104,13 @@ impl Board {
             } else if record.contains_key(holder::NOTE) {
                 fields.insert(holder::NOTE.into(), Value::Null);
             }
+        }
+        fields.remove(inherited::NOTE);
+        // Until the file has been read, what the gateway inherited is unknown.
+        let note =
+            self.written.borrow().and_then(|_| inherited::Note::for_update(&record, &fields));
+        if let Some(note) = note {
+            fields.insert(inherited::NOTE.into(), serde_json::to_value(note)?);
         }
         record.extend(fields.clone());
         if serde_json::to_vec(&record)?.len() > MAX_RECORD_BYTES {

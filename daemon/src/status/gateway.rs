@@ -3,6 +3,7 @@
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde_json::{Map, Value};
 
+use super::inherited;
 use crate::{
     leases::holder::{Holder, Liveness, Started, whole_number},
     sessions::cell::TIMES,
@@ -60,7 +61,8 @@ impl Gateway {
             state => state,
         };
         let agents = record.get("active_agents").and_then(whole_number).filter(|_| !gone);
-        let platforms = record.get("platforms").and_then(Value::as_object).into_iter().flatten();
+        let start = holder.and_then(|holder| holder.running());
+        let platforms = inherited::reported(record, start.map(|start| start.epoch));
         let served = record.get("served_profiles").and_then(Value::as_array).into_iter().flatten();
         Self {
             state: state.to_owned(),
@@ -107,7 +109,7 @@ fn text(value: Option<&Value>) -> Option<String> {
 }
 
 /// Gateways write ISO 8601, in UTC if it has no offset; supervisors write Unix seconds.
-fn time(value: Option<&Value>) -> Option<f64> {
+pub fn time(value: Option<&Value>) -> Option<f64> {
     let seconds = match value? {
         Value::String(text) => {
             let naive = || {

@@ -3,6 +3,7 @@
 mod board;
 mod file;
 mod gateway;
+mod inherited;
 mod keeper;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
