@@ -3,6 +3,7 @@
 use std::{collections::HashMap, rc::Rc};
 
 use super::{
+    limit,
     policy::{Answer, Policy},
     request::{Failure, Misuse},
     statement::{Source, Statement},
@@ -59,7 +60,13 @@ impl Compiler {
         source: &Source,
         start: usize,
     ) -> Result<(Option<Compiled>, usize), Failure> {
-        let (outcome, seen) = self.policy.watch(|| Statement::compile(&self.conn, source, start));
+        let (outcome, seen) = self.policy.watch(|| {
+            Statement::compile(&self.conn, source, start).or_else(|failure| {
+                let (sql, length) = script.get(start..).and_then(limit::rewrite).ok_or(failure)?;
+                let (statement, _) = Statement::compile(&self.conn, &Source::new(&sql)?, 0)?;
+                Ok((statement, start + length))
+            })
+        });
         let (statement, end) =
             outcome.map_err(|failure| seen.refusal.map_or(failure, Failure::refused))?;
         let sql = script.get(start..end).unwrap_or_default();

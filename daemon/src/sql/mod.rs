@@ -3,6 +3,7 @@
 mod compiler;
 mod counters;
 mod interrupts;
+mod limit;
 mod policy;
 mod receipt;
 pub mod request;

@@ -81,7 +81,7 @@ fn unquoted(token: &str) -> &str {
 }
 
 /// Words, quoted strings and single signs.
-fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
+pub fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
     iter::from_fn(move || {
         loop {

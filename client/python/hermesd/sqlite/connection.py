@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn, Self
 
 from hermesd.sqlite import failures, local, route
 from hermesd.sqlite.cursor import Cursor
+from hermesd.sqlite.grafting import graft, replace_cursor_class
 from hermesd.sqlite.session import Session
 
 _PARAMETERS = (
@@ -25,31 +26,18 @@ _PARAMETERS = (
 )
 _LEGACY_TRANSACTIONS = -1  # sqlite3.LEGACY_TRANSACTION_CONTROL, which Python 3.11 lacks
 
-_grafts: dict[type, type] = {}
-
 
 def open_connection(args: tuple[Any, ...], kwargs: dict[str, Any]) -> sqlite3.Connection:
     factory = args[5] if len(args) > 5 else kwargs.get("factory", sqlite3.Connection)
     if not (isinstance(factory, type) and issubclass(factory, sqlite3.Connection)):
         raise failures.unsupported("a factory that is not a subclass of sqlite3.Connection")
-    connection: Connection = _graft(factory, Connection)(*args, **kwargs)
+    connection: Connection = graft(factory, Connection)(*args, **kwargs)
     if connection._bridge is None:
         # The factory called sqlite3.Connection.__init__ by name. This closes what that opened.
         factories = connection.row_factory, connection.text_factory
         Connection.__init__(connection, *args, **kwargs)
         connection.row_factory, connection.text_factory = factories
     return connection
-
-
-def _graft(factory: Any, ours: type) -> Any:
-    """A subclass of `factory` whose `super()` calls reach our class before `sqlite3`'s."""
-    if issubclass(ours, factory):
-        return ours
-    if issubclass(factory, ours):
-        return factory
-    if factory not in _grafts:
-        _grafts[factory] = type(factory)(factory.__name__, (factory, ours), {"__module__": factory.__module__})
-    return _grafts[factory]
 
 
 def _in_python(method: str) -> Callable[..., None]:
@@ -119,7 +107,7 @@ class Connection(sqlite3.Connection):
 
     def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
         self._session()
-        cursor = (_graft(factory, Cursor) if isinstance(factory, type) else factory)(self)
+        cursor = (graft(factory, Cursor) if isinstance(factory, type) else factory)(self)
         if not isinstance(cursor, Cursor):
             raise failures.unsupported("a cursor factory that is not a subclass of sqlite3.Cursor")
         cursor.connection = self
@@ -281,3 +269,6 @@ class Connection(sqlite3.Connection):
     getlimit = _refused("getlimit")
     set_authorizer = _refused("set_authorizer")
     setlimit = _refused("setlimit")
+
+
+replace_cursor_class(Connection)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 import sqlite3
 from collections import deque
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _LEADING_NOISE = re.compile(r"(?:[ \t\n\f\r]++|--[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
 _BASE_TYPES = frozenset((kind, sqlite3.PrepareProtocol) for kind in (int, float, str, bytearray))
 _ADAPTERS = sqlite3.adapters.keys()
+_ARRAY_SIZE = object()
 
 
 class _Kind(Enum):
@@ -106,7 +108,14 @@ class Cursor(sqlite3.Cursor):
             self.__read_locally(session, sql, parameters)
         else:
             begin = self.connection._implicit_begin() if kind is _Kind.CHANGE else ""
-            reply, _ = self.__send(session, sql, [parameters], begin, many=False)
+            try:
+                reply, _ = self.__send(session, sql, [parameters], begin, many=False)
+            except sqlite3.OperationalError as error:
+                if not self.connection._reader.defines_what_is_missing(error):
+                    raise
+                self.__read_locally(session, sql, parameters)
+                self.lastrowid = session.last_insert_rowid
+                return self
             if reply.columns:
                 self.__hold(reply.columns, reply.declared_types).add(session, reply)
             if kind is _Kind.CHANGE:
@@ -121,6 +130,7 @@ class Cursor(sqlite3.Cursor):
     def executemany(self, sql: str, seq_of_parameters: Iterable[Any], /) -> Self:
         session = self.__start()
         changing = self.__check(sql, "executemany") is _Kind.CHANGE
+        self.__refuse_python_code(sql)
         begin = self.connection._implicit_begin() if changing else ""
         rest: Iterator[Any]
         if type(seq_of_parameters) in (list, tuple):
@@ -146,6 +156,7 @@ class Cursor(sqlite3.Cursor):
     def executescript(self, sql_script: str, /) -> Self:
         session = self.__session()
         self.__check(sql_script, "executescript")
+        self.__refuse_python_code(sql_script)
         if self.connection._commits_before_script():
             session.command("COMMIT")
         reply = session.run(Request.script(sql_script))
@@ -166,8 +177,15 @@ class Cursor(sqlite3.Cursor):
         rows = self.__take(1)
         return rows[0] if rows else None
 
-    def fetchmany(self, size: int | None = None) -> list[Any]:
-        return self.__take(self.arraysize if size is None else size)
+    def fetchmany(self, size: Any = _ARRAY_SIZE) -> list[Any]:
+        size = self.arraysize if size is _ARRAY_SIZE else size
+        if not (type(size) is int and 0 < size < 2**31):
+            self.__session()
+            # No rows, all rows or an error: Python's releases differ.
+            with local.scratch() as db:
+                if not db.execute("SELECT 1").fetchmany(size):
+                    return []
+        return self.__take(operator.index(size))
 
     def fetchall(self) -> list[Any]:
         return self.__take(0)
@@ -195,6 +213,11 @@ class Cursor(sqlite3.Cursor):
             with local.scratch() as db:
                 getattr(db.cursor(), method)(*((sql, ()) if method == "executemany" else (sql,)))
         return _Kind.OTHER if method == "executescript" else _classify(sql)
+
+    def __refuse_python_code(self, sql: str) -> None:
+        """The daemon would use SQLite's own function of that name, if there is one."""
+        if self.connection._reader.is_needed_for(sql):
+            raise failures.unsupported("calling Python code in a script or in executemany()")
 
     def __send(self, session: Session, sql: str, sets: Sequence[Any], begin: str, *, many: bool) -> tuple[Reply, int]:
         """Runs the statement for at least the first of `sets`, and says for how many."""

@@ -17,6 +17,11 @@ from hermesd.sqlite import failures
 
 _connect: Callable[..., sqlite3.Connection] = _sqlite3.connect
 
+# SQL calls these without parentheses, as in `name REGEXP ?`.
+_KEYWORD_FUNCTIONS = {"glob", "like", "match", "regexp", "current_date", "current_time", "current_timestamp"}
+# Strings and comments. The group is for what must stay: quoted names, which may hold an apostrophe.
+_NOT_CODE = re.compile(r"""("[^"]*"|(?i:collate)\s+'[^']*')|'[^']*'|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+
 
 def scratch() -> closing[sqlite3.Connection]:
     return closing(_connect(":memory:", check_same_thread=False))
@@ -72,7 +77,14 @@ class Reader:
         if not self._callbacks:
             return False
         names = "|".join(map(re.escape, self._callbacks))
-        return re.search(rf"\b(?:{names})\s*\(|\bcollate\s+\W?(?:{names})\b", sql, re.IGNORECASE) is not None
+        uses = [rf"\b(?:{names})[\"`\]]?\s*\(", rf"\bcollate\s+\W?(?:{names})\b"]
+        uses += [rf"\b{name}\b" for name in _KEYWORD_FUNCTIONS & self._callbacks.keys()]
+        return re.search("|".join(uses), _NOT_CODE.sub(r"\1 ", sql), re.IGNORECASE) is not None
+
+    def defines_what_is_missing(self, error: sqlite3.OperationalError) -> bool:
+        """A view or a column can use Python code that the statement does not name."""
+        missing = re.fullmatch(r"no such (?:function|collation sequence): (.+)", str(error))
+        return missing is not None and missing[1].lower() in self._callbacks
 
     def open(self) -> closing[sqlite3.Connection]:
         from urllib.parse import quote
