@@ -64,7 +64,7 @@ impl Daemon {
         runtime: tokio::runtime::Handle,
     ) -> Result<Arc<Self>> {
         let feed = Arc::new(Feed::default());
-        let findings = Arc::new(Findings::new(Arc::clone(&feed)));
+        let findings = Arc::new(Findings::start(&root, Arc::clone(&feed))?);
         let notifier = Notifier::start()?;
         let stores = Arc::new(store::Env {
             root: root.clone(),
@@ -123,6 +123,7 @@ impl Daemon {
         upkeep::stop(self);
         backup::stop(self);
         self.profiles.close();
+        self.findings.stop();
     }
 
     pub fn settings(&self) -> Arc<Settings> {

@@ -75,6 +75,8 @@ commands! {
     Profiles => profiles,
     /// Check everything, and say what to do about each finding
     Doctor => doctor,
+    /// Dismiss findings about something that was lost or refused
+    Dismiss => dismiss,
     /// Print a plain-text report for a bug report, with no content or secrets
     Dump => dump,
     /// Create, list, verify and restore backups

@@ -101,6 +101,13 @@ class DeleteSessionsRequest(TypedDict, total=False):
     expected_messages: int
 
 
+class DismissFindingsRequest(TypedDict, total=False):
+    profile: str
+    ids: list[str]
+    subject: str
+    all: bool
+
+
 class EndSessionRequest(TypedDict, total=False):
     profile: str
     request_id: str
@@ -740,6 +747,10 @@ class Diagnosis(TypedDict):
     disk_free_bytes: int
 
 
+class DismissFindingsResponse(TypedDict):
+    dismissed: list[Finding]
+
+
 class DoctorCheck(TypedDict):
     topic: str
     summary: str
@@ -776,6 +787,7 @@ class Finding(TypedDict):
     profile: str
     subject: str
     since: float
+    until_dismissed: bool
 
 
 class FlushGatewayResponse(TypedDict):
@@ -1549,6 +1561,10 @@ class DaemonService:
     def list_findings(self, **request: Unpack[ListFindingsRequest]) -> ListFindingsResponse:
         """Lists the open findings of all profiles, the gravest first. It runs no check."""
         return cast("ListFindingsResponse", self._client.call("Daemon/ListFindings", request, idempotent=True))
+
+    def dismiss_findings(self, **request: Unpack[DismissFindingsRequest]) -> DismissFindingsResponse:
+        """Forgets findings about something lost or refused. Other findings end with their cause."""
+        return cast("DismissFindingsResponse", self._client.call("Daemon/DismissFindings", request))
 
     def reload_daemon(self, **request: Unpack[ReloadDaemonRequest]) -> ReloadDaemonResponse:
         """Reads the settings again, as SIGHUP does. Settings with a mistake change nothing."""

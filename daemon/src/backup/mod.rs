@@ -28,8 +28,6 @@ pub mod verify;
 
 use std::sync::Arc;
 
-use hermesd_proto::layout::DEFAULT_PROFILE;
-
 use self::area::Area;
 pub use self::job::Job;
 pub use self::keys::Recipient;
@@ -39,6 +37,7 @@ pub use self::resume::resume;
 pub use self::schedule::Backups;
 pub use self::served::{back_up, configured_target, state};
 pub use self::settings::Settings;
+pub use crate::findings::hermesctl;
 use crate::profiles::Profile;
 use crate::store::Store;
 use crate::{Daemon, Result, repair};
@@ -78,14 +77,5 @@ pub fn store_of(profile: &Profile, part: Part) -> Result<Option<Arc<Store>>> {
     match profile.existing(kind) {
         None if profile.home.join(part.path()).exists() => profile.store(kind).map(Some),
         known => Ok(known),
-    }
-}
-
-/// `hermesctl`, with the option that selects a profile.
-pub fn hermesctl(profile: &str) -> String {
-    if profile == DEFAULT_PROFILE {
-        "hermesctl".to_owned()
-    } else {
-        format!("hermesctl -p {profile}")
     }
 }

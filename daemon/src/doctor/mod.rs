@@ -110,8 +110,7 @@ pub fn examine(
     surroundings::examine(daemon, profile, &mut diagnosis)?;
 
     for open in daemon.findings.all() {
-        let ours = open.profile.is_empty() || open.profile == profile.name;
-        if ours
+        if open.concerns(&profile.name)
             && !diagnosis
                 .findings
                 .iter()

@@ -9,7 +9,8 @@ use crate::{
 
 impl From<Finding> for pb::Finding {
     fn from(finding: Finding) -> Self {
-        let Finding { id, subject, profile, severity, message, remedy, since } = finding;
+        let Finding { id, subject, profile, severity, message, remedy, since, until_dismissed } =
+            finding;
         let severity = match severity {
             Severity::Info => pb::Severity::Info,
             Severity::Warning => pb::Severity::Warning,
@@ -23,6 +24,7 @@ impl From<Finding> for pb::Finding {
             profile,
             subject,
             since,
+            until_dismissed,
         }
     }
 }

@@ -1,13 +1,16 @@
 //! The `Daemon` service.
 
-use hermesd_proto::v1::{
-    self as pb,
-    daemon_server::{self, DaemonServer},
+use hermesd_proto::{
+    layout,
+    v1::{
+        self as pb,
+        daemon_server::{self, DaemonServer},
+    },
 };
 use tonic::{Request, Response, Status, service::RoutesBuilder};
 
 use super::{Rpc, serve};
-use crate::Daemon;
+use crate::{Daemon, Error, findings::Finding};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, DaemonServer, rpc);
@@ -41,6 +44,28 @@ impl daemon_server::Daemon for Rpc {
     ) -> Result<Response<pb::ListFindingsResponse>, Status> {
         let findings = self.daemon.findings.all().into_iter().map(Into::into).collect();
         Ok(Response::new(pb::ListFindingsResponse { findings }))
+    }
+
+    async fn dismiss_findings(
+        &self,
+        request: Request<pb::DismissFindingsRequest>,
+    ) -> Result<Response<pb::DismissFindingsResponse>, Status> {
+        let pb::DismissFindingsRequest { profile, ids, subject, all } = request.into_inner();
+        self.blocking(move |daemon, _| {
+            let profile = layout::profile_name(&profile)
+                .ok_or_else(|| Error::invalid(format!("{profile:?} is not a profile's name")))?;
+            if all != ids.is_empty() {
+                return Err(Error::invalid("give either the ids of findings or `all`"));
+            }
+            let in_scope = |finding: &Finding| {
+                finding.concerns(&profile)
+                    && subject.as_ref().is_none_or(|it| *it == finding.subject)
+            };
+            let dismissed = daemon.findings.dismiss((!all).then_some(&ids[..]), in_scope)?;
+            let dismissed = dismissed.into_iter().map(Into::into).collect();
+            Ok(pb::DismissFindingsResponse { dismissed })
+        })
+        .await
     }
 
     async fn reload_daemon(

@@ -6,6 +6,7 @@ pub mod cron;
 pub mod daemon;
 pub mod dashboard;
 pub mod db;
+pub mod dismiss;
 pub mod doctor;
 pub mod dump;
 pub mod insights;

@@ -12,15 +12,23 @@ pub fn severity(finding: &v1::Finding) -> String {
     enum_word(finding.severity().as_str_name(), "SEVERITY_")
 }
 
+/// A finding's message. One that outlasts its cause also says when that began.
+pub fn message(finding: &v1::Finding) -> String {
+    match finding.until_dismissed {
+        true => format!("{} ({})", finding.message, super::ago(finding.since)),
+        false => finding.message.clone(),
+    }
+}
+
 pub fn store_state(store: &v1::StoreInfo) -> String {
     enum_word(store.state().as_str_name(), "STORE_STATE_")
 }
 
 pub fn finding(finding: &v1::Finding) -> Value {
-    let v1::Finding { id, message, remedy, profile, subject, since, .. } = finding;
+    let v1::Finding { id, message, remedy, profile, subject, since, until_dismissed, .. } = finding;
     json!({
         "id": id, "severity": severity(finding), "message": message, "remedy": remedy,
-        "profile": profile, "subject": subject, "since": since,
+        "profile": profile, "subject": subject, "since": since, "until_dismissed": until_dismissed,
     })
 }
 

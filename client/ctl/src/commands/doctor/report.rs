@@ -93,7 +93,7 @@ fn finding(finding: &v1::Finding, paint: fn(&str, Style) -> String) -> Vec<Strin
         _ => Style::Dim,
     };
     let heading = paint(&format!("{} [{}]", wire::severity(finding), plain(&finding.id)), style);
-    let mut lines = vec![format!("{heading} {}", plain(&finding.message))];
+    let mut lines = vec![format!("{heading} {}", plain(&wire::message(finding)))];
     lines.extend((!finding.remedy.is_empty()).then(|| format!("    {}", plain(&finding.remedy))));
     lines
 }

@@ -203,7 +203,8 @@ fn finding(finding: &v1::Finding) -> Vec<Line> {
         "" | hermesd_client::layout::DEFAULT_PROFILE => String::new(),
         name => format!(" in {name}"),
     };
-    let text = format!("{} {}{profile}: {}", wire::severity(finding), finding.id, finding.message);
+    let text =
+        format!("{} {}{profile}: {}", wire::severity(finding), finding.id, wire::message(finding));
     let remedy = (!finding.remedy.is_empty())
         .then(|| alarm_if(true, Style::Dim, format!("  {}", finding.remedy)));
     [alarm_if(true, style, text)].into_iter().chain(remedy).collect()
