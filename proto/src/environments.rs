@@ -1,4 +1,5 @@
-//! The Python environments that Hermes runs from, as `hermesctl setup` and the daemon both see them.
+//! Where the bridge is, and the Python environments that Hermes runs from, as `hermesctl setup` and
+//! the daemon both see them.
 
 use std::{
     fs,
@@ -7,11 +8,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::layout::Root;
+use crate::layout::{self, Root};
 
-/// The file that makes Python load the bridge, and the bridge's package, in `site-packages`.
-pub const HOOK: &str = "hermesd.pth";
-pub const PACKAGE: &str = "hermesd";
+/// The file that Hermes runs as it starts, in a profile's home.
+pub const LOADER: &str = "plugins/model-providers/hermesd/__init__.py";
 /// The bridge's native module, in its package.
 pub const NATIVE_MODULE: &str = "_native.abi3.so";
 
@@ -22,23 +22,28 @@ pub struct Environment {
     pub site_packages: PathBuf,
 }
 
-impl Environment {
-    pub fn has_bridge(&self) -> bool {
-        self.site_packages.join(HOOK).is_file()
-            && self.site_packages.join(PACKAGE).join(NATIVE_MODULE).is_file()
-    }
+/// The root's one copy of the bridge's package.
+pub fn package(root: &Root) -> PathBuf {
+    root.daemon_dir().join("bridge/hermesd")
 }
 
-/// Every place inside a root where Hermes's installers put an interpreter, whether or not one is
-/// there. Newer ones build a generation under `installs` at each update, and then switch to it.
-pub fn interpreters_inside(root: &Root) -> Vec<PathBuf> {
-    let generations =
-        installs(root).into_iter().flat_map(|install| entries(&install.join("environments")));
-    let checkout = root.path().join("hermes-agent");
-    let venvs = generations
-        .map(|generation| generation.join("venv"))
-        .chain([checkout.join("venv"), checkout.join(".venv")]);
-    venvs.map(|venv| venv.join("bin/python")).collect()
+/// The file that bridges any Python that runs it, as with `runpy.run_path`. Setup puts it there.
+pub fn bridge_entry(root: &Root) -> PathBuf {
+    package(root).join("_load.py")
+}
+
+pub fn has_package(root: &Root) -> bool {
+    bridge_entry(root).is_file() && package(root).join(NATIVE_MODULE).is_file()
+}
+
+/// Every folder that Hermes would take for a profile's home, the root first. Each needs a loader.
+pub fn homes(root: &Root) -> Vec<PathBuf> {
+    let is_profile = |home: &PathBuf| {
+        let name = home.file_name().unwrap_or_default().to_string_lossy();
+        home.is_dir() && layout::profile_name(&name).is_some_and(|proper| proper == name)
+    };
+    let named = entries(&root.profiles_dir()).into_iter().filter(is_profile);
+    [root.path().to_path_buf()].into_iter().chain(named).collect()
 }
 
 /// The folders in which Hermes keeps the generations of each of its installations.

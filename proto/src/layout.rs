@@ -52,7 +52,7 @@ pub struct Setup {
     /// The service manager's file that names `hermesd`.
     pub definition: Option<PathBuf>,
     pub socket: Option<PathBuf>,
-    /// Every environment that has the bridge, that of `python` first.
+    /// The environments in which setup found Hermes, that of `python` first.
     pub environments: Vec<Environment>,
     #[serde(flatten)]
     pub other: serde_json::Map<String, serde_json::Value>,

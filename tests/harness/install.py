@@ -11,6 +11,7 @@ from . import BIN, environment, query
 from .hermes import hermes
 
 PROGRAMS = ("hermesd", "hermesctl", "libhermesd_native.so")
+LOADER = "plugins/model-providers/hermesd/__init__.py"
 
 SAVE = """
 import sys

@@ -5,15 +5,17 @@ import os
 import signal
 import sqlite3
 import subprocess
+import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from harness import BIN, needs_root, wait_for
+from harness import BIN, is_fenced, needs_root, query, wait_for
 from harness.daemon import Daemon
 from harness.disk import FaultyDisk, needs_fuse
+from harness.hermes import hermes
 
 CONTAINER = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 
@@ -93,3 +95,24 @@ def test_on_a_shared_mount_a_fresh_record_from_another_host_blocks_a_start(home)
         # Another host that started while this one was suspended.
         wait_for(lambda: claim(home, "elsewhere") and daemon.process.poll() is not None)
         assert "taken this root over" in daemon.log
+
+
+@needs_root
+def test_the_recipe_for_the_official_image():
+    """As `compose.official.yaml` has it: user 10000, and a Hermes that is root's and has no bridge."""
+    # The capability lets that user read the programs and Hermes wherever they are, and write nothing.
+    as_user = ["setpriv", "--reuid=10000", "--regid=10000", "--clear-groups"]
+    as_user += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    with tempfile.TemporaryDirectory() as volumes:
+        home, socket = Path(volumes, "data"), Path(volumes, "run/hermesd.sock")
+        for folder in (Path(volumes), home, socket.parent, Path(volumes, "user")):
+            folder.mkdir(exist_ok=True)
+            os.chown(folder, 10000, 10000)
+        with Daemon(home, HERMESD_SOCKET=socket, PATH="/usr/bin:/bin") as daemon:
+            daemon.start(prefix=as_user)
+            subprocess.run([*as_user, BIN / "hermesctl", "setup", "--service", "external"], env=daemon.env, check=True)
+            image = hermes("schema31")
+            chat = [*as_user, image.venv / "bin/hermes", "chat", "-Q", "-q", "hello"]
+            image.execute(home, *chat, model=True, env={"PYTHONDONTWRITEBYTECODE": "1"})
+            assert query(daemon.db, "SELECT content FROM messages") == [("hello",), ("echo: hello",)]
+            assert is_fenced(daemon.db) and "outside_writer" not in daemon.log

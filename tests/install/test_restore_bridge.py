@@ -5,12 +5,7 @@ import shutil
 import subprocess
 
 from harness import wait_for
-from harness.install import copy_programs
-
-
-def has_bridge(machine, installed):
-    recorded = [environment["python"] for environment in machine.record["environments"]]
-    return (installed.site_packages / "hermesd.pth").exists() and str(installed.executable) in recorded
+from harness.install import LOADER, copy_programs
 
 
 def findings(machine):
@@ -19,34 +14,27 @@ def findings(machine):
     return {finding["id"]: finding for finding in status["findings"]}
 
 
-def test_the_bridge_returns_to_a_rebuilt_environment(machine):
+def test_deleted_parts_return_and_a_rebuilt_environment_is_no_fault(machine, home):
     installed = machine.install_hermes()
     machine.ctl("setup")
     pid = machine.pid
-
     shutil.rmtree(installed.venv)
-    installed = machine.install_hermes()
-    wait_for(lambda: has_bridge(machine, installed))
-
-    installed.venv.rename(installed.venv.with_name("venv.old"))
-    installed = machine.install_hermes()
-    wait_for(lambda: has_bridge(machine, installed))
-
-    (installed.site_packages / "hermesd.pth").unlink()
-    wait_for(lambda: has_bridge(machine, installed))
-    assert machine.save(installed, "after")
-    wait_for(lambda: "bridge_missing" not in findings(machine))
-    assert machine.pid == pid
+    machine.install_hermes()
+    shutil.rmtree(home / "plugins")
+    shutil.rmtree(home / "hermesd/bridge")
+    (home / "profiles/by-hand").mkdir(parents=True)
+    wait_for(lambda: (home / LOADER).exists() and (home / "profiles/by-hand" / LOADER).exists())
+    assert (home / "hermesd/bridge/hermesd/_load.py").exists()
+    assert machine.pid == pid and "bridge_missing" not in findings(machine)
+    assert "ERROR" not in (home / "hermesd/hermesd.log").read_text()
 
 
-def test_a_new_generation_has_the_bridge_before_hermes_switches_to_it(machine, home):
+def test_the_generation_that_hermes_switches_to_runs_the_jobs(machine, home):
     machine.ctl("setup")
     install = home / "installs/0123456789abcdef"
-    for name in ("first", "second"):
-        generation = machine.install_hermes(install / "environments" / name / "venv")
-        wait_for(lambda generation=generation: has_bridge(machine, generation))
-        (install / "facts.json").write_text(json.dumps({"packages": {"venv": {"environment": str(generation.venv)}}}))
-        wait_for(lambda generation=generation: machine.record["python"] == str(generation.executable))
+    generation = machine.install_hermes(install / "environments/new/venv")
+    (install / "facts.json").write_text(json.dumps({"packages": {"venv": {"environment": str(generation.venv)}}}))
+    wait_for(lambda: machine.record["python"] == str(generation.executable))
 
     # Hermes's launcher starts another Python, and adds the generation afterwards.
     launcher = """
@@ -73,14 +61,14 @@ def test_uv_sync_leaves_the_bridge_alone(machine, tmp_path):
     assert (installed.site_packages / "hermesd.pth").exists()
 
 
-def test_moved_programs_are_findings_until_setup_runs_again(machine, tmp_path):
+def test_moved_programs_are_findings_until_setup_runs_again(machine, home, tmp_path):
     installed = machine.install_hermes()
     machine.bin = copy_programs(tmp_path / "old")
     machine.ctl("setup")
     machine.bin = machine.bin.rename(tmp_path / "new")
     assert str(tmp_path / "old/hermesd") in wait_for(lambda: findings(machine).get("service_stale"))["message"]
 
-    shutil.rmtree(installed.site_packages / "hermesd")
+    shutil.rmtree(home / "plugins")
     wait_for(lambda: "failed" in findings(machine).get("bridge_missing", {}).get("message", ""))
 
     machine.ctl("setup")

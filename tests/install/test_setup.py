@@ -44,6 +44,7 @@ def test_hermes_moves_in_and_out_with_every_session(machine, home):
 
     assert machine.json("uninstall")["warnings"] == []
     assert (machine.pid, snapshot(installed.venv)) == (None, stock)
+    assert not (home / "plugins").exists() and not (home / "hermesd/bridge").exists()
     assert query(home / "state.db", "PRAGMA journal_mode") == [("delete",)]
     assert not machine.save(installed, "after")
     assert machine.sessions() == {"before", "during", "on-demand", "after"}
@@ -52,6 +53,9 @@ def test_hermes_moves_in_and_out_with_every_session(machine, home):
 
 def test_the_install_script_gives_someone_without_hermes_an_empty_store(machine, home):
     home.rmdir()
+    # A release carries the bridge's library inside hermesctl. A debug build looks beside itself.
+    (machine.user / ".local/bin").mkdir(parents=True)
+    shutil.copy(BIN / "libhermesd_native.so", machine.user / ".local/bin")
     env = {**machine.env, "BINARIES": str(BIN)}
     done = subprocess.run([REPO / "packaging/install.sh"], env=env, cwd="/", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -60,20 +64,15 @@ def test_the_install_script_gives_someone_without_hermes_an_empty_store(machine,
     assert machine.json("sessions", "list") == []
 
 
-def test_a_hermes_that_cannot_be_found_is_not_fenced_out(machine, home, tmp_path):
-    hidden = machine.install_hermes(tmp_path / "somewhere")
-    machine.save(hidden, "before")
-    (home / "config.yaml").touch()
-    assert "--python" in machine.ctl("setup", status=1).stderr
+def test_a_python_that_is_named_must_have_hermes(machine, home):
     assert "Hermes is not installed" in machine.ctl("setup", "--python", shutil.which("python3"), status=1).stderr
     assert "not a working Python" in machine.ctl("setup", "--python", "/bin/true", status=1).stderr
     assert not (home / "hermesd").exists()
 
 
-@pytest.mark.parametrize("how", ["path", "shim", "uv", "pipx", "active", "named"])
+@pytest.mark.parametrize("how", ["path", "shim", "named"])
 def test_each_kind_of_installation_is_found(machine, tmp_path, how):
-    places = {"uv": ".local/share/uv/tools/hermes-agent", "pipx": ".local/share/pipx/venvs/hermes-agent"}
-    installed = machine.install_hermes(machine.user / places.get(how, "my-venv"))
+    installed = machine.install_hermes(machine.user / "my-venv")
     launcher, args, env = machine.user / ".local/bin/hermes", [], {}
     launcher.parent.mkdir(parents=True)
     if how == "path":
@@ -81,8 +80,6 @@ def test_each_kind_of_installation_is_found(machine, tmp_path, how):
         env = {"PATH": tmp_path}
     elif how == "shim":
         launcher.write_text(f'#!/usr/bin/env bash\nunset PYTHONPATH\nexec "{installed.venv}/bin/hermes" "$@"\n')
-    elif how == "active":
-        env = {"VIRTUAL_ENV": installed.venv}
     elif how == "named":
         args = ["--python", installed.venv]
     assert machine.json("setup", "--dry-run", *args, **env)["pythons"] == [str(installed.executable)]
@@ -134,16 +131,16 @@ def test_a_file_that_is_not_a_database_stops_setup_at_the_backup(machine, home):
     assert (home / "state.db").read_bytes() == b"not a database" * 1000
 
 
-def test_two_homes_share_one_bridge(machine, tmp_path):
+def test_two_homes_share_one_environment(machine, tmp_path):
     installed = machine.install_hermes(tmp_path / "venv")
     with Machine(tmp_path / "second") as second:
         for each in (machine, second):
             each.ctl("setup", "--python", installed.executable)
-        assert "still needs" in machine.ctl("uninstall").stdout
+        machine.ctl("uninstall")
         assert second.save(installed, "bridged")
         assert not machine.save(installed, "direct")
         second.ctl("uninstall")
-    assert not (installed.site_packages / "hermesd").exists()
+    assert not (installed.site_packages / "hermesd.pth").exists()
 
 
 def test_a_copy_of_a_home_is_not_set_up(machine, home, tmp_path):
@@ -166,11 +163,10 @@ def test_a_damaged_record_does_not_stand_in_the_way_of_uninstall(machine, home):
     assert not machine.save(installed, "after")
 
 
-def test_an_upgrade_replaces_the_bridge_and_the_daemon(machine, tmp_path):
-    installed = machine.install_hermes()
+def test_an_upgrade_replaces_the_bridge_and_the_daemon(machine, home, tmp_path):
     machine.bin = copy_programs(tmp_path / "bin")
     machine.ctl("setup")
-    old, errors = machine.pid, installed.site_packages / "hermesd/errors.py"
+    old, errors = machine.pid, home / "hermesd/bridge/hermesd/errors.py"
     errors.write_text(errors.read_text() + "# of an older release\n")
     os.replace(shutil.copy(BIN / "hermesd", tmp_path), machine.bin / "hermesd")
     machine.ctl("setup", "--refresh")

@@ -1,7 +1,7 @@
 """Watches imports, to hook `sqlite3` and Hermes's modules as they load.
 
-`hermesd.pth` runs this in every interpreter of the environment, so it imports nothing, not even
-`typing`, until one of those modules turns up.
+The loader in the home runs this through `_load.py`. `hermesd.pth` runs it in every interpreter of an
+environment, so it imports nothing new, not even `typing`, until one of those modules turns up.
 """
 
 import sys
@@ -29,7 +29,7 @@ class _Connect:
 
 
 def _hook_sqlite3(module: "Any") -> None:
-    module.connect = module.dbapi2.connect = _Connect(module.connect)
+    module.connect = module.dbapi2.connect = vars(sys.modules["_sqlite3"])["connect"] = _Connect(module.connect)
 
 
 def _hook_for(name: str) -> "Callable[[ModuleType], None] | None":
@@ -97,13 +97,27 @@ class _Finder:
 
 
 def _start() -> None:
-    loaded = list(sys.modules.items())
+    earlier = list(sys.modules.items())
     sys.meta_path.insert(0, _Finder())
-    # Hermes can add its environment with site.addsitedir() after it has imported some of these.
-    for name, module in loaded:
-        hook = _hook_for(name)
-        if hook is not None and module is not None:
-            hook(module)
+    loaded = [(module, hook) for name, module in earlier if module is not None and (hook := _hook_for(name))]
+    if loaded:
+        from hermesd import _late
+
+        _late.hook(loaded)
+
+
+def _answer_check() -> None:
+    """`hermesctl doctor` starts Hermes with this variable, to learn whether it gets this far."""
+    import os
+
+    if os.environ.get("HERMESD_CHECK"):
+        from hermesd import homes
+
+        if homes.current().is_served():
+            print(f"hermesd-check: bridged {sys.executable}", flush=True)
+            os._exit(0)
+        print("hermesd-check: its bridge does not load, or does not see the daemon", flush=True)
 
 
 _start()
+_answer_check()

@@ -34,7 +34,10 @@ class Home:
             return True
         if not os.path.isdir(os.path.join(self.root, "hermesd")):
             return False
-        from hermesd import _native
+        try:
+            from hermesd import _native
+        except ImportError:  # it came with a copy of the home from another kind of machine
+            return False
 
         if not _native.is_served(self.root):
             return False

@@ -12,7 +12,7 @@ use std::{
 
 use hermesd_client::{
     Endpoint, Error,
-    layout::{self, Root},
+    layout::{self, Root, Setup},
     v1::SqlMisuse,
 };
 use pyo3::prelude::*;
@@ -38,12 +38,19 @@ fn endpoint(home: Option<&Path>) -> PyResult<Endpoint> {
         .unwrap_or_else(|| Endpoint::of_root(root)))
 }
 
+/// A home can be copied to the same path elsewhere. No daemon will come there, so none is waited for.
+fn is_of_another_machine(setup: Setup) -> bool {
+    let socket_folder = setup.socket.filter(|_| setup.service == "external");
+    let socket_folder = socket_folder.and_then(|socket| socket.parent().map(Path::to_path_buf));
+    [setup.hermesd, setup.definition, socket_folder].iter().flatten().any(|path| !path.exists())
+}
+
 #[pyfunction]
 fn is_served(py: Python<'_>, root: PathBuf) -> PyResult<bool> {
     let endpoint = endpoint(Some(&root))?;
     let answers = |socket: &PathBuf| UnixStream::connect(socket).is_ok();
     Ok(py.detach(|| {
-        endpoint.root().is_set_up()
+        endpoint.root().is_set_up() && !endpoint.root().setup().is_some_and(is_of_another_machine)
             || (endpoint.root().owner().is_some() && endpoint.sockets().iter().any(answers))
     }))
 }

@@ -47,10 +47,9 @@ fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
         return;
     };
     let has = |id| problems.iter().any(|problem| problem.id == id);
-    let bridge = match &setup.python {
-        _ if has("bridge_missing") => "missing".to_owned(),
-        Some(python) => format!("installed for {}", python.display()),
-        None => "setup found no Hermes to install it in".to_owned(),
+    let bridge = match install::unbridged_homes(&daemon.root).len() {
+        0 => "every profile has the loader".to_owned(),
+        lacking => format!("profiles without the loader: {lacking}"),
     };
     diagnosis.checked("bridge", format!("{bridge}; {in_use}"));
     diagnosis.checked(

@@ -1,9 +1,13 @@
 //! Compares what is installed with what setup recorded.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use hermesd_proto::{
-    environments,
+    environments::{self, LOADER},
     layout::{Root, Setup},
 };
 
@@ -17,32 +21,51 @@ pub fn own_setup(root: &Root) -> Option<Setup> {
     root.setup().filter(|setup| setup.service != "external")
 }
 
-/// The interpreters from which Hermes would start without the bridge.
-fn unbridged(root: &Root, setup: &Setup) -> Vec<PathBuf> {
-    let recorded = &setup.environments;
-    let lost = recorded
-        .iter()
-        .filter(|environment| !environment.has_bridge())
-        .map(|environment| environment.python.clone());
-    let mut new = environments::interpreters_inside(root);
-    new.retain(|python| {
-        recorded.iter().all(|environment| environment.python.parent() != python.parent())
-    });
-    lost.chain(new).filter(|python| python.exists()).collect()
+/// The homes in which Hermes would start without the bridge.
+pub fn unbridged_homes(root: &Root) -> Vec<PathBuf> {
+    let has_package = environments::has_package(root);
+    let mut homes = environments::homes(root);
+    homes.retain(|home| !has_package || !home.join(LOADER).is_file());
+    homes
 }
 
-/// The record, if there is a bridge to put back or Hermes has switched to another interpreter.
-pub fn needs_restoring(root: &Root) -> Option<Setup> {
-    own_setup(root).filter(|setup| setup.hermesctl.is_some()).filter(|setup| {
-        let selected =
-            environments::selected_interpreters(root).into_iter().find(|python| python.exists());
-        !unbridged(root, setup).is_empty()
-            || selected.is_some_and(|python| setup.python != Some(python))
-    })
+/// Whether a part of the bridge is missing, or Hermes has switched to another generation, which
+/// should then run the jobs.
+pub fn needs_restoring(root: &Root) -> bool {
+    let selected =
+        environments::selected_interpreters(root).into_iter().find(|python| python.exists());
+    is_installed(root)
+        && (!unbridged_homes(root).is_empty()
+            || own_setup(root).zip(selected).is_some_and(|(setup, new)| setup.python != Some(new)))
 }
 
+/// Whether the programs were replaced after the bridge was installed, with no setup since.
+pub fn is_bridge_older(root: &Root) -> bool {
+    let changed = |path: &Path| path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()));
+    let program = root.setup().and_then(|setup| changed(&setup.hermesctl?));
+    program > changed(&environments::bridge_entry(root))
+}
+
+/// Whether setup has been here. Every record of its making names the root and a service.
+pub fn is_installed(root: &Root) -> bool {
+    root.setup().is_some_and(|setup| setup.root.is_some() && !setup.service.is_empty())
+}
+
+/// `failure` is why the bridge could not be put back. Until that has been tried, nothing is wrong.
 pub fn findings(root: &Root, failure: Option<&str>) -> Vec<Finding> {
-    let Some(setup) = own_setup(root) else { return Vec::new() };
+    let mut findings = Vec::new();
+    if let Some(failure) = failure.filter(|_| is_installed(root)) {
+        findings.extend(unbridged_homes(root).iter().map(|home| {
+            let message = format!(
+                "a Hermes that starts in {} may get no bridge; putting it back failed: {failure}",
+                home.display()
+            );
+            Finding::new(BRIDGE_MISSING, Severity::Error, message)
+                .subject(home.to_string_lossy())
+                .remedy("Run `hermesctl setup`, then restart the Hermes processes that it names.")
+        }));
+    }
+    let Some(setup) = own_setup(root) else { return findings };
     let again = format!(
         "Run `{}`",
         if setup.service == "systemd-system" {
@@ -51,35 +74,6 @@ pub fn findings(root: &Root, failure: Option<&str>) -> Vec<Finding> {
             "hermesctl setup"
         }
     );
-    let mut findings = Vec::new();
-
-    for python in unbridged(root, &setup) {
-        let state = failure.map_or("it is being put back".to_owned(), |failure| {
-            format!("putting it back failed: {failure}")
-        });
-        let message = format!(
-            "a Hermes started with {} has no bridge and cannot save its turns; {state}",
-            python.display()
-        );
-        let finding = Finding::new(BRIDGE_MISSING, Severity::Error, message)
-            .subject(python.to_string_lossy());
-        findings.push(
-            finding
-                .remedy("Run `hermesctl setup`, then restart the Hermes processes that it names."),
-        );
-    }
-    if let Some(python) = &setup.python
-        && !setup.environments.is_empty()
-        && setup.environments.iter().all(|environment| !environment.python.exists())
-    {
-        let message = format!(
-            "Hermes's Python, {}, is gone; a Hermes installed elsewhere has no bridge",
-            python.display()
-        );
-        let finding = Finding::new(BRIDGE_MISSING, Severity::Warning, message)
-            .subject(python.to_string_lossy());
-        findings.push(finding.remedy("Run `hermesctl setup` once Hermes is installed again."));
-    }
     if let Some(problem) = staleness(&setup) {
         let message = format!(
             "the service definition is stale: {problem}, so the daemon may not start again"

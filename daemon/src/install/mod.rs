@@ -1,5 +1,5 @@
-//! Keeps what `hermesctl setup` installed in working order: it puts the bridge back when an update
-//! of Hermes replaces its environment, and reports a service definition that has gone stale.
+//! Keeps what `hermesctl setup` installed in working order: it gives new profiles their loader, puts
+//! back what is deleted, and reports a service definition that has gone stale.
 
 mod container;
 mod hand_back;
@@ -8,32 +8,34 @@ mod restore;
 mod watches;
 
 use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 pub use hand_back::hand_back;
+use hermesd_proto::environments::{self, LOADER};
+pub use inspect::unbridged_homes;
 use parking_lot::Mutex;
 
 use self::{
     container::PID_NAMESPACE,
     inspect::{BRIDGE_MISSING, SERVICE_STALE},
-    watches::Watches,
 };
 use crate::{
-    Daemon, Result,
+    Daemon, Result, clock,
     findings::Finding,
     wakeup::{self, Wakeup},
 };
 
-/// How long things stay quiet before a new environment is bridged. The gateway's restart is near.
-const NEW_ENVIRONMENT_QUIET: Duration = Duration::from_millis(100);
-/// The same for a bridge that went from an environment that is still there. That environment may
-/// be in the middle of its own removal, which new files would make fail.
-const REMOVAL_QUIET: Duration = Duration::from_secs(1);
+/// How long a profile stays unchanged before it gets a loader. It may be in the middle of being
+/// copied or removed, which a new folder in it would make fail.
+const QUIET: Duration = Duration::from_secs(2);
 /// Changes that never end postpone the work no longer than this.
-const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(10);
-/// After a failure, such as with an interpreter that is half installed. Then only a change helps.
+const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(300);
+/// After a failure, such as on a full disk. Then only a change helps.
 const RETRIES: [Duration; 3] =
     [Duration::from_secs(2), Duration::from_secs(10), Duration::from_secs(60)];
 
@@ -66,24 +68,34 @@ pub fn check(daemon: &Daemon) -> Vec<Finding> {
     findings
 }
 
+/// For a Hermes that turned up without the bridge: puts the package and the loaders back, and gives
+/// the environment of `python` a `hermesd.pth` if it is writable. It blocks while hermesctl runs, and
+/// fails in a root that is not set up.
+#[allow(dead_code)]
+pub fn bridge_python(daemon: &Daemon, python: &Path) -> Result<()> {
+    restore::run(daemon, Some(python))
+}
+
 fn keep(daemon: &Daemon) {
     let Install { wakeup, failure } = &daemon.install;
-    let mut watches = Watches::new(Arc::clone(wakeup));
+    let mut subscriptions = Vec::new();
     let mut retries = RETRIES.into_iter();
+    let mut is_older = inspect::is_bridge_older(&daemon.root);
     loop {
-        watches.renew(daemon);
-        check(daemon);
-        if inspect::needs_restoring(&daemon.root).is_some() && !settle(daemon, &mut watches) {
-            return;
+        watches::renew(daemon, &mut subscriptions);
+        let is_due = || is_older || inspect::needs_restoring(&daemon.root);
+        if is_due() {
+            if !settle(daemon) {
+                return;
+            }
+            watches::renew(daemon, &mut subscriptions);
         }
-        let outcome =
-            inspect::needs_restoring(&daemon.root).map(|setup| restore::run(daemon, &setup));
-        let failed = outcome.and_then(Result::err).map(|error| error.to_string());
+        let failed = is_due().then(|| restore::run(daemon, None)).and_then(Result::err);
         let retry = failed.as_ref().and_then(|_| retries.next());
         if failed.is_none() {
-            retries = RETRIES.into_iter();
+            (retries, is_older) = (RETRIES.into_iter(), false);
         }
-        *failure.lock() = failed;
+        *failure.lock() = failed.map(|error| error.to_string());
         check(daemon);
         if !wakeup.wait(retry.map(|pause| Instant::now() + pause)) {
             return;
@@ -91,19 +103,34 @@ fn keep(daemon: &Daemon) {
     }
 }
 
-/// Waits for whoever is changing the environment to finish. Returns false if the daemon stops.
-fn settle(daemon: &Daemon, watches: &mut Watches) -> bool {
+/// Waits for whoever is changing a profile to finish. Returns false if the daemon stops.
+fn settle(daemon: &Daemon) -> bool {
     let latest = Instant::now() + LONGEST_POSTPONEMENT;
     loop {
-        let quiet =
-            if watches.has_new_environment() { NEW_ENVIRONMENT_QUIET } else { REMOVAL_QUIET };
-        let deadline = latest.min(Instant::now() + quiet);
-        if !daemon.install.wakeup.wait(Some(deadline)) {
-            return false;
+        let deadline = Instant::now() + QUIET;
+        while Instant::now() < deadline {
+            if !daemon.install.wakeup.wait(Some(deadline)) {
+                return false;
+            }
         }
-        if Instant::now() >= deadline {
+        let since = clock::now() - QUIET.as_secs_f64();
+        let is_changing = |home: &Path| {
+            home != daemon.root.path() && !home.join(LOADER).exists() && has_changed(home, since)
+        };
+        if deadline >= latest
+            || !environments::homes(&daemon.root).iter().any(|home| is_changing(home))
+        {
             return true;
         }
-        watches.renew(daemon);
     }
+}
+
+/// Whether anything below `folder` was made or written after the time `since`.
+fn has_changed(folder: &Path, since: f64) -> bool {
+    fs::read_dir(folder).into_iter().flatten().flatten().any(|entry| {
+        entry.metadata().is_ok_and(|found| {
+            found.ctime() as f64 + 1.0 > since
+                || found.is_dir() && has_changed(&entry.path(), since)
+        })
+    })
 }

@@ -1,8 +1,7 @@
 //! Puts the bridge back by running hermesctl, which carries it.
 
-use std::{process::Stdio, time::Duration};
+use std::{env, path::Path, process::Stdio, time::Duration};
 
-use hermesd_proto::layout::Setup;
 use tokio::process::Command;
 
 use super::inspect;
@@ -10,10 +9,21 @@ use crate::{Daemon, Error, Reason, Result, error::At, sys::service};
 
 const TIME_LIMIT: Duration = Duration::from_secs(180);
 
-pub fn run(daemon: &Daemon, setup: &Setup) -> Result<()> {
-    let Some(hermesctl) = &setup.hermesctl else { return Ok(()) };
+/// `python` is one more interpreter to give a `hermesd.pth`.
+pub fn run(daemon: &Daemon, python: Option<&Path>) -> Result<()> {
+    let Some(setup) = daemon.root.setup().filter(|_| inspect::is_installed(&daemon.root)) else {
+        return Err(Error::new(Reason::Io, "this home is not set up"));
+    };
+    // The record of an `external` service names no program.
+    let hermesctl = &match setup.hermesctl {
+        Some(recorded) => recorded,
+        None => env::current_exe()?.with_file_name("hermesctl"),
+    };
     let mut command = Command::new(hermesctl);
     command.arg("--home").arg(daemon.root.path()).args(["setup", "--restore"]);
+    if let Some(python) = python {
+        command.arg("--python").arg(python);
+    }
     command.stdin(Stdio::null()).kill_on_drop(true);
     for variable in service::PRIVATE_VARIABLES {
         command.env_remove(variable);
@@ -26,16 +36,12 @@ pub fn run(daemon: &Daemon, setup: &Setup) -> Result<()> {
             () = daemon.shutdown.cancelled() => Err(Error::cancelled()),
         }
     })?;
-    if !output.status.success() {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        return Err(Error::new(
-            Reason::Io,
-            complaint.split_whitespace().collect::<Vec<_>>().join(" "),
-        ));
+    // A loader that cannot be written is only a warning there.
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    if !output.status.success() || !complaint.is_empty() {
+        let complaint = complaint.split_whitespace().collect::<Vec<_>>().join(" ");
+        return Err(Error::new(Reason::Io, complaint));
     }
-    if inspect::needs_restoring(&daemon.root).is_some() {
-        return Err(Error::new(Reason::Io, "that Python does not start"));
-    }
-    tracing::info!("Hermes's environment changed, and has the bridge again");
+    tracing::info!("the bridge is up to date");
     Ok(())
 }

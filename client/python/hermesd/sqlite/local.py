@@ -15,7 +15,7 @@ from typing import Any
 
 from hermesd.sqlite import failures
 
-_connect: Callable[..., sqlite3.Connection] = _sqlite3.connect
+_connect: Callable[..., sqlite3.Connection] = getattr(_sqlite3.connect, "_stock", _sqlite3.connect)
 
 # SQL calls these without parentheses, as in `name REGEXP ?`.
 _KEYWORD_FUNCTIONS = {"glob", "like", "match", "regexp", "current_date", "current_time", "current_timestamp"}

@@ -1,6 +1,7 @@
 //! `hermesctl doctor`.
 
 mod offline;
+mod on_path;
 mod report;
 
 use anyhow::Result;
@@ -38,6 +39,7 @@ pub struct Examination {
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let mut examination = examine(&args, context).await?;
+    on_path::examine(context.endpoint.root(), &mut examination.diagnosis).await;
     aim_remedies(&mut examination.diagnosis, context);
     if context.json {
         output::json(&json(&examination))?;

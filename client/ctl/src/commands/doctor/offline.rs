@@ -42,7 +42,7 @@ pub fn stuck(context: &Context, waited: Duration) -> v1::Finding {
     finding("daemon_stuck", v1::Severity::Error, message, remedy)
 }
 
-fn finding(id: &str, severity: v1::Severity, message: String, remedy: &str) -> v1::Finding {
+pub fn finding(id: &str, severity: v1::Severity, message: String, remedy: &str) -> v1::Finding {
     let (id, remedy) = (id.to_owned(), remedy.to_owned());
     v1::Finding {
         id,

@@ -1,7 +1,9 @@
-//! Copies the bridge, which hermesctl carries, into an environment, and takes it out again.
+//! Installs the bridge, which hermesctl carries, and takes it out again.
 //!
-//! It leaves no package metadata on purpose: `uv sync`, which `hermes update` runs, removes every
-//! package that Hermes does not ask for.
+//! The package goes into the root once, and a loader into each profile. An environment gets only a
+//! line in `hermesd.pth` that points to that package, for scripts that start no plugin of Hermes's.
+//! `--bridge-only` has no root, so it copies the package into the environment. Neither leaves package
+//! metadata: `uv sync`, which `hermes update` runs, removes every package that Hermes does not ask for.
 
 use std::{
     borrow::Cow,
@@ -12,13 +14,20 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use hermesd_proto::environments::{Environment, HOOK, NATIVE_MODULE, PACKAGE};
+use hermesd_proto::{
+    environments::{self, Environment, LOADER, NATIVE_MODULE},
+    layout::Root,
+};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::{files, program};
 
 include!(concat!(env!("OUT_DIR"), "/bridge.rs"));
 
+const LOADER_SOURCE: &[u8] = include_bytes!("../../../../python/hermesd/_loader.py");
+/// The file that makes Python load the bridge, and the bridge's package, in `site-packages`.
+const HOOK: &str = "hermesd.pth";
+const PACKAGE: &str = "hermesd";
 const STAGING: &str = ".hermesd";
 
 pub struct Bridge {
@@ -44,21 +53,18 @@ impl Bridge {
         SOURCES.iter().copied().chain([(NATIVE_MODULE, &*self.library)])
     }
 
-    /// Whether the environment has this very bridge.
-    pub fn is_in(&self, environment: &Environment) -> bool {
-        let site = &environment.site_packages;
-        files::holds(&site.join(HOOK), HOOK_SOURCE)
-            && self
-                .package()
-                .all(|(name, bytes)| files::holds(&site.join(PACKAGE).join(name), bytes))
+    /// Whether the folder holds this very package.
+    pub fn is_at(&self, package: &Path) -> bool {
+        self.package().all(|(name, bytes)| files::holds(&package.join(name), bytes))
     }
 
     /// A Python that starts meanwhile gets the old bridge or the new one, and a running one keeps
     /// the library that it has mapped.
-    pub fn install(&self, environment: &Environment) -> io::Result<()> {
-        let site = &environment.site_packages;
-        let staging = tempfile::Builder::new().prefix(STAGING).tempdir_in(site)?;
-        let (new, package) = (staging.path().join("new"), site.join(PACKAGE));
+    pub fn install(&self, package: &Path) -> io::Result<()> {
+        let above = package.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        fs::create_dir_all(above)?;
+        let staging = tempfile::Builder::new().prefix(STAGING).tempdir_in(above)?;
+        let new = staging.path().join("new");
         for (name, bytes) in self.package() {
             let path = new.join(name);
             let folder = path.parent().unwrap_or(&new);
@@ -70,23 +76,93 @@ impl Bridge {
             file.write_all(bytes)?;
             file.sync_all()?;
         }
-        if renameat_with(CWD, &new, CWD, &package, RenameFlags::EXCHANGE).is_err() {
+        if renameat_with(CWD, &new, CWD, package, RenameFlags::EXCHANGE).is_err() {
             // There is no old package, or the filesystem cannot swap two names.
-            files::if_present(fs::rename(&package, staging.path().join("old")))?;
-            fs::rename(&new, &package)?;
+            files::if_present(fs::rename(package, staging.path().join("old")))?;
+            fs::rename(&new, package)?;
         }
+        Ok(())
+    }
+
+    pub fn is_copied_into(&self, Environment { site_packages: site, .. }: &Environment) -> bool {
+        files::holds(&site.join(HOOK), HOOK_SOURCE) && self.is_at(&site.join(PACKAGE))
+    }
+
+    pub fn copy_into(
+        &self,
+        Environment { site_packages: site, .. }: &Environment,
+    ) -> io::Result<()> {
+        self.install(&site.join(PACKAGE))?;
         remove_folders(site, is_metadata)?;
         files::put(&site.join(HOOK), HOOK_SOURCE, 0o644).map(drop)
     }
 }
 
-pub fn has_traces(environment: &Environment) -> bool {
-    [HOOK, PACKAGE].iter().any(|name| environment.site_packages.join(name).exists())
+pub fn remove_package(root: &Root) -> io::Result<()> {
+    let package = environments::package(root);
+    files::if_present(fs::remove_dir_all(package.parent().unwrap_or(&package)))
 }
 
-pub fn remove(environment: &Environment) -> io::Result<()> {
-    let site = &environment.site_packages;
-    files::if_present(fs::remove_file(site.join(HOOK)))?;
+pub fn has_loader(home: &Path) -> bool {
+    files::holds(&home.join(LOADER), LOADER_SOURCE)
+}
+
+pub fn put_loader(home: &Path) -> io::Result<()> {
+    files::put(&home.join(LOADER), LOADER_SOURCE, 0o644).map(drop)
+}
+
+pub fn remove_loader(home: &Path) -> io::Result<()> {
+    let loader = home.join(LOADER);
+    let mut folders = loader.ancestors().skip(1).take_while(|folder| *folder != home);
+    folders.next().map_or(Ok(()), fs::remove_dir_all)?;
+    // The two above it stay if they hold plugins of the user's.
+    folders.for_each(|folder| _ = fs::remove_dir(folder));
+    Ok(())
+}
+
+/// The root's line in `hermesd.pth`. It does nothing once the root is gone, or for another user.
+fn hook_line(root: &Root) -> String {
+    let package = environments::package(root);
+    let folder = package.parent().unwrap_or(&package).as_os_str().as_encoded_bytes().escape_ascii();
+    format!(
+        "import os, sys; p = os.fsdecode(b'{folder}'); os.access(p + '/hermesd/_boot.py', os.R_OK) \
+         and (sys.path.append(p), __import__('hermesd._boot'))"
+    )
+}
+
+fn hook_lines(environment: &Environment) -> Vec<String> {
+    let text = fs::read_to_string(environment.site_packages.join(HOOK)).unwrap_or_default();
+    text.lines().map(str::to_owned).collect()
+}
+
+/// Whether the environment has a package of its own, from `--bridge-only`, pip or an earlier setup.
+pub fn has_copy(environment: &Environment) -> bool {
+    environment.site_packages.join(PACKAGE).exists()
+}
+
+pub fn has_hook(environment: &Environment, root: &Root) -> bool {
+    hook_lines(environment).contains(&hook_line(root))
+}
+
+/// Adds the root's line to `hermesd.pth` or takes it out, and removes the environment's own copy.
+/// The lines of other roots stay.
+pub fn set_hook(environment: &Environment, root: &Root, wanted: bool) -> io::Result<()> {
+    let own = hook_line(root);
+    let mut lines = hook_lines(environment);
+    lines.retain(|line| *line != own && line.as_bytes() != HOOK_SOURCE.trim_ascii());
+    lines.extend(wanted.then_some(own));
+    let hook = environment.site_packages.join(HOOK);
+    match lines.is_empty() {
+        true => files::if_present(fs::remove_file(hook))?,
+        false => _ = files::put(&hook, (lines.join("\n") + "\n").as_bytes(), 0o644)?,
+    }
+    remove_copy(environment)
+}
+
+pub fn remove_copy(Environment { site_packages: site, .. }: &Environment) -> io::Result<()> {
+    if files::holds(&site.join(HOOK), HOOK_SOURCE) {
+        fs::remove_file(site.join(HOOK))?;
+    }
     files::if_present(fs::remove_dir_all(site.join(PACKAGE)))?;
     // An installation that was killed leaves its staging folder.
     files::if_present(remove_folders(site, |name| is_metadata(name) || name.starts_with(STAGING)))

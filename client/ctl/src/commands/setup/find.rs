@@ -15,15 +15,15 @@ use hermesd_proto::{
 use super::python;
 use crate::exit;
 
-/// Where to look, besides the root itself and the environments that are known already.
+/// Where to look, besides the generation that Hermes has selected and the environments on record.
 pub enum Search<'a> {
     Named(&'a [PathBuf]),
     UsualPlaces,
     Nowhere,
 }
 
-/// Every environment that needs the bridge, the one that `hermes` runs from first. Any that is
-/// left out could not write once the fence is up.
+/// The environments to give a `hermesd.pth`, first the one that `hermes` runs from, which then runs
+/// the jobs. One that is left out is still bridged by the loader.
 pub async fn environments(
     root: &Root,
     known: &[Environment],
@@ -42,16 +42,10 @@ pub async fn environments(
         }
     }
     if let Search::UsualPlaces = search {
-        for interpreter in usual_places() {
+        for interpreter in usual_places(root) {
             if let Some(probe) = found.probe(interpreter).await.filter(|probe| probe.has_hermes) {
                 found.add(probe.environment);
             }
-        }
-    }
-    // These count even before Hermes is in them: an update restarts the gateway as soon as it is.
-    for interpreter in environments::interpreters_inside(root) {
-        if let Some(probe) = found.probe(interpreter).await {
-            found.add(probe.environment);
         }
     }
     Ok(found.environments)
@@ -82,7 +76,7 @@ impl Found {
 }
 
 /// `--python` takes an interpreter, a virtual environment's folder or a `hermes` command.
-async fn named(given: &Path) -> Result<Environment> {
+pub async fn named(given: &Path) -> Result<Environment> {
     let bare = given.components().count() == 1 && !given.exists();
     let on_path =
         bare.then(|| launcher::on_path(&given.to_string_lossy()).into_iter().next()).flatten();
@@ -107,28 +101,12 @@ async fn named(given: &Path) -> Result<Environment> {
     Ok(probe.environment)
 }
 
-fn usual_places() -> Vec<PathBuf> {
-    let from_env = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let home = env::home_dir().unwrap_or_else(|| "/".into());
-    let data = from_env("XDG_DATA_HOME").unwrap_or_else(|| home.join(".local/share"));
-
-    let launchers = launcher::on_path("hermes").into_iter().chain([home.join(".local/bin/hermes")]);
-    let tool_folders = [
-        from_env("UV_TOOL_DIR").unwrap_or_else(|| data.join("uv/tools")),
-        from_env("PIPX_HOME").unwrap_or_else(|| data.join("pipx")).join("venvs"),
-        home.join(".local/pipx/venvs"),
-        home.join("Library/Application Support/pipx/venvs"),
-    ];
-    let checkouts = [
-        from_env("HERMES_INSTALL_DIR"),
-        Some(home.join(".hermes/hermes-agent")),
-        Some("/usr/local/lib/hermes-agent".into()),
-    ];
-    let venvs = (from_env("VIRTUAL_ENV").into_iter())
-        .chain(tool_folders.map(|folder| folder.join("hermes-agent")))
-        .chain(checkouts.into_iter().flatten().map(|checkout| checkout.join("venv")));
+/// pip, pipx, uv and Hermes's installer all put a `hermes` command on `PATH` or in `~/.local/bin`.
+fn usual_places(root: &Root) -> Vec<PathBuf> {
+    let own = env::home_dir().map(|home| home.join(".local/bin/hermes"));
+    let launchers = launcher::on_path("hermes").into_iter().chain(own);
+    let checkout = ["venv", ".venv"].map(|venv| format!("hermes-agent/{venv}/bin/python"));
     (launchers.filter_map(|launcher| launcher::interpreter(&launcher)))
-        .chain(venvs.map(|venv| venv.join("bin/python")))
-        .chain(launcher::on_path("python3").into_iter().take(1))
+        .chain(checkout.map(|python| root.path().join(python)))
         .collect()
 }

@@ -1,7 +1,8 @@
 //! `hermesctl setup`: moves a Hermes root in.
 
 pub mod account;
-pub mod bridge;
+mod bridge;
+pub mod bridging;
 mod daemon;
 mod files;
 pub mod find;
@@ -47,16 +48,16 @@ pub struct Args {
     /// Skip the backup
     #[arg(long)]
     no_backup: bool,
-    /// Do not look for Hermes. A Hermes without the bridge cannot save while the daemon runs
+    /// Do not look for Hermes. The home gets its loaders all the same
     #[arg(long, conflicts_with = "python")]
     no_bridge: bool,
-    /// Only copy the bridge into Hermes's environment, as for an image or an environment of root's
+    /// Only copy the bridge into Hermes's environment, as for an image
     #[arg(long, conflicts_with_all = ["service", "system", "no_bridge"])]
     bridge_only: bool,
     /// After an upgrade: update the bridge and restart a running daemon, and nothing else
     #[arg(long, conflicts_with_all = ["python", "service", "system", "no_bridge", "bridge_only"])]
     refresh: bool,
-    /// The daemon's call after an update of Hermes: --refresh without the restart.
+    /// The daemon's call when a part of the bridge is missing: --refresh without the restart.
     #[arg(long, hide = true, conflicts_with_all = ["system", "bridge_only"])]
     restore: bool,
     /// Root has dealt with the system's units; this is the user's half.
@@ -89,11 +90,11 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         if environments.is_empty() {
             return Err(exit::failed("no Hermes was found", "Name its Python with --python."));
         }
-        move_in::bridge(&environments, &mut report).await?;
+        bridging::copy_into(&environments, &mut report).await?;
         return report.finish(Report::BRIDGE);
     }
     if args.refresh || args.restore {
-        refresh(root, args.refresh, &mut report).await?;
+        refresh(root, &args, &mut report).await?;
         return report.finish(Report::BRIDGE);
     }
     move_in::run(root, &args, &mut report).await?;
@@ -128,7 +129,7 @@ async fn for_account(args: &Args, context: &Context) -> Result<()> {
     report.finish(Report::SETUP)
 }
 
-async fn refresh(root: &Root, restart: bool, report: &mut Report) -> Result<()> {
+async fn refresh(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
     let recorded = || {
         root.setup()
             .ok_or_else(|| exit::failed("this home is not set up", "Run `hermesctl setup`."))
@@ -136,13 +137,21 @@ async fn refresh(root: &Root, restart: bool, report: &mut Report) -> Result<()> 
     recorded()?;
     let _lock = if report.dry_run { None } else { Some(record::lock(root).await?) };
     let previous = recorded()?;
-    let environments = find::environments(root, &previous.environments, Search::Nowhere).await?;
-    move_in::bridge(&environments, report).await?;
+    let mut environments =
+        find::environments(root, &previous.environments, Search::Nowhere).await?;
+    // Last, so that a stray Hermes does not become the one that runs the jobs.
+    for python in &args.python {
+        let named = find::named(python).await?;
+        if environments.iter().all(|known| known.site_packages != named.site_packages) {
+            environments.push(named);
+        }
+    }
+    bridging::install(root, &environments, report)?;
     let setup = move_in::with_environments(previous.clone(), environments);
     if !report.dry_run {
         record::save(root, &setup)?;
     }
-    if restart
+    if args.refresh
         && daemon::running(root)
             .await
             .is_some_and(|running| daemon::is_outdated(&running, Some(&previous), &setup))

@@ -1,7 +1,7 @@
 //! The steps of setup, in an order that never leaves Hermes fenced out without its bridge.
 
 use std::{
-    env, io,
+    env,
     os::unix::fs::MetadataExt,
     path::{self, PathBuf},
     time::SystemTime,
@@ -9,24 +9,19 @@ use std::{
 
 use anyhow::{Context, Result};
 use hermesd_proto::{
-    environments::{Environment, HOOK},
+    environments::{Environment, LOADER},
     layout::{Root, Setup},
     v1::DaemonInfo,
 };
 
 use super::{
-    Args,
-    bridge::{self, Bridge},
-    daemon, find, processes,
-    program::{self, Programs},
+    Args, bridge, bridging, daemon, find, processes,
+    program::Programs,
     python, record,
     report::Report,
     service::{Kind, Service},
 };
 use crate::{commands::uninstall, exit};
-
-/// Hermes makes these, and the daemon does not.
-const SIGNS_OF_HERMES: [&str; 3] = ["config.yaml", ".env", "SOUL.md"];
 
 pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
     let uid = rustix::process::geteuid().as_raw();
@@ -43,15 +38,14 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
         report.note(format!("Found Hermes's Python: {}", environment.python.display()));
     }
     if environments.is_empty() && !args.no_bridge {
-        refuse_to_fence_out(root)?;
-        report.note("Found no Hermes. Run `hermesctl setup` again once you have installed it");
+        report.note("Found no Hermes here. Any that uses this home will load the bridge from it");
     }
 
     let _lock = if args.dry_run { None } else { Some(record::lock(root).await?) };
     let previous = root.setup();
     let old_service = previous.as_ref().map(|previous| Service::recorded(root, previous));
     let service = choose_service(root, args, old_service.as_ref()).await?;
-    let setup = with_environments(
+    let mut setup = with_environments(
         describe(root, args, &service, previous.as_ref()).await?,
         environments.clone(),
     );
@@ -59,15 +53,16 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
 
     if service.kind() == Kind::External && !args.dry_run {
         daemon::wait_for_external(root).await?;
+        setup.socket = setup.socket.or(root.owner().map(|owner| owner.socket));
     }
     if previous.is_none() && !args.no_backup {
         daemon::back_up(root, setup.hermesd.as_deref(), report).await?;
     }
     let unbridged: Vec<_> =
-        environments.iter().filter(|environment| !environment.has_bridge()).cloned().collect();
+        environments.iter().filter(|environment| !bridge::has_copy(environment)).cloned().collect();
     let was_running = daemon::running(root).await;
     let outcome = async {
-        bridge(&environments, report).await?;
+        bridging::install(root, &environments, report)?;
         switch_over(root, previous.as_ref(), &setup, &service, report).await?;
         verify(
             root,
@@ -91,15 +86,10 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
         return Err(error);
     }
 
-    let hooked_at = |environment: &Environment| {
-        environment.site_packages.join(HOOK).metadata().and_then(|hook| hook.modified())
-    };
-    let bridged_since = environments
-        .iter()
-        .map(|environment| hooked_at(environment).unwrap_or_else(|_| SystemTime::now()))
-        .max();
-    report.restart =
-        processes::running(root, uid, &environments, bridged_since.unwrap_or_else(SystemTime::now));
+    // The loader acts only in a root that is set up.
+    let loader = root.path().join(LOADER).metadata().and_then(|loader| loader.modified());
+    let bridged_since = loader.ok().filter(|_| previous.is_some()).unwrap_or_else(SystemTime::now);
+    report.restart = processes::running(root, uid, &environments, bridged_since);
     if let Service::Systemd(units) = &service
         && units.ends_at_logout()
     {
@@ -110,20 +100,6 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
 
 fn still_runs(root: &Root, daemon: &DaemonInfo) -> bool {
     root.owner().is_some_and(|owner| owner.started_at == daemon.started_at)
-}
-
-fn refuse_to_fence_out(root: &Root) -> Result<()> {
-    let has = |name: &str| root.path().join(name).exists();
-    if has("state.db") && SIGNS_OF_HERMES.into_iter().any(has) && !root.is_set_up() {
-        return Err(exit::failed(
-            format!(
-                "Hermes has used {}, but its Python was not found. Without the bridge it could not save",
-                root.path().display()
-            ),
-            "Name that Python with --python. If no Hermes runs on this home any more, pass --no-bridge.",
-        ));
-    }
-    Ok(())
 }
 
 async fn choose_service(root: &Root, args: &Args, old: Option<&Service>) -> Result<Service> {
@@ -188,56 +164,6 @@ pub fn with_environments(setup: Setup, environments: Vec<Environment>) -> Setup 
     };
     let hermes = Some(python.with_file_name("hermes")).filter(|command| command.exists());
     Setup { python: Some(python), hermes, environments, ..setup }
-}
-
-/// Installs the bridge wherever it is missing or different, and checks that it loads.
-pub async fn bridge(environments: &[Environment], report: &mut Report) -> Result<()> {
-    report.pythons =
-        environments.iter().map(|environment| environment.python.display().to_string()).collect();
-    if environments.is_empty() {
-        return Ok(());
-    }
-    let carried = Bridge::load()?;
-    for environment in environments.iter().filter(|environment| !carried.is_in(environment)) {
-        let (site, python) =
-            (environment.site_packages.display(), program::quoted(&environment.python));
-        if !report.intends(format!("install the bridge in {site}")) {
-            continue;
-        }
-        let had_one = environment.has_bridge();
-        let as_root = format!("`sudo hermesctl setup --bridge-only --python {python}`");
-        match carried.install(environment) {
-            Err(error) if is_refusal(&error) && had_one => {
-                report.warn(format!(
-                    "the bridge in {site} is of another version, which works; {as_root} updates it"
-                ));
-                continue;
-            }
-            Err(error) if is_refusal(&error) => {
-                return Err(exit::failed(
-                    format!("cannot write in {site}: {error}"),
-                    format!("Run {as_root}, then this again."),
-                ));
-            }
-            installed => {
-                installed.with_context(|| format!("cannot install the bridge in {site}"))?
-            }
-        }
-        if let Err(error) = python::check_bridge(environment).await {
-            // One that does not load would break every use of sqlite3 there.
-            if !had_one {
-                bridge::remove(environment)?;
-            }
-            let remedy = "It needs CPython 3.11 or later, built for the same system as hermesctl.";
-            return Err(exit::failed(format!("the bridge does not load: {error:#}"), remedy));
-        }
-        report.did(format!("Installed the bridge in {site}"));
-    }
-    Ok(())
-}
-
-fn is_refusal(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
 }
 
 /// From the moment the record is saved, bridged processes wait for the daemon rather than write.

@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import runpy
 import sqlite3
 import sys
 
@@ -9,9 +10,10 @@ KEY = "hermesd.setup"
 path = pathlib.Path(sys.argv[1])
 token = os.urandom(8).hex()
 
+runpy.run_path(sys.argv[2])
 bridged = sqlite3.connect(path, timeout=30)
 if not type(bridged).__module__.startswith("hermesd"):
-    sys.exit(f"the bridge let {path} be opened directly")
+    sys.exit("the bridge did not load. It needs CPython 3.11 or later, built for the same system as hermesctl")
 with bridged:
     bridged.execute("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?, ?)", (KEY, token))
 

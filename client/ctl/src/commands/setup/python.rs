@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use hermesd_proto::{environments::Environment, layout::Root};
+use hermesd_proto::{
+    environments::{self, Environment},
+    layout::Root,
+};
 use serde::Deserialize;
 use tokio::process::Command;
 
@@ -39,7 +42,6 @@ pub async fn check_bridge(environment: &Environment) -> Result<()> {
 
 pub async fn prove_write(environment: &Environment, root: &Root) -> Result<()> {
     let mut command = script(&environment.python, include_str!("prove_write.py"));
-    program::output(command.arg(root.path().join("state.db")).env("HERMES_HOME", root.path()))
-        .await
-        .map(drop)
+    command.arg(root.path().join("state.db")).arg(environments::bridge_entry(root));
+    program::output(command.env("HERMES_HOME", root.path())).await.map(drop)
 }

@@ -17,7 +17,7 @@ use super::{
     daemon,
     setup::{
         account::Account,
-        bridge,
+        bridging,
         find::{self, Search},
         processes, program, record,
         report::Report,
@@ -181,26 +181,7 @@ pub async fn take_down(
         }
     }
 
-    let others = record::others(root);
-    for environment in environments.iter().filter(|environment| bridge::has_traces(environment)) {
-        let site = environment.site_packages.display();
-        let shares = |other: &Environment| other.site_packages == environment.site_packages;
-        if let Some((other, _)) =
-            others.iter().find(|(_, setup)| setup.environments.iter().any(shares))
-        {
-            report.note(format!(
-                "Kept the bridge in {site}, which {} still needs",
-                other.path().display()
-            ));
-        } else if report.intends(format!("remove the bridge from {site}")) {
-            match bridge::remove(environment) {
-                Ok(()) => report.did(format!("Removed the bridge from {site}")),
-                Err(error) => report.warn(format!(
-                    "the bridge stays in {site} ({error}); it leaves this home alone now"
-                )),
-            }
-        }
-    }
+    bridging::remove(root, environments, report);
     Ok(())
 }
 
