@@ -55,4 +55,5 @@ def _install(profiles: Any) -> None:
         profiles.cloned_plugin_names = _without_loader(profiles.cloned_plugin_names)
 
 
-HOOKS = [Hook("hermes_cli.profiles", ("create_profile(*args)", "import_profile(*args)"), _install, since=11)]
+_NEEDS = ("create_profile(*args)", "import_profile(*args)", "?cloned_plugin_names(profile_dir)")
+HOOKS = [Hook("hermes_cli.profiles", _NEEDS, _install, since=11)]
