@@ -5,7 +5,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 use clap::Parser;
 use hermesd_proto::layout::{self, Root};
 
-use crate::{Result, backup, install, profiles, server, store::Kind, sys};
+use crate::{Result, backup, cron, install, profiles, server, store::Kind, sys};
 
 /// The only writer of Hermes Agent's state. Runs in the foreground, and is ready once its socket answers.
 #[derive(Parser)]
@@ -29,6 +29,9 @@ struct Args {
     /// Switch the databases that the daemon put in WAL mode back, and exit
     #[arg(long, conflicts_with_all = ["holders", "backup"])]
     hand_back: bool,
+    /// Print the enabled cron jobs that no gateway is running as JSON, changing nothing, and exit
+    #[arg(long, conflicts_with_all = ["holders", "backup", "hand_back"])]
+    dormant_jobs: bool,
 }
 
 pub fn main() -> ExitCode {
@@ -61,6 +64,8 @@ fn run(args: Args) -> Result<()> {
         backup::once(&root, |line| Ok(writeln!(std::io::stdout(), "{}", plain(line))?))
     } else if args.hand_back {
         install::hand_back(&root)
+    } else if args.dormant_jobs {
+        Ok(writeln!(std::io::stdout(), "{}", cron::dormant::list(&root)?)?)
     } else {
         server::run(root, args.socket, args.force)
     }

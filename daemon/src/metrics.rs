@@ -35,6 +35,8 @@ pub fn render(daemon: &Daemon) -> Result<String> {
     );
     let lateness = daemon.cron.lateness.clone();
     registry.register("cron_lateness_seconds", "From a job's due time to its claim", lateness);
+    let failures = daemon.cron.failures.clone();
+    registry.register("cron_failures", "Runs that failed, died or were not delivered", failures);
     registry.register(
         "start_time_seconds",
         "When the daemon started",
@@ -57,7 +59,9 @@ pub fn render(daemon: &Daemon) -> Result<String> {
     let mut out = String::new();
     text::encode(&mut out, &registry).map_err(Error::internal)?;
     // The encoder writes OpenMetrics, where a counter is declared without its suffix.
-    Ok(out.replace(" hermesd_evictions ", " hermesd_evictions_total "))
+    Ok(["evictions", "cron_failures"].iter().fold(out, |out, counter| {
+        out.replace(&format!(" hermesd_{counter} "), &format!(" hermesd_{counter}_total "))
+    }))
 }
 
 /// Profile names, and so store names, have no character that a label would need escaped.

@@ -5,6 +5,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from unittest.mock import ANY
 
 import pytest
 from cron_support import every, iso, job, runs, save, saved, start
@@ -114,7 +115,7 @@ def test_profiles_keep_their_jobs_apart(daemon, home):
 
 def test_without_hermes_everything_says_so_and_jobs_stay_intact(stopped, home):
     save(home, job(home, "once", -600), job(home, "often", -60, every(60)))
-    before = (home / "cron/jobs.json").read_bytes()
+    before = {name: {**record, "hermesd_home": ANY} for name, record in saved(home).items()}
     daemon = start(stopped)
     finding = wait_for(lambda: daemon.findings().get("cron_not_firing"))
     assert "no Hermes was found" in finding["message"]
@@ -126,7 +127,7 @@ def test_without_hermes_everything_says_so_and_jobs_stay_intact(stopped, home):
     ]
     assert "no Hermes was found" in daemon.ctl("cron", "run", "once", status=1).stderr
     assert "not firing (overdue since" in daemon.ctl("cron", "list").stderr
-    assert runs(daemon) == [] and (home / "cron/jobs.json").read_bytes() == before
+    assert runs(daemon) == [] and saved(home) == before
     assert "not firing (overdue since" in daemon.ctl("cron", "create", "every 1h", "p").stderr
 
 

@@ -21,6 +21,13 @@ class AcquireLeaseRequest(TypedDict, total=False):
     caller_pid: int
 
 
+class AdoptJobsRequest(TypedDict, total=False):
+    profile: str
+    jobs: list[str]
+    all: bool
+    without_clones: bool
+
+
 class AppendMessagesRequest(TypedDict, total=False):
     profile: str
     request_id: str
@@ -281,6 +288,8 @@ class MergeJobRecordsRequest(TypedDict, total=False):
     profile: str
     changes: list[JobRecordChangeInput]
     bookkeeping: bool
+    run_error: str
+    delivery_error: str
 
 
 class MissingHookInput(TypedDict, total=False):
@@ -358,6 +367,7 @@ class PublishGatewayRequest(TypedDict, total=False):
 class ReadJobRecordsRequest(TypedDict, total=False):
     profile: str
     job_id: str
+    without_resting: bool
 
 
 class ReleaseLeaseRequest(TypedDict, total=False):
@@ -551,6 +561,12 @@ class ActivityInsights(TypedDict):
     max_streak: int
 
 
+class AdoptJobsResponse(TypedDict):
+    count: int
+    jobs: list[CronJobSummary]
+    health: NotRequired[CronHealth]
+
+
 class AppendMessagesResponse(TypedDict):
     message_ids: list[int]
 
@@ -647,6 +663,9 @@ class CronHealth(TypedDict):
     overdue_since: NotRequired[float]
     time_zone: str
     file_error: str
+    failing_count: int
+    resting_count: int
+    adopt_command: str
 
 
 class CronJob(TypedDict):
@@ -676,6 +695,13 @@ class CronJob(TypedDict):
     problem: str
     latest_run: NotRequired[CronRun]
     record_json: str
+    failures_in_a_row: int
+
+
+class CronJobSummary(TypedDict):
+    id: str
+    name: str
+    next_run_at: NotRequired[float]
 
 
 class CronRun(TypedDict):
@@ -779,6 +805,13 @@ class ExportSessionsResponse(TypedDict):
     warnings: list[str]
 
 
+class FailingJob(TypedDict):
+    job_id: str
+    job_name: str
+    failures_in_a_row: int
+    error: str
+
+
 class Finding(TypedDict):
     id: str
     severity: Literal["SEVERITY_UNSPECIFIED", "SEVERITY_INFO", "SEVERITY_WARNING", "SEVERITY_ERROR"]
@@ -829,6 +862,8 @@ class GetCronStatusResponse(TypedDict):
     overdue_count: int
     running_count: int
     problem_count: int
+    failing: list[FailingJob]
+    resting: list[CronJobSummary]
 
 
 class GetDaemonResponse(TypedDict):
@@ -1498,8 +1533,12 @@ class CronService:
         request.setdefault("request_id", new_request_id())
         return cast("ResumeJobResponse", self._client.call("Cron/ResumeJob", request))
 
+    def adopt_jobs(self, **request: Unpack[AdoptJobsRequest]) -> AdoptJobsResponse:
+        """Makes this home the one that runs jobs which came from another. One that is overdue runs at once."""
+        return cast("AdoptJobsResponse", self._client.call("Cron/AdoptJobs", request))
+
     def run_job(self, **request: Unpack[RunJobRequest]) -> RunJobResponse:
-        """Starts a run now, paused or not, and returns once it is claimed. The schedule does not move."""
+        """Starts a run now, paused, resting or not, and returns once it is claimed. The schedule does not move."""
         request.setdefault("request_id", new_request_id())
         return cast("RunJobResponse", self._client.call("Cron/RunJob", request))
 

@@ -119,6 +119,9 @@ pub fn run(
         let installed = install::run(daemon, profile, &turn, journal, job)?;
         report.replaced = installed.replaced.or(report.replaced);
         (report.kept_backup, report.kept_damaged) = (installed.kept_backup, installed.kept_damaged);
+        report
+            .notes
+            .extend(report.cron_jobs.and_then(|_| crate::cron::resting_note(daemon, profile)));
     }
     Ok(report)
 }

@@ -69,8 +69,7 @@ impl Conditions {
         };
         self.set_zone(named.or_else(|| text(&config["timezone"])));
         let cron = &config["cron"];
-        self.provider = text(&cron["provider"])
-            .filter(|name| !matches!(name.as_str(), "builtin" | "in-process" | "inprocess"));
+        self.provider = provider(&config);
         self.catch_up = cron["catch_up_missed"] != false;
         let limit =
             variable(&dotenv, "HERMES_CRON_MAX_PARALLEL").and_then(|limit| limit.parse().ok());
@@ -79,6 +78,12 @@ impl Conditions {
             .filter(|limit| *limit > 0)
             .map(|limit| limit as usize);
     }
+}
+
+/// The outside scheduler that `config.yaml` names, if any.
+pub fn provider(config: &Value) -> Option<String> {
+    let name = config["cron"]["provider"].as_str()?.trim();
+    (!matches!(name, "" | "builtin" | "in-process" | "inprocess")).then(|| name.to_owned())
 }
 
 /// A variable as Hermes would see it: the home's `.env` overrides the environment.

@@ -184,7 +184,7 @@ impl Rules<'_> {
     /// this records the others.
     pub fn released(&self, job: &Job, run: Option<&Run>, delivery_error: Option<&str>) -> Job {
         let unrecorded = |run: &&Run| {
-            run.status != Status::Skipped
+            !run.status.has_no_outcome()
                 && job
                     .time("last_run_at")
                     .is_none_or(|last| last < run.claimed_at || last > time::plus(self.now, 3600))

@@ -1,9 +1,11 @@
 //! Cron: the daemon keeps each profile's jobs, is their clock, and hands each run to Hermes.
 
 mod conditions;
+pub mod dormant;
 mod due;
 mod hermes;
 pub mod jobs;
+mod model_guard;
 pub mod runs;
 pub mod schedule;
 pub mod scheduler;
@@ -16,6 +18,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::Deserialize;
 
@@ -47,6 +51,8 @@ impl Default for Settings {
 pub struct Cron {
     /// Seconds from a run's due time to its claim.
     pub lateness: Histogram,
+    /// Failed runs, by profile.
+    pub failures: Family<[(&'static str, String); 1], Counter>,
     /// `None` once stopped.
     schedulers: Mutex<Option<HashMap<String, Arc<Scheduler>>>>,
     /// A restore that is finished at start-up reaches a scheduler before any job may run.
@@ -59,6 +65,7 @@ impl Default for Cron {
     fn default() -> Self {
         Self {
             lateness: Histogram::new(exponential_buckets(0.004, 4.0, 12)),
+            failures: Family::default(),
             schedulers: Mutex::new(Some(HashMap::new())),
             started: AtomicBool::new(false),
             finder: Finder::default(),
@@ -68,6 +75,10 @@ impl Default for Cron {
 }
 
 impl Cron {
+    fn failures_of(&self, profile: &str) -> Counter {
+        self.failures.get_or_create(&[("profile", profile.to_owned())]).clone()
+    }
+
     fn wake_all(&self) {
         self.schedulers
             .lock()
@@ -137,6 +148,16 @@ pub fn status(daemon: &Arc<Daemon>, profile: &Profile) -> Result<Status> {
 /// Due times that have passed since are not served again.
 pub fn restore_jobs(daemon: &Arc<Daemon>, profile: &Profile, saved: &[u8]) -> Result<usize> {
     scheduler(daemon, &profile.name)?.restore(saved)
+}
+
+/// What to tell someone who has just restored jobs, if some of them belong to another home.
+pub fn resting_note(daemon: &Arc<Daemon>, profile: &Profile) -> Option<String> {
+    let status = status(daemon, profile).ok().filter(|status| !status.resting.is_empty())?;
+    Some(format!(
+        "Cron jobs from another home rest here ({}). To run them here, run `{}`.",
+        status.resting.len(),
+        status.adopt_command()
+    ))
 }
 
 /// Gives each profile a scheduler, and stops those of profiles that are gone.

@@ -66,6 +66,11 @@ fn cron(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> R
         status.running.len(),
         status.overdue.len()
     );
+    for (count, state) in [(status.failing.len(), "failing"), (status.resting.len(), "resting")] {
+        if count > 0 {
+            summary += &format!(", {count} {state}");
+        }
+    }
     if let Some(blocker) = status.blocker.filter(|_| status.active > 0) {
         summary += &format!("; not firing: {}", blocker.cause);
     }

@@ -12,6 +12,8 @@ use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
 use super::{ReplyStream, Rpc, peer_pid, serve};
+use crate::cron::jobs::failures::Failure;
+use crate::cron::scheduler::Adoption;
 use crate::cron::{self, Scheduler, time};
 use crate::{Error, Reason, Result};
 
@@ -109,6 +111,29 @@ impl Cron for Rpc {
             let pb::GetJobResponse { job, next_runs, health } =
                 convert::outlook(&cron, cron.resume(&request.job)?);
             Ok(pb::ResumeJobResponse { job, next_runs, health })
+        })
+    }
+
+    async fn adopt_jobs(
+        &self,
+        request: Request<pb::AdoptJobsRequest>,
+    ) -> Reply<pb::AdoptJobsResponse> {
+        with_scheduler!(self, request, |cron| {
+            let adoption = match (&request.jobs[..], request.all) {
+                ([], true) => Adoption::All { with_clones: !request.without_clones },
+                (jobs @ [_, ..], false) => Adoption::Named(jobs),
+                _ => return Err(Error::invalid("give either `jobs` or `all`")),
+            };
+            let adopted = cron.adopt(adoption)?;
+            Ok(pb::AdoptJobsResponse {
+                count: adopted.len() as u32,
+                jobs: adopted
+                    .iter()
+                    .take(convert::LISTED)
+                    .map(|job| convert::summary(job))
+                    .collect(),
+                health: Some(convert::health(&cron.status())),
+            })
         })
     }
 
@@ -240,7 +265,8 @@ impl Cron for Rpc {
             let document = cron::scheduler(daemon, &request.profile)?.jobs();
             let wanted = document
                 .by_id()
-                .filter(|(id, _)| request.job_id.is_empty() || *id == request.job_id);
+                .filter(|(id, _)| request.job_id.is_empty() || *id == request.job_id)
+                .filter(|(_, job)| !(request.without_resting && job.rests()));
             let mut texts = wanted.map(|(_, job)| job.text()).peekable();
             while texts.peek().is_some() {
                 let (mut piece, mut bytes) = (Vec::new(), 0);
@@ -263,7 +289,9 @@ impl Cron for Rpc {
         with_scheduler!(self, request, |cron| {
             let changes: Vec<_> =
                 request.changes.iter().map(convert::change).collect::<Result<_>>()?;
-            cron.merge(&changes, request.bookkeeping).map(|()| pb::MergeJobRecordsResponse {})
+            let failure = Failure::new(&request.run_error, &request.delivery_error);
+            cron.merge(&changes, request.bookkeeping, failure)
+                .map(|()| pb::MergeJobRecordsResponse {})
         })
     }
 

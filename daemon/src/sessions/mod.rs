@@ -28,7 +28,7 @@ mod preview;
 pub mod prune;
 mod recency;
 mod record;
-mod redact;
+pub mod redact;
 pub mod session;
 mod title;
 mod transcripts;

@@ -6,7 +6,7 @@ mod gateway;
 mod inherited;
 mod keeper;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
@@ -28,6 +28,14 @@ pub struct Client {
     pub command: String,
     pub connections: u32,
     pub connected_at: f64,
+}
+
+/// What a home's file says of its gateway, for use without a running daemon.
+pub fn saved_gateway(home: &Path) -> Gateway {
+    match file::read(&home.join(file::NAME)) {
+        Ok(file::Stored::Record(record)) => Gateway::of(Some(&record)),
+        _ => Gateway::of(None),
+    }
 }
 
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {

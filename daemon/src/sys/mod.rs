@@ -17,7 +17,10 @@ use std::fmt;
 
 pub use alarm::Alarm;
 pub use ofd::{Lock, set_lock};
-pub use platform::{FileEvents, WatchId, filesystem, holders, process, release_memory, service};
+pub use platform::{
+    FileEvents, WatchId, birth_time, filesystem, holders, machine_id, process, release_memory,
+    service,
+};
 use serde::Serialize;
 
 /// What to be told about a watched path.

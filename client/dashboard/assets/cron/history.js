@@ -16,7 +16,7 @@ import { badge, button, empty } from "../lib/widgets.js";
 const PAGE = 25;
 
 /** @type {Record<string, Tone | undefined>} */
-const TONES = { completed: "good", failed: "bad", unknown: "warn" };
+const TONES = { completed: "good", failed: "bad", unknown: "warn", missed: "warn" };
 
 /** @param {GetRunResponse} opened */
 function output({ run, output: text, markdown: tree, output_truncated, output_path }) {

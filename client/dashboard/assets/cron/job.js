@@ -10,6 +10,8 @@ import { badge, button, notice, properties, toast } from "../lib/widgets.js";
 /** @import { CronJob, GetJobResponse } from "../types.js" */
 
 const LATE_SECONDS = 60;
+/** From this many failures in a row, the daemon reports a job. */
+const FAILING = 3;
 
 /**
  * What is worth knowing about a job at a glance, if anything.
@@ -21,6 +23,8 @@ export function jobState(job) {
   if (latest === "claimed" || latest === "running") return badge("Running", "good");
   if (job.state === "completed") return badge("Finished");
   if (!job.enabled) return badge("Paused", "warn");
+  if (job.state === "resting") return badge("Resting", "warn");
+  if (job.failures_in_a_row >= FAILING) return badge(`Failed ${whole(job.failures_in_a_row)} times`, "bad");
   if (job.next_run_at && job.next_run_at < Date.now() / 1000 - LATE_SECONDS) return badge("Overdue", "warn");
   return latest === "failed" || job.last_status === "error" ? badge("Last run failed", "bad") : null;
 }
@@ -40,6 +44,7 @@ function controls(profile, job) {
   return h(
     "div",
     { class: "controls" },
+    job.state === "resting" && button("Adopt", () => call("Cron/AdoptJobs", { profile, jobs: [job.id] }), { props: { "data-focus": "adopt" } }),
     job.enabled && !job.problem
       ? button("Pause", () => call("Cron/PauseJob", target), { icon: "pause", props })
       : button("Resume", () => call("Cron/ResumeJob", target), { icon: "refresh", props }),
@@ -62,6 +67,8 @@ function draw(profile, { job, next_runs, health }) {
   return [
     h("header", {}, h("div", { class: "first" }, back, name, controls(profile, job))),
     job.problem && notice("bad", "This job cannot run", job.problem),
+    job.state === "resting" && notice("warn", "This job belongs to another home", "It came with a clone, a copy or a move, and does not run here until you adopt it. If it still runs where it came from, it would then run twice."),
+    job.last_status !== "ok" && job.last_error && notice("bad", "The last run failed", job.last_error),
     job.last_delivery_error && notice("warn", "The last result was not delivered", job.last_delivery_error),
     properties({
       Schedule: job.schedule_display + zone,

@@ -48,6 +48,8 @@ function drawJobs({ jobs, health }) {
   return [
     health?.file_error && notice("bad", "The jobs file cannot be read", health.file_error),
     stalled && notice("warn", "Jobs are not firing", health.cause, health.remedy),
+    health && health.failing_count > 0 && notice("bad", "Jobs keep failing", "Open one that is marked to see its last error."),
+    health && health.resting_count > 0 && notice("warn", "Jobs from another home rest here", `Adopt those that should run here, or run \`${health.adopt_command}\`.`),
     jobs.length > 0 && h("h2", { class: "heading" }, "Jobs, next due first"),
     ...jobs.map(jobRow),
     jobs.length === 0 && !health?.file_error && empty("cron", "No scheduled jobs", "Ask Hermes to schedule something, or create a job yourself.", example),

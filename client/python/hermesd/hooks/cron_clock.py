@@ -11,7 +11,7 @@ import functools
 from hermesd.errors import Error
 from hermesd.hooks import Hook
 from hermesd.hooks._fit import misfit
-from hermesd.hooks.cron_jobs import CALL_WAIT, SERVED_NEEDS, served
+from hermesd.hooks.cron_jobs import CALL_WAIT, SERVED_NEEDS, served, without_resting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,13 +27,30 @@ _EXPIRY_NEEDS = (
 )
 
 
-def _clock(jobs: Any) -> dict[str, Any] | None:
-    """The daemon's cron status, if it is the clock and has somewhere to run jobs."""
+def _status(jobs: Any) -> dict[str, Any]:
+    """The daemon's cron status; empty for a home that it does not serve."""
     source = served(jobs)
     if source is None:
-        return None
-    status = source[0].call("Cron/GetCronStatus", {"profile": source[1]}, timeout=CALL_WAIT, idempotent=True)
-    return status if status.get("clock_on") and (status.get("gateway_pid") or status.get("runner_python")) else None
+        return {}
+    return source[0].call("Cron/GetCronStatus", {"profile": source[1]}, timeout=CALL_WAIT, idempotent=True)
+
+
+def _is_clock(status: dict[str, Any]) -> bool:
+    """Whether the daemon is the clock and has somewhere to run jobs."""
+    return bool(status.get("clock_on") and (status.get("gateway_pid") or status.get("runner_python")))
+
+
+def _resting(status: dict[str, Any]) -> str:
+    health = status.get("health", {})
+    count, command = health.get("resting_count"), health.get("adopt_command")
+    return f"{count} cron job(s) came from another home and do not run here until you run: {command}" if count else ""
+
+
+@functools.cache
+def _log_once(warning: str) -> None:
+    import logging
+
+    logging.getLogger("cron.scheduler").warning("%s", warning)
 
 
 def _install_ticker(jobs: Any) -> None:
@@ -44,8 +61,12 @@ def _install_ticker(jobs: Any) -> None:
 
     @functools.wraps(stock)
     def get_due_jobs(*args: Any, **kwargs: Any) -> Any:
-        if _clock(jobs) is None:
-            return stock(*args, **kwargs)
+        status = _status(jobs)
+        # Whoever starts a gateway in a copied home expects its jobs to run.
+        if resting := _resting(status):
+            _log_once(resting)
+        if not _is_clock(status):
+            return without_resting(lambda: stock(*args, **kwargs))
         # Newer Hermes expires old one-shots as part of looking for due jobs.
         if can_expire:
             with jobs._jobs_lock():
@@ -76,10 +97,10 @@ def _instead(stock: Callable[[], Any], answer: Callable[[dict[str, Any]], Any]) 
         import importlib
 
         try:
-            status = _clock(importlib.import_module("cron.jobs"))
+            status = _status(importlib.import_module("cron.jobs"))
         except (Error, AttributeError, TypeError):  # the hooks on `cron.jobs` report what does not fit there
-            status = None
-        return stock() if status is None else answer(status)
+            status = {}
+        return answer(status) if _is_clock(status) else stock()
 
     return hooked
 
@@ -88,6 +109,10 @@ def _warn(status: dict[str, Any]) -> None:
     health = status["health"]
     if not health.get("firing"):
         print(f"  Jobs are not firing: {health.get('cause')}. {health.get('remedy')}")
+    if resting := _resting(status):
+        print(f"  {resting}")
+    if failing := health.get("failing_count"):
+        print(f"  {failing} cron job(s) keep failing. For their errors, run: hermesctl cron status")
 
 
 def _report(status: dict[str, Any]) -> None:

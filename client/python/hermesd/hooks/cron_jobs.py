@@ -35,6 +35,10 @@ SERVED_NEEDS = ("cron.jobs:JOBS_FILE", "?cron.jobs:_current_cron_store(...)")
 class _Thread(threading.local):
     recording = ""
     """The job whose run this thread is recording."""
+    failure: dict[str, str] | None = None
+    """What went wrong in that run, as the daemon takes it."""
+    ticking = False
+    """Whether Hermes's own ticker is looking for due jobs in this thread."""
     loaded: tuple[tuple[Client, str], list[str]] | None = None
     """Where this thread last loaded jobs from, and the JSON arrays that it got."""
 
@@ -56,7 +60,9 @@ def _records(arrays: list[str]) -> list[Job]:
 
 def _load(source: tuple[Client, str]) -> list[str]:
     client, profile = source
-    request = {"profile": profile, "job_id": _thread.recording}
+    request: dict[str, Any] = {"profile": profile, "job_id": _thread.recording}
+    if _thread.ticking:
+        request["without_resting"] = True
     try:
         with client.stream("Cron/ReadJobRecords", request, timeout=CALL_WAIT, idempotent=True) as replies:
             arrays = [reply["records_json"] for reply in replies]
@@ -80,6 +86,8 @@ def _save(source: tuple[Client, str], jobs: list[Job]) -> None:
     changes += [{"before_json": json.dumps(old)} for old in before.values()]
     if changes:
         request = {"profile": profile, "changes": changes, "bookkeeping": bool(_thread.recording)}
+        if before:  # Up to 0.19, Hermes removes a job after its last run, and keeps no word of how that went.
+            request.update(_thread.failure or {})
         try:
             client.call("Cron/MergeJobRecords", request, timeout=CALL_WAIT, idempotent=True)
         except Error as error:
@@ -98,6 +106,31 @@ def _one_job(record: Callable[..., Any]) -> Callable[..., Any]:
             _thread.recording, _thread.loaded = outer
 
     return hooked
+
+
+def _noting_failure(mark_job_run: Callable[..., Any]) -> Callable[..., Any]:
+    def failure(success: Any = True, error: Any = None, delivery_error: Any = None, *_: Any, **__: Any) -> Any:
+        texts = {"run_error": not success and (error or "unknown failure"), "delivery_error": delivery_error}
+        return {name: str(text)[:4000].encode(errors="replace").decode() for name, text in texts.items() if text}
+
+    @functools.wraps(mark_job_run)
+    def hooked(job_id: str, *args: Any, **kwargs: Any) -> Any:
+        _thread.failure = failure(*args, **kwargs)
+        try:
+            return mark_job_run(job_id, *args, **kwargs)
+        finally:
+            _thread.failure = None
+
+    return hooked
+
+
+def without_resting(find_due: Callable[[], Any]) -> Any:
+    """Calls `find_due` with the jobs of other homes out of its sight, so that it neither fires nor changes them."""
+    _thread.ticking = True
+    try:
+        return find_due()
+    finally:
+        _thread.ticking = False
 
 
 def _unless_recording(module: Any, lock: Callable[[], Any]) -> Callable[[], Any]:
@@ -140,6 +173,8 @@ def _install(module: Any) -> None:
     for name in _RECORDERS:
         if hasattr(module, name):
             setattr(module, name, _one_job(getattr(module, name)))
+    if hasattr(module, "mark_job_run"):
+        module.mark_job_run = _noting_failure(module.mark_job_run)
 
 
 _NEEDS = (

@@ -55,24 +55,29 @@ struct Disk {
     read_before: bool,
 }
 
+/// Brings the daemon's own fields of the jobs up to date, after every read and before every write.
+pub type Annotate = Box<dyn Fn(&mut Document) + Send + Sync>;
+
 pub struct Book {
     profile: String,
     folder: PathBuf,
     path: PathBuf,
     feed: Arc<Feed>,
+    annotate: Annotate,
     /// Taken after Hermes's lock, never before: a bridged process holds that one while it calls us.
     disk: Mutex<Disk>,
     shelf: RwLock<Shelf>,
 }
 
 impl Book {
-    pub fn new(profile: &str, folder: PathBuf, feed: Arc<Feed>) -> Self {
+    pub fn new(profile: &str, folder: PathBuf, feed: Arc<Feed>, annotate: Annotate) -> Self {
         let path = folder.join("jobs.json");
         Self {
             profile: profile.to_owned(),
             folder,
             path,
             feed,
+            annotate,
             disk: Mutex::default(),
             shelf: RwLock::default(),
         }
@@ -128,6 +133,7 @@ impl Book {
             }
             let mut document = Document::clone(&shelf.document);
             let answer = change(&mut document)?;
+            (self.annotate)(&mut document);
             shelf.document = Arc::new(document);
             if shelf.broken.is_none() && !same(&disk.document, &shelf.document) {
                 let text = shelf.document.render(&time::iso(time::now(), zone));
@@ -202,7 +208,7 @@ impl Book {
         if disk.read_before && stamp == disk.stamp && !disk.unreadable {
             return;
         }
-        let bytes = self.read();
+        let bytes = read(&self.path);
         let parsed = match &bytes {
             Ok(Some(bytes)) => Document::parse(bytes),
             Ok(None) => Ok(Document::default()),
@@ -223,21 +229,10 @@ impl Book {
         let mut document = Document::clone(&on_disk);
         merge::rebase(&mut document, &disk.document, &memory);
         merge::forget_stale_times(&mut document, &memory);
+        (self.annotate)(&mut document);
         let unsaved = unsaved.filter(|_| !same(&on_disk, &document));
         self.show(Shelf { document: Arc::new(document), broken, unsaved }, disk.read_before);
         *disk = Disk { stamp, document: on_disk, unreadable: bytes.is_err(), read_before: true };
-    }
-
-    /// The bytes of the file, if there is one.
-    pub fn read(&self) -> io::Result<Option<Vec<u8>>> {
-        match self.path.metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Ok(file) if !file.is_file() => Err(io::Error::other("it is not a regular file")),
-            Ok(file) if file.len() > MAX_FILE_BYTES => {
-                Err(io::Error::other("it is larger than 128 MB"))
-            }
-            _ => fs::read(&self.path).map(Some),
-        }
     }
 
     fn show(&self, shelf: Shelf, announce: bool) {
@@ -257,6 +252,18 @@ impl Book {
         }
         changes.extend(gone.into_keys().map(|id| Change::new(Topic::Job, Op::Deleted, id)));
         self.feed.publish_all(&self.profile, changes);
+    }
+}
+
+/// The bytes of the file, if there is one.
+pub(super) fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Ok(file) if !file.is_file() => Err(io::Error::other("it is not a regular file")),
+        Ok(file) if file.len() > MAX_FILE_BYTES => {
+            Err(io::Error::other("it is larger than 128 MB"))
+        }
+        _ => fs::read(path).map(Some),
     }
 }
 

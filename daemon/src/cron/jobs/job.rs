@@ -17,6 +17,8 @@ pub struct Job {
     id: Result<String, &'static str>,
     schedule: Result<Schedule, String>,
     next_run: Result<Option<Timestamp>, &'static str>,
+    /// Whether it has another home's stamp. That depends on where it is, so it is never saved.
+    foreign: bool,
     /// Rendered once, so that saving thousands of jobs formats only those that changed.
     text: OnceLock<String>,
 }
@@ -38,18 +40,31 @@ impl Job {
                 .ok_or("`next_run_at` is not an ISO time"),
         };
         let schedule = Schedule::from_record(&value["schedule"]);
-        Self { value, id, schedule, next_run, text: OnceLock::new() }
+        Self { value, id, schedule, next_run, foreign: false, text: OnceLock::new() }
     }
 
     pub(super) fn into_duplicate(self) -> Self {
         Self { id: Err("an earlier entry has the same `id`"), ..self }
     }
 
+    pub(super) fn foreign(self, foreign: bool) -> Self {
+        Self { foreign, ..self }
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        self.foreign
+    }
+
+    /// Whether it would run here if it were adopted.
+    pub fn rests(&self) -> bool {
+        self.foreign && self.enabled() && self.problem().is_none()
+    }
+
     /// A copy with changes.
     pub fn with(&self, change: impl FnOnce(&mut Record)) -> Self {
         let mut record = self.record();
         change(&mut record);
-        Self::new(record.into())
+        Self::new(record.into()).foreign(self.foreign)
     }
 
     pub fn with_next_run(&self, at: Option<Timestamp>, zone: &TimeZone) -> Self {
@@ -168,6 +183,7 @@ impl Job {
             _ if self.problem().is_some() => "error",
             "completed" => "completed",
             _ if !self.enabled() => "paused",
+            _ if self.foreign => "resting",
             _ => "scheduled",
         }
     }
@@ -201,6 +217,10 @@ impl Job {
 
     /// When the job falls due, if it is going to.
     pub fn due(&self) -> Option<Timestamp> {
+        self.due_in_its_home().filter(|_| !self.foreign)
+    }
+
+    pub fn due_in_its_home(&self) -> Option<Timestamp> {
         self.next_run.ok().flatten().filter(|_| self.enabled() && self.problem().is_none())
     }
 

@@ -24,6 +24,15 @@ impl RecordChange {
     pub fn id(&self) -> Option<&str> {
         self.after.as_ref().or(self.before.as_ref()).and_then(Job::id)
     }
+
+    /// Whether this is Hermes's "run now", which makes the job due and leaves it to the clock.
+    pub fn is_trigger(&self, now: Timestamp) -> bool {
+        self.before.as_ref().zip(self.after.as_ref()).is_some_and(|(before, after)| {
+            before.schedule() == after.schedule()
+                && before.time("next_run_at") != after.time("next_run_at")
+                && after.due().is_some_and(|due| due <= now)
+        })
+    }
 }
 
 /// Who times the jobs, and in which zone.
@@ -125,7 +134,8 @@ pub fn forget_stale_times(edited: &mut Document, previous: &Document) {
     let previous: HashMap<_, _> = previous.by_id().collect();
     for job in &mut edited.jobs {
         let Some(old) = job.id().and_then(|id| previous.get(id)) else { continue };
-        if job.due().is_some() && job.due() == old.due() && job.schedule() != old.schedule() {
+        let due = job.due_in_its_home();
+        if due.is_some() && due == old.due_in_its_home() && job.schedule() != old.schedule() {
             *job = Arc::new(job.with(|record| set(record, "next_run_at", Value::Null)));
         }
     }

@@ -3,6 +3,8 @@
 mod book;
 mod document;
 pub mod edit;
+pub mod failures;
+pub mod home;
 mod job;
 pub mod merge;
 #[cfg(test)]

@@ -205,6 +205,8 @@ fn run_of(row: &Row) -> rusqlite::Result<Run> {
         "running" => Status::Running,
         "completed" => Status::Completed,
         "failed" => Status::Failed,
+        "cancelled" => Status::Cancelled,
+        "missed" => Status::Missed,
         _ => Status::Unknown,
     };
     Ok(Run {

@@ -24,6 +24,9 @@ pub enum Status {
     Failed,
     Unknown,
     Skipped,
+    /// These two are written only by Hermes, from schema 32 on.
+    Cancelled,
+    Missed,
 }
 
 impl Status {
@@ -35,7 +38,14 @@ impl Status {
             Self::Failed => "failed",
             Self::Unknown => "unknown",
             Self::Skipped => "skipped",
+            Self::Cancelled => "cancelled",
+            Self::Missed => "missed",
         }
+    }
+
+    /// Whether the run was left out or called off, which is neither a success nor a failure.
+    pub fn has_no_outcome(self) -> bool {
+        matches!(self, Self::Skipped | Self::Cancelled | Self::Missed)
     }
 }
 

@@ -29,7 +29,7 @@ fn folder(cron: &Path, job_id: &str) -> Option<PathBuf> {
 pub fn read(cron: &Path, run: &Run, zone: &TimeZone) -> Result<Option<Output>> {
     let entries = folder(cron, &run.job_id).and_then(|folder| fs::read_dir(folder).ok());
     let (Some(entries), Some(end), false) =
-        (entries, run.finished_at, run.status == Status::Skipped)
+        (entries, run.finished_at, matches!(run.status, Status::Skipped | Status::Missed))
     else {
         return Ok(None);
     };

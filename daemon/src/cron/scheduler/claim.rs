@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-use super::Scheduler;
+use super::{Scheduler, failing};
 use crate::cron::due::{self, Past, Rules};
 use crate::cron::jobs::{Document, Job, Write};
 use crate::cron::runs::{Run, ledger};
@@ -123,6 +123,9 @@ impl Scheduler {
                 running_since: running.get(id).copied(),
             };
             let mut plan = rules.plan(&job, schedule, due, &past);
+            if let Some((_, why)) = plan.skipped.as_ref().filter(|_| !schedule.recurs()) {
+                failing::report_lost(&self.daemon, &self.profile.name, &job, why);
+            }
             records.extend(
                 plan.skipped
                     .map(|(first, why)| Run::claim(id, Some(first), now, &self.me).skipped(why)),

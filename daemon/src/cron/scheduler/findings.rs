@@ -11,7 +11,7 @@ use crate::cron::time;
 use crate::findings::{Finding, Severity};
 
 /// Of each kind, this many are named; `cron status` lists more.
-const MAX_NAMED: usize = 20;
+pub(super) const MAX_NAMED: usize = 20;
 /// A run is reported once it lasts this long, or makes its job miss a due time.
 const LONG_RUN_SECONDS: i64 = 2 * 3600;
 
@@ -22,6 +22,8 @@ impl Scheduler {
         let mut findings = self.file_findings(&status, next);
         findings.extend(self.firing_findings(&status));
         findings.extend(self.stuck_runs(&status, next));
+        findings.extend(self.failing_findings(&status));
+        findings.extend(self.resting_finding(&status));
         self.set_findings(findings);
 
         let now = time::now();
@@ -53,7 +55,7 @@ impl Scheduler {
         findings.into_iter().for_each(|finding| self.daemon.findings.raise(finding));
     }
 
-    fn finding(
+    pub(super) fn finding(
         &self,
         id: &'static str,
         severity: Severity,

@@ -3,8 +3,10 @@
 //!
 //! Each pass works only from what is on disk, so a pass after a crash is like any other.
 
+mod adopt;
 mod claim;
 mod dispatch;
+mod failing;
 mod findings;
 mod gateways;
 mod placement;
@@ -26,12 +28,15 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
+pub use self::adopt::Adoption;
 use self::placement::Dispatch;
 pub use self::requests::Listed;
 pub use self::status::Status;
 use super::conditions::Conditions;
 use super::hermes::Hermes;
-use super::jobs::Book;
+use super::jobs::home::Home;
+use super::jobs::{Book, Document};
+use super::model_guard::ModelGuard;
 use super::runs::runner::RESULT_SUFFIX;
 use super::runs::{Owner, ledger};
 use super::time;
@@ -55,6 +60,7 @@ pub struct Scheduler {
     me: Owner,
     book: Book,
     conditions: Mutex<Conditions>,
+    model_guard: ModelGuard,
     dispatch: Mutex<Dispatch>,
     /// Why the last pass could not use the ledger.
     trouble: Mutex<Option<Error>>,
@@ -87,13 +93,21 @@ impl NextPass {
 impl Scheduler {
     pub(super) fn start(daemon: &Arc<Daemon>, profile: Arc<Profile>) -> Result<Arc<Self>> {
         let folder = profile.home.join("cron");
+        // A counter that appears only with the first failure would hide it from a rate.
+        daemon.cron.failures_of(&profile.name);
+        let (shared, name) = (Arc::clone(daemon), profile.name.clone());
+        let annotate = Box::new(move |document: &mut Document| {
+            Home::of(&shared.root, &name).sort_out(document);
+            failing::count(&shared, &name, document);
+        });
         let scheduler = Arc::new(Self {
             daemon: Arc::clone(daemon),
             me: Owner::new(ledger::UNASSIGNED, std::process::id()),
-            book: Book::new(&profile.name, folder.clone(), Arc::clone(&daemon.feed)),
+            book: Book::new(&profile.name, folder.clone(), Arc::clone(&daemon.feed), annotate),
             folder,
             profile,
             conditions: Mutex::default(),
+            model_guard: ModelGuard::default(),
             dispatch: Mutex::default(),
             trouble: Mutex::default(),
             awaited: Mutex::default(),
@@ -161,6 +175,7 @@ impl Scheduler {
         next: &mut NextPass,
     ) -> Result<()> {
         self.mend(jump_back)?;
+        self.disown_copied_runs()?;
         self.settle()?;
         if self.clock_on() {
             self.claim_due()?;

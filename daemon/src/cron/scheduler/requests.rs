@@ -6,10 +6,13 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use super::Scheduler;
+use super::{Scheduler, failing};
 use crate::cron::jobs::edit::{self, Editor, Fields};
+use crate::cron::jobs::failures::Failure;
+use crate::cron::jobs::home::Home;
 use crate::cron::jobs::merge::{self, RecordChange, Timing};
 use crate::cron::jobs::{Document, Job, Write};
+use crate::cron::model_guard::Defaults;
 use crate::cron::runs::ledger;
 use crate::cron::runs::output::{self, Output};
 use crate::cron::runs::{Run, id_for};
@@ -32,6 +35,13 @@ pub struct Listed {
 pub struct Edited {
     pub listed: Listed,
     pub notes: Vec<String>,
+}
+
+impl Edited {
+    fn noting(mut self, note: Option<String>) -> Self {
+        self.notes.extend(note);
+        self
+    }
 }
 
 impl Scheduler {
@@ -71,7 +81,7 @@ impl Scheduler {
         Ok(self.listed(&document, edit::find(&document, wanted)?))
     }
 
-    fn listed(&self, document: &Document, at: usize) -> Listed {
+    pub(super) fn listed(&self, document: &Document, at: usize) -> Listed {
         let mut listed = Listed {
             job: Arc::clone(&document.jobs[at]),
             problem: document.problem_at(at),
@@ -96,7 +106,8 @@ impl Scheduler {
     pub fn create(&self, request_id: &str, fields: &Fields, paused: bool) -> Result<Edited> {
         // A retry finds the job that the first try made.
         let id = id_for("create", request_id)[..12].to_owned();
-        self.edit(fields, |editor, document| {
+        let defaults = self.defaults(None, fields);
+        let edited = self.edit(fields, |editor, document| {
             if let Some(at) = document.position(&id) {
                 return Ok(at);
             }
@@ -107,14 +118,24 @@ impl Scheduler {
                 )
                 .remedy("Remove some."));
             }
-            let job = editor.create(&id, fields)?;
+            let job = defaults.record_in(editor.create(&id, fields)?);
             document.jobs.push(Arc::new(if paused { editor.pause(&job, "")? } else { job }));
             Ok(document.jobs.len() - 1)
-        })
+        })?;
+        Ok(edited.noting(defaults.warning()))
     }
 
     pub fn update(&self, wanted: &str, fields: &Fields) -> Result<Edited> {
-        self.change(wanted, fields, |editor, job| editor.update(job, fields))
+        let document = self.jobs();
+        let defaults = self.defaults(Some(&document.jobs[edit::find(&document, wanted)?]), fields);
+        let update =
+            |editor: &Editor, job: &Job| Ok(defaults.record_in(editor.update(job, fields)?));
+        Ok(self.change(wanted, fields, update)?.noting(defaults.warning()))
+    }
+
+    /// Asked before the jobs are locked, since it can take seconds.
+    fn defaults(&self, job: Option<&Job>, fields: &Fields) -> Defaults {
+        self.model_guard.defaults(&self.profile, || self.hermes(), job, fields)
     }
 
     pub fn pause(&self, wanted: &str, reason: &str) -> Result<Listed> {
@@ -124,7 +145,7 @@ impl Scheduler {
     pub fn resume(&self, wanted: &str) -> Result<Listed> {
         // A job that is scheduled keeps its time, so that a retry does not put it off.
         let resume = |editor: &Editor, job: &Job| {
-            if job.due().is_some() { Ok(job.with(|_| ())) } else { editor.resume(job) }
+            if job.due_in_its_home().is_some() { Ok(job.with(|_| ())) } else { editor.resume(job) }
         };
         Ok(self.change(wanted, &Fields::default(), resume)?.listed)
     }
@@ -155,7 +176,10 @@ impl Scheduler {
             bare: self.bare_duration(typed),
         };
         let (document, at) = self.book.write(Write::Edit, &zone, |document| {
-            edit(&editor, document).map(|at| (document.clone(), at))
+            let at = edit(&editor, document)?;
+            // The book does the same before it saves, but the reply is made from this copy.
+            Home::of(&self.daemon.root, &self.profile.name).sort_out(document);
+            Ok((document.clone(), at))
         })?;
         self.wake();
         let mut notes = Vec::new();
@@ -256,7 +280,13 @@ impl Scheduler {
     }
 
     /// Applies what a bridged process changed. It holds Hermes's lock, unless it only records a run.
-    pub fn merge(&self, changes: &[RecordChange], bookkeeping: bool) -> Result<()> {
+    /// `failure` is how that run failed.
+    pub fn merge(
+        &self,
+        changes: &[RecordChange],
+        bookkeeping: bool,
+        failure: Option<Failure>,
+    ) -> Result<()> {
         let zone = self.zone();
         let timing = Timing { clock_on: self.clock_on(), now: time::now(), zone: &zone };
         let kind = if bookkeeping { Write::Bookkeeping } else { Write::EditUnderLock };
@@ -265,12 +295,19 @@ impl Scheduler {
                 let current = change.id().and_then(|id| document.get(id));
                 // Hermes would retire the job. The run is recorded from the ledger instead.
                 if !(bookkeeping && current.is_some_and(|job| due::is_rescheduled(job))) {
+                    // Up to 0.19, Hermes removes a job after its last run, however that went.
+                    if let (Some(job), None, Some(failure)) = (current, &change.after, &failure) {
+                        failing::report(&self.daemon, &self.profile.name, job, failure, true);
+                    }
                     merge::apply(document, change, &timing).map_err(Error::invalid)?;
                 }
             }
             Ok(())
         });
         self.wake();
-        merged
+        merged?;
+        let mut triggered =
+            changes.iter().filter(|change| !bookkeeping && change.is_trigger(timing.now));
+        triggered.try_for_each(|change| self.run_if_resting(change))
     }
 }

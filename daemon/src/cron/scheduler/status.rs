@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::Scheduler;
+use super::failing::Failing;
 use crate::cron::hermes::Hermes;
 use crate::cron::jobs::{Document, Job};
 use crate::cron::runs::{Run, ledger};
@@ -51,6 +52,11 @@ pub struct Status {
     pub running: Vec<Run>,
     /// The entries that cannot run, each with its place.
     pub problems: Vec<String>,
+    pub failing: Vec<Failing>,
+    /// The enabled jobs that belong to another home.
+    pub resting: Vec<Arc<Job>>,
+    /// `hermesctl`, with the option that selects the profile.
+    pub hermesctl: String,
 }
 
 fn blocker(cause: impl Into<String>, remedy: impl Into<String>) -> Option<Blocker> {
@@ -114,6 +120,9 @@ impl Scheduler {
             problems: (0..document.jobs.len())
                 .filter_map(|index| document.problem_at(index))
                 .collect(),
+            failing: self.failing(&document),
+            resting: document.jobs.iter().filter(|job| job.rests()).cloned().collect(),
+            hermesctl: crate::findings::hermesctl(&self.profile.name),
             file_error: shelf.broken,
             document,
             active,

@@ -6,6 +6,7 @@ use hermesd_proto::v1 as pb;
 use jiff::Timestamp;
 
 use crate::cron::jobs::edit::Fields;
+use crate::cron::jobs::failures;
 use crate::cron::jobs::merge::RecordChange;
 use crate::cron::jobs::{Document, Job, python_json};
 use crate::cron::runs::Run;
@@ -14,7 +15,7 @@ use crate::cron::{Scheduler, Status, time};
 use crate::{Error, Result};
 
 /// The longest list in a status.
-const LISTED: usize = 100;
+pub const LISTED: usize = 100;
 
 pub fn job(job: &Job) -> pb::CronJob {
     let text = |name| job.field(name).to_owned();
@@ -47,6 +48,15 @@ pub fn job(job: &Job) -> pb::CronJob {
         problem: String::new(),
         latest_run: None,
         record_json: serde_json::Value::from(job.record()).to_string(),
+        failures_in_a_row: failures::in_a_row(job),
+    }
+}
+
+pub fn summary(job: &Job) -> pb::CronJobSummary {
+    pb::CronJobSummary {
+        id: job.field("id").to_owned(),
+        name: job.name(),
+        next_run_at: job.due().map(time::unix),
     }
 }
 
@@ -104,6 +114,9 @@ pub fn health(status: &Status) -> pb::CronHealth {
         overdue_since: status.overdue.first().map(|overdue| time::unix(overdue.due)),
         time_zone: time::zone_name(&status.zone),
         file_error: status.file_error.clone().unwrap_or_default(),
+        failing_count: status.failing.len() as u32,
+        resting_count: status.resting.len() as u32,
+        adopt_command: status.adopt_command(),
     }
 }
 
@@ -115,8 +128,16 @@ impl From<Status> for pb::GetCronStatusResponse {
             due_at: time::unix(overdue.due),
             cause: overdue.cause.clone(),
         });
+        let failing = status.failing.iter().take(LISTED).map(|failing| pb::FailingJob {
+            job_id: failing.job.field("id").to_owned(),
+            job_name: failing.job.name(),
+            failures_in_a_row: failing.in_a_row,
+            error: failing.error(),
+        });
         Self {
             health: Some(health(&status)),
+            failing: failing.collect(),
+            resting: status.resting.iter().take(LISTED).map(|job| summary(job)).collect(),
             clock_on: status.clock_on,
             gateway_pid: status.gateway_pid,
             runner_python: status

@@ -2,6 +2,7 @@
 
 mod file_events;
 mod holders;
+mod identity;
 mod memory;
 mod mounts;
 pub mod process;
@@ -9,5 +10,6 @@ pub mod service;
 
 pub use file_events::{FileEvents, WatchId};
 pub use holders::holders;
+pub use identity::{birth_time, machine_id};
 pub use memory::release_memory;
 pub use mounts::filesystem;

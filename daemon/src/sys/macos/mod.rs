@@ -3,6 +3,7 @@
 
 mod file_events;
 mod holders;
+mod identity;
 mod kqueue;
 mod libproc;
 mod mounts;
@@ -11,6 +12,7 @@ pub mod service;
 
 pub use file_events::{FileEvents, WatchId};
 pub use holders::holders;
+pub use identity::{birth_time, machine_id};
 pub use mounts::filesystem;
 
 /// The system's allocator returns freed pages by itself.

@@ -1,5 +1,6 @@
 //! `hermesctl cron`: scheduled jobs, with the flags of `hermes cron`.
 
+mod adopt;
 mod edit;
 mod jobs;
 mod runs;
@@ -33,6 +34,8 @@ enum Command {
     Pause(edit::Pause),
     /// Schedule a paused job again, from now
     Resume(Job),
+    /// Let jobs that came with a clone, a copy or a move of the home run here
+    Adopt(adopt::Adopt),
     /// Run a job now and print its output
     Run(runs::Run),
     /// Remove a job and its saved outputs
@@ -41,7 +44,7 @@ enum Command {
     /// List what became of each due time, newest first
     #[command(visible_alias = "runs")]
     History(runs::History),
-    /// Say whether jobs are firing, and which are overdue and why
+    /// Say whether jobs are firing, and which are overdue, failing or resting
     Status,
     /// Run what is due now, even if the daemon's clock is turned off
     Tick(runs::Hooks),
@@ -74,6 +77,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         Command::Edit(args) => edit::edit(args, cron).await,
         Command::Pause(args) => edit::pause(args, cron).await,
         Command::Resume(Job { job }) => edit::resume(job, cron).await,
+        Command::Adopt(args) => adopt::adopt(args, cron, &client).await,
         Command::Run(args) => runs::run(args, cron).await,
         Command::Remove(Job { job }) => edit::remove(job, cron).await,
         Command::History(args) => runs::history(args, cron).await,

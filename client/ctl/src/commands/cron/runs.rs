@@ -189,7 +189,7 @@ fn print_runs(view: &View, runs: &[v1::CronRun], if_none: &str, json: bool) -> R
         let late = run
             .scheduled_at
             .map(|due| run.claimed_at - due)
-            .filter(|late| *late >= 1.0 && run.status != "skipped");
+            .filter(|late| *late >= 1.0 && !matches!(&*run.status, "skipped" | "missed"));
         let took =
             run.started_at.zip(run.finished_at).map(|(started, finished)| finished - started);
         table.row([

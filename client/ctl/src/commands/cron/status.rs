@@ -25,6 +25,7 @@ pub async fn status(mut cron: Cron) -> Result<()> {
     let stalled = !view.health.firing && status.active_jobs > 0;
     let unhealthy = stalled
         || status.overdue_count + status.problem_count > 0
+        || view.health.failing_count + view.health.resting_count > 0
         || !view.health.file_error.is_empty();
     if unhealthy { Err(exit::quietly(1)) } else { Ok(()) }
 }
@@ -34,6 +35,8 @@ fn as_json(view: &View, status: &v1::GetCronStatusResponse) -> Value {
     let text = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
     let overdue = status.overdue.iter().map(|job| json!({ "id": job.job_id, "name": job.job_name, "due_at": view.iso(job.due_at), "cause": job.cause }));
     let next = status.next_jobs.iter().map(|job| json!({ "id": job.id, "name": job.name, "next_run_at": job.next_run_at.map(|at| view.iso(at)) }));
+    let failing = status.failing.iter().map(|job| json!({ "id": job.job_id, "name": job.job_name, "failures_in_a_row": job.failures_in_a_row, "error": job.error }));
+    let resting = status.resting.iter().map(|job| json!({ "id": job.id, "name": job.name }));
     json!({
         "firing": health.firing, "cause": text(&health.cause), "remedy": text(&health.remedy),
         "overdue_since": health.overdue_since.map(|at| view.iso(at)), "file_error": text(&health.file_error),
@@ -43,14 +46,24 @@ fn as_json(view: &View, status: &v1::GetCronStatusResponse) -> Value {
         "overdue_count": status.overdue_count, "overdue": overdue.collect::<Value>(),
         "running_count": status.running_count, "running": status.running.iter().map(|run| view.run_json(run)).collect::<Value>(),
         "problem_count": status.problem_count, "problems": status.problems,
+        "failing_count": health.failing_count, "failing": failing.collect::<Value>(),
+        "resting_count": health.resting_count, "resting": resting.collect::<Value>(),
     })
 }
 
 fn print(view: &View, status: &v1::GetCronStatusResponse) -> Result<()> {
     let health = &view.health;
-    if health.firing {
+    if health.failing_count > 0 {
+        say!("{}", paint(&format!("Jobs keep failing: {}.", health.failing_count), Style::Red));
+    }
+    if health.resting_count > 0 {
+        let resting = format!("Jobs from another home rest here: {}.", health.resting_count);
+        let command = plain(&health.adopt_command);
+        say!("{} To run them here, run `{command}`.", paint(&resting, Style::Yellow));
+    }
+    if health.firing && health.failing_count + health.resting_count == 0 {
         say!("{}", paint("Jobs are firing.", Style::Green));
-    } else {
+    } else if !health.firing {
         let since = health
             .overdue_since
             .map(|at| format!(" (overdue since {})", view.time(at)))
@@ -83,6 +96,13 @@ fn print(view: &View, status: &v1::GetCronStatusResponse) -> Result<()> {
     say!("Jobs:     {} active of {}", status.active_jobs, status.jobs);
 
     section("Cannot run", status.problem_count, status.problems.iter().cloned())?;
+    let failing = status.failing.iter().map(|job| {
+        let v1::FailingJob { job_name, job_id, failures_in_a_row, error } = job;
+        format!("{job_name} ({job_id}), {failures_in_a_row} times running: {error}")
+    });
+    section("Failing", health.failing_count, failing)?;
+    let resting = status.resting.iter().map(|job| format!("{} ({})", job.name, job.id));
+    section("Resting", health.resting_count, resting)?;
     let overdue = status.overdue.iter().map(|job| {
         let cause = if job.cause == health.cause { "see above" } else { &job.cause };
         format!("{}  {} ({}): {cause}", view.long_time(job.due_at), job.job_name, job.job_id)

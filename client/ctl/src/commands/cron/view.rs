@@ -62,6 +62,17 @@ impl View {
                 .unwrap_or_default();
             output::warn(&format!("jobs are not firing{since}: {cause}. {remedy}"));
         }
+        let CronHealth { failing_count, resting_count, adopt_command, .. } = &self.health;
+        if *resting_count > 0 {
+            output::warn(&format!(
+                "jobs from another home rest here ({resting_count}). To run them here, run `{adopt_command}`."
+            ));
+        }
+        if *failing_count > 0 {
+            output::warn(&format!(
+                "jobs keep failing ({failing_count}). `cron status` names them."
+            ));
+        }
         if !file_error.is_empty() {
             output::warn(&format!(
                 "cron/jobs.json is broken: {file_error}. These are the jobs that could be read; mend the file."
@@ -136,7 +147,8 @@ impl View {
             (
                 "State",
                 job.state.clone()
-                    + &when(!job.paused_reason.is_empty(), format!(" ({})", job.paused_reason)),
+                    + &when(!job.paused_reason.is_empty(), format!(" ({})", job.paused_reason))
+                    + &when(job.state == "resting", " (it belongs to another home)".to_owned()),
             ),
             ("Problem", job.problem.clone()),
             ("Schedule", job.schedule_display.clone()),
@@ -165,6 +177,10 @@ impl View {
                 job.last_run_at
                     .map(|at| format!("{}: {}", self.long_time(at), job.last_status))
                     .unwrap_or_default(),
+            ),
+            (
+                "Failures",
+                when(job.failures_in_a_row > 1, format!("{} in a row", job.failures_in_a_row)),
             ),
             ("Error", job.last_error.clone()),
             ("Delivery", job.last_delivery_error.clone()),

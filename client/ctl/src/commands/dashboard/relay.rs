@@ -17,6 +17,7 @@ use super::{
 const ALLOWED: &[&str] = &[
     "Backups/CreateBackup",
     "Backups/ListBackups",
+    "Cron/AdoptJobs",
     "Cron/GetJob",
     "Cron/GetRun",
     "Cron/ListJobs",

@@ -1,0 +1,120 @@
+//! Tells of runs that fail: each one in the log and a metric, and in a finding when a job keeps
+//! failing or has no further run.
+
+use std::sync::Arc;
+
+use super::findings::MAX_NAMED;
+use super::{Scheduler, Status};
+use crate::Daemon;
+use crate::cron::jobs::failures::{self, Failure};
+use crate::cron::jobs::{Document, Job};
+use crate::cron::runs::{self, ledger};
+use crate::cron::time;
+use crate::findings::{Finding, Severity, hermesctl};
+
+/// A job is failing once this many of its runs in a row have failed.
+const TOO_MANY: u32 = 3;
+/// A failure that is older when the daemon first sees it, as at setup, is counted but not reported.
+const NEWS_SECONDS: i64 = 7 * 86_400;
+/// Bounds the queries of the ledger that one look at the jobs makes, and their length.
+const MAX_LOOKED_UP: usize = 100;
+const RUNS_LOOKED_AT: u32 = 20;
+
+pub struct Failing {
+    pub job: Arc<Job>,
+    pub in_a_row: u32,
+}
+
+impl Failing {
+    pub fn error(&self) -> String {
+        Failure::of(&self.job).map(|failure| failure.summary()).unwrap_or_default()
+    }
+}
+
+/// Counts the runs that the jobs have recorded since they were last seen, and reports the failures.
+pub(super) fn count(daemon: &Daemon, profile: &str, document: &mut Document) {
+    let now = time::now();
+    for job in document.jobs.iter_mut().filter(|job| job.problem().is_none()) {
+        let Some(counted) = failures::counted(job) else { continue };
+        *job = Arc::new(counted);
+        let is_news = job.time("last_run_at").is_some_and(|at| time::plus(at, NEWS_SECONDS) > now);
+        if let Some(failure) = Failure::of(job).filter(|_| is_news) {
+            let runs_again = job.state() != "completed"
+                && job.has_runs_left()
+                && (job.recurs() || job.time("next_run_at").is_some_and(|next| next > now));
+            report(daemon, profile, job, &failure, !runs_again);
+        }
+    }
+}
+
+pub(super) fn report(daemon: &Daemon, profile: &str, job: &Job, failure: &Failure, is_last: bool) {
+    let step = if failure.error.is_empty() { "delivery" } else { "run" };
+    tracing::warn!(profile, job = job.label(), step, "a cron job failed");
+    daemon.cron.failures_of(profile).inc();
+    if is_last {
+        report_lost(daemon, profile, job, &failure.summary());
+    }
+}
+
+/// No later run can make up for this one, or clear the finding.
+pub(super) fn report_lost(daemon: &Daemon, profile: &str, job: &Job, why: &str) {
+    let message =
+        format!("the cron job ({}) did not succeed and will not run again: {why}", job.label());
+    let remedy = format!(
+        "See `{} cron history --output {}`, and schedule the job again if it is still needed.",
+        hermesctl(profile),
+        as_argument(job)
+    );
+    let finding = Finding::new("cron_job_lost", Severity::Error, message).remedy(remedy);
+    let subject = format!("{profile}/{}", job.field("id"));
+    daemon.findings.raise(finding.profile(profile).subject(subject).until_dismissed());
+}
+
+/// A job's id in a command to paste. One that a shell would not take as a plain word is left for
+/// the user to quote.
+fn as_argument(job: &Job) -> &str {
+    let is_plain = |id: &&str| {
+        !id.starts_with('-') && id.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+    };
+    job.id().filter(is_plain).unwrap_or("JOB")
+}
+
+impl Scheduler {
+    pub(super) fn failing(&self, document: &Document) -> Vec<Failing> {
+        let active = document.jobs.iter().filter(|job| job.due().is_some());
+        let mut failed: Vec<_> = active
+            .map(|job| Failing { job: Arc::clone(job), in_a_row: failures::in_a_row(job) })
+            .filter(|failing| failing.in_a_row > 0)
+            .collect();
+        // The ledger also has the runs from before the daemon was there to count.
+        let unsure = failed.iter_mut().filter(|failing| failing.in_a_row < TOO_MANY);
+        for failing in unsure.take(MAX_LOOKED_UP) {
+            let latest =
+                self.read(|conn| ledger::page(conn, failing.job.id(), i64::MAX, RUNS_LOOKED_AT));
+            let in_ledger = (latest.iter().flatten())
+                .filter(|run| !run.is_open() && !run.status.has_no_outcome())
+                .take_while(|run| run.status != runs::Status::Completed);
+            failing.in_a_row = failing.in_a_row.max(in_ledger.count() as u32);
+        }
+        failed.retain(|failing| failing.in_a_row >= TOO_MANY);
+        failed
+    }
+
+    pub(super) fn failing_findings(&self, status: &Status) -> Vec<Finding> {
+        let finding = |failing: &Failing| {
+            let (Failing { job, in_a_row }, hermesctl) = (failing, &status.hermesctl);
+            let (label, error, id) = (job.label(), failing.error(), as_argument(job));
+            let message =
+                format!("the cron job ({label}) has failed {in_a_row} times running: {error}");
+            let remedy = format!(
+                "See `{hermesctl} cron show {id}` and remove the cause, then try `{hermesctl} cron run {id}`. Or pause the job."
+            );
+            self.finding("cron_job_failing", Severity::Error, message, &remedy).subject(format!(
+                "{}/{}",
+                self.profile.name,
+                job.field("id")
+            ))
+        };
+        status.failing.iter().take(MAX_NAMED).map(finding).collect()
+    }
+}
