@@ -4,6 +4,7 @@ pub mod account;
 mod bridge;
 pub mod bridging;
 mod daemon;
+mod dormant;
 mod files;
 pub mod find;
 mod move_in;
@@ -97,6 +98,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         refresh(root, &args, &mut report).await?;
         return report.finish(Report::BRIDGE);
     }
+    dormant::name(root, &mut report).await;
     move_in::run(root, &args, &mut report).await?;
     report.finish(Report::SETUP)
 }

@@ -10,7 +10,7 @@ use hermesd_proto::layout::Root;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use super::processes::Process;
+use super::{dormant, processes::Process};
 use crate::{
     exit,
     output::{self, plain, say},
@@ -28,6 +28,8 @@ pub struct Report {
     warnings: Vec<String>,
     /// The Hermes processes to restart.
     pub restart: Vec<Process>,
+    /// The cron jobs that the daemon wakes, or leaves to rest.
+    pub cron_jobs: Vec<dormant::Job>,
     #[serde(skip)]
     pub dry_run: bool,
     #[serde(skip)]
@@ -112,6 +114,7 @@ impl Report {
             }
             self.steps.extend(rest.steps);
             self.warnings.extend(rest.warnings);
+            self.cron_jobs = rest.cron_jobs;
             (self.service, self.pythons, self.restart) = (rest.service, rest.pythons, rest.restart);
         }
         Ok(())
