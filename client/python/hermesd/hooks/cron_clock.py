@@ -32,7 +32,7 @@ def _status(jobs: Any) -> dict[str, Any]:
     source = served(jobs)
     if source is None:
         return {}
-    return source[0].call("Cron/GetCronStatus", {"profile": source[1]}, timeout=CALL_WAIT, idempotent=True)
+    return dict(source[0].call("Cron/GetCronStatus", {"profile": source[1]}, timeout=CALL_WAIT, idempotent=True))
 
 
 def _is_clock(status: dict[str, Any]) -> bool:
