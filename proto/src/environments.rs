@@ -46,14 +46,9 @@ pub fn homes(root: &Root) -> Vec<PathBuf> {
     [root.path().to_path_buf()].into_iter().chain(named).collect()
 }
 
-/// The folders in which Hermes keeps the generations of each of its installations.
-pub fn installs(root: &Root) -> Vec<PathBuf> {
-    entries(&root.path().join("installs"))
-}
-
 /// The interpreters of the generations that Hermes has switched to.
 pub fn selected_interpreters(root: &Root) -> Vec<PathBuf> {
-    let selected = installs(root).into_iter().filter_map(|install| {
+    let selected = entries(&root.path().join("installs")).into_iter().filter_map(|install| {
         let facts: serde_json::Value =
             serde_json::from_slice(&fs::read(install.join("facts.json")).ok()?).ok()?;
         Some(Path::new(facts.pointer("/packages/venv/environment")?.as_str()?).join("bin/python"))

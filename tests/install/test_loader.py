@@ -150,6 +150,14 @@ def test_references_from_before_the_loader_and_half_imported_modules_are_hooked(
     assert hermes().python(home, script, home / "state.db").split() == ["{'hermesd'}", "{True}"]
 
 
+def test_a_process_that_already_writes_by_itself_is_not_bridged_by_half(machine, home):
+    machine.ctl("setup", "--no-bridge")
+    machine.ctl("daemon", "stop")
+    opening = "import sqlite3, sys, hermes_state\nearly = sqlite3.connect(f'file:{sys.argv[1]}?mode=%s', uri=True)\n"
+    for mode, expected in (("rw", "sqlite3"), ("ro", "hermesd")):
+        assert hermes().python(home, opening % mode + START + ROUTE, home / "state.db").strip() == expected
+
+
 def test_the_bridge_of_the_home_replaces_an_environments_own_and_loads_once(machine, home, tmp_path):
     pointing = machine.install_hermes(tmp_path / "venv")
     machine.ctl("setup", "--python", pointing.venv)
@@ -176,8 +184,11 @@ def test_a_home_from_before_the_loader_gets_it_when_the_new_daemon_starts(machin
     machine.ctl("setup", "--bridge-only")
 
     machine.ctl("daemon", "start")
-    wait_for(lambda: not (installed.site_packages / "hermesd").exists())
+    wait_for(lambda: str(home) in (installed.site_packages / "hermesd.pth").read_text())
+    assert installed.python(home, "import hermesd; print(hermesd.__file__)").startswith(str(home / "hermesd"))
     assert route(hermes(), home) == "hermesd" and machine.save(installed, "with no plugin loaded")
+    machine.ctl("uninstall")
+    assert list(installed.site_packages.glob("hermesd*")) == []
 
 
 @pytest.mark.parametrize("version", ["0.19.0", pytest.param("schema31", marks=pytest.mark.slow)])

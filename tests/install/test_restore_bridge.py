@@ -29,12 +29,11 @@ def test_deleted_parts_return_and_a_rebuilt_environment_is_no_fault(machine, hom
     assert "ERROR" not in (home / "hermesd/hermesd.log").read_text()
 
 
-def test_the_generation_that_hermes_switches_to_runs_the_jobs(machine, home):
-    machine.ctl("setup")
+def test_setup_finds_the_generation_that_hermes_has_selected(machine, home):
     install = home / "installs/0123456789abcdef"
     generation = machine.install_hermes(install / "environments/new/venv")
     (install / "facts.json").write_text(json.dumps({"packages": {"venv": {"environment": str(generation.venv)}}}))
-    wait_for(lambda: machine.record["python"] == str(generation.executable))
+    assert machine.json("setup")["pythons"] == [str(generation.executable)]
 
     # Hermes's launcher starts another Python, and adds the generation afterwards.
     launcher = """

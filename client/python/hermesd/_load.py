@@ -1,7 +1,7 @@
 """Run this file, as `<root>/hermesd/bridge/hermesd/_load.py`, to bridge the process with that root's bridge.
 
-It changes nothing if the root is not served here, as in a copy on another machine, or if this Python
-cannot load the bridge. Running it twice is harmless.
+It changes nothing if the root is not served here, as in a copy on another machine, if this Python
+cannot load the bridge, or if it is too late. Running it twice is harmless.
 """
 
 import importlib
@@ -53,7 +53,26 @@ def _import(package: str) -> str | None:
     except (ImportError, OSError) as error:
         return f"its Python cannot load the bridge ({error})"
     root = os.path.abspath(os.path.join(package, "../../.."))
-    return None if homes.Home(root).is_served() else f"it does not see the daemon of {root}"
+    if not homes.Home(root).is_served():
+        return f"it does not see the daemon of {root}"
+    # Newer Hermes also runs a plugin that appears while it is at work. Half a bridge is worse than none.
+    if "hermes_state" in sys.modules and _writes_to_a_store(root):
+        return "it opened a store before it ran the loader"
+    return None
+
+
+def _writes_to_a_store(root: str) -> bool:
+    import fcntl
+    from contextlib import suppress
+    from pathlib import Path
+
+    stores = [path.stat() for path in (*Path(root).glob("state.db"), *Path(root).glob("profiles/*/state.db"))]
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):  # closed since it was listed
+            is_store = any(os.path.samestat(os.fstat(descriptor), store) for store in stores)
+            if is_store and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_RDWR:
+                return True
+    return False
 
 
 def _withdraw(package: str) -> None:

@@ -29,14 +29,8 @@ pub fn unbridged_homes(root: &Root) -> Vec<PathBuf> {
     homes
 }
 
-/// Whether a part of the bridge is missing, or Hermes has switched to another generation, which
-/// should then run the jobs.
 pub fn needs_restoring(root: &Root) -> bool {
-    let selected =
-        environments::selected_interpreters(root).into_iter().find(|python| python.exists());
-    is_installed(root)
-        && (!unbridged_homes(root).is_empty()
-            || own_setup(root).zip(selected).is_some_and(|(setup, new)| setup.python != Some(new)))
+    is_installed(root) && !unbridged_homes(root).is_empty()
 }
 
 /// Whether the programs were replaced after the bridge was installed, with no setup since.

@@ -62,8 +62,6 @@ fn paths_to_watch(root: &Root) -> Vec<PathBuf> {
     paths.extend(environments::homes(root).iter().map(|home| home.join(LOADER)));
     if let Some(setup) = inspect::own_setup(root) {
         paths.extend([setup.hermesd, setup.hermesctl, setup.definition].into_iter().flatten());
-        paths.push(root.path().join("installs").join(ANY));
-        paths.extend(environments::installs(root).iter().map(|install| install.join("facts.json")));
     }
     paths
 }

@@ -9,7 +9,7 @@ use std::{
     borrow::Cow,
     fs::{self, File, Permissions},
     io::{self, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
 };
 
@@ -120,13 +120,15 @@ pub fn remove_loader(home: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The root's line in `hermesd.pth`. It does nothing once the root is gone, or for another user.
+/// The root's line in `hermesd.pth`. It does nothing once the root is gone or is someone else's.
 fn hook_line(root: &Root) -> String {
     let package = environments::package(root);
     let folder = package.parent().unwrap_or(&package).as_os_str().as_encoded_bytes().escape_ascii();
+    let owner = root.path().metadata().map_or(0, |folder| folder.uid());
     format!(
-        "import os, sys; p = os.fsdecode(b'{folder}'); os.access(p + '/hermesd/_boot.py', os.R_OK) \
-         and (sys.path.append(p), __import__('hermesd._boot'))"
+        "import os, sys; p = os.fsdecode(b'{folder}'); \
+         os.access(p + '/hermesd/_boot.py', os.R_OK) and os.stat(p).st_uid in (0, {owner}) \
+         and (sys.path.insert(0, p), __import__('hermesd._boot'), sys.path.remove(p))"
     )
 }
 
@@ -144,8 +146,8 @@ pub fn has_hook(environment: &Environment, root: &Root) -> bool {
     hook_lines(environment).contains(&hook_line(root))
 }
 
-/// Adds the root's line to `hermesd.pth` or takes it out, and removes the environment's own copy.
-/// The lines of other roots stay.
+/// Adds the root's line to `hermesd.pth` or takes it out. The lines of other roots stay. An
+/// environment's own copy stays for the processes that run from it, and is loaded if no line is left.
 pub fn set_hook(environment: &Environment, root: &Root, wanted: bool) -> io::Result<()> {
     let own = hook_line(root);
     let mut lines = hook_lines(environment);
@@ -153,10 +155,10 @@ pub fn set_hook(environment: &Environment, root: &Root, wanted: bool) -> io::Res
     lines.extend(wanted.then_some(own));
     let hook = environment.site_packages.join(HOOK);
     match lines.is_empty() {
-        true => files::if_present(fs::remove_file(hook))?,
-        false => _ = files::put(&hook, (lines.join("\n") + "\n").as_bytes(), 0o644)?,
+        true if has_copy(environment) => files::put(&hook, HOOK_SOURCE, 0o644).map(drop),
+        true => files::if_present(fs::remove_file(hook)),
+        false => files::put(&hook, (lines.join("\n") + "\n").as_bytes(), 0o644).map(drop),
     }
-    remove_copy(environment)
 }
 
 pub fn remove_copy(Environment { site_packages: site, .. }: &Environment) -> io::Result<()> {

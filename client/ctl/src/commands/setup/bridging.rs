@@ -40,7 +40,7 @@ pub fn install(root: &Root, environments: &[Environment], report: &mut Report) -
 
     for environment in environments {
         let site = environment.site_packages.display();
-        if bridge::has_hook(environment, root) && !bridge::has_copy(environment)
+        if bridge::has_hook(environment, root)
             || !report.intends(format!("add hermesd.pth to {site}"))
         {
             continue;
@@ -88,12 +88,23 @@ pub fn remove(root: &Root, environments: &[Environment], report: &mut Report) {
     };
     for environment in environments {
         let site = environment.site_packages.display();
-        if let Some((other, _)) = needed_by(environment).filter(|_| bridge::has_copy(environment)) {
-            let other = other.path().display();
-            report.note(format!("Kept the bridge in {site}, which {other} still needs"));
-        } else if bridge::has_hook(environment, root) || bridge::has_copy(environment) {
-            let what = format!("the bridge from {site}");
+        if bridge::has_hook(environment, root) {
+            let what = format!("this home from hermesd.pth in {site}");
             take_out(&what, report, || bridge::set_hook(environment, root, false));
+        }
+        if !bridge::has_copy(environment) {
+            continue;
+        }
+        match needed_by(environment).filter(|(other, _)| !bridge::has_hook(environment, other)) {
+            Some((other, _)) => report.note(format!(
+                "Kept the bridge in {site}, which {} still needs",
+                other.path().display()
+            )),
+            None => {
+                take_out(&format!("the bridge from {site}"), report, || {
+                    bridge::remove_copy(environment)
+                });
+            }
         }
     }
     for home in environments::homes(root).iter().filter(|home| home.join(LOADER).exists()) {
