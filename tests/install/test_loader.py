@@ -200,13 +200,13 @@ def test_new_profiles_have_the_loader_with_the_daemon_down_and_it_is_listed_nowh
         from hermes_cli import plugins_cmd, profiles
         profiles.create_profile("empty", no_alias=True, no_skills=True)
         clone = profiles.create_profile("clone", clone_config=True, no_alias=True)
+        assert not (clone / "../../hermesd/owner.json").exists()
         profiles.rename_profile("clone", "renamed")
         print([provider.name for provider in providers.list_providers()], plugins_cmd._discover_all_plugins())
         assert getattr(profiles, "cloned_plugin_names", lambda _: [])(clone.with_name("renamed")) == []
     """
     listed = hermes(version).python(home, script).splitlines()[-1]
     assert "openrouter" in listed and "'hermesd'" not in listed and "model-providers/hermesd" not in listed
-    assert machine.pid is None
     assert (home / "profiles/renamed" / LOADER).exists()
     assert route(hermes(version), home / "profiles/empty") == "hermesd"
 

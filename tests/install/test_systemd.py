@@ -163,9 +163,9 @@ def test_the_hardened_daemon_sees_holders_and_restores_the_bridge(guest, user):
     hold = "import os, sys; f = open(os.path.expanduser('~/.hermes/state.db')); print(flush=True); sys.stdin.read()"
     with guest.python(hold, user):
         assert any("python" in holder["command"] for holder in guest.json("doctor", user)["holders"])
-    hook = "~/.hermes/hermes-agent/venv/lib/*/site-packages/hermesd.pth"
-    guest.run(f"rm {hook}", user)
-    wait_for(lambda: guest.run(f"test -e {hook} && echo back || true", user) == "back")
+    loader = "~/.hermes/plugins/model-providers/hermesd/__init__.py"
+    guest.run(f"rm {loader}", user)
+    wait_for(lambda: guest.run(f"test -e {loader} && echo back || true", user) == "back")
 
 
 @pytest.mark.parametrize(("user", "manager"), [("alice", None), ("carol", "carol")])
