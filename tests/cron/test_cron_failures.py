@@ -85,7 +85,7 @@ def test_a_one_shot_that_fails_or_dies_stays_a_finding_until_dismissed(stopped, 
     lost = about(daemon, "cron_job_lost")
     assert "code 7" in lost["fails"]["message"] and "without a result" in lost["dies"]["message"]
     assert "chat not found" in lost["undelivered"]["message"]
-    daemon.ctl(*re.search("`hermesctl (.*)`", lost["fails"]["remedy"])[1].split())
+    daemon.ctl(*re.search("`hermesctl (.*?)`", lost["fails"]["remedy"])[1].split())
     daemon.ctl("dismiss", "cron_job_lost")
     daemon.restart().ctl("cron", "list")
     assert about(daemon, "cron_job_lost") == {}
@@ -93,10 +93,14 @@ def test_a_one_shot_that_fails_or_dies_stays_a_finding_until_dismissed(stopped, 
 
 def test_a_ledger_from_before_counts_and_newer_statuses_keep_their_names(stopped, home):
     last = {"last_run_at": iso(time.time() - 60), "last_status": "error", "last_error": "boom"}
-    save(home, job(home, "old", HOUR, every(HOUR), **last), job(home, "twice", HOUR, every(HOUR), **last))
+    fine = {"last_run_at": iso(time.time() - 60), "last_status": "ok"}
+    recorded = {"old": last, "twice": last, "died": {}, "recovered": fine}
+    save(home, *(job(home, name, HOUR, every(HOUR), **fields) for name, fields in recorded.items()))
     history = {
         "old": ["completed", "failed", "cancelled", "unknown", "missed", "failed"],
         "twice": ["failed", "completed", "missed", "cancelled", "failed", "failed"],
+        "died": ["unknown"] * 3,
+        "recovered": ["failed"] * 3,
     }
     with closing(sqlite3.connect(home / "cron/executions.db")) as ledger, ledger:
         columns = "id, job_id, source, process_id, pid, process_started_at, status, claimed_at, finished_at, error"
@@ -106,7 +110,14 @@ def test_a_ledger_from_before_counts_and_newer_statuses_keep_their_names(stopped
             ledger.executemany("INSERT INTO executions VALUES (?, ?, 'builtin', 'p', 1, 1, ?, ?, ?, NULL)", rows)
     daemon = start(stopped)
     assert [run["status"] for run in runs(daemon, "old")] == history["old"]
-    assert wait_for(lambda: about(daemon, "cron_job_failing")).keys() == {"old"}
+    assert [failing["id"] for failing in daemon.json("cron", "status", status=1)["failing"]] == ["old", "died"]
+
+
+def test_doctor_is_not_content_while_no_job_could_start(stopped, home):
+    save(home, job(home, "later", HOUR, every(HOUR)))
+    daemon = start(stopped)
+    wait_for(lambda: "cron_not_firing" in daemon.findings())
+    assert not daemon.json("doctor", status=1)["healthy"]
 
 
 def test_a_new_job_records_the_default_model_as_hermes_does(stopped, home):

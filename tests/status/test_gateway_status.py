@@ -176,7 +176,7 @@ def test_status_is_one_screen(daemon, sleeper):
         daemon.rpc("Leases/AcquireLease", session_id=f"chat{number}", pid=sleeper().pid)
     daemon.ctl("cron", "create", "every 2h", "look around", "--name", "patrol")
     wait_for(lambda: "cron_not_firing" in daemon.findings())
-    printed = daemon.ctl("status").stdout
+    printed = daemon.ctl("status", status=1).stdout
     assert len(printed.splitlines()) <= 24
     for part in [
         f"pid {daemon.pid}",
@@ -189,7 +189,7 @@ def test_status_is_one_screen(daemon, sleeper):
         "cron_not_firing",
     ]:
         assert part in printed
-    status = daemon.json("status")
+    status = daemon.json("status", status=1)
     assert (len(status["leases"]), status["errors"]) == (11, {})
     assert "no profile named" in daemon.ctl("-p", "absent", "status", status=1).stderr
 

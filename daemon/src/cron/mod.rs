@@ -101,7 +101,11 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     let listener = Arc::clone(daemon);
     daemon.profiles.on_change(move || {
         let daemon = Arc::clone(&listener);
-        listener.runtime.spawn_blocking(move || serve_all(&daemon));
+        listener.runtime.spawn_blocking(move || {
+            serve_all(&daemon);
+            // A clone's finding depends on whether its source is still there.
+            daemon.cron.wake_all();
+        });
     });
     daemon.cron.started.store(true, Ordering::SeqCst);
     daemon.cron.wake_all();

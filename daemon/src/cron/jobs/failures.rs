@@ -18,11 +18,13 @@ pub struct Failure<'a> {
 }
 
 impl<'a> Failure<'a> {
+    pub const UNEXPLAINED: Self = Self { error: "no reason was recorded", delivery_error: "" };
+
     /// Of the job's last run, if that failed.
     pub fn of(job: &'a Job) -> Option<Self> {
         let error = match (job.field("last_status"), job.field("last_error")) {
             ("ok", _) => "",
-            ("error", "") => "no reason was recorded",
+            ("error", "") => Self::UNEXPLAINED.error,
             (_, error) => error,
         };
         Self::new(error, job.field("last_delivery_error")).filter(|_| job.flag("last_run_at"))

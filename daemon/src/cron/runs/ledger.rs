@@ -1,5 +1,7 @@
 //! The SQL of Hermes's executions ledger. The ledger alone decides who has a run.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
@@ -165,6 +167,29 @@ pub fn get(conn: &Connection, id: &str) -> Result<Option<Run>> {
 /// The runs that have not ended, oldest first.
 pub fn open(conn: &Connection) -> Result<Vec<Run>> {
     select(conn, "status IN ('claimed', 'running') ORDER BY +rowid", [])
+}
+
+/// By job: how many runs have failed or died since the last that completed, and the latest of them.
+/// Jobs with fewer than `at_least` are left out.
+pub fn failure_streaks(conn: &Connection, at_least: u32) -> Result<HashMap<String, (u32, Run)>> {
+    let mut statement = conn.prepare_cached(
+        "WITH failed AS MATERIALIZED (
+             SELECT rowid AS row, job_id FROM executions
+             WHERE status IN ('failed', 'unknown') AND source IS NOT ?1),
+         suspects AS MATERIALIZED (
+             SELECT job_id, (SELECT coalesce(max(rowid), 0) FROM executions
+                             WHERE job_id = failed.job_id AND +status = 'completed') AS completed
+             FROM failed GROUP BY job_id HAVING count(*) >= ?2),
+         streaks AS (
+             SELECT max(row) AS row, count(*) AS in_a_row FROM failed JOIN suspects USING (job_id)
+             WHERE row > completed GROUP BY job_id HAVING count(*) >= ?2)
+         SELECT * FROM streaks CROSS JOIN executions ON executions.rowid = streaks.row",
+    )?;
+    let streak = |row: &Row| -> rusqlite::Result<_> {
+        let run = run_of(row)?;
+        Ok((run.job_id.clone(), (row.get("in_a_row")?, run)))
+    };
+    Ok(statement.query_map(params![SKIPPED, at_least], streak)?.collect::<Result<_, _>>()?)
 }
 
 pub fn last_row(conn: &Connection) -> Result<i64> {

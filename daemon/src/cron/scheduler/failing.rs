@@ -8,7 +8,7 @@ use super::{Scheduler, Status};
 use crate::Daemon;
 use crate::cron::jobs::failures::{self, Failure};
 use crate::cron::jobs::{Document, Job};
-use crate::cron::runs::{self, ledger};
+use crate::cron::runs::ledger;
 use crate::cron::time;
 use crate::findings::{Finding, Severity, hermesctl};
 
@@ -16,19 +16,11 @@ use crate::findings::{Finding, Severity, hermesctl};
 const TOO_MANY: u32 = 3;
 /// A failure that is older when the daemon first sees it, as at setup, is counted but not reported.
 const NEWS_SECONDS: i64 = 7 * 86_400;
-/// Bounds the queries of the ledger that one look at the jobs makes, and their length.
-const MAX_LOOKED_UP: usize = 100;
-const RUNS_LOOKED_AT: u32 = 20;
 
 pub struct Failing {
     pub job: Arc<Job>,
     pub in_a_row: u32,
-}
-
-impl Failing {
-    pub fn error(&self) -> String {
-        Failure::of(&self.job).map(|failure| failure.summary()).unwrap_or_default()
-    }
+    pub error: String,
 }
 
 /// Counts the runs that the jobs have recorded since they were last seen, and reports the failures.
@@ -81,29 +73,27 @@ fn as_argument(job: &Job) -> &str {
 
 impl Scheduler {
     pub(super) fn failing(&self, document: &Document) -> Vec<Failing> {
-        let active = document.jobs.iter().filter(|job| job.due().is_some());
-        let mut failed: Vec<_> = active
-            .map(|job| Failing { job: Arc::clone(job), in_a_row: failures::in_a_row(job) })
-            .filter(|failing| failing.in_a_row > 0)
-            .collect();
-        // The ledger also has the runs from before the daemon was there to count.
-        let unsure = failed.iter_mut().filter(|failing| failing.in_a_row < TOO_MANY);
-        for failing in unsure.take(MAX_LOOKED_UP) {
-            let latest =
-                self.read(|conn| ledger::page(conn, failing.job.id(), i64::MAX, RUNS_LOOKED_AT));
-            let in_ledger = (latest.iter().flatten())
-                .filter(|run| !run.is_open() && !run.status.has_no_outcome())
-                .take_while(|run| run.status != runs::Status::Completed);
-            failing.in_a_row = failing.in_a_row.max(in_ledger.count() as u32);
-        }
-        failed.retain(|failing| failing.in_a_row >= TOO_MANY);
-        failed
+        // The ledger also has the runs from before the daemon was there to count, and those that
+        // died under Hermes's own ticker, which leave no trace in the job.
+        let streaks = self.read(|conn| ledger::failure_streaks(conn, TOO_MANY)).unwrap_or_default();
+        let failing = |job: &Arc<Job>| {
+            let (mut failure, mut in_a_row) = (Failure::of(job), failures::in_a_row(job));
+            if let Some((count, latest)) = streaks.get(job.field("id")) {
+                in_a_row = in_a_row.max(*count);
+                if job.time("last_run_at").is_none_or(|recorded| recorded < latest.claimed_at) {
+                    failure = Failure::new(&latest.error, "").or(Some(Failure::UNEXPLAINED));
+                }
+            }
+            let error = failure.filter(|_| in_a_row >= TOO_MANY)?.summary();
+            Some(Failing { job: Arc::clone(job), in_a_row, error })
+        };
+        document.jobs.iter().filter(|job| job.due().is_some()).filter_map(failing).collect()
     }
 
     pub(super) fn failing_findings(&self, status: &Status) -> Vec<Finding> {
         let finding = |failing: &Failing| {
-            let (Failing { job, in_a_row }, hermesctl) = (failing, &status.hermesctl);
-            let (label, error, id) = (job.label(), failing.error(), as_argument(job));
+            let (Failing { job, in_a_row, error }, hermesctl) = (failing, &status.hermesctl);
+            let (label, id) = (job.label(), as_argument(job));
             let message =
                 format!("the cron job ({label}) has failed {in_a_row} times running: {error}");
             let remedy = format!(

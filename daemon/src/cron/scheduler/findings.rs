@@ -130,12 +130,9 @@ impl Scheduler {
             }
             (Some(blocker), None) => {
                 let message = format!("cron jobs are not firing: {}", blocker.cause);
-                findings.push(self.finding(
-                    "cron_not_firing",
-                    Severity::Warning,
-                    message,
-                    &blocker.remedy,
-                ));
+                // Hermes's own ticker may only be starting up.
+                let severity = if status.clock_on { Severity::Error } else { Severity::Warning };
+                findings.push(self.finding("cron_not_firing", severity, message, &blocker.remedy));
             }
             (None, Some((first, since))) => {
                 let message = format!("cron jobs are overdue since {since}: {}", first.cause);

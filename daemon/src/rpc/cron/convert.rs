@@ -132,7 +132,7 @@ impl From<Status> for pb::GetCronStatusResponse {
             job_id: failing.job.field("id").to_owned(),
             job_name: failing.job.name(),
             failures_in_a_row: failing.in_a_row,
-            error: failing.error(),
+            error: failing.error.clone(),
         });
         Self {
             health: Some(health(&status)),
