@@ -102,6 +102,7 @@ impl Daemon {
 
     /// Runs before the first call is served, on a thread that may block.
     pub fn start(self: &Arc<Self>) -> Result<()> {
+        store::temporary::prefer_if_larger(&self.root.daemon_dir())?;
         self.profiles.start(self.shutdown.clone())?;
         // An interrupted restore is finished before anything else looks at the stores.
         backup::start(self)?;

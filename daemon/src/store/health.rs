@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, sync::Arc, time::Duration};
 
-use super::{Store, lifecycle::Phase};
+use super::{Store, lifecycle::Phase, temporary, vfs};
 use crate::{Error, Reason, findings::Severity};
 
 pub const DAMAGED: &str = "store_damaged";
@@ -60,18 +60,26 @@ impl Store {
                 return self.triage(error);
             }
             Reason::OutcomeUnknown => self.sync_failed(error),
-            Reason::DiskFull => {
-                let finding = self.finding(
-                    DISK_FULL,
-                    Severity::Error,
-                    "a write failed because the disk is full",
-                );
-                self.env.findings.raise(finding.remedy(error.what_to_do()));
-                self.keeper.after_next_write_clear(DISK_FULL);
-            }
+            Reason::DiskFull => self.report_full_disk(error),
             _ => {}
         }
         false
+    }
+
+    fn report_full_disk(&self, error: &Error) {
+        let (message, remedy) = match vfs::recently_full() {
+            None if error.sqlite_code == Some(rusqlite::ffi::SQLITE_FULL) => return,
+            Some(vfs::Role::Temporary) => (
+                format!(
+                    "a statement failed because the folder for temporary files, {}, is full",
+                    temporary::folder().display()
+                ),
+                temporary::REMEDY.to_owned(),
+            ),
+            _ => ("a write failed because the disk is full".to_owned(), error.what_to_do().into()),
+        };
+        self.env.findings.raise(self.finding(DISK_FULL, Severity::Error, message).remedy(remedy));
+        self.keeper.after_next_write_clear(DISK_FULL);
     }
 
     fn triage(self: &Arc<Self>, error: &Error) -> bool {

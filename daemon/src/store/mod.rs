@@ -24,6 +24,7 @@ pub mod schema;
 mod stamp;
 mod syncer;
 mod takeover;
+pub mod temporary;
 mod vfs;
 mod writer;
 

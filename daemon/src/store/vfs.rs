@@ -1,5 +1,6 @@
-//! A thin VFS over SQLite's `unix` one. It hands lock requests to [`FileLocks`], and beats the
-//! thread's pulse on every completed read, write and sync.
+//! A thin VFS over SQLite's `unix` one, for every file that the daemon opens. It hands lock requests
+//! to [`FileLocks`], keeps writes and syncs to a size that works, and beats the thread's pulse on every
+//! completed read, write and sync.
 #![allow(unsafe_code)]
 
 use std::{
@@ -8,8 +9,10 @@ use std::{
     path::Path,
     ptr,
     sync::OnceLock,
+    time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use rusqlite::{
     Connection, OpenFlags,
     ffi::{self, sqlite3_file, sqlite3_io_methods, sqlite3_vfs},
@@ -23,6 +26,34 @@ const NAME: &CStr = c"hermesd";
 /// A statement's undo log stays in memory up to this size; SQLite's 64 KiB is less than one append.
 const STATEMENT_JOURNAL_BYTES: c_int = 4 << 20;
 
+/// The `unix` VFS drops the high bits of a length of 128 KiB or more, and reports the short write as
+/// a full disk. An undo log that leaves memory is written in one call, of `STATEMENT_JOURNAL_BYTES`.
+const MAX_WRITE_BYTES: c_int = 64 << 10;
+
+/// A store's file is synced each time that a connection has written this much to it. On a slow disk,
+/// one sync of a whole migration would take so long that the watchdog ends the daemon.
+const MAX_UNSYNCED_BYTES: i64 = 256 << 20;
+
+/// For how long a write that found no room explains an `SQLITE_FULL`. A rollback comes in between.
+const FULL_FOR: Duration = Duration::from_secs(60);
+
+static LAST_FULL: Mutex<Option<(Instant, Role)>> = Mutex::new(None);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// A store's main file, or a WAL or rollback journal.
+    Durable,
+    Temporary,
+    /// A database that is not served, such as the copy for a backup.
+    Scratch,
+}
+
+/// The kind of file for which the system has just had no room, if any. SQLite also says "full" at
+/// `max_page_count`, and when a table has run out of rowids.
+pub fn recently_full() -> Option<Role> {
+    LAST_FULL.lock().filter(|(time, _)| time.elapsed() < FULL_FOR).map(|(_, role)| role)
+}
+
 thread_local! {
     /// The locks for the main file that this thread is opening.
     static OPENING: Cell<Option<FileLocks>> = const { Cell::new(None) };
@@ -34,6 +65,8 @@ struct Shim {
     base: sqlite3_file,
     /// `None` for journals, temporary files and attached databases.
     locks: Option<Box<FileLocks>>,
+    role: Role,
+    unsynced_bytes: i64,
 }
 
 pub fn open(path: &Path, flags: OpenFlags, locks: FileLocks) -> Result<Connection> {
@@ -64,7 +97,7 @@ pub fn register() -> Result<()> {
             xOpen: Some(open_file),
             ..unix
         };
-        ffi::sqlite3_vfs_register(Box::leak(Box::new(shim)), 0)
+        ffi::sqlite3_vfs_register(Box::leak(Box::new(shim)), 1)
     });
     if code == ffi::SQLITE_OK {
         Ok(())
@@ -109,7 +142,6 @@ macro_rules! forward {
 
 forward! {
     read = xRead(buffer: *mut c_void, length: c_int, offset: i64);
-    write = xWrite(buffer: *const c_void, length: c_int, offset: i64);
     truncate = xTruncate(size: i64);
     sync = xSync(flags: c_int);
     file_size = xFileSize(size: *mut i64);
@@ -160,10 +192,47 @@ unsafe extern "C" fn open_file(
         let opened = code == ffi::SQLITE_OK;
         let is_main = opened && flags & ffi::SQLITE_OPEN_MAIN_DB != 0;
         let base = sqlite3_file { pMethods: if opened { &raw const METHODS } else { ptr::null() } };
-        file.cast::<Shim>()
-            .write(Shim { base, locks: is_main.then(|| OPENING.take()).flatten().map(Box::new) });
+        let locks = is_main.then(|| OPENING.take()).flatten().map(Box::new);
+        let is_journal = flags & (ffi::SQLITE_OPEN_WAL | ffi::SQLITE_OPEN_MAIN_JOURNAL) != 0;
+        let role = if name.is_null() {
+            Role::Temporary
+        } else if is_journal || locks.is_some() {
+            Role::Durable
+        } else {
+            Role::Scratch
+        };
+        file.cast::<Shim>().write(Shim { base, locks, role, unsynced_bytes: 0 });
         code
     }
+}
+
+unsafe extern "C" fn write(
+    file: *mut sqlite3_file,
+    buffer: *const c_void,
+    length: c_int,
+    offset: i64,
+) -> c_int {
+    // SAFETY: `open_file` wrote a shim there, and SQLite uses a file on one thread at a time.
+    let (role, unsynced_bytes) =
+        unsafe { ((*file.cast::<Shim>()).role, &mut (*file.cast::<Shim>()).unsynced_bytes) };
+    for done in (0..length).step_by(MAX_WRITE_BYTES as usize) {
+        let (piece, size) =
+            (buffer.wrapping_byte_add(done as usize), MAX_WRITE_BYTES.min(length - done));
+        let code = real!(file, xWrite(piece, size, offset + i64::from(done)), ffi::SQLITE_IOERR);
+        pulse::beat();
+        if code == ffi::SQLITE_FULL {
+            *LAST_FULL.lock() = Some((Instant::now(), role));
+        }
+        if code != ffi::SQLITE_OK {
+            return code;
+        }
+    }
+    *unsynced_bytes += i64::from(length);
+    if role == Role::Durable && *unsynced_bytes >= MAX_UNSYNCED_BYTES {
+        *unsynced_bytes = 0;
+        return real!(file, xSync(ffi::SQLITE_SYNC_NORMAL), ffi::SQLITE_IOERR);
+    }
+    ffi::SQLITE_OK
 }
 
 /// # Safety

@@ -1,14 +1,16 @@
 //! Refuses a job that the disk has no room for, before it starts.
 
 use std::{
-    env,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
-use rustix::fs::Access;
-
-use crate::{Error, Reason, Result, error::At, files, store::Store};
+use crate::{
+    Error, Reason, Result,
+    error::At,
+    files,
+    store::{Store, temporary},
+};
 
 /// What every job leaves free for the WAL and for everyone else's writes.
 pub const RESERVE: u64 = 32 << 20;
@@ -29,17 +31,12 @@ pub fn for_growth(store: &Store, bytes: u64) -> Result<()> {
 
 /// `VACUUM` writes `bytes` twice: to a temporary file, and from there to the WAL or the journal.
 pub fn for_vacuum(store: &Store, bytes: u64) -> Result<()> {
-    let (folder, temporary) = (folder(store), temporary_folder());
+    let (folder, temporary) = (folder(store), temporary::folder());
     if folder.metadata().at(&folder)?.dev() == temporary.metadata().at(&temporary)?.dev() {
         return for_growth(store, 2 * bytes + RESERVE);
     }
     for_growth(store, bytes + RESERVE)?;
-    require(
-        store,
-        &temporary,
-        bytes,
-        "Free some space there, or start the daemon with SQLITE_TMPDIR set to a larger folder.",
-    )
+    require(store, &temporary, bytes, temporary::REMEDY)
 }
 
 fn require(store: &Store, folder: &Path, needed: u64, remedy: &str) -> Result<()> {
@@ -53,19 +50,6 @@ fn require(store: &Store, folder: &Path, needed: u64, remedy: &str) -> Result<()
         store.name
     );
     Err(Error::new(Reason::DiskFull, message).remedy(remedy))
-}
-
-/// Where SQLite puts temporary files, by its documented rule.
-fn temporary_folder() -> PathBuf {
-    let configured =
-        ["SQLITE_TMPDIR", "TMPDIR"].into_iter().filter_map(env::var_os).map(PathBuf::from);
-    configured
-        .chain(["/var/tmp", "/usr/tmp", "/tmp"].map(PathBuf::from))
-        .find(|folder| {
-            folder.is_dir()
-                && rustix::fs::access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok()
-        })
-        .unwrap_or_else(|| PathBuf::from("."))
 }
 
 /// A number of bytes as Hermes prints it, such as `264.0 KB`.
