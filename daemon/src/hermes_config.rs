@@ -50,6 +50,16 @@ pub fn is_off(switch: &Value) -> bool {
     }
 }
 
+/// Whether a switch that is off by default has plainly been turned on, with or without quotes.
+pub fn is_on(switch: &Value) -> bool {
+    match switch {
+        Value::String(text) => {
+            matches!(text.trim().to_lowercase().as_str(), "1" | "true" | "on" | "yes")
+        }
+        _ => switch.as_bool() == Some(true) || switch.as_f64().is_some_and(|number| number != 0.0),
+    }
+}
+
 /// Keeps one finding open for each of these profiles, by name and home, whose file cannot be read.
 pub fn review<'a>(findings: &Findings, profiles: impl Iterator<Item = (&'a str, &'a Path)>) {
     let unreadable: Vec<_> =

@@ -237,6 +237,22 @@ def test_retention_follows_the_clock_forwards_and_carries_on_once_it_is_set_back
     wait_for(lambda: sessions(daemon) == {"future", "s"})
 
 
+def test_a_clock_ten_years_on_deletes_nothing_without_a_backup_and_a_finding(clock, home):
+    daemon = clock.start(SEVEN)
+    message = {"role": "user", "content": "precious", "timestamp": SEVEN}
+    chat = {"id": "chat", "source": "cli", "started_at": SEVEN, "ended_at": SEVEN, "messages": [message]}
+    daemon.ctl("sessions", "import", "-", input=json.dumps(chat))
+    (home / "config.yaml").write_text("sessions:\n  auto_prune: 1\n  retention_days: 400\n")
+    clock.show(SEVEN + 10 * YEAR)
+    daemon.ctl("daemon", "reload")
+    finding = wait_for(lambda: daemon.findings().get("retention_deleted"))
+    assert sessions(daemon) == set() and "date is right" in finding["remedy"]
+    clock.set(SEVEN)
+    daemon.ctl("daemon", "reload")
+    daemon.ctl("backup", "restore", finding["subject"].split()[-1], "--yes")
+    assert query(daemon.db, "SELECT content FROM messages") == [("precious",)]
+
+
 def test_a_backup_dated_a_year_ahead_is_not_the_latest_for_that_year(clock):
     clock.configure("keep = 2\n")
     daemon = clock.start(SEVEN + YEAR)

@@ -4,13 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use super::dbfile::{self, Counts};
-use super::manifest::{FileEntry, Manifest, Part};
+use super::manifest::{FileEntry, LastMessage, Manifest, Part};
 use super::{Job, stream};
 use crate::cron::jobs::Document;
 use crate::doctor::integrity::{Depth, Problem, Provenance};
 use crate::error::{At, Result};
 use crate::files;
 use crate::repair::examine;
+use crate::upkeep::hermes;
 
 /// How a database's copy checked out.
 pub enum Verdict {
@@ -50,6 +51,13 @@ pub fn cron_jobs(folder: &Path) -> Result<Option<u64>> {
 /// Lists the folder's files in the manifest, with their checksums and what they hold.
 pub fn describe(folder: &Path, manifest: &mut Manifest, job: &Job) -> Result<()> {
     Counts { sessions: manifest.sessions, messages: manifest.messages } = counts(folder, job)?;
+    let state = folder.join(Part::State.path());
+    if state.exists() {
+        // A store that lacks these tables, or has them damaged, is still worth its backup.
+        let conn = dbfile::open(&state, job)?;
+        manifest.schema_version = hermes::schema_version(&conn).unwrap_or(0);
+        manifest.last_message = LastMessage::up_to(&conn, i64::MAX).unwrap_or(None);
+    }
     match cron_jobs(folder)? {
         Some(count) => manifest.cron_jobs = count,
         None => manifest.notes.push(format!(

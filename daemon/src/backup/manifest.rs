@@ -1,6 +1,7 @@
 //! What a backup says about itself. This is a stored format: see `docs/backup.md`.
 
 use hermesd_proto::layout::DEFAULT_PROFILE;
+use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Reason, Result};
@@ -66,6 +67,8 @@ pub enum Kind {
     Manual,
     Setup,
     PreRestore,
+    PreMigration,
+    PreDelete,
 }
 
 impl Kind {
@@ -75,6 +78,8 @@ impl Kind {
             Self::Manual => "manual",
             Self::Setup => "setup",
             Self::PreRestore => "pre-restore",
+            Self::PreMigration => "pre-migration",
+            Self::PreDelete => "pre-delete",
         }
     }
 }
@@ -96,9 +101,28 @@ pub struct Manifest {
     pub sessions: u64,
     pub messages: u64,
     pub cron_jobs: u64,
+    /// Hermes's, of `state.db`.
+    pub schema_version: i64,
+    pub last_message: Option<LastMessage>,
     pub files: Vec<FileEntry>,
     /// What was wrong with the profile. Empty for a clean backup.
     pub notes: Vec<String>,
+}
+
+/// The message with the highest id, and its time in whole seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastMessage {
+    pub id: i64,
+    pub timestamp: i64,
+}
+
+impl LastMessage {
+    pub fn up_to(conn: &Connection, id: i64) -> Result<Option<Self>> {
+        let sql = "SELECT id, coalesce(CAST(timestamp AS INTEGER), 0) FROM messages
+                   WHERE id <= ?1 ORDER BY id DESC LIMIT 1";
+        let row: Option<(i64, i64)> = conn.query_one(sql, [id], |row| row.try_into()).optional()?;
+        Ok(row.map(|(id, timestamp)| Self { id, timestamp }))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -160,6 +184,12 @@ impl Manifest {
 
     pub fn is(&self, kind: Kind) -> bool {
         self.kind == kind.name()
+    }
+
+    /// Whether it was taken because something was about to be replaced, changed or deleted.
+    pub fn is_safety_copy(&self) -> bool {
+        let kinds = [Kind::Setup, Kind::PreRestore, Kind::PreMigration, Kind::PreDelete];
+        kinds.into_iter().any(|kind| self.is(kind))
     }
 }
 

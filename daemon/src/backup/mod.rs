@@ -17,6 +17,7 @@ pub mod replace;
 pub mod restore;
 mod resume;
 mod rotation;
+pub mod safety;
 mod schedule;
 mod served;
 mod settings;

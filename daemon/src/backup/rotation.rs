@@ -4,9 +4,13 @@ use super::manifest::{Kind, Manifest};
 use super::settings::Settings;
 use super::target::Stored;
 
-/// How long a copy taken before a restore or before setup is exempt. Several restores in a row,
-/// in search of the right backup, must not push out the state from before the first.
+/// How long a safety copy is exempt. Several restores in a row, in search of the right backup, must
+/// not push out the state from before the first.
 const SAFETY_SECONDS: f64 = 30.0 * 86400.0;
+
+/// Nobody asks for the copies before a migration or a deletion, so they could fill the disk. Of each
+/// kind, the oldest and this many of the newest are exempt.
+const NEWEST_UNASKED: usize = 3;
 
 /// Whether a store has so much less in it than before that history may have been lost.
 pub fn shrank(before: &Manifest, now: &Manifest) -> bool {
@@ -26,6 +30,12 @@ pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) ->
     };
     let last_clean = newest_that(&|manifest| manifest.notes.is_empty());
     let last_full = newest_that(&|manifest| shrank(manifest, newest));
+    let is_young = |manifest: &Manifest| newest.created_at - manifest.created_at < SAFETY_SECONDS;
+    let mut too_many = Vec::new();
+    for kind in [Kind::PreMigration, Kind::PreDelete] {
+        let young: Vec<_> = own.iter().filter(|(_, it)| it.is(kind) && is_young(it)).collect();
+        too_many.extend(young.iter().skip(NEWEST_UNASKED).rev().skip(1).map(|(_, it)| &it.id));
+    }
 
     let mut bytes: u64 = own
         .iter()
@@ -35,8 +45,7 @@ pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) ->
     let mut count = 1;
     let mut surplus = Vec::new();
     for (stored, manifest) in own.iter().copied().filter(|(stored, _)| stored.id != newest.id) {
-        let safety = manifest.is(Kind::PreRestore) || manifest.is(Kind::Setup);
-        if safety && newest.created_at - manifest.created_at < SAFETY_SECONDS {
+        if manifest.is_safety_copy() && is_young(manifest) && !too_many.contains(&&stored.id) {
             continue;
         }
         count += 1;
@@ -98,6 +107,12 @@ mod tests {
             removed("", |age, it| it.notes.extend((age < 9).then(|| "index".to_owned()))),
             [7, 8]
         );
+    }
+
+    #[test]
+    fn unasked_copies_outlast_the_limits_but_do_not_pile_up() {
+        let before_deletions = |_, it: &mut Manifest| it.kind = Kind::PreDelete.name().to_owned();
+        assert_eq!(removed("max_size_mb = 0", before_deletions), [3, 4, 5, 6, 7, 8]);
     }
 
     #[test]

@@ -30,6 +30,8 @@ pub struct Backups {
     /// By profile, when it was last backed up or found unchanged.
     covered: Mutex<HashMap<String, f64>>,
     has_looked: AtomicBool,
+    /// Held while a safety copy is looked for and taken.
+    pub(super) safety: Mutex<()>,
 }
 
 impl Backups {

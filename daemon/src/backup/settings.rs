@@ -16,6 +16,8 @@ pub struct Settings {
     /// Whether backups are taken on a schedule.
     pub enabled: bool,
     pub interval_hours: Interval,
+    /// Whether one is taken before a migration, and before a rule deletes conversations.
+    pub safety_copies: bool,
     /// For each profile.
     pub keep: NonZeroUsize,
     /// For each profile.
@@ -32,6 +34,7 @@ impl Default for Settings {
         Self {
             enabled: true,
             interval_hours: Interval(Duration::from_secs(24 * 3600)),
+            safety_copies: true,
             keep: const { NonZeroUsize::new(7).expect("seven is not zero") },
             max_size_mb: 5120,
             min_free_mb: 512,

@@ -10,7 +10,7 @@ use crate::{
     Daemon, Result, clock,
     findings::Severity,
     store::{Cancel, Store},
-    upkeep::{self, retention::Rules},
+    upkeep,
 };
 
 /// How long a quick examination reads each table.
@@ -80,10 +80,7 @@ pub fn examine(
         let finding = store.finding("abandoned_sessions", Severity::Info, message).remedy(remedy);
         diagnosis.findings.push(finding.subject(format!("{source} in {}", store.name)));
     }
-    // Rules that cannot be read are a finding of upkeep's own.
-    let rules =
-        Rules::of(daemon, store).map_or_else(|error| error.message, |rules| rules.to_string());
-    diagnosis.checked("retention", rules);
+    diagnosis.checked("retention", super::retention::describe(daemon, store, cancel));
     Ok(())
 }
 

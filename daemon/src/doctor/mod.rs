@@ -5,6 +5,7 @@ mod files;
 mod fix;
 pub mod holders;
 pub mod integrity;
+mod retention;
 mod rows;
 mod structure;
 mod surroundings;

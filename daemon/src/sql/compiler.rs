@@ -4,7 +4,7 @@ use std::{collections::HashMap, rc::Rc};
 
 use super::{
     limit,
-    policy::{Answer, Policy},
+    policy::{Answer, Effect, Policy},
     request::{Failure, Misuse},
     statement::{Source, Statement},
     text::{self, Verb},
@@ -23,6 +23,7 @@ pub struct Compiled {
     pub setting: Option<&'static str>,
     pub answer: Option<Answer>,
     pub merges_search_index: bool,
+    pub effect: Effect,
     last_used: u64,
 }
 
@@ -80,6 +81,7 @@ impl Compiler {
                 && text::merges_search_index(sql),
             setting: seen.setting.filter(|_| verb == Verb::Pragma),
             answer: seen.answer.filter(|_| verb == Verb::Pragma),
+            effect: seen.effect,
             sql: sql.to_owned(),
             last_used: 0,
             statement,

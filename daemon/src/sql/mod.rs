@@ -8,6 +8,7 @@ mod policy;
 mod receipt;
 pub mod request;
 mod rows;
+mod safeguard;
 mod session;
 mod statement;
 mod stream;

@@ -66,10 +66,29 @@ pub enum Answer {
     Checkpoint,
 }
 
+/// What a statement does that may call for a backup first.
+#[derive(Debug, Default)]
+pub enum Effect {
+    #[default]
+    None,
+    /// Alters or drops a table, or sets Hermes's schema version.
+    Migrates,
+    /// Creates this table, unless it exists.
+    Creates(String),
+    Deletes(Table),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Table {
+    Sessions,
+    Messages,
+}
+
 /// What came up while a statement was compiled.
 #[derive(Default)]
 pub struct Seen {
     pub changes_rows: bool,
+    pub effect: Effect,
     pub setting: Option<&'static str>,
     pub answer: Option<Answer>,
     pub refusal: Option<&'static str>,
@@ -92,7 +111,27 @@ impl Policy {
     }
 }
 
+fn effect(context: &AuthContext<'_>) -> Effect {
+    match context.action {
+        AuthAction::AlterTable { database_name: "main", .. } => Effect::Migrates,
+        // What a trigger does in its turn is not the statement's purpose.
+        _ if context.database_name != Some("main") || context.accessor.is_some() => Effect::None,
+        AuthAction::DropTable { .. }
+        | AuthAction::DropVtable { .. }
+        | AuthAction::Insert { table_name: "schema_version" }
+        | AuthAction::Update { table_name: "schema_version", .. }
+        | AuthAction::Delete { table_name: "schema_version" } => Effect::Migrates,
+        AuthAction::CreateTable { table_name } => Effect::Creates(table_name.to_owned()),
+        AuthAction::Delete { table_name: "sessions" } => Effect::Deletes(Table::Sessions),
+        AuthAction::Delete { table_name: "messages" } => Effect::Deletes(Table::Messages),
+        _ => Effect::None,
+    }
+}
+
 fn judge(context: &AuthContext<'_>, seen: &mut Seen) -> Authorization {
+    if matches!(seen.effect, Effect::None) {
+        seen.effect = effect(context);
+    }
     match context.action {
         AuthAction::Insert { .. } | AuthAction::Update { .. } | AuthAction::Delete { .. } => {
             seen.changes_rows |= context.database_name == Some("main");

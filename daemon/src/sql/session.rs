@@ -7,16 +7,18 @@ use rusqlite::ffi;
 use super::{
     compiler::{Compiled, Compiler},
     interrupts::Interrupts,
-    policy::{Answer, Policy},
+    policy::{Answer, Effect, Policy},
     receipt::{Progress, Receipt},
     request::{Action, Execute, Failure, Misuse, Open, Reply, Request, Resume, Setting},
     rows,
+    safeguard::{self, Occasion, Safeguard},
     statement::{self, Source},
     text::{self, Verb},
     transaction::{Call, Transactions},
 };
 use crate::{
     Daemon, Error, Result,
+    backup::safety::Safety,
     store::{Cancel, Conn, JournalMode, Slot},
     upkeep,
 };
@@ -36,6 +38,9 @@ pub struct Session {
     aborted: Option<Failure>,
     /// What a lost stream had committed of the request that is about to come again.
     landed: Option<Progress>,
+    safeguard: Safeguard,
+    /// The statement that began the open transaction, for as long as no other has run in it.
+    bare_begin: Option<String>,
     transactions: Transactions,
 }
 
@@ -43,6 +48,8 @@ pub struct Session {
 struct Work {
     call: Call,
     trace: bool,
+    /// The request is the script with which Hermes declares its tables at every start.
+    declares_schema: bool,
     reply: Reply,
 }
 
@@ -63,6 +70,8 @@ impl Session {
             busy_timeout_ms: open.busy_timeout_ms,
             aborted: None,
             landed: None,
+            safeguard: Safeguard::default(),
+            bare_begin: None,
             transactions: Transactions::new(&conn, interrupts, open.read_only, receipt)?,
             conn,
         };
@@ -112,8 +121,9 @@ impl Session {
         let patience = impatient.then(|| Duration::from_millis(self.busy_timeout_ms.into()));
         let landed = self.landed.take().filter(|landed| landed.sequence == sequence);
         let progress = landed.unwrap_or(Progress { sequence, ..Progress::default() });
-        let mut work =
-            Work { call: Call { cancel, patience, progress }, trace, reply: Reply::default() };
+        self.safeguard.request_arrived(!self.conn.is_autocommit());
+        let call = Call { cancel, patience, progress, long_work: self.is_at_long_work() };
+        let mut work = Work { call, trace, declares_schema: false, reply: Reply::default() };
         let outcome = match (action, self.aborted.clone()) {
             (Action::Fetch(cursor), _) => self.fetch(cursor, &mut work),
             (Action::Execute(execute), Some(_)) if text::verb(&execute.sql) == Verb::Rollback => {
@@ -125,7 +135,9 @@ impl Session {
             (Action::Execute(execute), None) => self.execute(&execute, &mut work),
             (Action::Script(script), None) => self.script(&script, &mut work),
         };
+        let ended = self.conn.is_autocommit().then(|| self.transactions.has_unsynced_commit());
         let failure = self.transactions.sync().err().or(outcome.err());
+        self.safeguard.request_done(&self.daemon, self.conn.store(), ended);
         if self.transactions.finished {
             return None;
         }
@@ -197,6 +209,11 @@ impl Session {
             }
             _ => None,
         };
+        if sets.first().is_some_and(|set| safeguard::names_last_prune(set)) {
+            let (kind, writes) = (self.conn.store().kind, !compiled.statement.is_read_only());
+            let occasion = self.safeguard.at_last_prune(kind, writes);
+            self.back_up_first(occasion, work)?;
+        }
         let count = compiled.statement.parameter_count();
         let fitting = sets.iter().take_while(|set| set.len() == count).count();
         let mut rows_left = false;
@@ -223,6 +240,7 @@ impl Session {
 
     fn script(&mut self, script: &str, work: &mut Work) -> Result<(), Failure> {
         let source = Source::new(script)?;
+        work.declares_schema = script.contains("schema_version");
         let mut start = work.call.progress.done;
         // The part that had been committed is not run again, but it may have set pragmas.
         let mut from = 0;
@@ -265,6 +283,13 @@ impl Session {
         {
             work.reply.settings.push(Setting { name: name.to_owned(), sql: compiled.sql.clone() });
         }
+        let is_new_in_schema = |table: &str| {
+            work.declares_schema && self.conn.table_exists(Some("main"), table) == Ok(false)
+        };
+        let occasion = self.safeguard.occasion(&compiled.effect, is_new_in_schema);
+        self.back_up_first(occasion, work)?;
+        let is_begin = matches!(compiled.verb, Verb::Begin { .. }) && self.conn.is_autocommit();
+        self.bare_begin = is_begin.then(|| compiled.sql.clone());
         let mut stand_in = match self.stand_in(compiled, work)? {
             Some(sql) => self.compiler.one(&sql)?,
             None => None,
@@ -289,12 +314,49 @@ impl Session {
         let changes_rows = compiled.verb == Verb::Rows && !compiled.statement.is_read_only();
         match outcome {
             Ok(()) if changes_rows => {
-                work.call.progress.changes += self.transactions.counters.changes(&self.conn)
+                let changes = self.transactions.counters.changes(&self.conn);
+                work.call.progress.changes += changes;
+                if let Effect::Deletes(table) = compiled.effect {
+                    self.safeguard.deleted(table, changes);
+                }
             }
             Ok(()) => {}
             Err(failure) => return Err(self.triage(failure)),
         }
         Ok(rows_left)
+    }
+
+    /// Others go on writing meanwhile, unless the client has already used the transaction that it is in.
+    fn back_up_first(
+        &mut self,
+        occasion: Option<Occasion>,
+        work: &mut Work,
+    ) -> Result<(), Failure> {
+        // A write that is going to be refused needs no backup.
+        let may_write = || !self.read_only && self.conn.store().damage().is_none();
+        let Some(occasion) = occasion.filter(|_| may_write()) else { return Ok(()) };
+        let begin = self.bare_begin.take().filter(|_| self.transactions.slot().is_some());
+        if begin.is_some() {
+            self.transactions.roll_back();
+        }
+        let slot = self.transactions.slot();
+        if let Some(slot) = slot {
+            slot.long_job();
+            // The watchdog expects steps inside SQLite, which packing an archive does not make.
+            slot.awaiting_client(true);
+        }
+        let (daemon, store, cancel) = (&*self.daemon, self.conn.store(), &work.call.cancel);
+        let safety = Safety { daemon, store, cancel, holds_slot: slot.is_some() };
+        let prepared = self.safeguard.prepare(occasion, &safety).map_err(Failure::from);
+        slot.into_iter().for_each(|slot| slot.awaiting_client(false));
+        work.call.long_work = self.is_at_long_work();
+        let Some(begin) = begin else { return prepared };
+        let begun = prepared.and_then(|()| {
+            let Some(mut begin) = self.compiler.one(&begin)? else { return Ok(()) };
+            self.transactions.run(&mut begin, None, &mut work.call, &mut rows::discard)
+        });
+        // The client takes itself to be in a transaction still.
+        begun.inspect_err(|failure| self.aborted = Some(failure.clone()))
     }
 
     /// Does the daemon's part of a statement that is not run as it stands, and returns what to run instead.
@@ -394,6 +456,11 @@ impl Session {
         self.aborted = (!self.conn.is_autocommit()).then(|| Failure::rolled_back(why));
         self.cursors.clear();
         self.transactions.roll_back();
+    }
+
+    /// Whether the client is migrating the store or pruning it.
+    pub fn is_at_long_work(&self) -> bool {
+        self.safeguard.is_at_long_work()
     }
 
     pub fn slot(&self) -> Option<&Slot> {

@@ -30,6 +30,10 @@ const IDLE_LIMIT: Duration = Duration::from_secs(5);
 /// The same for all pauses of one transaction together, so that a trickle of statements is no loophole.
 const PAUSES_LIMIT: Duration = Duration::from_secs(15);
 
+/// Both limits are this many times as long in a migration or a prune, which works through the whole
+/// store and would have to start over. Those who wait for one do not time out.
+const LONG_WORK_FACTOR: u32 = 24;
+
 /// How often a holder looks for waiters. Shorter pauses are not counted.
 const TICK: Duration = Duration::from_millis(100);
 
@@ -223,7 +227,8 @@ impl Server {
         while let Some(in_the_way) = self.session.is_in_the_way() {
             if in_the_way && since.elapsed() >= TICK {
                 *pauses += TICK;
-                if since.elapsed() >= IDLE_LIMIT || *pauses >= PAUSES_LIMIT {
+                let factor = if self.session.is_at_long_work() { LONG_WORK_FACTOR } else { 1 };
+                if since.elapsed() >= IDLE_LIMIT * factor || *pauses >= PAUSES_LIMIT * factor {
                     self.evict(since.elapsed().max(*pauses));
                     break;
                 }

@@ -28,6 +28,8 @@ pub struct Call {
     pub patience: Option<Duration>,
     /// What a commit made now would record.
     pub progress: Progress,
+    /// A migration or a prune is under way: other writes wait for it without timing out.
+    pub long_work: bool,
 }
 
 /// What is known of a transaction that holds the slot.
@@ -125,6 +127,10 @@ impl Transactions {
             }
         }
         self.take_slot(call)?;
+        // Building an index can be as long a job as a migration.
+        if let Some(slot) = self.slot().filter(|_| call.long_work || compiled.verb == Verb::Other) {
+            slot.long_job();
+        }
         if !self.conn.is_autocommit() || matches!(compiled.verb, Verb::Begin { .. }) {
             return self.step(compiled, call, read);
         }
@@ -276,6 +282,10 @@ impl Transactions {
         }
         self.savepoints.clear();
         self.writing = None;
+    }
+
+    pub fn has_unsynced_commit(&self) -> bool {
+        self.ticket.is_some()
     }
 
     /// Waits until what has been committed is on stable storage.

@@ -1,7 +1,8 @@
-//! Finds out whether the Hermes that uses a store understands the compact index layout.
-//! An older one would fail to search it, and could corrupt it.
+//! Asks an installed Hermes what differs between releases: its retention defaults, and whether it
+//! understands the compact index layout. An older one would fail to search that, and could corrupt it.
 
 use std::{
+    io,
     path::Path,
     process::{Command, Stdio},
     thread,
@@ -9,6 +10,8 @@ use std::{
 };
 
 use rusqlite::Connection;
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{Error, Reason, Result, error::At, sys};
 
@@ -18,11 +21,26 @@ const COMPACT_SCHEMA: i64 = 31;
 const PROBE_WAIT: Duration = Duration::from_secs(30);
 
 /// Looks for the layout's view in Hermes's source, without importing it.
-const PROBE: &str = "\
+const COMPACT_PROBE: &str = "\
 import importlib.util, pathlib, sys
 folder = pathlib.Path(importlib.util.find_spec('hermes_state').origin).parent
 sources = [*folder.glob('hermes_state*.py'), *folder.glob('*state*/*.py')]
 sys.exit(0 if any(b'messages_fts_src' in path.read_bytes() for path in sources) else 1)";
+
+/// What a release of Hermes assumes when config.yaml says nothing.
+#[derive(Deserialize)]
+pub struct Defaults {
+    /// The version to which it migrates a store.
+    pub schema: i64,
+    pub sessions: Value,
+}
+
+impl Defaults {
+    /// None if that Python has no Hermes, or one whose source is not understood.
+    pub fn of(python: &Path) -> Option<Self> {
+        serde_json::from_str(&probe(python, include_str!("hermes_defaults.py")).ok()??).ok()
+    }
+}
 
 pub fn schema_version(conn: &Connection) -> rusqlite::Result<i64> {
     conn.query_row(
@@ -43,7 +61,7 @@ pub fn require_compact_support(schema: i64, python: Option<&Path>) -> Result<()>
         _ if !schema_allows_compact(schema) => {
             format!("it has only brought this store to schema {schema}")
         }
-        Some(python) if !probe(python)? => {
+        Some(python) if probe(python, COMPACT_PROBE)?.is_none() => {
             format!("{} has an older release, or none", python.display())
         }
         _ => return Ok(()),
@@ -55,12 +73,13 @@ pub fn require_compact_support(schema: i64, python: Option<&Path>) -> Result<()>
         .remedy("Run `hermes update`, start Hermes once, and try again."))
 }
 
-fn probe(python: &Path) -> Result<bool> {
+/// The few bytes that the program printed, if it succeeded.
+fn probe(python: &Path, program: &str) -> Result<Option<String>> {
     let mut command = Command::new(python);
     command
-        .args(["-I", "-B", "-c", PROBE])
+        .args(["-I", "-B", "-c", program])
         .stdin(Stdio::null())
-        .stdout(Stdio::null())
+        .stdout(Stdio::piped())
         .stderr(Stdio::null());
     for variable in sys::service::PRIVATE_VARIABLES {
         command.env_remove(variable);
@@ -70,7 +89,8 @@ fn probe(python: &Path) -> Result<bool> {
     let deadline = Instant::now() + PROBE_WAIT;
     while Instant::now() < deadline {
         if let Some(status) = child.try_wait()? {
-            return Ok(status.success());
+            let printed = child.stdout.take().filter(|_| status.success());
+            return Ok(printed.map(io::read_to_string).transpose()?);
         }
         thread::sleep(Duration::from_millis(20));
     }

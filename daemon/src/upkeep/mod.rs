@@ -5,6 +5,7 @@
 
 pub mod checkpoint;
 mod damage;
+pub mod deletion;
 pub mod hermes;
 pub mod index;
 mod job;

@@ -1,14 +1,21 @@
 //! Deletes old conversations by the rules in the daemon's settings and in Hermes's. There are none
-//! unless someone wrote them.
+//! unless someone wrote them, but newer Hermes applies its own by default.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Task, index, usage::Pages};
+use super::{
+    Task,
+    deletion::{Deletion, Doomed, Rule},
+    index,
+    usage::Pages,
+};
 use crate::{
-    Daemon, Error, Result, clock, hermes_config,
+    Daemon, Error, Result,
+    backup::safety::Safety,
+    clock, hermes_config,
     sessions::{
         filter::Filter,
         prune::{self, Prune},
@@ -20,8 +27,11 @@ const HOUR: f64 = 3600.0;
 const DAY: f64 = 24.0 * HOUR;
 
 /// Hermes's keys in `state_meta`. While they are fresh it does not start its own unsliced jobs.
-const LAST_PRUNE: &str = "last_auto_prune";
+pub const LAST_PRUNE: &str = "last_auto_prune";
 const LAST_VACUUM: &str = "last_vacuum";
+
+/// Every release of Hermes has had this default for `retention_days`.
+pub const DEFAULT_DAYS: f64 = 90.0;
 
 /// While messages arrive, config.yaml is read no more often than this many seconds.
 const REREAD: f64 = 60.0;
@@ -33,7 +43,7 @@ pub struct Settings {
     pub retention_days: BTreeMap<String, NonZeroU32>,
 }
 
-/// The `sessions` section of Hermes's config.yaml, if it turns `auto_prune` on.
+/// The `sessions` section of Hermes's config.yaml.
 #[derive(Clone, Debug, PartialEq)]
 struct HermesRule {
     days: f64,
@@ -43,11 +53,19 @@ struct HermesRule {
 }
 
 impl HermesRule {
-    /// A value that cannot be read never falls back to a default: that could delete too much.
+    /// None unless it turns `auto_prune` on.
     fn parse(sessions: &Value) -> Result<Option<Self>> {
-        if sessions["auto_prune"] != true {
-            return Ok(None);
-        }
+        hermes_config::is_on(&sessions["auto_prune"]).then(|| Self::when_on(sessions)).transpose()
+    }
+
+    /// For a Hermes that is known to prune. What cannot be read here is taken at its harshest.
+    fn presumed(store: &Store) -> Self {
+        let sessions = &hermes_config::read(&store.home).unwrap_or_default()["sessions"];
+        Self::when_on(sessions).unwrap_or(Self { days: 0.0, interval: 0.0, vacuum_interval: None })
+    }
+
+    /// A value that cannot be read never falls back to a default: that could delete too much.
+    fn when_on(sessions: &Value) -> Result<Self> {
         let number = |key: &str, default: f64| {
             let number = match &sessions[key] {
                 Value::Null if sessions.get(key).is_none() => Some(default),
@@ -60,18 +78,23 @@ impl HermesRule {
             })
         };
         let vacuum_interval = number("min_vacuum_interval_days", 30.0)? * DAY;
-        Ok(Some(Self {
-            days: number("retention_days", 90.0)?,
-            interval: (number("min_interval_hours", 24.0)? * HOUR).max(HOUR),
+        Ok(Self {
+            days: number("retention_days", DEFAULT_DAYS)?,
+            interval: number("min_interval_hours", 24.0)? * HOUR,
             vacuum_interval: (!hermes_config::is_off(&sessions["vacuum_after_prune"]))
                 .then_some(vacuum_interval),
-        }))
+        })
+    }
+
+    /// Hermes's own automatic prune does not spare archived sessions.
+    fn prune(&self) -> Prune {
+        Prune { filter: older_than(self.days), include_archived: true, ..Prune::default() }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rules {
-    by_source: BTreeMap<String, NonZeroU32>,
+    pub by_source: BTreeMap<String, NonZeroU32>,
     hermes: Option<HermesRule>,
 }
 
@@ -83,20 +106,6 @@ impl Rules {
         // To a prune's filter, no source means every source.
         by_source.remove("");
         Ok(Self { by_source, hermes: HermesRule::parse(&config["sessions"])? })
-    }
-}
-
-impl fmt::Display for Rules {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let own = self.by_source.iter().map(|(source, days)| format!("{source} after {days} days"));
-        let hermes = self
-            .hermes
-            .iter()
-            .map(|rule| format!("all after {} days (Hermes's auto_prune)", rule.days));
-        match own.chain(hermes).collect::<Vec<_>>().join(", ").as_str() {
-            "" => formatter.write_str("off; the daemon deletes nothing by age"),
-            rules => write!(formatter, "deletes {rules}"),
-        }
     }
 }
 
@@ -138,6 +147,7 @@ impl Retention {
                 remove(
                     daemon,
                     store,
+                    Rule::Own,
                     &Prune { filter, include_abandoned: true, ..Prune::default() },
                 )?;
             }
@@ -160,16 +170,12 @@ fn apply_hermes(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &HermesRule) -> 
             Ok(index::set_meta(conn, key, clock::now() as i64)?)
         })
     };
-    let due = last(LAST_PRUNE)? + rule.interval;
+    let interval = rule.interval.max(HOUR);
+    let due = last(LAST_PRUNE)? + interval;
     if due > clock::now() {
         return Ok(due);
     }
-    // Hermes's own automatic prune does not spare archived sessions.
-    let removed = remove(
-        daemon,
-        store,
-        &Prune { filter: older_than(rule.days), include_archived: true, ..Prune::default() },
-    )?;
+    let removed = remove(daemon, store, Rule::Hermes, &rule.prune())?;
     stamp(LAST_PRUNE)?;
     if let Some(interval) = rule.vacuum_interval.filter(|_| removed > 0)
         && last(LAST_VACUUM)? + interval <= clock::now()
@@ -182,36 +188,60 @@ fn apply_hermes(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &HermesRule) -> 
             stamp(LAST_VACUUM)?;
         }
     }
-    Ok(last(LAST_PRUNE)? + rule.interval)
+    Ok(last(LAST_PRUNE)? + interval)
 }
 
 fn older_than(days: f64) -> Filter {
     Filter { active_before: Some(clock::now() - days * DAY), ..Filter::default() }
 }
 
-/// Returns the number of sessions removed.
-fn remove(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &Prune) -> Result<i64> {
-    let removed = prune::run(
-        daemon,
-        store,
-        Who::daemon("retention"),
-        rule,
-        &daemon.shutdown,
-        &mut |_, _, _| {},
-    )?
-    .removed;
-    if removed.sessions > 0 {
-        let (source, sessions, messages) =
-            (&rule.filter.source, removed.sessions, removed.messages);
-        tracing::info!(
-            store = store.name,
-            source,
-            sessions,
-            messages,
-            "retention deleted old conversations"
-        );
+/// Returns the number of sessions removed. Nothing is, until there is a backup that has it.
+fn remove(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: Rule, prune: &Prune) -> Result<i64> {
+    let cancel = &daemon.shutdown;
+    let matches = prune::plan(daemon, store, prune, cancel)?.selection.matches;
+    if matches.is_empty() {
+        return Ok(0);
     }
+    let sessions = matches.iter().flat_map(|found| &found.session_ids);
+    let doomed = store.read(cancel, |conn| Doomed::of(conn, sessions))?;
+    let deletion =
+        Deletion::prepare(&Safety { daemon, store, cancel, holds_slot: false }, rule, &doomed)?;
+    if let Err(error) = &deletion.cover {
+        return Err(error.clone().context("retention deletes nothing until it has a backup"));
+    }
+    let only = matches.into_iter().map(|found| found.tip_id).collect();
+    let (who, prune) = (Who::daemon("retention"), Prune { only, ..prune.clone() });
+    let removed = prune::run(daemon, store, who, &prune, cancel, &mut |_, _, _| {})?.removed;
+    deletion.report(daemon, store, removed.sessions, removed.messages)?;
     Ok(removed.sessions)
+}
+
+/// Whether a Hermes that looks at [`LAST_PRUNE`] now will go on to prune.
+pub fn is_hermes_due(safety: &Safety) -> Result<bool> {
+    const MARGIN: f64 = 60.0;
+    let last = safety.store.read(safety.cancel, |conn| Ok(index::meta(conn, LAST_PRUNE)?))?;
+    let due = last.unwrap_or(0) as f64 + HermesRule::presumed(safety.store).interval;
+    Ok(due <= clock::now() + MARGIN)
+}
+
+/// Sees to a backup before Hermes applies its rule itself. None if nothing is old enough, unless it
+/// `is_deleting` already.
+pub fn before_hermes_prunes(safety: &Safety, is_deleting: bool) -> Result<Option<Deletion>> {
+    let Safety { daemon, store, cancel, .. } = *safety;
+    let rule = HermesRule::presumed(store);
+    if !is_deleting && prune::plan(daemon, store, &rule.prune(), cancel)?.totals.sessions == 0 {
+        return Ok(None);
+    }
+    // Older releases go by when a session started, and so take the most. One that deletes although
+    // nothing seemed old enough follows settings that are not known here.
+    let days = if is_deleting { 0.0 } else { rule.days.floor() };
+    let doomed = store.read(cancel, |conn| {
+        let mut ended =
+            conn.prepare("SELECT id FROM sessions WHERE ended_at IS NOT NULL AND started_at < ?1")?;
+        let ids = ended.query_map([clock::now() - days * DAY], |row| row.get(0))?;
+        Doomed::of(conn, ids.collect::<Result<Vec<String>, _>>()?.iter())
+    })?;
+    Deletion::prepare(safety, Rule::Hermes, &doomed).map(Some)
 }
 
 #[cfg(test)]
@@ -227,7 +257,10 @@ mod tests {
         };
         assert_eq!(days(json!(null)), Ok(None));
         assert_eq!(days(json!({"retention_days": 5})), Ok(None));
-        assert_eq!(days(json!({"auto_prune": true})), Ok(Some(90.0)));
+        for on in [json!(true), json!("true"), json!(1)] {
+            assert_eq!(days(json!({"auto_prune": on})), Ok(Some(90.0)));
+        }
+        assert_eq!(days(json!({"auto_prune": "false"})), Ok(None));
         assert_eq!(days(json!({"auto_prune": true, "retention_days": "365"})), Ok(Some(365.0)));
         for unreadable in [json!(-1), json!("a year"), json!(null), json!("nan")] {
             assert_eq!(days(json!({"auto_prune": true, "retention_days": unreadable})), Err(()));

@@ -14,15 +14,15 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from hermesd._native import Link, Reply, Request
-from hermesd._patience import configured_wait, persist
+from hermesd._patience import persist
 from hermesd.errors import Error, Unavailable
-from hermesd.sqlite import failures
+from hermesd.sqlite import failures, waiting
 
 _SENDS = 5  # a request that takes the daemon down with it must not do so for ever
 _SIGNAL_INTERVAL = 0.1
 _PROGRESS_INTERVAL = 0.005
 _STALE = 0.05  # after this long unused, check that a stream is alive before trusting a write to it
-_SILENCE = 10.0  # after this long without an answer, check that the daemon is alive
+_SILENCE = 2.0  # after this long without an answer, ask the daemon what it is doing
 _RECEIPT_LIFETIME = 3600.0  # the daemon keeps receipts for longer
 
 BEGIN_IMMEDIATE = "BEGIN IMMEDIATE"
@@ -189,22 +189,11 @@ class Session:
             if self._progress_says_stop():
                 link.interrupt(self._sequence)
             if time.monotonic() - heard > _SILENCE:
-                self._check_daemon()
+                waiting.look_into(self._root, self.path)
                 heard = time.monotonic()
             reply = link.receive(interval)
         self._last_heard = time.monotonic()
         return reply
-
-    def _check_daemon(self) -> None:
-        """A statement may take any time, but a daemon that is frozen must not hold Hermes for ever."""
-        from hermesd.client import Client
-
-        try:
-            Client(self._root).call("Daemon/GetDaemon", timeout=configured_wait(), wait=False)
-        except Error as error:
-            # Any other failure says nothing about the stream, whose own end would have been seen.
-            if error.reason == "TIMEOUT":
-                raise Unavailable(error.reason, error.message) from None
 
     def _progress_says_stop(self) -> bool:
         try:

@@ -1,0 +1,231 @@
+//! Backups that nobody asked for, taken before a migration and before a rule deletes conversations.
+//!
+//! They are local and plain whatever the settings say, so that they need no network or key.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+
+use super::area::Area;
+use super::create::{Outcome, Request};
+use super::manifest::{Kind, LastMessage, Manifest};
+use super::target::{Address, Shelf};
+use super::{Job, served};
+use crate::findings::Severity;
+use crate::store::{self, Cancel, JournalMode, Store};
+use crate::upkeep::{hermes, room};
+use crate::{Daemon, Error, Reason, Result, clock};
+
+/// The bridge shows its message to the user of a Hermes that waits.
+const UNDER_WAY: &str = "backing_up_first";
+const MIGRATED_WITHOUT: &str = "migrated_without_backup";
+
+/// Changes that start from one schema version within this many seconds are one migration.
+const ONE_MIGRATION: f64 = 3600.0;
+/// No backup older than this many seconds is relied on.
+const RECENT: f64 = 7.0 * 86400.0;
+
+/// How long a job that is already running may hold the backup up. It may hang on a remote target.
+const TURN_WAIT: Duration = Duration::from_secs(600);
+const CANCEL_CHECK: Duration = Duration::from_millis(100);
+
+/// The id of the backup to go back to, or None if `backup.safety_copies` is off.
+pub type Cover = Result<Option<String>>;
+
+/// The store that is about to be changed, and the caller that waits to change it.
+pub struct Safety<'a> {
+    pub daemon: &'a Daemon,
+    pub store: &'a Arc<Store>,
+    pub cancel: &'a Cancel,
+    pub holds_slot: bool,
+}
+
+/// What a backup is wanted for.
+struct Need<'a> {
+    kind: Kind,
+    /// Such as "before a migration".
+    label: String,
+    /// Whether a backup that exists will do.
+    is_met_by: &'a dyn Fn(&Manifest) -> Result<bool>,
+    /// Whether one in the configured target can.
+    in_target_too: bool,
+}
+
+impl Safety<'_> {
+    /// Returns whether the store holds anything. The migration goes on without a backup if none can
+    /// be taken: until it is over, the new Hermes saves nothing.
+    pub fn before_migration(&self) -> Result<bool> {
+        let kind = self.store.kind;
+        let (has_data, version) = self.store.read(self.cancel, |conn| {
+            Ok((has_data(conn, kind)?, hermes::schema_version(conn).unwrap_or(0)))
+        })?;
+        if !has_data {
+            return Ok(false);
+        }
+        let is_met_by = |manifest: &Manifest| -> Result<bool> {
+            // The lesser databases are not worth a copy of the sessions of their own.
+            Ok(kind != store::Kind::State
+                || manifest.is(Kind::PreMigration)
+                    && manifest.schema_version == version
+                    && clock::now() - manifest.created_at < ONE_MIGRATION)
+        };
+        let label = match kind {
+            store::Kind::State => format!("before a migration from schema {version}"),
+            _ => format!("before a migration of {}", kind.file()),
+        };
+        let need =
+            Need { kind: Kind::PreMigration, label, is_met_by: &is_met_by, in_target_too: false };
+        let why = match self.provide(&need) {
+            Ok(Some(_)) => return Ok(true),
+            Err(error) if error.reason == Reason::Cancelled => return Err(error),
+            cover => why_not(&cover),
+        };
+        let hermesctl = self.store.hermesctl();
+        let message = format!("a client migrated it without a backup first, because {why}");
+        let remedy = format!(
+            "Nothing is known to be lost, but only an earlier backup (`{hermesctl} backup list`) can undo \
+             the migration. Remove the cause, then run `{hermesctl} backup create`."
+        );
+        let finding = self.store.finding(MIGRATED_WITHOUT, Severity::Warning, message);
+        self.daemon.findings.raise(finding.remedy(remedy).until_dismissed());
+        Ok(true)
+    }
+
+    /// Finds or takes a backup that has every message up to `last_doomed`. If it has to be `lasting`,
+    /// it is one that rotation leaves alone for weeks.
+    pub fn before_deletion(&self, rule: &str, last_doomed: i64, lasting: bool) -> Cover {
+        let is_met_by = |manifest: &Manifest| -> Result<bool> {
+            if lasting && !manifest.is_safety_copy() {
+                return Ok(false);
+            }
+            // Ids only rise. The store that has the backup's last message is the one it was taken of.
+            let Some(last) = manifest.last_message else { return Ok(last_doomed == 0) };
+            let same_store =
+                || self.store.read(self.cancel, |conn| LastMessage::up_to(conn, last.id));
+            Ok(last.id >= last_doomed && same_store()? == Some(last))
+        };
+        let label = format!("before {rule} deletes conversations");
+        self.provide(&Need {
+            kind: Kind::PreDelete,
+            label,
+            is_met_by: &is_met_by,
+            in_target_too: !lasting,
+        })
+    }
+
+    fn provide(&self, need: &Need) -> Cover {
+        let (daemon, store, settings) = (self.daemon, self.store, self.daemon.settings());
+        if !settings.backup.safety_copies {
+            return Ok(None);
+        }
+        // There, a backup needs the write slot for itself.
+        if self.holds_slot && store.info().journal_mode == Some(JournalMode::Delete) {
+            let job = Job::new(&settings.backup, self.cancel, &|_, _, _| ());
+            let refusal = "the change came in the middle of a transaction, with a rollback journal";
+            return self.find(need, &job)?.map(Some).ok_or(Error::new(Reason::Busy, refusal));
+        }
+        // Of several clients that start together, the first takes the backup and the others find it.
+        let _alone = loop {
+            match daemon.backups.safety.try_lock_for(CANCEL_CHECK) {
+                Some(guard) => break guard,
+                None if self.cancel.is_cancelled() => return Err(Error::cancelled()),
+                None => {}
+            }
+        };
+        let job = Job::new(&settings.backup, self.cancel, &|_, _, _| ());
+        if let Some(id) = self.find(need, &job)? {
+            return Ok(Some(id));
+        }
+        let message = format!(
+            "taking a backup ({}) {}; that goes on when the backup is done",
+            room::size(store.info().size_bytes),
+            need.label
+        );
+        daemon.findings.raise(store.finding(UNDER_WAY, Severity::Info, message).remedy("Wait."));
+        let cover = self.take(need, &job);
+        daemon.findings.clear(UNDER_WAY, &store.name);
+        cover
+    }
+
+    fn find(&self, need: &Need, job: &Job) -> Cover {
+        let area = Area::of(&self.daemon.root);
+        let origin = area.memory().origin;
+        let look_in = |address: &Address| -> Cover {
+            let shelf = Shelf::open(address, &self.store.profile, job.settings)?;
+            for stored in shelf.list()? {
+                if let Some(description) = &stored.description
+                    && let manifest = &description.manifest
+                    && manifest.origin == origin
+                    && (0.0..RECENT).contains(&(clock::now() - manifest.created_at))
+                    && manifest.files.iter().any(|file| file.path == self.store.kind.file())
+                    && description.archive_size_bytes == stored.size_bytes
+                    && (need.is_met_by)(manifest)?
+                    && (shelf.is_remote() || shelf.is_intact(&stored, job)?)
+                {
+                    return Ok(Some(stored.id));
+                }
+            }
+            Ok(None)
+        };
+        // A target that cannot be read has no backup to rely on.
+        let target = job.settings.target.as_ref().filter(|_| need.in_target_too);
+        Ok(look_in(&area.address())?.or_else(|| look_in(target?).ok()?))
+    }
+
+    fn take(&self, need: &Need, job: &Job) -> Cover {
+        let (area, waiting, since) =
+            (Area::of(&self.daemon.root), self.cancel.child_token(), Instant::now());
+        let give_up = |_: &str, _, _| {
+            if since.elapsed() >= TURN_WAIT {
+                waiting.cancel();
+            }
+        };
+        let turn = match area.take_turn(&Job::new(job.settings, &waiting, &give_up)) {
+            Err(_) if waiting.is_cancelled() && !self.cancel.is_cancelled() => {
+                Err(Error::new(Reason::Busy, "another backup, restore or repair did not end"))
+            }
+            turn => turn,
+        }?;
+        let request = Request {
+            kind: need.kind,
+            label: need.label.clone(),
+            target: area.address(),
+            recipients: Vec::new(),
+            if_changed: false,
+        };
+        let profile = self.daemon.profiles.get(&self.store.profile)?;
+        match served::back_up(self.daemon, &profile, &turn, &request, job)? {
+            Outcome::Created { backup, .. } | Outcome::Unchanged(backup) => {
+                tracing::info!(store = self.store.name, id = backup.id, "backed up {}", need.label);
+                Ok(Some(backup.id))
+            }
+            Outcome::Empty => Err(Error::new(Reason::NotFound, "the store has gone")),
+        }
+    }
+}
+
+/// Why a cover names no backup.
+pub fn why_not(cover: &Cover) -> String {
+    match cover {
+        Err(error) => format!("none could be taken: {error}"),
+        Ok(_) => "backup.safety_copies is off".to_owned(),
+    }
+}
+
+/// Whether there is more than the rows with which a new database starts.
+fn has_data(conn: &Connection, kind: store::Kind) -> Result<bool> {
+    let which = match kind {
+        store::Kind::State => "name IN ('sessions', 'messages')",
+        _ => "name NOT IN ('state_meta', 'schema_version') AND name NOT LIKE 'sqlite%'",
+    };
+    let mut tables = conn.prepare(&format!(
+        "SELECT format('SELECT 1 FROM \"%w\"', name) FROM sqlite_master WHERE type = 'table' AND {which}"
+    ))?;
+    for query in tables.query_map([], |row| row.get::<_, String>(0))? {
+        if conn.prepare(&query?)?.exists([])? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,95 @@
+//! Says what is deleted by age: by the daemon's rules, and by Hermes's, whose default differs by release.
+
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+
+use serde_json::Value;
+
+use crate::{
+    Daemon, hermes_config,
+    store::{Cancel, Store},
+    upkeep::{
+        hermes::{self, Defaults},
+        retention::{DEFAULT_DAYS, Rules},
+    },
+};
+
+/// The schema of the first release that prunes by default, 0.21.3.
+const PRUNING_SCHEMA: i64 = 30;
+
+pub fn describe(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel) -> String {
+    let own = match Rules::of(daemon, store) {
+        Ok(rules) => rules.by_source,
+        // That is a finding of upkeep's own.
+        Err(error) => return error.message,
+    };
+    let own = own.iter().map(|(source, days)| format!("{source} after {days} days"));
+    match own.chain(hermes_rule(daemon, store, cancel)).collect::<Vec<_>>().join(", ").as_str() {
+        "" => "off; nothing is deleted by age".to_owned(),
+        rules => format!("deletes {rules}"),
+    }
+}
+
+fn hermes_rule(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel) -> Option<String> {
+    let sessions = &hermes_config::read(&store.home).unwrap_or_default()["sessions"];
+    let (default_days, why) = match sessions.get("auto_prune") {
+        Some(switch) if hermes_config::is_on(switch) => (None, "Hermes's auto_prune".to_owned()),
+        Some(switch) if is_true_in_python(switch) => (
+            None,
+            format!("Hermes takes `auto_prune: {switch}` as on; write `false` without quotes"),
+        ),
+        Some(_) => return None,
+        None => {
+            let (days, whose) = pruning_release(daemon, store, cancel)?;
+            (
+                days,
+                format!(
+                    "the default of {whose}; `sessions.auto_prune: false` in config.yaml ends it"
+                ),
+            )
+        }
+    };
+    let days = match sessions.get("retention_days") {
+        Some(Value::String(text)) => text.trim().to_owned(),
+        Some(days) => days.to_string(),
+        None => default_days.unwrap_or(DEFAULT_DAYS).to_string(),
+    };
+    Some(format!("all after {days} days ({why})"))
+}
+
+/// A Hermes that uses the store and prunes by default: after how many days, and where it is.
+fn pruning_release(
+    daemon: &Daemon,
+    store: &Arc<Store>,
+    cancel: &Cancel,
+) -> Option<(Option<f64>, String)> {
+    let mut newest_known = 0;
+    for python in known_pythons(daemon) {
+        let Some(Defaults { schema, sessions }) = Defaults::of(&python) else { continue };
+        if is_true_in_python(&sessions["auto_prune"]) {
+            let whose = format!("the Hermes in {}", python.display());
+            return Some((sessions["retention_days"].as_f64(), whose));
+        }
+        newest_known = newest_known.max(schema);
+    }
+    // A Hermes that setup never saw leaves its mark on the store.
+    let schema = store.read(cancel, |conn| Ok(hermes::schema_version(conn)?)).ok()?;
+    (schema > newest_known && schema >= PRUNING_SCHEMA)
+        .then(|| (None, format!("the Hermes that brought this store to schema {schema}")))
+}
+
+fn known_pythons(daemon: &Daemon) -> BTreeSet<PathBuf> {
+    let setup = daemon.root.setup().unwrap_or_default();
+    // An upgrade can point the same command at a new environment.
+    let behind_command = setup.hermes.and_then(|it| hermesd_proto::launcher::interpreter(&it));
+    let bridged = setup.environments.into_iter().map(|environment| environment.python);
+    setup.python.into_iter().chain(behind_command).chain(bridged).collect()
+}
+
+fn is_true_in_python(value: &Value) -> bool {
+    match value {
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(items) => !items.is_empty(),
+        other => hermes_config::is_on(other),
+    }
+}
