@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -92,6 +93,31 @@ def test_others_write_while_the_client_waits_and_is_told_why(stopped, begin):
     [backup] = daemon.json("backup", "list")
     assert (backup["kind"], backup["sessions"]) == ("pre-migration", SESSIONS + 1)
     assert "backing_up_first" not in daemon.findings()
+
+
+def test_others_wait_between_the_steps_of_a_migration(stopped):
+    seed(stopped.home)
+    daemon, release = stopped.start(), hermes().bridged()
+    code = f"""
+import sqlite3, sys
+conn = sqlite3.connect('{daemon.db}')
+conn.execute('{ALTER}')
+conn.execute("CREATE TRIGGER halfway BEFORE INSERT ON messages BEGIN SELECT raise(ABORT, 'not now'); END")
+input('halfway\\n')
+conn.execute('DROP TRIGGER halfway')
+input()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with release.popen(daemon.home, release.executable, "-c", code, **pipes) as client, ThreadPoolExecutor() as pool:
+        assert client.stdout.readline() == "halfway\n"
+        messages = [{"role": "user", "content": "meanwhile"}]
+        append = pool.submit(daemon.rpc, "Sessions/AppendMessages", session_id="s00", messages=messages)
+        wait_for(lambda: append.done() or daemon.store()["queue_depth"])
+        print(file=client.stdin, flush=True)
+        # The client is still connected, but has fallen silent.
+        append.result()
+        client.communicate("\n")
+    assert query(daemon.db, "SELECT count(*) FROM messages WHERE content = 'meanwhile'") == [(1,)]
 
 
 def test_what_counts_as_a_migration(daemon):

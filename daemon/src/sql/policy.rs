@@ -66,7 +66,7 @@ pub enum Answer {
     Checkpoint,
 }
 
-/// What a statement does that may call for a backup first.
+/// What a statement does that marks a migration or a prune.
 #[derive(Debug, Default)]
 pub enum Effect {
     #[default]
@@ -76,6 +76,8 @@ pub enum Effect {
     /// Creates this table, unless it exists.
     Creates(String),
     Deletes(Table),
+    /// Adds sessions or messages.
+    Appends,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -124,6 +126,7 @@ fn effect(context: &AuthContext<'_>) -> Effect {
         AuthAction::CreateTable { table_name } => Effect::Creates(table_name.to_owned()),
         AuthAction::Delete { table_name: "sessions" } => Effect::Deletes(Table::Sessions),
         AuthAction::Delete { table_name: "messages" } => Effect::Deletes(Table::Messages),
+        AuthAction::Insert { table_name: "sessions" | "messages" } => Effect::Appends,
         _ => Effect::None,
     }
 }

@@ -58,6 +58,10 @@ pub fn names_last_prune(parameters: &[Value]) -> bool {
 }
 
 impl Safeguard {
+    pub fn is_migrating(&self) -> bool {
+        self.migrating
+    }
+
     /// Whether others should wait for this connection for as long as it takes.
     pub fn is_at_long_work(&self) -> bool {
         self.migrating || self.prune.is_some()
@@ -90,7 +94,7 @@ impl Safeguard {
             _ if self.migrating => None,
             Effect::Migrates => Some(Occasion::Migration),
             Effect::Creates(table) => is_new_in_schema(table).then_some(Occasion::Migration),
-            Effect::Deletes(_) | Effect::None => None,
+            Effect::Deletes(_) | Effect::Appends | Effect::None => None,
         }
     }
 

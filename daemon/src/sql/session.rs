@@ -14,7 +14,7 @@ use super::{
     safeguard::{self, Occasion, Safeguard},
     statement::{self, Source},
     text::{self, Verb},
-    transaction::{Call, Transactions},
+    transaction::{Call, Exclusive, Transactions},
 };
 use crate::{
     Daemon, Error, Result,
@@ -288,6 +288,10 @@ impl Session {
         };
         let occasion = self.safeguard.occasion(&compiled.effect, is_new_in_schema);
         self.back_up_first(occasion, work)?;
+        // A migration copies rows. New ones are a turn, so it is over.
+        if matches!(compiled.effect, Effect::Appends) && compiled.statement.parameter_count() > 0 {
+            self.let_others_in();
+        }
         let is_begin = matches!(compiled.verb, Verb::Begin { .. }) && self.conn.is_autocommit();
         self.bare_begin = is_begin.then(|| compiled.sql.clone());
         let mut stand_in = match self.stand_in(compiled, work)? {
@@ -335,6 +339,7 @@ impl Session {
         // A write that is going to be refused needs no backup.
         let may_write = || !self.read_only && self.conn.store().damage().is_none();
         let Some(occasion) = occasion.filter(|_| may_write()) else { return Ok(()) };
+        self.let_others_in();
         let begin = self.bare_begin.take().filter(|_| self.transactions.slot().is_some());
         if begin.is_some() {
             self.transactions.roll_back();
@@ -350,6 +355,9 @@ impl Session {
         let prepared = self.safeguard.prepare(occasion, &safety).map_err(Failure::from);
         slot.into_iter().for_each(|slot| slot.awaiting_client(false));
         work.call.long_work = self.is_at_long_work();
+        if matches!(occasion, Occasion::Migration) && self.safeguard.is_migrating() {
+            self.transactions.exclusive = Exclusive::FromNextWrite;
+        }
         let Some(begin) = begin else { return prepared };
         let begun = prepared.and_then(|()| {
             let Some(mut begin) = self.compiler.one(&begin)? else { return Ok(()) };
@@ -373,6 +381,8 @@ impl Session {
             Verb::Vacuum { .. } if self.read_only => return Err(Failure::read_only()),
             // Otherwise SQLite refuses it, in its own words.
             Verb::Vacuum { .. } if self.conn.is_autocommit() && self.cursors.is_empty() => {
+                // It waits for other upkeep, which may be waiting to write.
+                self.transactions.exclusive = Exclusive::No;
                 upkeep::vacuum(&self.daemon, store, &work.call.cancel)?;
                 return nothing();
             }
@@ -405,6 +415,7 @@ impl Session {
         let corrupt = matches!(failure.primary_code(), ffi::SQLITE_CORRUPT | ffi::SQLITE_NOTADB);
         let in_transaction = !self.conn.is_autocommit();
         if corrupt {
+            self.let_others_in();
             self.cursors.clear();
             self.transactions.roll_back();
         }
@@ -456,6 +467,16 @@ impl Session {
         self.aborted = (!self.conn.is_autocommit()).then(|| Failure::rolled_back(why));
         self.cursors.clear();
         self.transactions.roll_back();
+        self.let_others_in();
+    }
+
+    /// Whether a migration keeps other writes out, although it may not hold the write slot.
+    pub fn keeps_others_out(&self) -> bool {
+        !matches!(self.transactions.exclusive, Exclusive::No)
+    }
+
+    pub fn let_others_in(&mut self) {
+        self.transactions.exclusive = Exclusive::No;
     }
 
     /// Whether the client is migrating the store or pruning it.

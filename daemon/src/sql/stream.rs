@@ -244,6 +244,16 @@ impl Server {
                 }
             }
         }
+        // No statement marks the end of a migration. It is over when its client turns to other things.
+        while self.session.keeps_others_out() {
+            match messages.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) => *pauses += TICK,
+                received => return received.ok(),
+            }
+            if since.elapsed() >= IDLE_LIMIT || *pauses >= PAUSES_LIMIT {
+                self.session.let_others_in();
+            }
+        }
         *pauses = Duration::ZERO;
         match messages.recv_timeout(CACHE_LIFETIME) {
             Err(RecvTimeoutError::Timeout) => self.session.release_memory(),

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Reason, Result,
-    store::{Cancel, Conn, JournalMode, Slot, Ticket, Wait, schema},
+    store::{Cancel, Conn, JournalMode, Reservation, Slot, Ticket, Wait, schema},
 };
 
 /// The request that is being served.
@@ -40,11 +40,20 @@ struct Writing {
     schema_version: Option<i64>,
 }
 
+/// Whether others are kept out between the connection's transactions. A migration commits step by
+/// step, and between two steps the triggers can be in a state that fails every other client's append.
+pub enum Exclusive {
+    No,
+    FromNextWrite,
+    Yes { _reservation: Reservation },
+}
+
 pub struct Transactions {
     conn: Rc<Conn>,
     pub counters: Counters,
     read_only: bool,
     writing: Option<Writing>,
+    pub exclusive: Exclusive,
     /// The open savepoints, each with its place in the record of changes.
     savepoints: Vec<(String, usize)>,
     /// The latest commit that is not yet known to be durable.
@@ -68,6 +77,7 @@ impl Transactions {
             conn: Rc::clone(conn),
             read_only,
             writing: None,
+            exclusive: Exclusive::No,
             savepoints: Vec::new(),
             ticket: None,
             interrupts,
@@ -127,6 +137,9 @@ impl Transactions {
             }
         }
         self.take_slot(call)?;
+        if let (Exclusive::FromNextWrite, Some(writing)) = (&self.exclusive, &self.writing) {
+            self.exclusive = Exclusive::Yes { _reservation: writing.slot.reserve() };
+        }
         // Building an index can be as long a job as a migration.
         if let Some(slot) = self.slot().filter(|_| call.long_work || compiled.verb == Verb::Other) {
             slot.long_job();

@@ -14,7 +14,7 @@ use super::{
     Cancel, JournalMode, Store, Ticket, Wait, Who,
     changes::{self, Recorder},
     cjk,
-    gate::Turn,
+    gate::{Reservation, Turn},
     lifecycle,
     live::{self, Live},
     locks::Permit,
@@ -231,6 +231,11 @@ impl Slot {
     /// Declares a step that cannot be sliced: other writes wait for it without timing out.
     pub fn long_job(&self) {
         self.turn.long_job();
+    }
+
+    /// Keeps other writes out between this thread's transactions too.
+    pub fn reserve(&self) -> Reservation {
+        self.turn.reserve()
     }
 
     /// Tells the watchdog that the holder is waiting for its client, or is no longer.

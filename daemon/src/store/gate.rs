@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     sync::Arc,
+    thread::{self, ThreadId},
     time::{Duration, Instant},
 };
 
@@ -85,6 +86,8 @@ struct Waiter {
 
 #[derive(Default)]
 struct Line {
+    /// The thread that has a [`Reservation`].
+    reserved_for: Option<ThreadId>,
     holding: Option<Holding>,
     waiting: VecDeque<Waiter>,
     long_job_ended: Option<Instant>,
@@ -96,12 +99,17 @@ pub struct Gate(Arc<Mutex<Line>>);
 /// The write slot, released on drop.
 pub struct Turn(Arc<Mutex<Line>>);
 
+/// Until this is dropped, only housekeeping and the thread that made it get turns. The others wait as
+/// behind a long job.
+pub struct Reservation(Arc<Mutex<Line>>, ThreadId);
+
 impl Gate {
     /// `revoked` ends the wait of a connection that is about to be closed.
     pub fn enter(&self, who: &Who, wait: &Wait, revoked: Option<&Cancel>) -> Result<Turn> {
         let mut line = self.0.lock();
-        if line.holding.is_some() || !line.waiting.is_empty() {
-            if line.waiting.len() >= MAX_WAITERS {
+        let has_reserved = line.reserved_for.is_some_and(|it| it == thread::current().id());
+        if line.is_closed_to(wait) || !line.waiting.is_empty() {
+            if line.waiting.len() >= MAX_WAITERS && !has_reserved {
                 return Err(Error::new(
                     Reason::Busy,
                     format!("database is busy: {MAX_WAITERS} writes are waiting"),
@@ -109,13 +117,13 @@ impl Gate {
             }
             let turn = Arc::new(Condvar::new());
             let waiter = Waiter { turn: Arc::clone(&turn), housekeeping: wait.housekeeping };
-            if wait.housekeeping {
+            if wait.housekeeping || has_reserved {
                 line.waiting.push_front(waiter)
             } else {
                 line.waiting.push_back(waiter)
             }
             let is_me = |waiter: &Waiter| Arc::ptr_eq(&waiter.turn, &turn);
-            while line.holding.is_some() || !line.waiting.front().is_some_and(is_me) {
+            while line.is_closed_to(wait) || !line.waiting.front().is_some_and(is_me) {
                 if let Some(refusal) = line.refusal(wait, revoked) {
                     line.waiting.retain(|waiter| !is_me(waiter));
                     line.call_next();
@@ -157,6 +165,14 @@ impl Gate {
 }
 
 impl Line {
+    fn is_closed_to(&self, wait: &Wait) -> bool {
+        self.holding.is_some() || self.is_reserved_for_another() && !wait.housekeeping
+    }
+
+    fn is_reserved_for_another(&self) -> bool {
+        self.reserved_for.is_some_and(|it| it != thread::current().id())
+    }
+
     fn refusal(&self, wait: &Wait, revoked: Option<&Cancel>) -> Option<Error> {
         if wait.cancel.as_ref().is_some_and(Cancel::is_cancelled) {
             return Some(Error::cancelled());
@@ -164,8 +180,8 @@ impl Line {
         if revoked.is_some_and(Cancel::is_cancelled) {
             return Some(super::lifecycle::reopening());
         }
-        let behind_long_job =
-            self.holding.as_ref().is_some_and(|holding| holding.long_job) && !wait.housekeeping;
+        let long_job = self.holding.as_ref().is_some_and(|holding| holding.long_job);
+        let behind_long_job = (long_job || self.is_reserved_for_another()) && !wait.housekeeping;
         let expired = if behind_long_job {
             wait.since.elapsed() >= LONG_JOB_WAIT
         } else {
@@ -201,6 +217,12 @@ impl Turn {
         }
     }
 
+    pub fn reserve(&self) -> Reservation {
+        let me = thread::current().id();
+        self.0.lock().reserved_for = Some(me);
+        Reservation(Arc::clone(&self.0), me)
+    }
+
     /// Whether the watchdog should expect this thread to make progress inside SQLite.
     pub fn watched(&self, watched: bool) {
         if let Some(holding) = &mut self.0.lock().holding {
@@ -215,6 +237,16 @@ impl Turn {
             .holding
             .as_ref()
             .map_or(Duration::ZERO, |holding| holding.holder.since.elapsed())
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let mut line = self.0.lock();
+        if line.reserved_for == Some(self.1) {
+            (line.reserved_for, line.long_job_ended) = (None, Some(Instant::now()));
+            line.call_next();
+        }
     }
 }
 
@@ -235,8 +267,6 @@ impl Drop for Turn {
 
 #[cfg(test)]
 mod tests {
-    use std::thread;
-
     use super::*;
 
     fn who() -> Who {

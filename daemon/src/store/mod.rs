@@ -39,7 +39,7 @@ use std::{
 pub use checkpoint::{Checkpoint, Checkpointed};
 pub use conn::{Conn, PROGRESS_STEPS, Slot, open_plain};
 pub use create::STATE_SCHEMA;
-pub use gate::{SlotHolder, Wait};
+pub use gate::{Reservation, SlotHolder, Wait};
 use hermesd_proto::layout::Root;
 pub use markers::forget_stores;
 use parking_lot::{Condvar, Mutex};
