@@ -203,7 +203,12 @@ impl Server {
             match self.wait(messages, &mut pauses) {
                 Some(Message::Request(request, cancel)) if !self.end.is_cancelled() => {
                     self.listing.update(|info| info.activity = "running a statement");
+                    let began = Instant::now();
                     let reply = self.session.serve(request, cancel);
+                    // Short pauses add up in a migration of an hour. Its work makes up for them.
+                    if self.session.keeps_others_out() {
+                        pauses = pauses.saturating_sub(began.elapsed());
+                    }
                     // A statement that was cut short because the stream is ending has not failed.
                     if !reply.is_some_and(|reply| !self.end.is_cancelled() && send(reply)) {
                         return;
