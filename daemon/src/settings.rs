@@ -1,6 +1,6 @@
 //! The daemon's own settings, from `<root>/hermesd/config.toml`.
 
-use std::{fs, io, path::Path};
+use std::{collections::BTreeMap, fs, io, path::Path};
 
 use serde::Deserialize;
 
@@ -14,6 +14,8 @@ use crate::{
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub log: Log,
+    /// Variables for the daemon and its jobs. They are read when the daemon starts.
+    pub environment: BTreeMap<String, String>,
     pub cron: cron::Settings,
     pub upkeep: upkeep::Settings,
     pub backup: backup::Settings,

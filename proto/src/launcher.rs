@@ -12,13 +12,34 @@ use std::{
 const MOST_HOPS: usize = 4;
 const LONGEST_LAUNCHER: u64 = 256 << 10;
 
+/// The launcher of Hermes's standard install, if `command` is that or leads to it.
+pub fn managed(command: &Path) -> Option<PathBuf> {
+    let mut launcher = command.canonicalize().ok()?;
+    for _ in 0..MOST_HOPS {
+        let script = read_script(&launcher)?;
+        if script.starts_with("#!") && script.contains("--print-runtime-command") {
+            return Some(launcher);
+        }
+        let next = PathBuf::from(started_by(&script)?);
+        launcher = Some(next)
+            .filter(|next| next.is_absolute() && !is_python(next))?
+            .canonicalize()
+            .ok()?;
+    }
+    None
+}
+
+fn read_script(path: &Path) -> Option<String> {
+    let mut script = Vec::new();
+    File::open(path).ok()?.take(LONGEST_LAUNCHER).read_to_end(&mut script).ok()?;
+    Some(String::from_utf8_lossy(&script).into_owned())
+}
+
 /// The interpreter behind a console script (pip, pipx, uv) or a shell wrapper (Hermes's installer).
 pub fn interpreter(launcher: &Path) -> Option<PathBuf> {
     let mut launcher = launcher.canonicalize().ok()?;
     for _ in 0..MOST_HOPS {
-        let mut script = Vec::new();
-        File::open(&launcher).ok()?.take(LONGEST_LAUNCHER).read_to_end(&mut script).ok()?;
-        let script = String::from_utf8_lossy(&script);
+        let script = read_script(&launcher)?;
         let started = started_by(&script).and_then(|word| match word.contains('/') {
             true => Some(PathBuf::from(word)),
             false => on_path(&word).into_iter().next(),

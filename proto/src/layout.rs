@@ -1,6 +1,7 @@
 //! Where a Hermes root, its profiles, the daemon's own files and its socket are.
 
 use std::{
+    collections::BTreeMap,
     env, fs, io,
     os::unix::fs::DirBuilderExt,
     path::{self, Path, PathBuf},
@@ -54,6 +55,8 @@ pub struct Setup {
     pub socket: Option<PathBuf>,
     /// The environments in which setup found Hermes, that of `python` first.
     pub environments: Vec<Environment>,
+    /// The few variables of the user's shell that the daemon and its jobs start from.
+    pub variables: BTreeMap<String, String>,
     #[serde(flatten)]
     pub other: serde_json::Map<String, serde_json::Value>,
 }
@@ -147,6 +150,11 @@ impl Root {
 
     pub fn setup_file(&self) -> PathBuf {
         self.daemon_dir().join("setup.json")
+    }
+
+    /// Holds the path of the `hermes` command that the user last had on `PATH`. The bridge writes it.
+    pub fn hermes_command_file(&self) -> PathBuf {
+        self.daemon_dir().join("hermes-command")
     }
 
     pub fn settings_file(&self) -> PathBuf {

@@ -3,6 +3,7 @@
 pub mod environments;
 pub mod launcher;
 pub mod layout;
+pub mod variables;
 
 /// Types, clients and servers generated from `hermes/v1/*.proto`.
 #[allow(clippy::all, clippy::unwrap_used, rustdoc::all)]

@@ -24,6 +24,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::Deserialize;
 
 use self::hermes::Finder;
+pub use self::hermes::Hermes;
 pub use self::scheduler::{Scheduler, Status};
 use crate::Daemon;
 use crate::error::{Error, Reason, Result};
@@ -115,7 +116,7 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
 
 pub fn reload(daemon: &Arc<Daemon>) {
     serve_all(daemon);
-    daemon.cron.wake_all();
+    daemon.cron.schedulers.lock().iter().flat_map(HashMap::values).for_each(|one| one.retry_now());
 }
 
 /// Stops the clocks. Runs in progress carry on in their own processes.
@@ -141,6 +142,11 @@ pub fn scheduler(daemon: &Arc<Daemon>, name: &str) -> Result<Arc<Scheduler>> {
         earlier.stop();
     }
     Ok(scheduler)
+}
+
+/// The Hermes that runs jobs. The first call after a change to it starts a process, and blocks.
+pub fn hermes(daemon: &Daemon) -> Option<Arc<Hermes>> {
+    daemon.cron.finder.find(&daemon.root)
 }
 
 /// Whether a profile's jobs are firing, which come next, and which are overdue and why.

@@ -4,7 +4,7 @@
 //! Only Hermes can tell its default provider, which depends on keys and logins, so it is asked.
 
 use std::io::{BufRead, BufReader, Read};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,15 +17,11 @@ use super::jobs::{Job, set};
 use super::stamp::Stamp;
 use crate::profiles::Profile;
 
-/// Prints `[provider, model]`, and nothing else. `-c` puts the working folder on the import path,
-/// where the home's `cron/` would stand in for Hermes's package.
+/// Prints `[provider, model]`, and nothing after it.
 const QUESTION: &str = r#"
 import json, os, sys
-sys.path[:] = filter(None, sys.path)
 answer = open(os.dup(1), "w")
 os.dup2(2, 1)
-from hermes_cli.env_loader import load_hermes_dotenv
-load_hermes_dotenv()
 from cron import jobs
 resolve = getattr(jobs, "_compute_provider_model_snapshots", lambda **job: (None, None))
 defaults = resolve(provider=None, model=None, base_url=sys.argv[1] or None, no_agent=False)
@@ -151,13 +147,12 @@ impl Defaults {
 }
 
 fn ask(hermes: &Hermes, profile: &Profile, base_url: &str) -> Option<Defaults> {
-    let mut command = Command::new(&hermes.python);
-    command.args(["-c", QUESTION, base_url]).env("HERMES_HOME", &profile.home);
-    command.current_dir(&profile.home);
+    let mut command = hermes.command(&profile.home, QUESTION);
+    command.arg(base_url);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = command.spawn().ok()?;
     let mut stdout = BufReader::new(child.stdout.take()?.take(1 << 16));
-    // A site customisation may print before the program starts.
+    // Hermes may print before the program starts.
     let (mut line, mut answer) = (String::new(), None);
     while answer.is_none()
         && (!stdout.buffer().is_empty() || readable_within(stdout.get_ref().get_ref(), PATIENCE))

@@ -1,6 +1,7 @@
 //! The life of the process: claim the root, listen, serve, drain, stop.
 
 mod connection;
+pub mod environment;
 mod heartbeat;
 pub mod logging;
 mod owner;
@@ -11,10 +12,7 @@ mod supervision;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use hermesd_proto::layout::Root;
-use rustix::{
-    fs::Mode,
-    process::{Resource, Rlimit},
-};
+use rustix::process::{Resource, Rlimit};
 use tokio::time::{sleep, timeout};
 
 pub use self::owner::Claim;
@@ -34,10 +32,9 @@ const BLOCKING_THREADS: usize = 8192;
 const WINDOW_BYTES: u32 = 4 << 20;
 
 pub fn run(root: Root, socket: Option<PathBuf>, force: bool) -> Result<()> {
+    environment::settle(&root, socket.as_deref(), force)?;
     let inherited = service::inherited_listener()?;
     let signals = Signals::register()?;
-    _ = crate::cron::runs::runner::USERS_UMASK
-        .set(rustix::process::umask(Mode::from_raw_mode(0o077)));
     raise_open_file_limit();
     let mut claim = Claim::take(&root)?;
     // Before the settings are read: in a copy of the home, this may be what brings them back.

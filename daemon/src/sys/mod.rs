@@ -10,6 +10,7 @@ mod macos;
 use macos as platform;
 
 mod alarm;
+pub mod inherited;
 pub mod init;
 mod ofd;
 

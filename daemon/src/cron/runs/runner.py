@@ -1,8 +1,9 @@
 """Carries out cron runs in Hermes's interpreter, for a daemon that has no gateway to give them to.
 
-The daemon sends this program on standard input, so it is always the daemon's own version. It loads
-Hermes, prints its pid, and reads one line: the runs that the ledger now says are its own. Each result
-is left in a file, which the daemon finds even if it was restarted meanwhile.
+It is part of the daemon, so it is always the daemon's own version. It loads Hermes and answers with its
+pid. If it reads `agents`, it loads what an agent needs and answers whether one can run. Until then a
+failure costs no run. The last line that it reads has the runs that the ledger now says are its own. Each
+result is left in a file, which the daemon finds even if it was restarted meanwhile.
 
 With the bridge, Hermes also records the run as it always does. Without it Hermes must write none of
 the daemon's files, so the result file is all there is.
@@ -11,6 +12,8 @@ the daemon's files, so the result file is all there is.
 from __future__ import annotations
 
 import importlib
+import importlib.util
+import inspect
 import json
 import logging
 import os
@@ -20,7 +23,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 Job = dict[str, Any]
 
@@ -28,12 +31,44 @@ log = logging.getLogger("cron.hermesd_runner")
 outcomes: dict[str, dict[str, Any]] = {}
 
 
+class Misfit(Exception):
+    """This Hermes lacks a function that is needed here, or it takes other arguments."""
+
+
+def checked(module: str, name: str, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+    """A function of Hermes's that takes arguments like these."""
+    function: Any = getattr(importlib.import_module(module), name, None)
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise Misfit(f"this Hermes is not one that hermesd knows: {module}.{name}: {error}") from None
+    fitting: Callable[..., Any] = function
+    return fitting
+
+
+def call(module: str, name: str, *args: Any, **kwargs: Any) -> Any:
+    return checked(module, name, *args, **kwargs)(*args, **kwargs)
+
+
+def check_scheduler() -> Any:
+    """Hermes's scheduler, once every function that is called or replaced here is known to fit."""
+    scheduler = importlib.import_module("cron.scheduler")
+    checked("cron.scheduler", "mark_job_run", job_id="", success=False, error="", delivery_error=None)
+    if hasattr(scheduler, "run_one_job"):
+        checked("cron.scheduler", "run_one_job", {})
+    else:
+        checked("cron.scheduler", "tick", verbose=False)
+        checked("cron.scheduler", "get_due_jobs")
+        checked("cron.scheduler", "advance_next_run", "")
+        checked("cron.scheduler", "_get_lock_paths")
+    return scheduler
+
+
 def load_hermes(bridged: bool) -> Any:
     if not bridged:
         refuse_databases()
-    importlib.import_module("hermes_cli.env_loader").load_hermes_dotenv()
-    importlib.import_module("hermes_logging").setup_logging()
-    scheduler: Any = importlib.import_module("cron.scheduler")
+    call("hermes_logging", "setup_logging")
+    scheduler = check_scheduler()
     record = optional(scheduler.mark_job_run, bridged)
 
     def mark_job_run(job_id: str, success: bool, error: str | None = None, *args: Any, **kwargs: Any) -> Any:
@@ -45,7 +80,7 @@ def load_hermes(bridged: bool) -> Any:
     if hasattr(scheduler, "finish_execution"):
         scheduler.finish_execution = optional(scheduler.finish_execution, bridged)
     # This process already outlives any gateway.
-    scheduler._launch_external_cron_worker = lambda job: False
+    scheduler._launch_external_cron_worker = lambda *args, **kwargs: False
     if not bridged:
         jobs: Any = importlib.import_module("cron.jobs")
         jobs.save_jobs = jobs._save_jobs_unlocked = lambda *args, **kwargs: None
@@ -80,11 +115,41 @@ def refuse_databases() -> None:
     sqlite3.connect = guarded
 
 
-def load_extensions() -> None:
-    """What the `hermes` command does before an agent may run: users' hooks can veto tool calls."""
-    importlib.import_module("hermes_cli.plugins").discover_plugins()
-    config = importlib.import_module("hermes_cli.config").load_config()
-    importlib.import_module("agent.shell_hooks").register_from_config(config, accept_hooks=False)
+def prepare_for_agents() -> dict[str, str] | None:
+    """Does what a gateway does before an agent may run. Returns why none can, if so."""
+    try:
+        if importlib.util.find_spec("cron.scheduler_authority") and (state := gateway_state()) != "ready":
+            cause = f"this Hermes runs agent jobs only in its gateway, which is {state}"
+            return {"cause": cause, "remedy": f"Run `hermes{profile_option()} gateway start`."}
+        # Users' plugins and hooks can veto tool calls.
+        call("hermes_cli.plugins", "discover_plugins")
+        config = call("hermes_cli.config", "load_config")
+        call("agent.shell_hooks", "register_from_config", config, accept_hooks=False)
+        importlib.import_module("run_agent")
+    except (Exception, SystemExit) as error:
+        log.exception("Hermes's agent could not be loaded")
+        cause = f"Hermes's agent could not be loaded: {type(error).__name__}: {error}"[:1000]
+        remedy = "Mend or update Hermes, or update hermesd if a chat works. Then run `hermesctl daemon reload`."
+        return {"cause": cause, "remedy": remedy}
+    return None
+
+
+def gateway_state() -> str:
+    """From schema 32 on, Hermes passes an agent job to its gateway, and would start one that the user stopped."""
+    runtime: Any = importlib.import_module("hermes_cli.gateway_runtime")
+    discover = checked(runtime.__name__, "discover_gateway_endpoint", "")
+    checked(runtime.__name__, "ensure_gateway_runtime", "")
+    runtime.ensure_gateway_runtime = lambda home, **options: discover(home)
+    # That names a gateway elsewhere, which Hermes never starts.
+    if os.environ.get("HERMES_TUI_GATEWAY_URL", "").strip():
+        return "ready"
+    state = str(discover(os.environ["HERMES_HOME"]).state)
+    return "not running" if state == "absent" else state
+
+
+def profile_option() -> str:
+    home = Path(os.environ["HERMES_HOME"])
+    return f" -p {home.name}" if home.parent.name == "profiles" else ""
 
 
 def one_job_function(scheduler: Any, process_id: str, scratch: Path) -> Callable[[Job], object]:
@@ -126,34 +191,24 @@ def carry_out(run: Callable[[Job], object], orders: dict[str, Any], job: Job) ->
     report(orders, job, started, outcomes.get(job["id"], {"error": failure}))
 
 
-def main() -> None:
-    # As in a gateway's service, scripts find this Hermes's `python` and `hermes` first.
-    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
-    if umask := os.environ.pop("HERMESD_UMASK", ""):
-        os.umask(int(umask))
-    # The daemon may be gone before this process is, and its pipes with it.
-    with open(os.dup(1), "w") as answer, open(os.dup(2), "w") as complaint:
-        for descriptor in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        try:
-            scheduler = load_hermes(bridged="hermesd._boot" in sys.modules)
-        except Exception as error:
-            print(f"Hermes could not be loaded: {error!r}"[:1000], file=complaint)
-            return
-        print(os.getpid(), file=answer)
+def answer(pipe: TextIO, value: object) -> None:
+    print("\nhermesd-runner:", json.dumps(value), file=pipe, flush=True)
 
-    line = sys.stdin.readline()
+
+def main() -> None:
+    scheduler = load_hermes(bridged="hermesd._boot" in sys.modules)
+    # The daemon may be gone before this process is, and its pipes with it.
+    with open(os.dup(0), encoding="utf-8") as questions, open(os.dup(1), "w") as answers:
+        for descriptor in (0, 1, 2):
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+        answer(answers, os.getpid())
+        line = questions.readline()
+        if line == "agents\n":
+            answer(answers, prepare_for_agents())
+            line = questions.readline()
     if not line.endswith("\n"):
         return
     orders = json.loads(line)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    try:
-        if not all(job.get("no_agent") for job in orders["jobs"]):
-            load_extensions()
-    except Exception as error:
-        for job in orders["jobs"]:
-            report(orders, job, time.time(), {"error": f"Hermes's plugins or hooks could not be loaded: {error!r}"})
-        return
 
     with tempfile.TemporaryDirectory(prefix="hermesd-cron-") as scratch:
         run = one_job_function(scheduler, orders["process_id"], Path(scratch))

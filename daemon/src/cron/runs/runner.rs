@@ -1,48 +1,49 @@
 //! A runner: one process of Hermes's Python that carries out the runs it is given, and exits.
 //! `runner.py` is its program.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::fs::Mode;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::ledger::Ending;
 use super::{Owner, Status};
-use crate::cron::hermes::{Hermes, readable_within};
+use crate::cron::hermes::{Hermes, last_line, readable_within};
 use crate::cron::jobs::python_json;
 use crate::cron::time;
 use crate::error::{At, Error, Reason, Result};
+use crate::server::environment;
+use crate::sys;
 
 pub const RESULT_SUFFIX: &str = ".result";
 const PROGRAM: &str = include_str!("runner.py");
-/// `-c` puts the working folder on the import path. That is the Hermes home, where any `random.py`
-/// would stand in for Python's own, and `cron/` for Hermes's package.
-const BOOTSTRAP: &str = "import sys;sys.path[:]=filter(None,sys.path);import json;exec(json.loads(sys.stdin.readline()))";
+/// Reads a command and its environment, and becomes it. On `systemd-run`'s own command line,
+/// every user could read the variables.
+const RELAY: &str = "import json,os,sys;a,e=json.loads(sys.stdin.buffer.raw.readline());os.execve(a[0],a,os.environ|e)";
+/// What a runner's answers start with. Hermes and site customisations print too.
+const ANSWER: &str = "hermesd-runner: ";
 const START_PATIENCE: Duration = Duration::from_secs(120);
 
-/// What a runner needs from the daemon's environment where it does not inherit it.
-const PASSED_ON: [&str; 6] =
-    ["PATH", "PYTHONPATH", "LANG", "TZ", "HERMES_TIMEZONE", "HERMESD_SOCKET"];
-/// What the service manager told the daemon, and would mislead Hermes.
-const WITHHELD: [&str; 7] = [
-    "NOTIFY_SOCKET",
-    "LISTEN_FDS",
-    "LISTEN_PID",
-    "WATCHDOG_USEC",
-    "WATCHDOG_PID",
-    "INVOCATION_ID",
-    "JOURNAL_STREAM",
-];
+/// Why runs cannot start, and what the user can do about it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Refusal {
+    pub cause: String,
+    pub remedy: String,
+}
 
-/// The daemon's umask before it tightened it. A job's files should come out as they do in Hermes.
-pub static USERS_UMASK: OnceLock<Mode> = OnceLock::new();
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let remedy = "Check that `hermes --version` works, then run `hermesctl setup`.";
+        Self { cause: error.message, remedy: remedy.into() }
+    }
+}
 
 /// A process that has loaded Hermes and waits for its runs. Dropping it waits for it to exit.
 pub struct Runner {
@@ -53,70 +54,52 @@ pub struct Runner {
 impl Runner {
     /// Starts a service of the user's systemd, which is outside the daemon's unit and its sandbox.
     pub fn start_as_service(hermes: &Hermes, home: &Path) -> Result<Self> {
+        let runner = runner_command(hermes, home);
+        let words = [runner.get_program()].into_iter().chain(runner.get_args());
+        let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
+        let variables: BTreeMap<_, _> = runner
+            .get_envs()
+            .filter_map(|(name, value)| Some((name.to_str()?, value?.to_string_lossy())))
+            .collect();
+
         let mut command = Command::new("systemd-run");
-        command.args([
-            "--user",
-            "--pipe",
-            "--quiet",
-            "--collect",
-            "--same-dir",
-            "--description=Hermes cron run",
-        ]);
-        let passed = PASSED_ON.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        for (name, value) in passed.chain([("HERMES_HOME", home.into())]) {
-            let mut setting = std::ffi::OsString::from(format!("--setenv={name}="));
-            setting.push(value);
-            command.arg(setting);
+        command
+            .args(["--user", "--pipe", "--quiet", "--collect", "--same-dir"])
+            .args(["--description=Hermes cron run", "--"])
+            .arg(&hermes.python)
+            .args(["-I", "-S", "-c", RELAY])
+            .current_dir(home)
+            .process_group(0);
+        for name in sys::service::PRIVATE_VARIABLES {
+            command.env_remove(name);
         }
         // A system unit has no such variable, although its user may have a manager.
         if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
-            command.env(
-                "XDG_RUNTIME_DIR",
-                format!("/run/user/{}", rustix::process::getuid().as_raw()),
-            );
+            command.env("XDG_RUNTIME_DIR", environment::runtime_folder());
         }
-        command.arg("--").arg(&hermes.python);
-        Self::start_with(command, home)
+        Self::start_with(command, &format!("{}\n", json!([words, variables])))
     }
 
     pub fn start(hermes: &Hermes, home: &Path) -> Result<Self> {
-        let mut command = Command::new(&hermes.python);
-        command.envs(
-            USERS_UMASK.get().map(|umask| ("HERMESD_UMASK", umask.as_raw_mode().to_string())),
-        );
-        Self::start_with(command, home)
+        Self::start_with(runner_command(hermes, home), "")
     }
 
-    fn start_with(mut command: Command, home: &Path) -> Result<Self> {
-        command
-            .args(["-c", BOOTSTRAP, "hermesd-cron-runner"])
-            .env("HERMES_HOME", home)
-            .current_dir(home);
-        // Its own group, so that a signal meant for the daemon's does not end the run.
-        command
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        for name in WITHHELD {
-            command.env_remove(name);
-        }
+    fn start_with(mut command: Command, input: &str) -> Result<Self> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let program = PathBuf::from(command.get_program());
         let mut child = command.spawn().at(&program)?;
-        if let Some(pid) = handshake(&mut child) {
-            return Ok(Self {
-                child,
-                owner: Owner::new(&uuid::Uuid::new_v4().simple().to_string(), pid),
-            });
-        }
-        _ = child.kill();
-        _ = child.wait();
-        let mut said = [0; 2000];
-        let stderr = child.stderr.as_mut().filter(|stderr| readable_within(stderr, Duration::ZERO));
-        let length = stderr.and_then(|stderr| stderr.read(&mut said).ok()).unwrap_or(0);
-        let said = String::from_utf8_lossy(&said[..length]);
-        let why = said.lines().next_back().unwrap_or("it gave no answer");
-        Err(Error::new(Reason::Io, format!("{} failed: {why}", program.display())))
+        // Under `systemd-run` the pid is not the child's.
+        let pid = ask(&mut child, input).map_err(|why| {
+            Error::new(Reason::Io, format!("{} failed: {why}", program.display()))
+        })?;
+        Ok(Self { child, owner: Owner::new(&uuid::Uuid::new_v4().simple().to_string(), pid) })
+    }
+
+    /// Has the runner load what an agent needs. After a refusal it can still run scripts.
+    pub fn prepare_for_agents(&mut self) -> Result<Option<Refusal>> {
+        ask(&mut self.child, "agents\n").map_err(|why| {
+            Error::new(Reason::Io, format!("Hermes ended while its agent was loaded: {why}"))
+        })
     }
 
     pub fn send(&mut self, jobs: &[Value], results: &Path) {
@@ -135,22 +118,36 @@ impl Drop for Runner {
     }
 }
 
-/// Sends the program and reads the pid, which under `systemd-run` is not the child's.
-fn handshake(child: &mut Child) -> Option<u32> {
-    child.stdin.as_mut()?.write_all(format!("{}\n", Value::from(PROGRAM)).as_bytes()).ok()?;
-    let mut stdout = BufReader::new(child.stdout.as_mut()?.take(4096));
-    // A site customisation may print before the program starts.
-    loop {
-        let mut line = String::new();
-        let ready = !stdout.buffer().is_empty()
-            || readable_within(stdout.get_ref().get_ref(), START_PATIENCE);
-        if !ready || stdout.read_line(&mut line).ok()? == 0 {
-            return None;
+fn runner_command(hermes: &Hermes, home: &Path) -> Command {
+    let mut command = hermes.command(home, PROGRAM);
+    command.arg("hermesd-cron-runner");
+    command
+}
+
+/// Sends `input` and reads the answer. If there is none, ends the child and returns its last words.
+fn ask<T: DeserializeOwned>(child: &mut Child, input: &str) -> std::result::Result<T, String> {
+    let mut exchange = || {
+        child.stdin.as_mut()?.write_all(input.as_bytes()).ok()?;
+        // The runner says nothing after an answer, so nothing is lost with this buffer.
+        let mut stdout = BufReader::new(child.stdout.as_mut()?);
+        let deadline = Instant::now() + START_PATIENCE;
+        loop {
+            let (mut line, left) = (Vec::new(), deadline.checked_duration_since(Instant::now())?);
+            let ready = !stdout.buffer().is_empty() || readable_within(stdout.get_ref(), left);
+            if !ready || stdout.read_until(b'\n', &mut line).ok()? == 0 {
+                return None;
+            }
+            if let Some(answer) = line.strip_prefix(ANSWER.as_bytes()) {
+                return serde_json::from_slice(answer).ok();
+            }
         }
-        if let Ok(pid) = line.trim().parse() {
-            return Some(pid);
-        }
-    }
+    };
+    exchange().ok_or_else(|| {
+        _ = child.kill();
+        _ = child.wait();
+        let said = child.stderr.as_mut().and_then(|stderr| last_line(stderr, Duration::ZERO));
+        said.map_or("it gave no answer".into(), |said| said.chars().take(1000).collect())
+    })
 }
 
 /// A result that a runner left.

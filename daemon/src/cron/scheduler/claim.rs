@@ -74,14 +74,20 @@ impl Scheduler {
             return Ok(Vec::new());
         }
         let open = self.read(ledger::open)?;
-        if claimable(&shelf.document, &open, now).is_empty() || self.obstacle().is_some() {
+        if claimable(&shelf.document, &open, now).is_empty() {
+            return Ok(Vec::new());
+        }
+        if self.obstacle().is_some() {
+            self.dispatch.lock().lacked_hermes |= !self.is_emergency_stopped();
             return Ok(Vec::new());
         }
         let tick = files::lock(&self.folder.join(".tick.lock"), TICK_PATIENCE);
         let ticking = matches!(tick, Ok(None));
         let zone = self.zone();
-        self.book
-            .write(Write::Bookkeeping, &zone, |document| self.claim_in(document, &zone, ticking))
+        let claim = |document: &mut Document| self.claim_in(document, &zone, ticking);
+        let records = self.book.write(Write::Bookkeeping, &zone, claim)?;
+        self.dispatch.lock().lacked_hermes &= ticking;
+        Ok(records)
     }
 
     fn claim_in(
@@ -102,7 +108,8 @@ impl Scheduler {
         // An old Hermes leaves a one-shot due while it runs it, and holds this lock meanwhile.
         due.retain(|job| !(ticking && one_shot_late_by(job, SignedDuration::from_secs(5))));
         if due.iter().any(|job| one_shot_late_by(job, MIN_GRACE)) {
-            rules.late_one_shots_run = !self.is_newer_hermes();
+            let held_up = self.dispatch.lock().lacked_hermes;
+            rules.late_one_shots_run = held_up || !self.is_newer_hermes();
         }
         let served: Vec<_> = self.read(|conn| {
             due.iter()
@@ -181,7 +188,7 @@ impl Scheduler {
             document.jobs[at] = Arc::new(rules.claimed(&document.jobs[at], &run.id));
             Ok(run)
         });
-        self.wake();
+        self.retry_now();
         run
     }
 

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::placement::{BATCH, GATEWAY_PATIENCE, Inbox, Recipient};
-use super::{NextPass, RETRY, Scheduler};
+use super::placement::{BATCH, GATEWAY_PATIENCE, Inbox, Recipient, Setback};
+use super::{NextPass, Scheduler};
 use crate::cron::hermes::Hermes;
 use crate::cron::jobs::{Document, Job, Shelf, set};
 use crate::cron::runs::ledger::{self, Ending};
@@ -50,24 +50,32 @@ impl Scheduler {
         }
 
         let mut dispatch = self.dispatch.lock();
-        let hermes = hermes.filter(|_| {
-            dispatch.runner_failure.as_ref().is_none_or(|(at, _)| at.elapsed() >= RETRY)
-        });
+        let hermes = hermes.filter(|hermes| !Setback::holds(&dispatch.runner_failure, hermes));
+        let runs_agents =
+            hermes.as_ref().is_some_and(|hermes| !Setback::holds(&dispatch.agent_failure, hermes));
         dispatch.review(&open, hermes.is_some(), next);
         let unplaced: Vec<_> = open.iter().filter(|run| dispatch.is_unplaced(run)).collect();
-        let room = dispatch.room(&open, unplaced.len(), limit, next);
+        let mut room = dispatch.room(&open, unplaced.len(), limit, next);
         let (mut batches, mut shared) = (Vec::new(), Vec::new());
-        for run in unplaced.iter().copied().take(room) {
+        for run in unplaced.iter().copied() {
+            if room == 0 {
+                break;
+            }
+            let has = |flag| jobs.get(run.job_id.as_str()).is_some_and(|job| job.flag(flag));
+            let can_run = if has("no_agent") { hermes.is_some() } else { runs_agents };
             // Up to 0.19, such a job takes turns with every other job in its process.
-            let alone = jobs.get(run.job_id.as_str()).is_some_and(|job| job.flag("workdir"))
-                && hermes.as_ref().is_some_and(|hermes| !hermes.newer);
-            if !alone && dispatch.offer(run, hermes.is_some()) {
+            let alone =
+                can_run && has("workdir") && hermes.as_ref().is_some_and(|hermes| !hermes.newer);
+            if !alone && dispatch.offer(run, can_run) {
                 next.within(GATEWAY_PATIENCE);
+            } else if !can_run {
+                continue;
             } else if alone || unplaced.len() <= MAX_SOLO {
                 batches.push(vec![run.clone()]);
             } else {
                 shared.push(run.clone());
             }
+            room -= 1;
         }
         let Some(hermes) = hermes else { return Ok(()) };
         for batch in batches.into_iter().chain(shared.chunks(BATCH).map(<[Run]>::to_vec)) {
@@ -86,6 +94,12 @@ impl Scheduler {
             }
         }
         Ok(())
+    }
+
+    /// Tries the runs that could not start again, without waiting for their back-off.
+    pub(in crate::cron) fn retry_now(&self) {
+        self.dispatch.lock().retry_now();
+        self.wake();
     }
 
     /// How many jobs fall due in the next few seconds.
@@ -129,7 +143,11 @@ impl Scheduler {
         let (scheduler, hermes) = (Arc::clone(self), Arc::clone(hermes));
         wakeup::spawn("cron-runner", move || {
             if let Err(error) = scheduler.attend_runner(&hermes, inbox) {
-                scheduler.dispatch.lock().runner_failure = Some((Instant::now(), error.message));
+                Setback::record(
+                    &mut scheduler.dispatch.lock().runner_failure,
+                    &hermes,
+                    error.into(),
+                );
             }
             drop(alive);
             scheduler.wake();
@@ -137,10 +155,10 @@ impl Scheduler {
         Ok(handle)
     }
 
-    fn attend_runner(&self, hermes: &Hermes, inbox: Receiver<Vec<Run>>) -> Result<()> {
+    fn attend_runner(&self, hermes: &Arc<Hermes>, inbox: Receiver<Vec<Run>>) -> Result<()> {
         let home = &self.profile.home;
         let (mut runner, confined) =
-            match hermes.under_systemd.then(|| Runner::start_as_service(hermes, home)) {
+            match hermes.under_systemd().then(|| Runner::start_as_service(hermes, home)) {
                 Some(Ok(runner)) => (runner, None),
                 other => (
                     Runner::start(hermes, home)?,
@@ -150,10 +168,28 @@ impl Scheduler {
         let mut dispatch = self.dispatch.lock();
         (dispatch.runner_failure, dispatch.confined) = (None, confined);
         drop(dispatch);
-        let Ok(runs) = inbox.recv_timeout(WARM_FOR) else { return Ok(()) };
+        let Ok(mut runs) = inbox.recv_timeout(WARM_FOR) else { return Ok(()) };
+        // Whatever can fail before a job starts is done while its run still waits.
+        let document = self.book.shelf().document;
+        let is_script =
+            |run: &Run| document.get(&run.job_id).is_some_and(|job| job.flag("no_agent"));
+        if !runs.iter().all(is_script) {
+            let refusal = runner.prepare_for_agents().unwrap_or_else(|error| Some(error.into()));
+            let mut dispatch = self.dispatch.lock();
+            match refusal {
+                None => dispatch.agent_failure = None,
+                Some(refusal) => {
+                    Setback::record(&mut dispatch.agent_failure, hermes, refusal);
+                    for run in runs.extract_if(.., |run| !is_script(run)) {
+                        dispatch.handed.remove(&run.id);
+                    }
+                }
+            }
+        }
         // A stop between the ledger and the runner would lose the runs, so it waits for both.
         let handing_over = self.daemon.calls.token();
-        if !self.is_stopped() && runner.owner.is_alive() && self.folder.is_dir() {
+        if !runs.is_empty() && !self.is_stopped() && runner.owner.is_alive() && self.folder.is_dir()
+        {
             files::create_dirs(&self.results())?;
             let jobs = self.assign(runs, &runner.owner)?;
             runner.send(&jobs, &self.results());

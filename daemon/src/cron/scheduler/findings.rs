@@ -111,9 +111,10 @@ impl Scheduler {
     }
 
     fn firing_findings(&self, status: &Status) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        let oldest =
-            status.overdue.first().map(|first| (first, time::readable(first.due, &status.zone)));
+        let held = self.held_runs(status);
+        let oldest = status.overdue.first().filter(|_| held.is_none());
+        let oldest = oldest.map(|first| (first, time::readable(first.due, &status.zone)));
+        let mut findings = Vec::from_iter(held);
         match (&status.blocker, oldest) {
             (Some(blocker), Some((first, since))) => {
                 let (count, label) = (status.overdue.len(), first.job.label());
@@ -179,6 +180,28 @@ impl Scheduler {
             ));
         }
         findings
+    }
+
+    /// Runs that wait because no runner can start them, although other jobs fire.
+    fn held_runs(&self, status: &Status) -> Option<Finding> {
+        let (jobs, dispatch): (HashMap<_, _>, _) =
+            (status.document.by_id().collect(), self.dispatch.lock());
+        let waiting = status.running.iter().filter(|run| run.is_waiting());
+        let mut held = waiting.filter(|run| !dispatch.is_offered(run)).filter_map(|run| {
+            let job = jobs.get(run.job_id.as_str())?;
+            Some((job, dispatch.refusal_for(job)?))
+        });
+        let (job, refusal) = held.next().filter(|_| status.blocker.is_none())?;
+        let others = match held.count() {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
+        let message = format!(
+            "the cron job ({}){others} cannot start, and will be tried again: {}",
+            job.label(),
+            refusal.cause
+        );
+        Some(self.finding("cron_run_waiting", Severity::Error, message, &refusal.remedy))
     }
 
     fn stuck_runs(&self, status: &Status, next: &mut NextPass) -> Vec<Finding> {

@@ -232,7 +232,7 @@ impl Scheduler {
     }
 
     fn hermes(&self) -> Option<Arc<Hermes>> {
-        self.daemon.cron.finder.find(&self.daemon.root)
+        super::hermes(&self.daemon)
     }
 
     /// Reads the ledger. A profile that has none gets the default, and no new file.

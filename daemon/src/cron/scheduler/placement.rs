@@ -1,12 +1,15 @@
 //! Who has been offered or given each waiting run, and how many more may start.
 
 use std::collections::HashMap;
-use std::sync::Weak;
 use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::{NextPass, RETRY};
+use crate::cron::Hermes;
+use crate::cron::jobs::Job;
 use crate::cron::runs::Run;
+use crate::cron::runs::runner::Refusal;
 
 /// How long a gateway may take to answer before a runner gets the run.
 pub const GATEWAY_PATIENCE: Duration = Duration::from_millis(600);
@@ -17,15 +20,47 @@ const STARTING_FOR: Duration = Duration::from_secs(10);
 /// How many runs share a runner when many wait.
 pub const BATCH: usize = 32;
 
+/// The wait after a failed start doubles each time, up to this.
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(240);
+
 #[derive(Default)]
 pub struct Dispatch {
     pub gateways: Vec<Gateway>,
     pub handed: HashMap<String, (Instant, Recipient)>,
     pub warm: Vec<Inbox>,
-    /// When and why a runner last failed to start.
-    pub runner_failure: Option<(Instant, String)>,
+    /// Why the last runner did not start.
+    pub runner_failure: Option<Setback>,
+    /// Why the last runner that was asked could run scripts, but no agent.
+    pub agent_failure: Option<Setback>,
+    /// Jobs have been due with no Hermes to run them, so a one-shot that is late was not missed.
+    pub lacked_hermes: bool,
     /// Why runners are inside the daemon's sandbox.
     pub confined: Option<String>,
+}
+
+/// A failure to start runs. They wait, and are tried again later.
+pub struct Setback {
+    pub refusal: Refusal,
+    hermes: Arc<Hermes>,
+    at: Instant,
+    wait: Duration,
+}
+
+impl Setback {
+    pub(super) fn record(last: &mut Option<Self>, hermes: &Arc<Hermes>, refusal: Refusal) {
+        let wait = match last {
+            // Runners that were started together count as one attempt.
+            Some(last) if last.at.elapsed() < last.wait => last.wait,
+            Some(last) => (last.wait * 2).clamp(RETRY, LONGEST_BACK_OFF),
+            None => RETRY,
+        };
+        *last = Some(Self { refusal, hermes: Arc::clone(hermes), at: Instant::now(), wait });
+    }
+
+    /// Whether it is too soon to try `hermes` again.
+    pub(super) fn holds(last: &Option<Self>, hermes: &Hermes) -> bool {
+        last.as_ref().is_some_and(|last| *last.hermes == *hermes && last.at.elapsed() < last.wait)
+    }
 }
 
 pub struct Gateway {
@@ -50,6 +85,19 @@ pub struct Inbox {
 }
 
 impl Dispatch {
+    /// Ends the back-off, because the user may have removed its cause.
+    pub(super) fn retry_now(&mut self) {
+        for setback in [&mut self.runner_failure, &mut self.agent_failure].into_iter().flatten() {
+            setback.wait = Duration::ZERO;
+        }
+    }
+
+    /// Why no runner takes this job's runs.
+    pub(super) fn refusal_for(&self, job: &Job) -> Option<&Refusal> {
+        let of_agents = self.agent_failure.as_ref().filter(|_| !job.flag("no_agent"));
+        self.runner_failure.as_ref().or(of_agents).map(|setback| &setback.refusal)
+    }
+
     /// The newest gateway that is listening, preferring one that answers.
     pub(super) fn gateway(&self) -> Option<&Gateway> {
         self.gateways
@@ -107,6 +155,11 @@ impl Dispatch {
     /// Whether a runner for this run is loading Hermes.
     pub(super) fn is_loading(&self, run: &Run) -> bool {
         matches!(self.handed.get(&run.id), Some((_, Recipient::Runner(alive))) if alive.strong_count() > 0)
+    }
+
+    /// Whether a gateway has yet to answer for this run.
+    pub(super) fn is_offered(&self, run: &Run) -> bool {
+        matches!(self.handed.get(&run.id), Some((_, Recipient::Gateway(_))))
     }
 
     pub(super) fn is_unplaced(&self, run: &Run) -> bool {

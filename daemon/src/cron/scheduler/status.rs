@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 
 use super::Scheduler;
 use super::failing::Failing;
+use super::placement::Setback;
 use crate::cron::hermes::Hermes;
 use crate::cron::jobs::{Document, Job};
 use crate::cron::runs::{Run, ledger};
@@ -105,7 +106,9 @@ impl Scheduler {
                 Arc::clone(by_id.get(run.job_id.as_str())?),
                 run.scheduled_at.unwrap_or(run.claimed_at),
             );
-            Some(Overdue { job, due, cause: cause("its run is queued behind others") })
+            let held = self.dispatch.lock().refusal_for(&job).map(|refusal| refusal.cause.clone());
+            let cause = cause(held.as_deref().unwrap_or("its run is queued behind others"));
+            Some(Overdue { job, due, cause })
         });
         let mut overdue: Vec<_> = unclaimed.chain(queued).collect();
         overdue.sort_by_key(|overdue| overdue.due);
@@ -169,14 +172,11 @@ impl Scheduler {
         }
         self.obstacle().or_else(|| {
             let dispatch = self.dispatch.lock();
-            let (_, why) = dispatch
+            let Setback { refusal, .. } = dispatch
                 .runner_failure
                 .as_ref()
                 .filter(|_| dispatch.gateway().is_none_or(|gateway| gateway.silent))?;
-            blocker(
-                format!("a runner could not be started: {why}"),
-                "Check that `hermes --version` works, then run `hermesctl setup`.",
-            )
+            blocker(format!("a runner could not be started: {}", refusal.cause), &refusal.remedy)
         })
     }
 

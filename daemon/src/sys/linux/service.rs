@@ -6,7 +6,11 @@ use sd_notify::NotifyState;
 use tracing_subscriber::{Layer, Registry};
 
 /// What systemd tells this process alone. Remove these from the environment of a child.
-pub const PRIVATE_VARIABLES: [&str; 7] = [
+pub const PRIVATE_VARIABLES: [&str; 11] = [
+    "INVOCATION_ID",
+    "SYSTEMD_EXEC_PID",
+    "MEMORY_PRESSURE_WATCH",
+    "MEMORY_PRESSURE_WRITE",
     "NOTIFY_SOCKET",
     "WATCHDOG_USEC",
     "WATCHDOG_PID",
@@ -15,6 +19,13 @@ pub const PRIVATE_VARIABLES: [&str; 7] = [
     "LISTEN_FDNAMES",
     "JOURNAL_STREAM",
 ];
+
+/// Whether the environment is a unit's for this very process, and not inherited from another service.
+pub fn started_this_process() -> bool {
+    let pid = std::process::id().to_string();
+    let names = ["SYSTEMD_EXEC_PID", "LISTEN_PID", "WATCHDOG_PID"];
+    names.into_iter().any(|name| std::env::var(name).is_ok_and(|named| named == pid))
+}
 
 pub fn is_supervised() -> bool {
     std::env::var_os("NOTIFY_SOCKET").is_some()

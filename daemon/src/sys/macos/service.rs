@@ -8,6 +8,11 @@ use tracing_subscriber::{Layer, Registry};
 /// What launchd tells this process alone. Remove these from the environment of a child.
 pub const PRIVATE_VARIABLES: [&str; 1] = ["XPC_SERVICE_NAME"];
 
+/// Whether the environment is that of the daemon's own agent, and not inherited from another.
+pub fn started_this_process() -> bool {
+    std::env::var("XPC_SERVICE_NAME").is_ok_and(|label| label.contains("hermesd"))
+}
+
 pub fn is_supervised() -> bool {
     false
 }

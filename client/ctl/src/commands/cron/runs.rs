@@ -66,6 +66,7 @@ impl Cron {
             run_id: run_id.to_owned(),
             wait_seconds: if wait { 30.0 } else { 0.0 },
         };
+        let mut told = false;
         loop {
             let reply = self.client.get_run(request.clone()).await?.into_inner();
             let run = reply.run.unwrap_or_default();
@@ -78,7 +79,17 @@ impl Cron {
             if !(wait && matches!(run.status.as_str(), "claimed" | "running")) {
                 return Ok((run, reply.output));
             }
+            if !told && let Some(cause) = self.why_late(&run.job_id).await? {
+                output::warn(&format!("the run has not started, and waits: {}", plain(&cause)));
+                told = true;
+            }
         }
+    }
+
+    async fn why_late(&mut self, job_id: &str) -> Result<Option<String>> {
+        let request = v1::GetCronStatusRequest { profile: self.profile.clone() };
+        let overdue = self.client.get_cron_status(request).await?.into_inner().overdue;
+        Ok(overdue.into_iter().find(|late| late.job_id == job_id).map(|late| late.cause))
     }
 }
 

@@ -13,7 +13,7 @@ use anyhow::Result;
 use hermesd_proto::layout::{self, Root};
 use tokio::process::Command;
 
-use super::{program, service};
+use super::program;
 use crate::exit;
 
 pub struct Account {
@@ -79,7 +79,7 @@ impl Account {
         command
             .env("HOME", &self.home)
             .env("USER", &self.name)
-            .env("PATH", service::search_path(&self.home));
+            .env("PATH", hermesd_proto::variables::search_path(&self.home));
         command.arg("--home").arg(root.path());
         Ok(command)
     }

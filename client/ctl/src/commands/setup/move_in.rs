@@ -12,6 +12,7 @@ use hermesd_proto::{
     environments::{Environment, LOADER},
     layout::{Root, Setup},
     v1::DaemonInfo,
+    variables,
 };
 
 use super::{
@@ -90,6 +91,9 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
     let loader = root.path().join(LOADER).metadata().and_then(|loader| loader.modified());
     let bridged_since = loader.ok().filter(|_| previous.is_some()).unwrap_or_else(SystemTime::now);
     report.restart = processes::running(root, uid, &environments, bridged_since);
+    if !args.dry_run {
+        record::note_hermes_command(root, &setup, !args.python.is_empty())?;
+    }
     if let Service::Systemd(units) = &service
         && units.ends_at_logout()
     {
@@ -125,7 +129,13 @@ async fn describe(
     previous: Option<&Setup>,
 ) -> Result<Setup> {
     let other = previous.map(|previous| previous.other.clone()).unwrap_or_default();
+    let recorded = previous.map(|previous| previous.variables.clone()).unwrap_or_default();
     let setup = Setup {
+        variables: if !variables::inside_hermes() || recorded.is_empty() {
+            variables::to_record()
+        } else {
+            recorded
+        },
         root: Some(root.path().to_path_buf()),
         service: service.kind().name().to_owned(),
         other,

@@ -12,7 +12,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use hermesd_proto::layout::{Root, Setup};
+use hermesd_proto::{
+    launcher,
+    layout::{Root, Setup},
+};
 
 use super::files;
 use crate::exit;
@@ -79,4 +82,21 @@ pub fn others(root: &Root) -> Vec<(Root, Setup)> {
 /// Not under `$XDG_STATE_HOME`, which a package's scripts cannot know.
 fn list() -> Option<PathBuf> {
     Some(env::home_dir()?.join(".local/state/hermesd/homes"))
+}
+
+/// Has jobs follow the `hermes` on `PATH` through later upgrades, unless another Hermes was `named`.
+pub fn note_hermes_command(root: &Root, setup: &Setup, named: bool) -> Result<()> {
+    let leads_to_named = |command: &PathBuf| {
+        let python = launcher::interpreter(command);
+        python.as_ref().and_then(|python| python.parent())
+            == setup.python.as_ref().and_then(|python| python.parent())
+    };
+    let command = launcher::on_path("hermes").into_iter().next();
+    match command.filter(|command| !named || leads_to_named(command)) {
+        Some(command) => {
+            files::put(&root.hermes_command_file(), command.as_os_str().as_encoded_bytes(), 0o600)?;
+        }
+        None => files::if_present(fs::remove_file(root.hermes_command_file()))?,
+    }
+    Ok(())
 }

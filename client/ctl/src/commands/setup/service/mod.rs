@@ -4,14 +4,15 @@ mod launchd;
 mod systemd;
 
 use std::{
-    env,
-    ffi::OsString,
-    fmt,
+    env, fmt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
-use hermesd_proto::layout::{Root, Setup};
+use hermesd_proto::{
+    layout::{Root, Setup},
+    variables::search_path,
+};
 
 use self::{
     launchd::Agent,
@@ -192,14 +193,6 @@ impl fmt::Display for Service {
 
 fn user_home() -> PathBuf {
     env::home_dir().unwrap_or_else(|| "/".into())
-}
-
-/// The `PATH` of the daemon, and so of the cron jobs that it starts. Hermes links its tools into the first folder.
-pub fn search_path(home: &Path) -> OsString {
-    let mut path = home.join(".local/bin").into_os_string();
-    path.push(if Path::new("/opt/homebrew/bin").is_dir() { ":/opt/homebrew/bin" } else { "" });
-    path.push(":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-    path
 }
 
 /// A path as a service definition can hold it.

@@ -1,0 +1,100 @@
+//! Keeps the process that happened to start the daemon out of the daemon and its jobs.
+//!
+//! An environment that a unit, a container or a person chose for the daemon stays. Any other, such
+//! as that of the chat that first needed the daemon, is left behind by starting the program afresh.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    os::unix::process::CommandExt,
+    path::{self, Path},
+    process::Command,
+    sync::OnceLock,
+};
+
+use hermesd_proto::{
+    layout::{Root, Setup},
+    variables,
+};
+use rustix::{fs::Mode, process::umask};
+
+use crate::{
+    Result,
+    error::At,
+    settings::Settings,
+    sys::{inherited, service},
+};
+
+/// Holds the daemon's pid once it has started afresh.
+pub const SETTLED: &str = "HERMESD_SETTLED";
+const SERVICE_UMASK: Mode = Mode::from_raw_mode(0o022);
+
+static JOBS_UMASK: OnceLock<Mode> = OnceLock::new();
+
+/// The daemon's own is tighter, but a job's files should come out as they do in Hermes.
+pub fn jobs_umask() -> Mode {
+    JOBS_UMASK.get().copied().unwrap_or(SERVICE_UMASK)
+}
+
+/// Whether setup, rather than the user, arranged how the daemon starts.
+pub fn is_arranged_by(setup: &Setup) -> bool {
+    !matches!(setup.service.as_str(), "" | "external")
+}
+
+/// Returns once the process has the environment to serve with. Call this before any thread starts.
+pub fn settle(root: &Root, socket: Option<&Path>, force: bool) -> Result<()> {
+    // A mistake in the settings is reported when the daemon reads them for itself.
+    let settings = Settings::load(&root.settings_file()).unwrap_or_default();
+    let (setup, pid) = (root.setup().unwrap_or_default(), std::process::id().to_string());
+    let chosen =
+        service::started_this_process() || !(is_arranged_by(&setup) || variables::inside_hermes());
+    let settled = env::var(SETTLED).is_ok_and(|settled| settled == pid);
+    if settled || (chosen && settings.environment.is_empty()) {
+        inherited::withhold_descriptors();
+        let before = umask(Mode::from_raw_mode(0o077));
+        _ = JOBS_UMASK.set(if service::started_this_process() { SERVICE_UMASK } else { before });
+        return Ok(());
+    }
+
+    let program = env::current_exe()?;
+    let mut command = Command::new(&program);
+    command.arg("--home").arg(root.path()).args(force.then_some("--force"));
+    if let Some(socket) = socket {
+        command.arg("--socket").arg(path::absolute(socket)?);
+    }
+    if !chosen {
+        command
+            .env_clear()
+            .envs(like_a_service(&setup))
+            .env("HERMES_HOME", root.path())
+            .current_dir("/");
+        inherited::withhold_descriptors();
+        inherited::reset_limits();
+        inherited::reset_signals();
+        umask(SERVICE_UMASK);
+    }
+    Err(command.envs(&settings.environment).env(SETTLED, pid).exec()).at(&program)
+}
+
+/// What a service manager would give the daemon, from the user's account and setup's record.
+fn like_a_service(setup: &Setup) -> BTreeMap<&str, OsString> {
+    let mut given = BTreeMap::new();
+    if let Some(inherited::Account { name, home, shell }) = inherited::account() {
+        given.extend([("USER", name.clone()), ("LOGNAME", name), ("HOME", home), ("SHELL", shell)]);
+    }
+    given.extend(setup.variables.iter().map(|(name, value)| (name.as_str(), value.into())));
+    let standard = variables::search_path(given.get("HOME").map_or(Path::new("/"), Path::new));
+    let recorded = given.remove("PATH").unwrap_or_default();
+    let folders = env::split_paths(&standard).chain(env::split_paths(&recorded));
+    given.insert("PATH", variables::path_of(folders));
+    if runtime_folder().is_dir() {
+        given.insert("XDG_RUNTIME_DIR", runtime_folder().into());
+    }
+    given
+}
+
+/// Where the user's systemd manager and session bus listen, if there are any.
+pub fn runtime_folder() -> path::PathBuf {
+    format!("/run/user/{}", rustix::process::getuid().as_raw()).into()
+}
