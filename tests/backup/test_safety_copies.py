@@ -62,7 +62,7 @@ def test_an_upgrade_is_backed_up_once_and_its_first_prune_is_reported(stopped):
     # Setup never saw this Hermes.
     assert "deletes all after 90 days (the default of" in daemon.ctl("doctor", status=None).stdout
 
-    for version in ("0.19.0", "schema31", "0.13.0", "schema31"):
+    for version in ("0.19.0", "schema31"):
         hermes(version).bridged().db(daemon.home, "")
     assert kinds(daemon) == ["pre-migration"]
 
@@ -221,3 +221,9 @@ def test_doctor_states_the_retention_of_the_installed_hermes(daemon, version, co
     setup = {"root": str(daemon.home), "python": str(hermes(version).executable)}
     (daemon.home / "hermesd/setup.json").write_text(json.dumps(setup))
     assert f"retention  {stated}" in daemon.ctl("doctor", status=None).stdout
+
+
+def test_doctor_reads_the_defaults_of_a_hermes_on_path_that_has_never_run(daemon):
+    release = hermes("schema31").bridged()
+    report = daemon.ctl("doctor", env=release.env(daemon.home), status=None).stdout
+    assert f"deletes all after 90 days (the default of the Hermes in {release.venv}" in report

@@ -440,6 +440,7 @@ class RunDoctorRequest(TypedDict, total=False):
     profile: str
     deep: bool
     fix: bool
+    python: str
 
 
 class RunDueJobsRequest(TypedDict, total=False):

@@ -82,7 +82,8 @@ fn known_pythons(daemon: &Daemon) -> BTreeSet<PathBuf> {
     // An upgrade can point the same command at a new environment.
     let behind_command = setup.hermes.and_then(|it| hermesd_proto::launcher::interpreter(&it));
     let bridged = setup.environments.into_iter().map(|environment| environment.python);
-    setup.python.into_iter().chain(behind_command).chain(bridged).collect()
+    let on_path = daemon.upkeep.python_on_path.lock().clone();
+    setup.python.into_iter().chain(on_path).chain(behind_command).chain(bridged).collect()
 }
 
 fn is_true_in_python(value: &Value) -> bool {

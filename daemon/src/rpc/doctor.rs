@@ -39,6 +39,9 @@ impl Doctor for Rpc {
         self.streaming(move |daemon, cancel, replies| {
             let reply = |event| pb::RunDoctorResponse { event: Some(event) };
             let profile = daemon.profiles.get(&request.profile)?;
+            if !request.python.is_empty() {
+                *daemon.upkeep.python_on_path.lock() = Some(request.python.as_str().into());
+            }
             let run = if request.fix { doctor::fix } else { doctor::examine };
             let diagnosis =
                 run(daemon, &profile, request.deep, cancel, &mut |step, done, total| {

@@ -18,7 +18,7 @@ mod tending;
 pub mod usage;
 mod vacuum;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 pub use damage::stop_writes_if_endangered;
 pub use job::{Report, long_read};
@@ -40,6 +40,8 @@ const GATHER: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Upkeep {
     stores: Mutex<Vec<Arc<Tending>>>,
+    /// The interpreter of the `hermes` on the PATH of whoever last ran doctor.
+    pub python_on_path: Mutex<Option<PathBuf>>,
 }
 
 impl Upkeep {

@@ -90,8 +90,12 @@ pub async fn examine(args: &Args, context: &Context) -> Result<Examination> {
         Err(_) => return Ok(offline::examine(context, offline::stuck(context, GREETING_WAIT))),
     };
 
-    let request =
-        v1::RunDoctorRequest { profile: context.profile.clone(), deep: args.deep, fix: args.fix };
+    let request = v1::RunDoctorRequest {
+        profile: context.profile.clone(),
+        deep: args.deep,
+        fix: args.fix,
+        python: on_path::python().unwrap_or_default(),
+    };
     let mut replies =
         stub!(DoctorClient, endpoint.connect().await?).run_doctor(request).await?.into_inner();
     let mut display = Display::new("Examining");

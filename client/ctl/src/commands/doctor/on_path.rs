@@ -14,6 +14,11 @@ const VARIABLE: &str = "HERMESD_CHECK";
 const ANSWER: &str = "hermesd-check: ";
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The interpreter behind it.
+pub fn python() -> Option<String> {
+    launcher::interpreter(launcher::on_path("hermes").first()?)?.to_str().map(str::to_owned)
+}
+
 pub async fn examine(root: &Root, diagnosis: &mut v1::Diagnosis) {
     let uid = rustix::process::geteuid().as_raw();
     let is_own = root.path().metadata().is_ok_and(|folder| folder.uid() == uid);

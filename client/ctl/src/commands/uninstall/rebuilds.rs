@@ -80,7 +80,7 @@ fn is_rebuilding(diagnosis: &v1::Diagnosis) -> bool {
 }
 
 async fn mend(client: &Client, profile: String) -> Result<()> {
-    let request = v1::RunDoctorRequest { profile, deep: false, fix: true };
+    let request = v1::RunDoctorRequest { profile, fix: true, ..Default::default() };
     let mut replies = stub!(DoctorClient, client).run_doctor(request).await?.into_inner();
     let mut progress = Progress::default();
     while let Some(reply) = replies.message().await? {
