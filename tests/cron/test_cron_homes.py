@@ -204,5 +204,6 @@ def test_what_the_machine_id_decides(stopped, home, tmp_path):
     assert [state_on(machine_id) for machine_id in ("other\n", "", "second\n")] == ["resting", "resting", "scheduled"]
     assert state_on("third\n", HERMESD_MACHINE="one") == "scheduled"
     assert state_on("third\n", HERMESD_MACHINE="two") == "resting"
+    assert state_on("third\n", HERMESD_MACHINE="two", HERMES_INTERACTIVE="1") == "resting", "started by a chat"
     put_a_copy_in_its_place()
     assert state_on("fourth\n", HERMESD_MACHINE="one") == "scheduled"

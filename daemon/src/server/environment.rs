@@ -67,6 +67,8 @@ pub fn settle(root: &Root, socket: Option<&Path>, force: bool) -> Result<()> {
         command
             .env_clear()
             .envs(like_a_service(&setup))
+            // It names the container, whichever of its processes starts the daemon.
+            .envs(env::var_os("HERMESD_MACHINE").map(|name| ("HERMESD_MACHINE", name)))
             .env("HERMES_HOME", root.path())
             .current_dir("/");
         inherited::withhold_descriptors();
