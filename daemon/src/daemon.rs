@@ -72,6 +72,8 @@ impl Daemon {
             feed: Arc::clone(&feed),
             notifier: Arc::clone(&notifier),
             force,
+            admit_hermes: settings.fence.admit_unbridged_hermes.into(),
+            on_unbridged_hermes: Default::default(),
             triage: Default::default(),
         });
         Ok(Arc::new(Self {
@@ -103,6 +105,12 @@ impl Daemon {
     /// Runs before the first call is served, on a thread that may block.
     pub fn start(self: &Arc<Self>) -> Result<()> {
         store::temporary::prefer_if_larger(&self.root.daemon_dir())?;
+        let daemon = Arc::downgrade(self);
+        _ = self.stores.on_unbridged_hermes.set(Box::new(move |python| {
+            if let Some(daemon) = daemon.upgrade() {
+                install::bridge_later(&daemon, python);
+            }
+        }));
         self.profiles.start(self.shutdown.clone())?;
         // An interrupted restore is finished before anything else looks at the stores.
         backup::start(self)?;
@@ -143,6 +151,9 @@ impl Daemon {
         })?;
         self.findings.clear(SETTINGS_INVALID, "");
         logging::set_level(settings.log.level.0);
+        let admit = settings.fence.admit_unbridged_hermes;
+        self.stores.admit_hermes.store(admit, std::sync::atomic::Ordering::Relaxed);
+        self.profiles.stores().iter().for_each(|store| store.reconsider_holders());
         *self.settings.lock() = Arc::new(settings);
         cron::reload(self);
         upkeep::reload(self);

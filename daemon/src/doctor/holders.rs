@@ -79,6 +79,7 @@ pub fn of(daemon: &Daemon, store: &Store) -> Vec<Holder> {
     };
 
     let fence: &[&str] = match (info.state, info.journal_mode) {
+        (State::Shared, Some(JournalMode::Wal)) => &["checkpoint", "shared"],
         (State::Shared, _) => &[],
         (_, Some(JournalMode::Wal)) => &["write", "checkpoint", "shared"],
         _ => &["reserved"],

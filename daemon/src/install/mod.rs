@@ -8,9 +8,10 @@ mod restore;
 mod watches;
 
 use std::{
+    collections::BTreeSet,
     fs,
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -44,6 +45,8 @@ pub struct Install {
     wakeup: Arc<Wakeup>,
     /// Why the bridge could not be put back, the last time.
     failure: Mutex<Option<String>>,
+    /// The interpreters, where known, of the Hermes processes that turned up without the bridge.
+    unbridged: Mutex<BTreeSet<Option<PathBuf>>>,
 }
 
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
@@ -68,16 +71,15 @@ pub fn check(daemon: &Daemon) -> Vec<Finding> {
     findings
 }
 
-/// For a Hermes that turned up without the bridge: puts the package and the loaders back, and gives
-/// the environment of `python` a `hermesd.pth` if it is writable. It blocks while hermesctl runs, and
-/// fails in a root that is not set up.
-#[allow(dead_code)]
-pub fn bridge_python(daemon: &Daemon, python: &Path) -> Result<()> {
-    restore::run(daemon, Some(python))
+/// For a Hermes that turned up without the bridge: has the package and the loaders put back, and the
+/// environment of `python` given a `hermesd.pth` if it is writable. Returns at once.
+pub fn bridge_later(daemon: &Daemon, python: Option<PathBuf>) {
+    daemon.install.unbridged.lock().insert(python);
+    daemon.install.wakeup.wake();
 }
 
 fn keep(daemon: &Daemon) {
-    let Install { wakeup, failure } = &daemon.install;
+    let Install { wakeup, failure, unbridged } = &daemon.install;
     let mut subscriptions = Vec::new();
     let mut retries = RETRIES.into_iter();
     let mut is_older = inspect::is_bridge_older(&daemon.root);
@@ -94,6 +96,12 @@ fn keep(daemon: &Daemon) {
         let retry = failed.as_ref().and_then(|_| retries.next());
         if failed.is_none() {
             (retries, is_older) = (RETRIES.into_iter(), false);
+        }
+        let pythons = std::mem::take(&mut *unbridged.lock());
+        for python in pythons {
+            if let Err(error) = restore::run(daemon, python.as_deref()) {
+                tracing::info!(%error, "cannot bridge the Hermes that turned up");
+            }
         }
         *failure.lock() = failed.map(|error| error.to_string());
         check(daemon);

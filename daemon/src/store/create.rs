@@ -1,6 +1,9 @@
 //! Making a new database, and telling a new one from one that has lost its contents.
 
-use std::{fs, io};
+use std::{
+    fs, io, thread,
+    time::{Duration, Instant},
+};
 
 use rusqlite::OpenFlags;
 
@@ -12,9 +15,12 @@ pub const STATE_SCHEMA: &str = include_str!("schema.sql");
 
 const STARTED_EMPTY: &str = "store_started_empty";
 
+const CREATOR_WAIT: Duration = Duration::from_secs(2);
+
 impl Store {
     pub(super) fn create_if_absent(&self) -> Result<()> {
         let seen = self.is_marked(Marker::Seen);
+        self.let_creator_finish();
         let size = match self.path.metadata() {
             Ok(metadata) => Some(metadata.len()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -44,6 +50,18 @@ impl Store {
             tracing::warn!(store = self.name, %error, "cannot record that the store exists");
         }
         Ok(())
+    }
+
+    /// A Hermes without the bridge may just have made the file. Were it replaced now, that Hermes
+    /// would go on writing to one that has no name.
+    fn let_creator_finish(&self) {
+        let deadline = Instant::now() + CREATOR_WAIT;
+        while self.path.metadata().is_ok_and(|file| file.len() == 0)
+            && self.holders().iter().any(|holder| holder.writable)
+            && Instant::now() < deadline
+        {
+            thread::sleep(CREATOR_WAIT / 50);
+        }
     }
 
     /// Builds the file aside, since Hermes throws away a database that it finds empty.

@@ -5,7 +5,11 @@
 
 use std::{fs::File, io, path::Path, sync::Arc};
 
-use super::{JournalMode, live::journal_mode, locks::Locks};
+use super::{
+    JournalMode,
+    live::journal_mode,
+    locks::{Fenced, Locks},
+};
 use crate::sys::{Lock, bytes, set_lock};
 
 pub struct Fence {
@@ -27,32 +31,38 @@ impl Fence {
     }
 
     pub fn is_up(&self) -> bool {
-        self.locks.is_fenced()
+        matches!(self.locks.fenced(), Fenced::Wal | Fenced::Rollback)
     }
 
-    /// Returns false, leaving the fence down, if someone is writing at this moment.
-    pub fn raise(&self) -> io::Result<bool> {
-        let mode = if self.shm.is_some() { JournalMode::Wal } else { JournalMode::Delete };
-        self.locks.switch(|| {
-            let raised = self.set(Lock::Write, Lock::Read)?;
-            if !raised {
-                self.set(Lock::None, Lock::None)?;
-            }
-            Ok(raised.then_some(mode))
-        })
+    /// Whether no other SQLite process can write to the main file.
+    pub fn guards_main_file(&self) -> bool {
+        self.locks.fenced() != Fenced::Nothing
     }
 
+    /// Refuses other writers. If one is writing at this moment, it does what [`Fence::lower`] does.
+    pub fn raise(&self) -> io::Result<()> {
+        self.locks.switch(|| self.set(Lock::Write))
+    }
+
+    /// Lets other writers in. With a WAL they can still neither checkpoint nor delete it.
     pub fn lower(&self) -> io::Result<()> {
-        self.locks.switch(|| self.set(Lock::None, Lock::None).map(|_| None)).map(drop)
+        self.locks.switch(|| self.set(Lock::None))
     }
 
-    fn set(&self, write: Lock, read: Lock) -> io::Result<bool> {
-        match &self.shm {
-            Some(shm) => Ok(set_lock(shm, bytes::WAL_WRITE_AND_CHECKPOINT, write)?
-                && set_lock(shm, bytes::WAL_IN_USE, read)?
-                && set_lock(&self.main, bytes::SHARED, read)?),
-            None => set_lock(&self.main, bytes::RESERVED, write),
+    fn set(&self, write: Lock) -> io::Result<Fenced> {
+        let raising = matches!(write, Lock::Write);
+        let Some(shm) = &self.shm else {
+            let raised = set_lock(&self.main, bytes::RESERVED, write)? && raising;
+            return Ok(if raised { Fenced::Rollback } else { Fenced::Nothing });
+        };
+        let guarded = set_lock(shm, bytes::WAL_IN_USE, Lock::Read)?
+            && set_lock(&self.main, bytes::SHARED, Lock::Read)?
+            && set_lock(shm, bytes::WAL_CHECKPOINT, Lock::Write)?;
+        if !guarded {
+            return Ok(Fenced::Nothing);
         }
+        let raised = set_lock(shm, bytes::WAL_WRITE, write)? && raising;
+        Ok(if raised { Fenced::Wal } else { Fenced::Checkpoints })
     }
 }
 

@@ -1,5 +1,5 @@
 //! Each store's background thread: checkpoints, checks on its files, and scans for holders.
-//! It sleeps with no timer unless something has just happened.
+//! It sleeps with no timer unless something has just happened, or an outside writer is there.
 
 use std::{
     sync::Arc,
@@ -20,8 +20,12 @@ use crate::{
 /// WAL frames between checkpoints: 8 MB, at Hermes's page size.
 const CHECKPOINT_FRAMES: u32 = 2000;
 
-/// A scan reads all of `/proc`, and every opening of the file asks for one.
-const SCAN_SPACING: Duration = Duration::from_millis(500);
+/// A scan reads all of `/proc`, and every opening of the file asks for one. A Hermes without the
+/// bridge may wait no more than a second for the scan that lets it in.
+const SCAN_SPACING: Duration = Duration::from_millis(250);
+
+/// How often outside writers are looked at, while there are any.
+const FOLLOW_SPACING: Duration = Duration::from_millis(500);
 
 /// How long after the last call the store gives its memory back.
 const IDLE_AFTER: Duration = Duration::from_secs(2);
@@ -52,7 +56,9 @@ struct Due {
     check_files: bool,
     scan: Option<Instant>,
     last_scan: Option<Instant>,
-    last_event: Option<Instant>,
+    /// The first and the last event since the last scan.
+    events: Option<(Instant, Instant)>,
+    follow: Option<Instant>,
     checkpoint: Option<Instant>,
     wipe: Option<Instant>,
     has_removed_text: bool,
@@ -86,8 +92,13 @@ impl Keeper {
     fn scan(&self) {
         self.ask(|due| {
             due.scan = Some(due.last_scan.map_or_else(Instant::now, |last| last + SCAN_SPACING));
-            due.last_event = Some(Instant::now());
+            let now = Instant::now();
+            due.events.get_or_insert((now, now)).1 = now;
         });
+    }
+
+    pub fn follow_outsiders(&self) {
+        self.ask(|due| _ = due.follow.get_or_insert(Instant::now() + FOLLOW_SPACING));
     }
 
     pub fn used(&self) {
@@ -98,6 +109,16 @@ impl Keeper {
 
     pub fn wrote(&self, frames: u32) {
         self.used();
+        self.wal_has(frames);
+        let mut due = self.due.lock();
+        if let Some(finding) = due.clear_after_write.take() {
+            due.clear_now = Some(finding);
+            self.wakeup.wake();
+        }
+    }
+
+    /// Asks for a checkpoint if the WAL has grown enough since the last.
+    pub fn wal_has(&self, frames: u32) {
         let mut due = self.due.lock();
         if frames < due.frames_then {
             due.frames_then = 0;
@@ -105,10 +126,6 @@ impl Keeper {
         if frames - due.frames_then >= CHECKPOINT_FRAMES {
             (due.frames_then, due.checkpoint) = (frames, Some(Instant::now()));
             due.wal_is_long = true;
-            self.wakeup.wake();
-        }
-        if let Some(finding) = due.clear_after_write.take() {
-            due.clear_now = Some(finding);
             self.wakeup.wake();
         }
     }
@@ -138,10 +155,16 @@ impl Keeper {
 
     fn next_deadline(&self) -> Option<Instant> {
         let due = self.due.lock();
-        [due.scan, due.checkpoint, due.wipe, due.last_used.map(|last| last + IDLE_AFTER)]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            due.scan,
+            due.follow,
+            due.checkpoint,
+            due.wipe,
+            due.last_used.map(|last| last + IDLE_AFTER),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn take<T>(&self, take: impl FnOnce(&mut Due) -> T) -> T {
@@ -181,6 +204,15 @@ impl Store {
             if let Some(finding) = keeper.take(|due| due.clear_now.take()) {
                 self.env.findings.clear(finding, &self.name);
             }
+            if keeper.take(|due| elapsed(&mut due.scan, Duration::ZERO)) {
+                self.scan_holders();
+            }
+            // After a failure it looks again.
+            if keeper.take(|due| elapsed(&mut due.follow, Duration::ZERO))
+                && self.follow_outsiders().unwrap_or(true)
+            {
+                keeper.follow_outsiders();
+            }
             if keeper.take(|due| elapsed(&mut due.checkpoint, Duration::ZERO)) {
                 last_checkpoint = self.keep_wal_small(last_checkpoint, false);
                 keeper.take(|due| due.wal_is_long = false);
@@ -189,21 +221,28 @@ impl Store {
             if keeper.take(|due| elapsed(&mut due.wipe, Duration::ZERO)) {
                 last_checkpoint = self.keep_wal_small(last_checkpoint, true);
             }
-            if keeper.take(|due| elapsed(&mut due.scan, Duration::ZERO)) {
-                keeper.take(|due| due.last_scan = Some(Instant::now()));
-                // The kernel reports an opening before its descriptor shows, so a scan can be too early.
-                if keeper
-                    .take(|due| due.last_event.take())
-                    .is_some_and(|at| at.elapsed() < SCAN_SPACING / 5)
-                {
-                    keeper.scan_later();
-                }
-                if let Err(error) = self.review_holders() {
-                    tracing::warn!(store = self.name, %error, "cannot take over yet");
-                }
-            }
             if keeper.take(|due| elapsed(&mut due.last_used, IDLE_AFTER)) {
                 self.release_memory();
+            }
+        }
+    }
+
+    fn scan_holders(&self) {
+        let now = Instant::now();
+        let events = self.keeper.take(|due| {
+            due.last_scan = Some(now);
+            due.events.take()
+        });
+        // The kernel reports an opening before its descriptor shows, so a scan can be too early.
+        if events.is_some_and(|(_, last)| last.elapsed() < SCAN_SPACING / 2) {
+            self.keeper.scan_later();
+        }
+        let since = events.map_or(now, |(first, _)| first);
+        if let Err(error) = self.review_holders(since) {
+            tracing::warn!(store = self.name, %error, "cannot move the fence yet");
+            if error.reason == Reason::Busy {
+                self.keeper.take(|due| due.events = Some((since, now)));
+                self.keeper.scan_later();
             }
         }
     }

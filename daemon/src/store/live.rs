@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File, Permissions},
+    io,
     os::unix::fs::{FileExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::{
@@ -135,9 +136,36 @@ impl Live {
         self.mode == JournalMode::Wal && self.tampering().is_some()
     }
 
-    /// While the store is shared, others may write it.
+    /// Returns false if someone is writing at this moment.
+    pub fn raise_fence(&self) -> Result<bool> {
+        self.move_fence(Fence::raise).map(|()| self.fence.is_up())
+    }
+
+    /// If the fence is up, the caller holds the write slot.
+    pub fn lower_fence(&self) -> Result<()> {
+        self.move_fence(Fence::lower)
+    }
+
+    /// What others wrote into the main file while they could is no tampering.
+    fn move_fence(&self, change: fn(&Fence) -> io::Result<()>) -> Result<()> {
+        let mut stamp = (!self.fence.guards_main_file()).then(|| self.stamp.lock());
+        change(&self.fence)?;
+        stamp.iter_mut().for_each(|stamp| self.restamp(stamp));
+        Ok(())
+    }
+
+    /// The number of frames in the WAL, whoever wrote them.
+    pub fn wal_length(&self) -> Result<u32> {
+        if self.mode == JournalMode::Delete || self.wal_is_unsafe() {
+            return Ok(0);
+        }
+        let frames: i64 =
+            self.anchor.lock().query_one("PRAGMA wal_checkpoint(NOOP)", [], |row| row.get(1))?;
+        Ok(frames.try_into().unwrap_or(0))
+    }
+
     pub fn is_overwritten(&self, left_as: Option<Stamp>) -> bool {
-        self.fence.is_up()
+        self.fence.guards_main_file()
             && left_as.zip(Stamp::of(&self.fence.main)).is_some_and(|(then, now)| then != now)
     }
 

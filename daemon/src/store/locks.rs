@@ -19,12 +19,24 @@ use rusqlite::ffi::{
     SQLITE_SHM_LOCK,
 };
 
-use super::JournalMode;
 use crate::sys::{Lock, bytes, set_lock};
 
 /// The WAL index's lock slots 0 and 1, write and checkpoint, are the fenced ones.
 const FENCED_SLOTS: c_int = 2;
 const WRITE_SLOT: u8 = 1;
+
+/// Which of SQLite's locks the fence occupies.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Fenced {
+    #[default]
+    Nothing,
+    /// The WAL's checkpoint lock, but not its write lock.
+    Checkpoints,
+    /// Both.
+    Wal,
+    /// The reserved lock of a database in rollback-journal mode.
+    Rollback,
+}
 
 /// Shared by all connections to one database.
 pub struct Locks {
@@ -34,7 +46,7 @@ pub struct Locks {
 
 #[derive(Default)]
 struct Table {
-    fenced: Option<JournalMode>,
+    fenced: Fenced,
     slots: u8,
     reserved: bool,
     pending: bool,
@@ -64,18 +76,15 @@ impl Locks {
         Arc::new(Self { main, table: Mutex::default() })
     }
 
-    pub fn is_fenced(&self) -> bool {
-        self.table.lock().fenced.is_some()
+    pub fn fenced(&self) -> Fenced {
+        self.table.lock().fenced
     }
 
-    /// Raises or lowers the fence while no lock request is under way. Returns whether it is up.
-    pub fn switch(
-        &self,
-        change: impl FnOnce() -> io::Result<Option<JournalMode>>,
-    ) -> io::Result<bool> {
+    /// Raises or lowers the fence while no lock request is under way.
+    pub fn switch(&self, change: impl FnOnce() -> io::Result<Fenced>) -> io::Result<()> {
         let mut table = self.table.lock();
         table.fenced = change()?;
-        Ok(table.fenced.is_some())
+        Ok(())
     }
 }
 
@@ -123,7 +132,8 @@ impl FileLocks {
         {
             return SQLITE_BUSY;
         }
-        let fenced = table.fenced == Some(JournalMode::Wal);
+        let fenced = table.fenced == Fenced::Wal
+            || (table.fenced == Fenced::Checkpoints && slots & WRITE_SLOT == 0);
         let code = if fenced { unfenced_part() } else { real(first, count) };
         if code == SQLITE_OK {
             table.slots |= slots;
@@ -139,7 +149,7 @@ impl FileLocks {
             return SQLITE_BUSY;
         }
         let mut table = self.locks.table.lock();
-        if table.fenced != Some(JournalMode::Delete) {
+        if table.fenced != Fenced::Rollback {
             return real();
         }
         match level {
@@ -176,7 +186,7 @@ impl FileLocks {
     /// would then never roll a hot journal back.
     pub fn is_reserved(&self) -> Option<bool> {
         let table = self.locks.table.lock();
-        (table.fenced == Some(JournalMode::Delete)).then_some(table.reserved)
+        (table.fenced == Fenced::Rollback).then_some(table.reserved)
     }
 }
 

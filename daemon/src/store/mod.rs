@@ -10,11 +10,13 @@ mod create;
 mod fence;
 mod gate;
 mod health;
+mod hermes_process;
 mod keeper;
 mod lifecycle;
 mod live;
 mod locks;
 mod markers;
+mod outsiders;
 mod pulse;
 mod readers;
 pub mod receipts;
@@ -32,7 +34,7 @@ use std::{
     borrow::Cow,
     fmt,
     path::PathBuf,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -42,6 +44,7 @@ pub use create::STATE_SCHEMA;
 pub use gate::{Reservation, SlotHolder, Wait};
 use hermesd_proto::layout::Root;
 pub use markers::forget_stores;
+pub use outsiders::Settings;
 use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 #[cfg(test)]
@@ -50,7 +53,7 @@ pub use pulse::beat;
 pub use readers::end_of_read;
 pub use syncer::Ticket;
 
-use self::{gate::Gate, keeper::Keeper, lifecycle::Phase, writer::Queue};
+use self::{gate::Gate, keeper::Keeper, lifecycle::Phase, outsiders::Outsiders, writer::Queue};
 use crate::{
     Error, files,
     findings::{Finding, Findings, Severity},
@@ -142,6 +145,9 @@ impl fmt::Display for Who {
 /// out of the way, so that the failed write can be tried again; otherwise marks the store damaged.
 pub type Triage = Box<dyn Fn(&Arc<Store>, &Error) -> bool + Send + Sync>;
 
+/// Told of each Hermes that has no bridge, with its interpreter if that is known. It must not block.
+pub type OnUnbridgedHermes = Box<dyn Fn(Option<PathBuf>) + Send + Sync>;
+
 /// What every store of a daemon shares.
 pub struct Env {
     pub root: Root,
@@ -150,6 +156,9 @@ pub struct Env {
     pub notifier: Arc<Notifier>,
     /// Keep the fence up even though another process has the file open for writing.
     pub force: bool,
+    /// Share a store with a Hermes that has no bridge, rather than refuse its writes.
+    pub admit_hermes: AtomicBool,
+    pub on_unbridged_hermes: OnceLock<OnUnbridgedHermes>,
     pub triage: OnceLock<Triage>,
 }
 
@@ -186,6 +195,7 @@ pub struct Store {
     phase: Mutex<Phase>,
     phase_changed: Condvar,
     damage: Mutex<Option<Error>>,
+    outsiders: Mutex<Outsiders>,
     queue: Queue,
     keeper: Arc<Keeper>,
 }
@@ -209,6 +219,7 @@ impl Store {
             phase: Mutex::new(Phase::Offline),
             phase_changed: Condvar::new(),
             damage: Mutex::default(),
+            outsiders: Mutex::default(),
             queue: Queue::default(),
             keeper: Arc::default(),
         })
@@ -223,7 +234,7 @@ impl Store {
         };
         // The findings decide, so that whoever has seen a state also sees its finding, or its end.
         let found = |id| self.env.findings.has(id, &self.name);
-        let state = match (found(health::DAMAGED), found(takeover::SHARED)) {
+        let state = match (found(health::DAMAGED), found(outsiders::SHARED)) {
             (true, _) => State::Damaged,
             (false, true) => State::Shared,
             (false, false) => State::Owned,

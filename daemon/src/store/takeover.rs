@@ -3,24 +3,15 @@
 use rusqlite::OpenFlags;
 
 use super::{
-    JournalMode, Store, Who,
+    JournalMode, Store,
     conn::open_plain,
     live::{self, Live},
     markers::Marker,
 };
-use crate::{
-    Error, Reason, Result,
-    findings::Severity,
-    hermes_config,
-    sys::{FilesystemClass, Holder},
-};
+use crate::{Error, Reason, Result, findings::Severity, hermes_config, sys::FilesystemClass};
 
-pub const SHARED: &str = "store_shared";
-const OUTSIDE_WRITER: &str = "outside_writer";
 const UNSAFE_WAL: &str = "wal_on_unsafe_filesystem";
 const ROLLBACK_JOURNAL: &str = "rollback_journal";
-
-const RESTART_IT: &str = "Stop that process. If it is Hermes, run `hermesctl setup` and start it again, so that it writes through the daemon.";
 
 impl Store {
     pub(super) fn open_and_take_over(&self) -> Result<Live> {
@@ -40,65 +31,8 @@ impl Store {
         Ok(live)
     }
 
-    /// Raises the fence, *then* looks for writers, so that none can slip in between. Call this with
-    /// the write slot held or before the store opens.
-    pub(super) fn take_over(&self, live: &Live) -> Result<()> {
-        let raised = live.fence.raise()?;
-        let writers = self.outside_writers();
-        if raised && (writers.is_empty() || self.env.force) {
-            live.restamp(&mut live.stamp.lock());
-            self.report_outside_writers(&writers);
-            self.env.findings.clear(SHARED, &self.name);
-            return Ok(());
-        }
-        live.fence.lower()?;
-        let message = format!(
-            "{} has it open for writing, so other writers are not refused yet",
-            names(&writers)
-        );
-        self.env
-            .findings
-            .raise(self.finding(SHARED, Severity::Warning, message).remedy(RESTART_IT));
-        if writers.is_empty() {
-            self.keeper.scan_later();
-        }
-        Ok(())
-    }
-
-    /// Runs when someone has opened or closed the file.
-    pub(super) fn review_holders(&self) -> Result<()> {
-        let Some(live) = self.live_now() else { return Ok(()) };
-        let writers = self.outside_writers();
-        if live.fence.is_up() {
-            self.report_outside_writers(&writers);
-        } else if writers.is_empty() || self.env.force {
-            let who = Who::daemon("taking over");
-            // The process that has just left may have changed the mode, or kept us from changing it.
-            let reopen =
-                live::journal_mode(&live.fence.main)? != live.mode || self.wants_conversion(&live);
-            if reopen && self.damage().is_none() {
-                drop(live);
-                return self.offline(&who, |_| Ok(()));
-            }
-            let _turn =
-                self.gate.enter(&who, &super::Wait::default(), Some(&live.opener.revoked))?;
-            self.take_over(&live)?;
-        }
-        Ok(())
-    }
-
-    fn outside_writers(&self) -> Vec<Holder> {
-        self.holders().into_iter().filter(|holder| holder.writable).collect()
-    }
-
-    fn report_outside_writers(&self, writers: &[Holder]) {
-        if writers.is_empty() {
-            return self.env.findings.clear(OUTSIDE_WRITER, &self.name);
-        }
-        let message = format!("{} has it open for writing; its writes are refused", names(writers));
-        self.env
-            .findings
-            .raise(self.finding(OUTSIDE_WRITER, Severity::Warning, message).remedy(RESTART_IT));
+    pub(super) fn needs_other_mode(&self, live: &Live) -> Result<bool> {
+        Ok(live::journal_mode(&live.fence.main)? != live.mode || self.wants_conversion(live))
     }
 
     /// The mode for a new database, and for a rollback-journal one on taking over.
@@ -182,12 +116,5 @@ impl Store {
         };
         self.env.findings.clear(settled, &self.name);
         self.env.findings.raise(finding);
-    }
-}
-
-fn names(holders: &[Holder]) -> String {
-    match holders {
-        [] => Holder::default().to_string(),
-        _ => holders.iter().map(Holder::to_string).collect::<Vec<_>>().join(" and "),
     }
 }

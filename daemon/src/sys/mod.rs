@@ -56,6 +56,14 @@ impl fmt::Display for Holder {
     }
 }
 
+/// How a process was started. Never show it: arguments can hold prompts and keys.
+pub struct Invocation {
+    pub program: std::path::PathBuf,
+    pub arguments: Vec<String>,
+    /// The working folder, or empty where that is unknown.
+    pub folder: std::path::PathBuf,
+}
+
 /// The inode that names this process's pid namespace, where the system has such namespaces.
 pub fn pid_namespace() -> Option<u64> {
     std::fs::metadata("/proc/self/ns/pid")
@@ -121,6 +129,8 @@ pub mod bytes {
     pub const PENDING: Range<u64> = 0x4000_0000..0x4000_0001;
     pub const RESERVED: Range<u64> = 0x4000_0001..0x4000_0002;
     pub const SHARED: Range<u64> = 0x4000_0002..0x4000_0200;
+    pub const WAL_WRITE: Range<u64> = 120..121;
+    pub const WAL_CHECKPOINT: Range<u64> = 121..122;
     pub const WAL_WRITE_AND_CHECKPOINT: Range<u64> = 120..122;
     /// Read-locked by everyone who uses `-shm`; whoever finds it free resets that file.
     pub const WAL_IN_USE: Range<u64> = 128..129;

@@ -1,10 +1,12 @@
 //! Facts about other processes. A pid alone is no identity: pair it with the start time.
 
-use std::{io, os::fd::OwnedFd};
+use std::{collections::BTreeMap, fs, io, os::fd::OwnedFd};
 
 use procfs::process::Process;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::{Interest, unix::AsyncFd};
+
+use crate::sys::Invocation;
 
 /// When a process started, in both forms that Hermes records.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +35,29 @@ pub fn command(pid: u32) -> Option<String> {
     words
         .map(|words| crate::sys::summarize_command(&words))
         .or_else(|| Some(process.stat().ok()?.comm))
+}
+
+pub fn invocation(pid: u32) -> Option<Invocation> {
+    let process = open(pid)?;
+    // Not `Process::cmdline`, which fails on an argument that is not UTF-8.
+    let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    let line = String::from_utf8_lossy(&line);
+    Some(Invocation {
+        program: process.exe().unwrap_or_default(),
+        arguments: line.trim_end_matches('\0').split('\0').map(str::to_owned).collect(),
+        folder: process.cwd().unwrap_or_default(),
+    })
+}
+
+/// The threads that are in a timed sleep now, each with how often it has given up the processor.
+pub fn sleeping_threads(pid: u32) -> BTreeMap<u32, u64> {
+    let threads = open(pid).and_then(|process| process.tasks().ok());
+    let sleeping = threads.into_iter().flatten().flatten().filter_map(|thread| {
+        let place = fs::read_to_string(format!("/proc/{pid}/task/{}/wchan", thread.tid)).ok();
+        place.filter(|place| place.contains("nanosleep"))?;
+        Some((thread.tid.unsigned_abs(), thread.status().ok()?.voluntary_ctxt_switches?))
+    });
+    sleeping.collect()
 }
 
 /// Tells when one process ends, without polling.

@@ -1,7 +1,7 @@
 //! What the kernel tells about processes: libproc and `sysctl`.
 #![allow(unsafe_code)]
 
-use std::{mem::MaybeUninit, ptr};
+use std::{ffi::OsStr, mem::MaybeUninit, os::unix::ffi::OsStrExt, path::PathBuf, ptr};
 
 use libc::c_int;
 
@@ -38,6 +38,14 @@ pub fn pids() -> Vec<c_int> {
     };
     pids.truncate(count.max(0) as usize);
     pids
+}
+
+pub fn program(pid: c_int) -> Option<PathBuf> {
+    let mut path = [0_u8; libc::PROC_PIDPATHINFO_MAXSIZE as usize];
+    // SAFETY: the size given is that of the buffer.
+    let length = unsafe { libc::proc_pidpath(pid, path.as_mut_ptr().cast(), path.len() as u32) };
+    let path = path.get(..usize::try_from(length).ok().filter(|&length| length > 0)?)?;
+    Some(OsStr::from_bytes(path).into())
 }
 
 pub fn info(pid: c_int) -> Option<libc::proc_bsdinfo> {

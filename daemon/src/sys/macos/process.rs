@@ -1,10 +1,11 @@
 //! Facts about other processes. A pid alone is no identity: pair it with the start time.
 
-use std::io;
+use std::{collections::BTreeMap, io, path::PathBuf};
 
 use tokio::io::{Interest, unix::AsyncFd};
 
 use super::{kqueue::Kqueue, libproc};
+use crate::sys::Invocation;
 
 /// When a process started, in both forms that Hermes records.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +27,17 @@ pub fn start(pid: u32) -> Option<Start> {
 /// The start of the command line. The rest is left out, since arguments can hold prompts and keys.
 pub fn command(pid: u32) -> Option<String> {
     libproc::arguments(pid.try_into().ok()?).map(|words| crate::sys::summarize_command(&words))
+}
+
+pub fn invocation(pid: u32) -> Option<Invocation> {
+    let pid = pid.try_into().ok()?;
+    let program = libproc::program(pid).unwrap_or_default();
+    Some(Invocation { program, arguments: libproc::arguments(pid)?, folder: PathBuf::new() })
+}
+
+/// None is known: macOS tells what a thread waits for to a debugger alone.
+pub fn sleeping_threads(_pid: u32) -> BTreeMap<u32, u64> {
+    BTreeMap::new()
 }
 
 /// Tells when one process ends, without polling.
