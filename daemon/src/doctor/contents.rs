@@ -4,14 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Diagnosis,
-    rows::{self, BadCell},
+    rows::{self, BadCell, Scan},
 };
 use crate::{
     Daemon, Result, clock,
-    findings::Severity,
+    findings::{Finding, Severity},
     store::{Cancel, Store},
     upkeep,
 };
+
+pub const BAD_ROWS: &str = "bad_rows";
 
 /// How long a quick examination reads each table.
 const QUICK_SCAN: Duration = Duration::from_millis(150);
@@ -45,19 +47,8 @@ pub fn examine(
         " among the newest rows; --deep reads them all"
     };
     diagnosis.checked("rows", format!("bad values: {}{extent}", scan.cells.len()));
-    if let Some(first) = scan.cells.first() {
-        let mut named: Vec<_> = scan.cells.iter().take(NAMED).map(describe).collect();
-        if scan.cells.len() > NAMED {
-            let at_least = if scan.complete { "" } else { "at least " };
-            named.push(format!("and {at_least}{} more", scan.cells.len() - NAMED));
-        }
-        let remedy = format!(
-            "Such values are kept, show as unknown, and never cause a prune. To see one session, run `{hermesctl} sessions show {}`.",
-            shell_word(&first.session)
-        );
-        diagnosis
-            .findings
-            .push(store.finding("bad_rows", Severity::Warning, named.join("; ")).remedy(remedy));
+    if !scan.cells.is_empty() {
+        diagnosis.findings.push(bad_rows(store, &scan, diagnosis.deep));
     }
     if orphans > 0 {
         let message = format!("messages remain of sessions that no longer exist ({orphans})");
@@ -96,22 +87,22 @@ fn abandoned(conn: &rusqlite::Connection) -> rusqlite::Result<Vec<(&'static str,
     counts.into_iter().filter(|counted| !matches!(counted, Ok((_, 0)))).collect()
 }
 
-fn describe(cell: &BadCell) -> String {
-    let BadCell { session, message, column, fault } = cell;
-    let session: String = session.chars().take(100).collect();
-    match message {
-        Some(id) => format!("{column} of message {id} in session {session} {fault}"),
-        None => format!("{column} of session {session} {fault}"),
+fn bad_rows(store: &Store, scan: &Scan, deep: bool) -> Finding {
+    let mut named: Vec<_> = scan.cells.iter().take(NAMED).map(BadCell::to_string).collect();
+    if scan.cells.len() > NAMED {
+        let at_least = if scan.complete { "" } else { "at least " };
+        named.push(format!("and {at_least}{} more", scan.cells.len() - NAMED));
     }
-}
-
-/// Session ids are chosen by clients, and a remedy is pasted into a shell.
-fn shell_word(text: &str) -> String {
-    if text.starts_with(char::is_alphanumeric)
-        && text.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c))
-    {
-        text.to_owned()
-    } else {
-        format!("-- '{}'", text.replace('\'', r"'\''"))
-    }
+    let (severity, effect) = match scan.cells.iter().any(BadCell::breaks_hermes) {
+        true => {
+            (Severity::Error, "Hermes fails when its list, a resume or its insights reads these")
+        }
+        false => (Severity::Warning, "Hermes passes over these"),
+    };
+    let remedy = format!(
+        "Run `{} doctor {}--fix`. It saves the values to a file, and puts readable ones in their place.",
+        store.hermesctl(),
+        if deep { "--deep " } else { "" }
+    );
+    store.finding(BAD_ROWS, severity, format!("{effect}: {}", named.join("; "))).remedy(remedy)
 }

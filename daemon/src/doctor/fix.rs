@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Fix,
+    Fix, bad_values,
+    contents::BAD_ROWS,
     files::WAL_LARGE,
     structure::{CJK_STALE, FRAGMENTED, REBUILDING},
 };
@@ -14,6 +15,7 @@ use crate::{
     upkeep::{
         self, INDEX_DAMAGED, Report, Task,
         checkpoint::{self, Verdict},
+        index::Condition,
     },
 };
 
@@ -26,11 +28,19 @@ pub fn treat(
     progress: Report<'_>,
 ) -> Result<Option<Fix>> {
     let rebuilt = |()| (true, "rebuilt the search index".to_owned());
+    let is_rebuilding =
+        || store.read(cancel, |conn| Ok(Condition::of(conn)?)).is_ok_and(|it| it.is_rebuilding());
     let outcome = match finding.id {
         WAL_LARGE => checkpoint::run(daemon, store)
             .map(|report| (!matches!(report.verdict, Verdict::Blocked(_)), report.to_string())),
+        BAD_ROWS => bad_values::replace(store, cancel).map(|(count, saved)| {
+            (
+                true,
+                format!("replaced bad values ({count}); the old ones are in {}", saved.display()),
+            )
+        }),
         // As a warning, it says that the rebuild has begun.
-        INDEX_DAMAGED if finding.severity == Severity::Warning => {
+        INDEX_DAMAGED if finding.severity == Severity::Warning || is_rebuilding() => {
             upkeep::mend_index(daemon, store, cancel, progress).map(rebuilt)
         }
         REBUILDING => upkeep::mend_index(daemon, store, cancel, progress).map(rebuilt),

@@ -1,5 +1,6 @@
 //! Examines a profile and says, for each thing that is wrong, what to do about it.
 
+mod bad_values;
 mod contents;
 mod files;
 mod fix;
@@ -72,7 +73,7 @@ impl Diagnosis {
     }
 }
 
-/// Writes nothing. If it finds damage that writes could spread, the store refuses them from then on.
+/// Changes nothing, unless it finds damage: that stops writes, or has a search index rebuilt.
 pub fn examine(
     daemon: &Arc<Daemon>,
     profile: &Profile,

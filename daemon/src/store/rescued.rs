@@ -1,4 +1,5 @@
-//! The folder `<root>/hermesd/rescued`, where the daemon puts what it saved from removed files.
+//! The folder `<root>/hermesd/rescued`, where the daemon puts what it saved from removed files,
+//! and the values that doctor replaced.
 //! Nothing there is ever deleted by the daemon.
 
 use std::{fs::File, path::PathBuf, time::Duration};
@@ -48,7 +49,8 @@ impl Store {
         files::remove(&self.sidecar("-shm"))
     }
 
-    fn rescue_path(&self, suffix: &str) -> Result<PathBuf> {
+    /// A new name there for something of this store's.
+    pub fn rescue_path(&self, suffix: &str) -> Result<PathBuf> {
         let folder = self
             .rescue_folder()
             .join(jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string());
