@@ -105,7 +105,8 @@ def test_junk_in_the_search_index_is_index_damage_and_the_remedy_cures_it(store,
     smash(daemon.db, table)
     found = findings(daemon.start().json("doctor", status=1))
     assert "transcripts are intact" in found["fts_index"]["message"] and "transcript_damage" not in found
-    assert "rebuilt the search index" in paste(daemon, found["fts_index"])
+    assert "is being rebuilt" in daemon.log
+    assert "Healthy" in paste(daemon, found["fts_index"])
     assert_whole(daemon)
 
 
@@ -157,10 +158,10 @@ def test_bad_rows_and_leftovers_are_named_with_remedies_that_run(store):
         DELETE FROM sessions WHERE id = 's11';
         """,
     )
-    found = findings(daemon.start().json("doctor", "--deep"))
+    found = findings(daemon.start().json("doctor", "--deep", status=1))
     for cell in ("started_at of session -a'", "model_config of", "system_prompt of session s2", "of message 7 in"):
         assert cell in found["bad_rows"]["message"]
-    assert "-a' $(b)" in paste(daemon, found["bad_rows"])
+    assert "replaced bad values (4)" in paste(daemon, found["bad_rows"])
     assert "s11" in paste(daemon, found["orphan_messages"])
     assert "s3" in paste(daemon, found["abandoned_sessions"])
 

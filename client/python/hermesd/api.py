@@ -416,6 +416,10 @@ class ReplaceLeasesRequest(TypedDict, total=False):
     pid_namespace: str
 
 
+class ReportDamageRequest(TypedDict, total=False):
+    profile: str
+
+
 class ReportMissingHooksRequest(TypedDict, total=False):
     profile: str
     python: str
@@ -1245,6 +1249,10 @@ class ReplaceLeasesResponse(TypedDict):
     pass
 
 
+class ReportDamageResponse(TypedDict):
+    pass
+
+
 class ReportMissingHooksResponse(TypedDict):
     pass
 
@@ -1786,6 +1794,11 @@ class SqlService:
     def report_missing_hooks(self, **request: Unpack[ReportMissingHooksRequest]) -> ReportMissingHooksResponse:
         """Raises a finding for each part of Hermes that the bridge meant to hook and did not find."""
         return cast("ReportMissingHooksResponse", self._client.call("Sql/ReportMissingHooks", request))
+
+    def report_damage(self, **request: Unpack[ReportDamageRequest]) -> ReportDamageResponse:
+        """For a client that met corruption when it read `state.db` by itself. Returns at once; the daemon checks
+        the file, and acts only on what it finds."""
+        return cast("ReportDamageResponse", self._client.call("Sql/ReportDamage", request))
 
 
 class StatusService:

@@ -40,6 +40,8 @@ pub struct Memory {
     pub buckets: BTreeMap<String, Summary>,
     /// By database, why the last repair failed.
     pub verdicts: BTreeMap<String, Verdict>,
+    /// By profile, what was wrong with its last backup.
+    pub faults: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ pub mod catalog;
 pub mod contents;
 pub mod create;
 pub mod dbfile;
+mod faults;
 mod foreign;
 pub mod install;
 mod job;

@@ -63,6 +63,7 @@ impl Backups {
 }
 
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
+    super::faults::recall(daemon);
     let (own, alarm) = (Arc::clone(daemon), Alarm::new()?);
     *daemon.backups.thread.lock() =
         Some(wakeup::spawn("backups", move || run(&own, own.backups.alarm.get_or_init(|| alarm)))?);

@@ -71,6 +71,7 @@ pub fn back_up(
     };
     let subject = Subject { profile: &profile.name, home: &profile.home, snapshot: &snapshot };
     let outcome = create::run(turn, &subject, request, job);
+    super::faults::follow_up(daemon, profile, turn, request.kind, &outcome, job);
     // A backup to somewhere else says nothing about the regular ones.
     if request.target == configured_target(daemon) {
         record(daemon, profile, &outcome);

@@ -6,10 +6,12 @@ use std::{collections::HashMap, fmt};
 use rusqlite::{Connection, ErrorCode, Result, ffi};
 
 use super::trigram;
-use crate::upkeep::index::{Family, Index, merge::Structure, quoted};
+use crate::upkeep::index::{Family, Index, merge::Structure, quoted, trash};
 
 /// The tables that hold what was said.
 const TRANSCRIPT: [&str; 3] = ["messages", "sessions", "system_prompts"];
+
+const INCOMPLETE: &str = "messages are missing from it";
 
 /// The table of tables, whose root is page 1.
 const SCHEMA: &str = "sqlite_master";
@@ -53,6 +55,14 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// Whether a search index that is in use is corrupt. One that only lacks messages is not: Hermes
+    /// may be half-way through filling it.
+    pub fn is_in_live_search_index(&self) -> bool {
+        self.provenance == Provenance::SearchIndex
+            && !self.object.starts_with(trash::PREFIX)
+            && !self.detail.contains(INCOMPLETE)
+    }
+
     /// Whether writing to the file could spread it. A row that breaks a constraint, or a page that
     /// nothing uses, stays as it is.
     pub fn endangers_writes(&self) -> bool {
@@ -297,9 +307,7 @@ fn coverage(conn: &Connection, catalog: &Catalog) -> Result<Vec<Problem>> {
         let detail = match damage(index.coverage(conn))? {
             Ok((0, 0)) => continue,
             Ok((missing, extra)) => {
-                format!(
-                    "{missing} messages are missing from it, and it lists {extra} that are gone"
-                )
+                format!("{missing} {INCOMPLETE}, and it lists {extra} that are gone")
             }
             Err(detail) => detail,
         };

@@ -77,6 +77,9 @@ pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -
     {
         search_indexes(store, cancel, condition, diagnosis)?;
     }
+    if sound {
+        upkeep::act_on_damage(store, &problems)?;
+    }
     Ok(sound)
 }
 

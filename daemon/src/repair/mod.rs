@@ -74,7 +74,10 @@ pub fn run(
             Some(turn) if report.healthy => acquit(daemon, turn, &store)?,
             Some(turn) => cure(daemon, profile, turn, (part, &store), problems, &mut report, job)?,
             None if report.healthy => {}
-            None => report.remedy = format!("Run `{} sessions repair`.", store.hermesctl()),
+            None => {
+                _ = upkeep::stop_writes_if_endangered(&store, &problems);
+                report.remedy = format!("Run `{} sessions repair`.", store.hermesctl());
+            }
         }
         if part == Part::Ledger && report.action != Action::None {
             cron::reload(daemon);

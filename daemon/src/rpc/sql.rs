@@ -66,6 +66,18 @@ impl Sql for Rpc {
         sql::report_missing_hooks(&self.daemon, &report.python, hooks)?;
         Ok(Response::new(pb::ReportMissingHooksResponse {}))
     }
+
+    async fn report_damage(
+        &self,
+        request: Request<pb::ReportDamageRequest>,
+    ) -> Result<Response<pb::ReportDamageResponse>, Status> {
+        let profile = request.into_inner().profile;
+        self.blocking(move |daemon, _| {
+            crate::upkeep::request_check(daemon, &daemon.profiles.get(&profile)?.state()?);
+            Ok(pb::ReportDamageResponse {})
+        })
+        .await
+    }
 }
 
 fn closed() -> Status {

@@ -1,8 +1,13 @@
 //! When a store counts as damaged, and what its errors tell the user.
 
-use std::{cell::Cell, sync::Arc, time::Duration};
+use std::{cell::Cell, fs, sync::Arc, time::Duration};
 
-use super::{Store, lifecycle::Phase, temporary, vfs};
+use rusqlite::OpenFlags;
+
+use super::{
+    Store, conn::open_plain, lifecycle::Phase, markers::Marker, rescue::is_sound, stamp::Stamp,
+    temporary, vfs,
+};
 use crate::{Error, Reason, findings::Severity};
 
 pub const DAMAGED: &str = "store_damaged";
@@ -19,19 +24,47 @@ impl Store {
         self.damage.lock().clone()
     }
 
-    /// Stops writes until [`Store::clear_damage`] or a reopening. The first cause stands.
+    /// Stops writes until the store is reopened, which a restart of the daemon does not count as.
+    /// The first cause stands.
     pub fn mark_damaged(&self, cause: Error) {
-        let cause = self.explain(cause);
-        let mut damage = self.damage.lock();
-        if damage.is_none() {
-            self.report_damage(&cause);
-            *damage = Some(cause);
+        let record = format!("{:?}\n{}", Stamp::at(&self.path), cause.message);
+        if self.stop_writes(cause)
+            && let Err(error) = self.mark_with(Marker::Damaged, &record)
+        {
+            tracing::warn!(store = self.name, %error, "cannot record the damage");
         }
     }
 
-    pub fn clear_damage(&self) {
+    /// Returns false if they were stopped already.
+    fn stop_writes(&self, cause: Error) -> bool {
+        let cause = self.explain(cause);
+        let mut damage = self.damage.lock();
+        let first = damage.is_none();
+        if first {
+            self.report_damage(&cause);
+            *damage = Some(cause);
+        }
+        first
+    }
+
+    pub(super) fn clear_damage(&self) {
         *self.damage.lock() = None;
+        self.unmark(Marker::Damaged);
         self.env.findings.clear(DAMAGED, &self.name);
+    }
+
+    /// Before the first opening: the damage that an earlier daemon found, unless the file has
+    /// changed since and now passes a check.
+    pub(super) fn recall_damage(&self) -> Option<Error> {
+        let record = fs::read_to_string(self.marker(Marker::Damaged)).ok()?;
+        let (then, message) = record.split_once('\n')?;
+        let now = Stamp::at(&self.path);
+        let mended = || {
+            open_plain(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+                .is_ok_and(|conn| is_sound(&conn))
+        };
+        (now.is_some() && (then == format!("{now:?}") || !mended()))
+            .then(|| Error::new(Reason::StoreDamaged, message))
     }
 
     pub(super) fn report_damage(&self, cause: &Error) {
@@ -44,7 +77,7 @@ impl Store {
     pub(super) fn sync_failed(&self, cause: &Error) {
         tracing::error!(store = self.name, %cause, "a sync failed");
         let remedy = "Check the storage device and free space, then restart the daemon.";
-        self.mark_damaged(
+        self.stop_writes(
             Error::new(Reason::StoreDamaged, "a sync to storage failed").remedy(remedy),
         );
     }

@@ -57,7 +57,7 @@ pub fn closed() -> Error {
 impl Store {
     /// Opens the database, creating it if need be. One that cannot be opened becomes `damaged`.
     pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
-        self.open();
+        self.open_with(self.recall_damage());
         let (writer, keeper) = (Arc::clone(self), Arc::clone(self));
         wakeup::spawn("writer", move || writer.run_writer())?;
         wakeup::spawn("keeper", move || keeper.run_keeper())?;

@@ -1,4 +1,4 @@
-//! What the daemon remembers about a database between runs: empty files, named after it, in
+//! What the daemon remembers about a database between runs: small files, named after it, in
 //! folders of `<root>/hermesd`. Nothing of this is kept inside Hermes's own files.
 
 use std::{fs, path::PathBuf};
@@ -16,6 +16,8 @@ pub enum Marker {
     Converted,
     /// The user asked for the rollback journal.
     RollbackJournal,
+    /// It was found damaged. This one has content; see `health.rs`.
+    Damaged,
 }
 
 impl Marker {
@@ -24,6 +26,7 @@ impl Marker {
             Self::Seen => root.daemon_dir().join("seen"),
             Self::Converted => root.converted_dir(),
             Self::RollbackJournal => root.daemon_dir().join("rollback-journal"),
+            Self::Damaged => root.daemon_dir().join("damaged"),
         }
     }
 }
@@ -34,7 +37,7 @@ impl Store {
         self.name.replace('/', "+")
     }
 
-    fn marker(&self, marker: Marker) -> PathBuf {
+    pub(super) fn marker(&self, marker: Marker) -> PathBuf {
         marker.folder(&self.env.root).join(self.flat_name())
     }
 
@@ -43,8 +46,12 @@ impl Store {
     }
 
     pub(super) fn mark(&self, marker: Marker) -> Result<()> {
+        self.mark_with(marker, "")
+    }
+
+    pub(super) fn mark_with(&self, marker: Marker, content: &str) -> Result<()> {
         files::create_dirs(&marker.folder(&self.env.root))?;
-        files::replace(&self.marker(marker), b"")
+        files::replace(&self.marker(marker), content.as_bytes())
     }
 
     pub(super) fn unmark(&self, marker: Marker) {
@@ -54,7 +61,7 @@ impl Store {
 
 /// Drops the markers of profiles that are gone, so that a later one of the same name starts afresh.
 pub fn forget_stores(root: &Root, is_gone: impl Fn(&str) -> bool) {
-    for marker in [Marker::Seen, Marker::Converted, Marker::RollbackJournal] {
+    for marker in [Marker::Seen, Marker::Converted, Marker::RollbackJournal, Marker::Damaged] {
         for entry in fs::read_dir(marker.folder(root)).into_iter().flatten().flatten() {
             let name = entry.file_name();
             let profile =

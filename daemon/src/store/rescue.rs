@@ -215,7 +215,7 @@ fn open_alone(path: &Path) -> Result<Connection> {
 
 /// Whether there is a schema and its tables' trees are whole. Search indexes have no say: releases
 /// of SQLite disagree about them.
-fn is_sound(conn: &Connection) -> bool {
+pub(super) fn is_sound(conn: &Connection) -> bool {
     let check = || -> rusqlite::Result<(i64, i64)> {
         conn.query_one(
             "SELECT count(*), total(quick_check <> 'ok') > 0 FROM sqlite_master AS t, pragma_quick_check(t.name)

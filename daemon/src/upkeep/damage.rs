@@ -5,12 +5,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{index::Index, job::interrupt_when, rebuild, tending::Chore};
+use rusqlite::ffi;
+
+use super::{
+    index::Index,
+    job::{interrupt_when, long_read},
+    rebuild,
+    tending::Chore,
+};
 use crate::{
     Daemon, Error, Reason, Result,
     doctor::integrity::{self, Depth, Problem},
     findings::Severity,
-    store::{Kind, Store, Wait, Who},
+    store::{Cancel, Kind, Store, Wait, Who},
 };
 
 /// A failure this soon after a cure is taken to have met the index that was replaced.
@@ -74,6 +81,25 @@ fn replace_index_if_tables_are_sound(store: &Arc<Store>) -> Result<bool> {
         return Ok(false);
     }
     rebuild::reset_holding(&conn, slot, false).map(|()| true)
+}
+
+/// For when something other than a read of the store itself suggests damage. Fails if it stops writes.
+pub fn check_for_damage(store: &Arc<Store>, depth: Depth, cancel: &Cancel) -> Result<()> {
+    let problems = long_read(store, "a check for damage", cancel, |conn| {
+        // What matters is on disk, not in this connection's cache.
+        conn.release_memory()?;
+        integrity::check(conn, depth)
+    })?;
+    act_on_damage(store, &problems)
+}
+
+/// Treats what a check found as if a read had met it. Call it without the write slot.
+pub fn act_on_damage(store: &Arc<Store>, problems: &[Problem]) -> Result<()> {
+    stop_writes_if_endangered(store, problems)?;
+    if let Some(problem) = problems.iter().find(|problem| problem.is_in_live_search_index()) {
+        store.observe(&Error::from_sqlite(ffi::SQLITE_CORRUPT_VTAB, problem.to_string()));
+    }
+    Ok(())
 }
 
 /// Marks the store damaged, and fails, if further writes could spread one of the problems.

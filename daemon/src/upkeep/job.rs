@@ -142,7 +142,9 @@ pub fn long_read<T>(
     interrupt_when(&mut conn, move || cancelled.is_cancelled() || revoked.is_cancelled())?;
     let slot = conn.acquire(&Wait::default().or_until(cancel).despite_damage())?;
     slot.long_job();
-    Ok(query(&conn)?)
+    let result = query(&conn).map_err(Error::from);
+    drop((conn, slot));
+    result.inspect_err(|error| _ = store.observe(error))
 }
 
 /// Makes long statements stop once `stop` says so, and shows the watchdog that they are not stuck.

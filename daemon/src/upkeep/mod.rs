@@ -20,7 +20,7 @@ mod vacuum;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
-pub use damage::stop_writes_if_endangered;
+pub use damage::{act_on_damage, check_for_damage, stop_writes_if_endangered};
 pub use job::{Report, long_read};
 pub use optimize::{Outcome, Task, perform};
 use parking_lot::Mutex;
@@ -123,6 +123,11 @@ pub fn request_merge(daemon: &Arc<Daemon>, store: &Arc<Store>) {
 /// For a reader that met corruption and does not want to wait for the verdict. Returns at once.
 pub fn request_triage(daemon: &Arc<Daemon>, store: &Arc<Store>) {
     request(daemon, store, Chore::Triage);
+}
+
+/// For a client's word that the store is damaged. Returns at once.
+pub fn request_check(daemon: &Arc<Daemon>, store: &Arc<Store>) {
+    request(daemon, store, Chore::Check);
 }
 
 /// Rebuilds the search indexes from the messages, whatever state they are in, and frees the old ones.

@@ -16,7 +16,9 @@ use super::{
     rebuild,
     retention::Retention,
 };
-use crate::{Daemon, Reason, Result, findings::Severity, store::Store, wakeup};
+use crate::{
+    Daemon, Reason, Result, doctor::integrity::Depth, findings::Severity, store::Store, wakeup,
+};
 
 const FAILING: &str = "upkeep_failing";
 
@@ -36,6 +38,8 @@ pub enum Chore {
     /// Forgets when the retention rules were read and applied.
     Reconsider,
     Triage,
+    /// Reads the whole store, and acts on any damage.
+    Check,
     /// Looks for work that the store's state calls for.
     Inspect,
     Merge,
@@ -196,6 +200,7 @@ impl Tending {
                 damage::triage(daemon, store);
                 Ok(())
             }
+            Chore::Check => damage::check_for_damage(store, Depth::Full, cancel),
             Chore::Inspect => run(rebuild::WHAT, &|job| self.inspect(job)),
             Chore::Merge => run("an index merge", &rebuild::tidy),
             Chore::Retain => {

@@ -33,7 +33,7 @@ pub fn run(job: &mut Job<'_>) -> Result<()> {
     job.report("Checking the file", 0, 0);
     let mut problems =
         long_read(store, WHAT, job.cancel, |conn| integrity::check(conn, Depth::Trees))?;
-    damage::stop_writes_if_endangered(store, &problems)?;
+    damage::act_on_damage(store, &problems)?;
     problems.retain(|problem| problem.provenance != Provenance::FreeSpace);
     if let Some(problem) = problems.first() {
         let refusal = Error::new(

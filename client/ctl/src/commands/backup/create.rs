@@ -84,14 +84,16 @@ fn print(result: &v1::CreateBackupResult) -> Result<()> {
     };
     if result.status == "unchanged" {
         say!("Profile {profile} has not changed since backup {}.", backup.id);
+        backup.notes.iter().for_each(|note| output::warn(note));
         return Ok(());
     }
     let (held, jobs) =
         (history(backup.sessions(), backup.messages()), counted(backup.cron_jobs(), "cron job"));
     let encrypted = if backup.encrypted { ", encrypted" } else { "" };
+    let verdict = if backup.notes.is_empty() { "verified" } else { "had faults" };
     say!("Backup {} of profile {profile}: {held}, {jobs}.", backup.id);
     say!(
-        "  {} ({}, verified{encrypted})",
+        "  {} ({}, {verdict}{encrypted})",
         plain(&backup.location),
         output::bytes(backup.size_bytes)
     );

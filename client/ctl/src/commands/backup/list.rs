@@ -65,5 +65,9 @@ fn print(backups: &[v1::Backup]) -> Result<()> {
             &marks.iter().filter(|mark| mark.0).map(|mark| mark.1).collect::<Vec<_>>().join("; "),
         ]);
     }
-    Ok(table.print()?)
+    table.print()?;
+    for backup in backups.iter().filter(|backup| !backup.notes.is_empty()) {
+        output::warn(&format!("{}: {}", backup.id, backup.notes.join(" ")));
+    }
+    Ok(())
 }
