@@ -185,6 +185,7 @@ _NEEDS = (
     "?_save_jobs_unlocked(jobs, removed_ids?, replace?)",
     "ensure_dirs(...)",
     "?_jobs_lock()",
+    "?mark_job_run(job_id, success, error, delivery_error, *args)",
     *(f"?{name}(job_id, *args)" for name in _RECORDERS),
 )
 HOOKS = [Hook("cron.jobs", _NEEDS, _install, since=11)]
