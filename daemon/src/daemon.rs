@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    Result, backup,
+    Result, alerts, backup,
     clients::Clients,
     clock, cron,
     findings::{Finding, Findings, Severity},
@@ -119,11 +119,13 @@ impl Daemon {
         status::start(self)?;
         leases::start(self)?;
         cron::start(self)?;
+        alerts::start(self)?;
         install::start(self)
     }
 
     /// Runs after `shutdown` has been cancelled and calls have drained.
     pub fn stop(self: &Arc<Self>) {
+        alerts::stop(self);
         install::stop(self);
         cron::stop(self);
         leases::stop(self);
@@ -158,6 +160,7 @@ impl Daemon {
         cron::reload(self);
         upkeep::reload(self);
         backup::reload(self);
+        alerts::reload(self);
         tracing::info!("settings reloaded");
         Ok(())
     }

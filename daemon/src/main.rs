@@ -1,5 +1,6 @@
 //! hermesd: the only writer of Hermes Agent's state. `docs/architecture.md` has the map.
 
+mod alerts;
 mod backup;
 mod cli;
 mod clients;

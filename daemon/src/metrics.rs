@@ -45,11 +45,9 @@ pub fn render(daemon: &Daemon) -> Result<String> {
 
     let open = daemon.findings.all();
     let findings = Family::<[(&str, &str); 1], Gauge>::default();
-    for (name, severity) in
-        [("info", Severity::Info), ("warning", Severity::Warning), ("error", Severity::Error)]
-    {
+    for severity in [Severity::Info, Severity::Warning, Severity::Error] {
         let count = open.iter().filter(|finding| finding.severity == severity).count();
-        findings.get_or_create(&[("severity", name)]).set(count as i64);
+        findings.get_or_create(&[("severity", severity.word())]).set(count as i64);
     }
     registry.register("findings", "Open findings", findings);
     registry.register_collector(Box::new(Stores(

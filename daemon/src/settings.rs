@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, io, path::Path};
 use serde::Deserialize;
 
 use crate::{
-    backup, cron,
+    alerts, backup, cron,
     error::{At, Error, Result},
     upkeep,
 };
@@ -20,6 +20,7 @@ pub struct Settings {
     pub cron: cron::Settings,
     pub upkeep: upkeep::Settings,
     pub backup: backup::Settings,
+    pub alerts: alerts::Settings,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -71,7 +71,7 @@ def test_a_full_disk_refuses_writes_until_there_is_room(stopped):
         (daemon.home / "filler").unlink()
         append(daemon, "after")
         assert contents(daemon.db) == ["before", "after"]
-        wait_for(lambda: "disk_full" not in daemon.findings())
+        wait_for(lambda: daemon.findings()["disk_full"]["severity"] == "SEVERITY_WARNING")
 
         with Writers(daemon, padding=5000) as writers:
             writers.wait_for_more()

@@ -95,6 +95,19 @@ def test_health_shows_findings_holders_bytes_and_backups(daemon, dashboard, page
     expect(page.locator(".message .body")).to_have_text(["hello"])
 
 
+def test_a_finding_about_a_loss_is_dismissed_from_the_page(daemon, dashboard, page):
+    converse(daemon, "s", "hello")
+    daemon.stop()
+    for file in daemon.home.glob("state.db*"):
+        file.unlink()
+    converse(daemon.start(), "s", "again")
+    page.goto(f"{dashboard.url}#/health")
+    finding = page.locator(".findings li", has_text="store_started_empty")
+    finding.get_by_role("button", name="Dismiss").click()
+    expect(finding).to_have_count(0)
+    assert "store_started_empty" not in daemon.findings()
+
+
 def test_every_view_fits_a_phone_and_both_themes_apply(daemon, dashboard, page):
     long = "x" * 90
     converse(daemon, long, long, f"```\n{long}\n```\n\n|{long}|\n|-|", title=long, model=long, source=long)

@@ -476,6 +476,10 @@ class SearchMessagesRequest(TypedDict, total=False):
     offset: int
 
 
+class SendTestAlertRequest(TypedDict, total=False):
+    pass
+
+
 class SessionFilterInput(TypedDict, total=False):
     active_before: float
     active_after: float
@@ -1327,6 +1331,10 @@ class SearchMessagesResponse(TypedDict):
     warnings: list[str]
 
 
+class SendTestAlertResponse(TypedDict):
+    channels: list[str]
+
+
 class Session(TypedDict):
     id: str
     source: str
@@ -1613,6 +1621,10 @@ class DaemonService:
     def dismiss_findings(self, **request: Unpack[DismissFindingsRequest]) -> DismissFindingsResponse:
         """Forgets findings about something lost or refused. Other findings end with their cause."""
         return cast("DismissFindingsResponse", self._client.call("Daemon/DismissFindings", request))
+
+    def send_test_alert(self, **request: Unpack[SendTestAlertRequest]) -> SendTestAlertResponse:
+        """Sends a trial message in each way that `[alerts]` names, and fails if one does not work."""
+        return cast("SendTestAlertResponse", self._client.call("Daemon/SendTestAlert", request))
 
     def reload_daemon(self, **request: Unpack[ReloadDaemonRequest]) -> ReloadDaemonResponse:
         """Reads the settings again, as SIGHUP does. Settings with a mistake change nothing."""

@@ -37,7 +37,7 @@ pub use self::manifest::{Kind, Part};
 pub use self::once::once;
 pub use self::resume::resume;
 pub use self::schedule::Backups;
-pub use self::served::{back_up, configured_target, state};
+pub use self::served::{back_up, configured_target, overdue, state};
 pub use self::settings::Settings;
 pub use crate::findings::hermesctl;
 use crate::profiles::Profile;

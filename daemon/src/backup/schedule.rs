@@ -1,7 +1,6 @@
 //! The thread that takes scheduled backups. It sleeps until the next one is due.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
@@ -29,7 +28,6 @@ pub struct Backups {
     thread: Mutex<Option<JoinHandle<()>>>,
     /// By profile, when it was last backed up or found unchanged.
     covered: Mutex<HashMap<String, f64>>,
-    has_looked: AtomicBool,
     /// Held while a safety copy is looked for and taken.
     pub(super) safety: Mutex<()>,
 }
@@ -41,10 +39,6 @@ impl Backups {
 
     pub(super) fn last_covered(&self, profile: &str) -> f64 {
         self.covered.lock().get(profile).copied().unwrap_or(0.0)
-    }
-
-    pub(super) fn has_looked(&self) -> bool {
-        self.has_looked.load(Relaxed)
     }
 
     pub(super) fn reconsider(&self) {
@@ -82,9 +76,7 @@ fn run(daemon: &Daemon, alarm: &Alarm) {
                     .all()
                     .into_iter()
                     .map(|profile| tend(daemon, &profile, interval));
-                let shortest = waits.fold(interval, Duration::min);
-                daemon.backups.has_looked.store(true, Relaxed);
-                shortest
+                waits.fold(interval, Duration::min)
             })
         });
         alarm.wait(wait.map(|wait| SystemTime::now() + wait), wait);

@@ -1,6 +1,7 @@
 //! Backups of the profiles that the daemon serves, and the findings about them.
 
 use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::area::{Area, Summary, Turn};
 use super::create::{self, Outcome, Request, Subject};
@@ -9,12 +10,14 @@ use super::target::{Address, Shelf};
 use super::{Job, dbfile, hermesctl, store_of};
 use crate::findings::{Finding, Severity};
 use crate::profiles::Profile;
-use crate::{Daemon, Reason, Result, clock, upkeep};
+use crate::{Daemon, Reason, Result, clock, files, upkeep};
 
 const FAILED: &str = "backup_failed";
+const OVERDUE: &str = "backup_overdue";
 const SHRANK: &str = "backup_shrank";
 
 /// How a profile's backups stand.
+#[derive(Default)]
 pub struct State {
     /// Whether they are taken on a schedule.
     pub enabled: bool,
@@ -23,8 +26,6 @@ pub struct State {
     pub latest: Option<(String, f64)>,
     pub count: u64,
     pub bytes: u64,
-    /// The schedule has had time to take one, and the newest is two intervals old or there is none.
-    pub overdue: bool,
 }
 
 pub fn configured_target(daemon: &Daemon) -> Address {
@@ -44,15 +45,41 @@ pub fn state(daemon: &Daemon, profile: &Profile) -> Result<State> {
             remembered.filter(|summary| summary.target == address.to_string()).unwrap_or_default()
         }
     };
-    let allowance = 2.0 * settings.backup.interval_hours.0.as_secs_f64();
-    // Finding nothing changed is as good as a backup.
-    let covered = latest
-        .as_ref()
-        .map_or(0.0, |latest| latest.1)
-        .max(daemon.backups.last_covered(&profile.name));
     let enabled = settings.backup.enabled;
-    let overdue = enabled && daemon.backups.has_looked() && clock::now() - covered > allowance;
-    Ok(State { enabled, target: address.to_string(), latest, count, bytes, overdue })
+    Ok(State { enabled, target: address.to_string(), latest, count, bytes })
+}
+
+/// The finding for a profile whose changes have gone without a backup for two intervals.
+pub fn overdue(daemon: &Daemon, profile: &Profile, state: &State) -> Option<Finding> {
+    let store = profile.stores().into_iter().next()?;
+    let file = store.path.metadata().ok()?;
+    let seconds =
+        |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+    // Finding nothing changed is as good as a backup.
+    let latest = state.latest.as_ref().map_or(0.0, |latest| latest.1);
+    let covered = latest.max(daemon.backups.last_covered(&profile.name));
+    let allowance = 2.0 * daemon.settings().backup.interval_hours.0.as_secs_f64();
+    let is_old = |time: f64| clock::now() - time > allowance;
+
+    let (severity, why) = if !is_old(covered) {
+        return None;
+    } else if state.enabled && daemon.findings.has(FAILED, &profile.name) {
+        (Severity::Error, "they fail")
+    } else {
+        let unchanged = file.modified().is_ok_and(|time| seconds(time) < covered)
+            && files::size(&store.sidecar("-wal")) == 0;
+        if unchanged || file.created().is_ok_and(|time| !is_old(seconds(time))) {
+            return None;
+        }
+        (
+            Severity::Warning,
+            if state.enabled { "the next is due soon" } else { "the schedule is off" },
+        )
+    };
+    let message = format!("profile {} has no recent backup, and {why}", profile.name);
+    let finding =
+        Finding::new(OVERDUE, severity, message).subject(&profile.name).profile(&profile.name);
+    Some(finding.remedy(format!("Run `{} backup create`.", hermesctl(&profile.name))))
 }
 
 pub fn back_up(
@@ -81,29 +108,33 @@ pub fn back_up(
 
 pub fn record(daemon: &Daemon, profile: &Profile, outcome: &Result<Outcome>) {
     let (name, hermesctl) = (&profile.name, hermesctl(&profile.name));
-    let raise = |id, message: String, remedy: String| {
-        daemon.findings.raise(
-            Finding::new(id, Severity::Warning, message).subject(name).profile(name).remedy(remedy),
-        );
+    let finding = |id, message: String, remedy: String| {
+        Finding::new(id, Severity::Warning, message).subject(name).profile(name).remedy(remedy)
     };
     match outcome {
         Err(error) if matches!(error.reason, Reason::Cancelled | Reason::ProfileNotFound) => return,
         Err(error) => {
             let remedy = format!("{} Then run `{hermesctl} backup create`.", error.what_to_do());
-            return raise(FAILED, format!("the backup of profile {name} failed: {error}"), remedy);
+            let message = format!("the backup of profile {name} failed: {error}");
+            daemon.findings.raise(finding(FAILED, message, remedy));
+            // A target that cannot be listed holds no backup that the user could get at.
+            let state = state(daemon, profile).unwrap_or(State { enabled: daemon.settings().backup.enabled, ..State::default() });
+            let overdue = overdue(daemon, profile, &state).filter(|it| it.severity == Severity::Error);
+            return overdue.into_iter().for_each(|finding| daemon.findings.raise(finding));
         }
-        Ok(Outcome::Created { fuller: Some(fuller), .. }) => raise(
+        Ok(Outcome::Created { fuller: Some(fuller), .. }) => daemon.findings.raise(finding(
             SHRANK,
             format!(
                 "profile {name} has less than half the messages that it had at backup {fuller}, which is kept"
             ),
             format!(
-                "If that is a loss, run `{hermesctl} backup restore {fuller}`. If not, `{hermesctl} backup create` clears this."
+                "If that is a loss, run `{hermesctl} backup restore {fuller}`."
             ),
-        ),
+        ).until_dismissed()),
         Ok(Outcome::Created { .. }) => daemon.findings.clear(SHRANK, name),
         Ok(Outcome::Unchanged(_) | Outcome::Empty) => {}
     }
     daemon.findings.clear(FAILED, name);
+    daemon.findings.clear(OVERDUE, name);
     daemon.backups.covered(name);
 }

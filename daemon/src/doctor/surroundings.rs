@@ -4,10 +4,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::Diagnosis;
-use crate::{
-    Daemon, Result, backup, clock, cron, findings::Severity, install, profiles::Profile,
-    upkeep::room::size,
-};
+use crate::{Daemon, Result, backup, clock, cron, install, profiles::Profile, upkeep::room::size};
 
 pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     diagnosis.attempt("backups", |diagnosis| backups(daemon, profile, diagnosis))?;
@@ -26,13 +23,7 @@ fn backups(daemon: &Daemon, profile: &Profile, diagnosis: &mut Diagnosis) -> Res
         }
     };
     diagnosis.checked("backups", format!("{held} in {}{schedule}", state.target));
-    if let Some(store) = diagnosis.stores.first().filter(|_| state.overdue) {
-        let finding =
-            store.finding("backup_overdue", Severity::Warning, "there is no recent backup");
-        diagnosis
-            .findings
-            .push(finding.remedy(format!("Run `{} backup create`.", store.hermesctl())));
-    }
+    diagnosis.findings.extend(backup::overdue(daemon, profile, &state));
     Ok(())
 }
 

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::saved::Saved;
 use crate::{
     Error, Reason, Result, clock,
+    wakeup::Wakeup,
     watch::{Change, Feed, Op, Topic},
 };
 
@@ -23,6 +24,16 @@ pub enum Severity {
     Info,
     Warning,
     Error,
+}
+
+impl Severity {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Error => "error",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -92,12 +103,14 @@ pub struct Findings {
     /// Those that wait to be dismissed. It is changed only while `open` is locked.
     saved: Arc<Saved>,
     feed: Arc<Feed>,
+    /// Woken at each change, for the thread that sends alerts.
+    pub changed: Wakeup,
 }
 
 impl Findings {
     pub fn start(root: &Root, feed: Arc<Feed>) -> Result<Self> {
         let saved = Saved::start(root.daemon_dir().join("findings.json"))?;
-        Ok(Self { open: Mutex::default(), saved, feed })
+        Ok(Self { open: Mutex::default(), saved, feed, changed: Wakeup::default() })
     }
 
     pub fn stop(&self) {
@@ -198,6 +211,7 @@ impl Findings {
     }
 
     fn publish(&self, finding: &Finding, op: Op) {
+        self.changed.wake();
         self.feed.publish(
             &finding.profile,
             Change::new(Topic::Finding, op, finding.id).within(&finding.subject),

@@ -10,7 +10,7 @@ use hermesd_proto::{
 use tonic::{Request, Response, Status, service::RoutesBuilder};
 
 use super::{Rpc, serve};
-use crate::{Daemon, Error, findings::Finding};
+use crate::{Daemon, Error, alerts, findings::Finding};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, DaemonServer, rpc);
@@ -66,6 +66,14 @@ impl daemon_server::Daemon for Rpc {
             Ok(pb::DismissFindingsResponse { dismissed })
         })
         .await
+    }
+
+    async fn send_test_alert(
+        &self,
+        _: Request<pb::SendTestAlertRequest>,
+    ) -> Result<Response<pb::SendTestAlertResponse>, Status> {
+        self.blocking(|daemon, _| Ok(pb::SendTestAlertResponse { channels: alerts::test(daemon)? }))
+            .await
     }
 
     async fn reload_daemon(

@@ -419,8 +419,11 @@ impl Session {
             self.cursors.clear();
             self.transactions.roll_back();
         }
-        let cured =
-            self.conn.store().observe(&Error::from_sqlite(failure.code, failure.message.clone()));
+        let error = Error::from_sqlite(failure.code, failure.message.clone());
+        let cured = self.conn.store().observe(&error);
+        if failure.code == ffi::SQLITE_IOERR_WRITE || corrupt && in_transaction && !cured {
+            self.conn.store().report_refusal(&error);
+        }
         let failure =
             if cured { Failure::rolled_back("it had to replace a search index") } else { failure };
         if corrupt && in_transaction {

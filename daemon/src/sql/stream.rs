@@ -166,9 +166,12 @@ fn connect(
         }
         Database::At(path) => store_at(daemon, path)?,
     };
-    let conn = store
-        .connect(Who::client(pid, "an SQL connection"))
-        .inspect_err(|error| _ = store.observe(error))?;
+    let conn = store.connect(Who::client(pid, "an SQL connection")).inspect_err(|error| {
+        store.observe(error);
+        if !open.read_only {
+            store.report_refusal(error);
+        }
+    })?;
     let revoked = conn.revoked().clone();
     Ok((Session::open(daemon, conn, open, receipt)?, store, revoked))
 }

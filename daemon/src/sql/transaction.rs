@@ -240,9 +240,12 @@ impl Transactions {
             housekeeping: true,
             ..Wait::at_most(limit)
         });
-        let slot = self.conn.acquire(&wait.or_until(&call.cancel)).map_err(|error| match error
-            .reason
-        {
+        let slot = self.conn.acquire(&wait.or_until(&call.cancel));
+        // A client that set its own limit expects to be turned away.
+        if let (Err(error), None) = (&slot, patience) {
+            self.conn.store().report_refusal(error);
+        }
+        let slot = slot.map_err(|error| match error.reason {
             Reason::Busy if patience.is_some() => {
                 Failure::new(ffi::SQLITE_BUSY, "database is locked")
             }

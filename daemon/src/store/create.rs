@@ -43,7 +43,7 @@ impl Store {
                     format!("found {found}, and began a new store"),
                 );
                 let remedy = format!("If it held history, see `{} backup list`.", self.hermesctl());
-                self.env.findings.raise(finding.remedy(remedy));
+                self.env.findings.raise(finding.remedy(remedy).until_dismissed());
             }
         }
         if !seen && let Err(error) = self.mark(Marker::Seen) {

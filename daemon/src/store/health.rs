@@ -12,6 +12,7 @@ use crate::{Error, Reason, findings::Severity};
 
 pub const DAMAGED: &str = "store_damaged";
 const DISK_FULL: &str = "disk_full";
+const WRITES_FAILED: &str = "writes_failed";
 
 thread_local! {
     /// Triage reads the store, and must not be started again by what it finds.
@@ -99,6 +100,23 @@ impl Store {
         false
     }
 
+    /// Records that a client's write failed through no fault of its own. Hermes logs that and goes
+    /// on, so its user may not know that a turn is missing. A full disk has its own finding.
+    pub fn report_refusal(&self, error: &Error) {
+        let (severity, why) = match error.reason {
+            Reason::StoreDamaged | Reason::NotADatabase => {
+                (Severity::Warning, "the store was damaged")
+            }
+            Reason::Busy => (Severity::Warning, "another writer kept them waiting too long"),
+            Reason::Io | Reason::ReadOnly => (Severity::Error, "its files could not be written"),
+            _ => return,
+        };
+        let finding = self.finding(WRITES_FAILED, severity, format!("writes failed because {why}"));
+        let remedy = "Turns from that time may be missing; Hermes's `logs/errors.log` names them.";
+        self.env.findings.raise(finding.remedy(remedy).until_dismissed());
+        self.keeper.after_next_write_clear(WRITES_FAILED);
+    }
+
     fn report_full_disk(&self, error: &Error) {
         let (message, remedy) = match vfs::recently_full() {
             None if error.sqlite_code == Some(rusqlite::ffi::SQLITE_FULL) => return,
@@ -111,8 +129,11 @@ impl Store {
             ),
             _ => ("a write failed because the disk is full".to_owned(), error.what_to_do().into()),
         };
-        self.env.findings.raise(self.finding(DISK_FULL, Severity::Error, message).remedy(remedy));
+        let finding = self.finding(DISK_FULL, Severity::Error, message);
+        self.env.findings.raise(finding.remedy(remedy).until_dismissed());
         self.keeper.after_next_write_clear(DISK_FULL);
+        // That lets the WAL be reused, which may be all that is needed.
+        self.keeper.checkpoint_now();
     }
 
     fn triage(self: &Arc<Self>, error: &Error) -> bool {

@@ -2,6 +2,8 @@
 //! It sleeps with no timer unless something has just happened, or an outside writer is there.
 
 use std::{
+    collections::BTreeSet,
+    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -67,8 +69,9 @@ struct Due {
     /// The length of the WAL when the last checkpoint was asked for.
     frames_then: u32,
     last_used: Option<Instant>,
-    clear_after_write: Option<&'static str>,
-    clear_now: Option<&'static str>,
+    /// The ids of findings that the next write ends, and of those that a write has ended.
+    clear_after_write: BTreeSet<&'static str>,
+    clear_now: BTreeSet<&'static str>,
 }
 
 impl Keeper {
@@ -111,8 +114,9 @@ impl Keeper {
         self.used();
         self.wal_has(frames);
         let mut due = self.due.lock();
-        if let Some(finding) = due.clear_after_write.take() {
-            due.clear_now = Some(finding);
+        if !due.clear_after_write.is_empty() {
+            let ended = mem::take(&mut due.clear_after_write);
+            due.clear_now.extend(ended);
             self.wakeup.wake();
         }
     }
@@ -138,11 +142,12 @@ impl Keeper {
         }
     }
 
-    /// A checkpoint lets the WAL be reused, which may be all that a full disk needs.
     pub fn after_next_write_clear(&self, finding: &'static str) {
-        self.ask(|due| {
-            (due.clear_after_write, due.checkpoint) = (Some(finding), Some(Instant::now()))
-        });
+        self.due.lock().clear_after_write.insert(finding);
+    }
+
+    pub fn checkpoint_now(&self) {
+        self.ask(|due| due.checkpoint = Some(Instant::now()));
     }
 
     pub fn stop(&self) {
@@ -201,7 +206,7 @@ impl Store {
             if keeper.take(|due| std::mem::take(&mut due.check_files)) {
                 self.check_files();
             }
-            if let Some(finding) = keeper.take(|due| due.clear_now.take()) {
+            for finding in keeper.take(|due| mem::take(&mut due.clear_now)) {
                 self.env.findings.clear(finding, &self.name);
             }
             if keeper.take(|due| elapsed(&mut due.scan, Duration::ZERO)) {

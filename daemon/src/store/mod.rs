@@ -280,10 +280,7 @@ impl Store {
 
     /// `hermesctl`, with the option that selects this store's profile.
     pub fn hermesctl(&self) -> String {
-        match self.profile.as_str() {
-            hermesd_proto::layout::DEFAULT_PROFILE => "hermesctl".to_owned(),
-            name => format!("hermesctl -p {name}"),
-        }
+        crate::findings::hermesctl(&self.profile)
     }
 
     /// Tells watchers and caches to read again whatever came from this store.

@@ -101,7 +101,12 @@ impl Store {
                     triaged = true;
                     continue;
                 }
-                Err(error) => return Err(self.explain(error)),
+                Err(error) => {
+                    if who.pid.is_some() {
+                        self.report_refusal(&error);
+                    }
+                    return Err(self.explain(error));
+                }
             }
             return value.lock().take().ok_or_else(|| Error::internal("a write gave no result"));
         }

@@ -1,9 +1,10 @@
 // The doctor's findings, and each database with the processes that hold it.
 
+import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { counted, duration, size } from "../lib/format.js";
+import { counted, duration, moment, size } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { badge, card, prose, table } from "../lib/widgets.js";
+import { badge, button, card, prose, table } from "../lib/widgets.js";
 
 /** @import { Tone } from "../lib/widgets.js" */
 /** @import { DatabaseHolder, Finding, GetDiagnosisResponse, Severity, StoreInfo } from "../types.js" */
@@ -15,13 +16,15 @@ const SEVERITIES = { SEVERITY_ERROR: ["Error", "bad"], SEVERITY_WARNING: ["Warni
 const TONES = { owned: "good", shared: "warn", damaged: "bad", outside: "warn", unknown: "warn" };
 
 /** @param {Finding} finding */
-function drawFinding({ id, severity, message, remedy }) {
+function drawFinding({ id, severity, message, remedy, profile, subject, since, until_dismissed }) {
   const [label, tone] = SEVERITIES[severity] ?? ["Note", "plain"];
+  const dismiss = () => call("Daemon/DismissFindings", { profile, ids: [id], subject });
+  const dismissal = until_dismissed && h("p", { class: "dismissal muted" }, moment(since), button("Dismiss", dismiss));
   return h(
     "li",
     {},
     badge(label, tone),
-    h("div", {}, h("p", {}, prose(message)), remedy && h("p", { class: "muted" }, prose(remedy))),
+    h("div", {}, h("p", {}, prose(message)), remedy && h("p", { class: "muted" }, prose(remedy)), dismissal),
     h("code", { class: "muted id" }, id),
   );
 }

@@ -34,6 +34,8 @@ enum Command {
     Restart,
     /// Have it read its settings again
     Reload,
+    /// Send a trial message in the ways that [alerts] in config.toml names
+    TestAlert,
     /// Print metrics in Prometheus's text format
     Metrics(metrics::Args),
 }
@@ -42,6 +44,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let endpoint = &context.endpoint;
     let running = match args.command {
         Command::Metrics(args) => return metrics::run(args, context).await,
+        Command::TestAlert => return test_alert(context).await,
         Command::Reload => {
             stub!(DaemonClient, context.connect().await?)
                 .reload_daemon(v1::ReloadDaemonRequest {})
@@ -70,6 +73,16 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             hermesd_client::VERSION
         ));
     }
+    Ok(())
+}
+
+async fn test_alert(context: &Context) -> Result<()> {
+    let mut daemon = stub!(DaemonClient, context.connect().await?);
+    let channels = daemon.send_test_alert(v1::SendTestAlertRequest {}).await?.into_inner().channels;
+    if context.json {
+        return output::json(&json!({ "channels": channels }));
+    }
+    say!("A trial alert was sent by `{}`.", channels.join("` and `"));
     Ok(())
 }
 

@@ -25,6 +25,7 @@ const ALLOWED: &[&str] = &[
     "Cron/PauseJob",
     "Cron/ResumeJob",
     "Cron/RunJob",
+    "Daemon/DismissFindings",
     "Daemon/GetDaemon",
     "Doctor/GetDiagnosis",
     "Maintenance/GetDatabaseUsage",

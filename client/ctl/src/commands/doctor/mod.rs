@@ -2,6 +2,7 @@
 
 mod offline;
 mod on_path;
+mod other_profiles;
 mod report;
 
 use anyhow::Result;
@@ -40,6 +41,9 @@ pub struct Examination {
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let mut examination = examine(&args, context).await?;
     on_path::examine(context.endpoint.root(), &mut examination.diagnosis).await;
+    if examination.daemon.is_some() {
+        other_profiles::examine(context, &mut examination.diagnosis).await?;
+    }
     aim_remedies(&mut examination.diagnosis, context);
     if context.json {
         output::json(&json(&examination))?;
