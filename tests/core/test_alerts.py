@@ -68,18 +68,18 @@ def test_an_alert_that_fails_is_a_finding_and_is_sent_later(stopped, tmp_path):
 @needs_root
 @pytest.mark.parametrize("version", ["0.19.0", "schema31"])
 def test_hermes_delivers_a_finding_with_no_gateway(stopped, tmp_path, version):
-    received, secret = tmp_path / "received", tmp_path / "secret.txt"
-    secret.write_text("private")
+    received = tmp_path / "received"
     (stopped.home / ".env").write_text("DINGTALK_WEBHOOK_URL=http://127.0.0.1:8766/robot\n")
     (stopped.home / "config.yaml").write_text(
         "platforms:\n  dingtalk:\n    enabled: true\n    home_channel: {platform: dingtalk, chat_id: ops, name: Ops}\n"
     )
     configure(stopped, deliver="dingtalk")
-    write_jobs(stopped, f"see MEDIA:{secret} now")
+    # Hermes would take this for an attachment.
+    write_jobs(stopped, "see MEDIA:/a.pdf now")
     platform = [*NO_NETWORK, sys.executable, Path(__file__).with_name("mock_platform.py"), received]
     path = f"{hermes(version).bridged().venv / 'bin'}:{os.environ['PATH']}"
     daemon = stopped.start(prefix=platform, PATH=path, HERMES_DISABLE_LAZY_INSTALLS="1")
     wait_for(lambda: lines(received) or "alert_failed" in daemon.findings())
     assert "alert_failed" not in daemon.findings()
     text = json.loads(lines(received)[0])
-    assert "[cron_job_invalid]" in text and f"see MEDIA :{secret} now" in text
+    assert "[cron_job_invalid]" in text and "see MEDIA :/a.pdf now" in text
