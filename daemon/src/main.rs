@@ -16,6 +16,7 @@ mod insights;
 mod install;
 mod leases;
 mod metrics;
+mod newer_schema;
 mod notifier;
 mod own_folder;
 mod profiles;

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from schema32 import Store
 
 from harness.hermes import hermes
 
@@ -33,3 +34,16 @@ def history(stopped, written_by):
         return answers
 
     return install
+
+
+@pytest.fixture(scope="session")
+def schema31_store(tmp_path_factory):
+    home = tmp_path_factory.mktemp("schema31") / "home"
+    home.mkdir()
+    hermes("schema31").db(home, "pass")
+    return home / "state.db"
+
+
+@pytest.fixture
+def store(stopped, schema31_store):
+    return Store(stopped.db, schema31_store)

@@ -102,8 +102,8 @@ def test_pins_leases_and_the_gateway_ledger_protect_sessions(stopped, history):
         stopped,
         """
         INSERT INTO session_turn_leases VALUES ('trunk', 'pid=1', 0, 4e9), ('twig', 'pid=1', 0, 1);
-        CREATE TABLE worker_executions (session_id TEXT REFERENCES sessions(id) ON DELETE RESTRICT);
-        INSERT INTO worker_executions VALUES ('empty');
+        CREATE TABLE worker_executions (session_id TEXT REFERENCES sessions(id) ON DELETE RESTRICT, status TEXT);
+        INSERT INTO worker_executions VALUES ('empty', 'running');
         """,
     )
     daemon = stopped.start()

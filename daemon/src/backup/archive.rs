@@ -125,8 +125,7 @@ pub fn unpack(
             return Err(damaged(format!("{} is not as the manifest lists it", expected.path)));
         }
         // Only known names reach the disk, so no path in an archive can lead outside the folder.
-        let path =
-            folder.zip(Part::at(&expected.path)).map(|(folder, part)| folder.join(part.path()));
+        let path = Part::at(&expected.path).and(folder).map(|folder| folder.join(&expected.path));
         let mut output = path.as_deref().map(|path| Output::create(path, job)).transpose()?;
         let mut hash = Sha256::new();
         stream::chunks(entry, damaged, |chunk| {

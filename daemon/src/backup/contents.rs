@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::dbfile::{self, Counts};
 use super::manifest::{FileEntry, LastMessage, Manifest, Part};
-use super::{Job, stream};
+use super::{Job, admissions, stream};
 use crate::cron::jobs::Document;
 use crate::doctor::integrity::{Depth, Problem, Provenance};
 use crate::error::{At, Result};
@@ -31,7 +31,11 @@ pub fn judge(path: &Path, part: Part, depth: Depth, job: &Job) -> Result<Verdict
 }
 
 pub fn parts_in(folder: &Path) -> Vec<Part> {
-    Part::ALL.into_iter().filter(|part| folder.join(part.path()).is_file()).collect()
+    let is_there = |part: &Part| match part {
+        Part::Admissions => folder.join(part.path()).is_dir(),
+        _ => folder.join(part.path()).is_file(),
+    };
+    Part::ALL.into_iter().filter(is_there).collect()
 }
 
 pub fn counts(folder: &Path, job: &Job) -> Result<Counts> {
@@ -65,14 +69,17 @@ pub fn describe(folder: &Path, manifest: &mut Manifest, job: &Job) -> Result<()>
             Part::Jobs.path()
         )),
     }
+    let mut paths = Vec::new();
     for part in parts_in(folder) {
-        let path = folder.join(part.path());
-        let sha256 = stream::sha256(&path, job)?;
-        manifest.files.push(FileEntry {
-            path: part.path().to_owned(),
-            size_bytes: files::size(&path),
-            sha256,
-        });
+        match part {
+            Part::Admissions => paths.extend(admissions::list(folder)?),
+            _ => paths.push(part.path().to_owned()),
+        }
+    }
+    for path in paths {
+        let file = folder.join(&path);
+        let sha256 = stream::sha256(&file, job)?;
+        manifest.files.push(FileEntry { path, size_bytes: files::size(&file), sha256 });
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::contents::{self, Verdict};
 use super::keys::Recipient;
 use super::manifest::{Description, Kind, Manifest, Part};
 use super::target::{Address, Shelf, Stored};
-use super::{Job, archive, dbfile, rotation, stream};
+use super::{Job, admissions, archive, dbfile, rotation, stream};
 use crate::doctor::integrity::Depth;
 use crate::error::{Error, Reason, Result};
 use crate::{clock, files};
@@ -150,6 +150,10 @@ pub fn store(
 fn copy_parts(subject: &Subject, into: &Path, notes: &mut Vec<String>, job: &Job) -> Result<()> {
     for part in Part::of(subject.profile) {
         let (from, to) = (subject.home.join(part.path()), into.join(part.path()));
+        if part == Part::Admissions {
+            notes.extend(admissions::copy(subject.home, into, job)?);
+            continue;
+        }
         if !part.is_database() {
             from.exists()
                 .then(|| stream::copy(&from, &to, "Copying cron jobs", job))

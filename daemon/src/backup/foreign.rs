@@ -1,5 +1,6 @@
 //! Unpacks what is not a hermesd backup: a SQLite file, or Hermes's own zip or snapshot folder.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
@@ -7,7 +8,7 @@ use hermesd_proto::layout::DEFAULT_PROFILE;
 
 use super::manifest::{Part, damaged};
 use super::stream::{self, Output};
-use super::{Job, dbfile};
+use super::{Job, admissions, dbfile};
 use crate::error::{At, Error, Reason, Result};
 use crate::files::sidecar;
 
@@ -35,6 +36,7 @@ pub fn sqlite_file(file: &Path, into: &Path, job: &Job) -> Result<()> {
 
 /// A snapshot folder, or any copy of a home.
 pub fn folder(folder: &Path, into: &Path, job: &Job) -> Result<()> {
+    admissions::copy(folder, into, job)?;
     for part in Part::ALL.into_iter().filter(|part| folder.join(part.path()).is_file()) {
         let (from, to) = (folder.join(part.path()), into.join(part.path()));
         if part.is_database() {
@@ -51,10 +53,16 @@ pub fn zip(file: &Path, profile: &str, into: &Path, job: &Job) -> Result<()> {
     let mut zip = zip::ZipArchive::new(File::open(file).at(file)?).map_err(damaged)?;
     let home =
         if profile == DEFAULT_PROFILE { String::new() } else { format!("profiles/{profile}/") };
-    for part in Part::ALL {
-        let mut names = ZIP_ROOTS.iter().map(|root| format!("{root}{home}{}", part.path()));
-        let Some(name) = names.find(|name| zip.index_for_name(name).is_some()) else { continue };
-        let path = into.join(part.path());
+    // The name in the zip of each file that is wanted, by its path below the home.
+    let mut wanted = BTreeMap::new();
+    for root in ZIP_ROOTS.map(|root| format!("{root}{home}")) {
+        for name in zip.file_names() {
+            if let Some(path) = name.strip_prefix(&root).filter(|path| Part::at(path).is_some()) {
+                wanted.entry(into.join(path)).or_insert_with(|| name.to_owned());
+            }
+        }
+    }
+    for (path, name) in wanted {
         for suffix in dbfile::SUFFIXES {
             let Some(index) = zip.index_for_name(&format!("{name}{suffix}")) else { continue };
             let entry = zip.by_index(index).map_err(damaged)?;

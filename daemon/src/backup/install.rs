@@ -8,14 +8,14 @@ use super::area::Turn;
 use super::dbfile::{self, Counts};
 use super::journal::Journal;
 use super::manifest::Part;
-use super::{Job, replace, stream};
-use crate::cron;
+use super::{Job, admissions, replace, stream};
 use crate::daemon::Daemon;
 use crate::error::{At, Error, Reason, Result};
 use crate::findings::{Finding, Severity};
 use crate::profiles::Profile;
 use crate::repair::{kept, verdict};
 use crate::store::{Store, Who};
+use crate::{cron, files};
 
 const INTERRUPTED: &str = "restore_interrupted";
 
@@ -79,7 +79,10 @@ fn replace_all(
 ) -> Result<()> {
     while let Some(&part) = journal.plan.to_do.first() {
         let Some(kind) = part.kind() else {
-            replace_jobs(daemon, profile, journal, job)?;
+            match part {
+                Part::Admissions => replace_admissions(profile, journal, job)?,
+                _ => replace_jobs(daemon, profile, journal, job)?,
+            }
             continue;
         };
         let store = profile.store(kind)?;
@@ -109,6 +112,23 @@ pub fn offline<T>(store: &Arc<Store>, work: impl FnOnce() -> Result<T>) -> Resul
     })?;
     replace::refresh_readers(store)?;
     Ok(done)
+}
+
+/// Those that the source lacks stay: Hermes settles a run that the restored store does not know.
+fn replace_admissions(profile: &Profile, journal: &mut Journal, job: &Job) -> Result<()> {
+    job.step("Restoring cron runs", 0, 0)?;
+    let paths = admissions::list(&journal.new_files())?;
+    for path in paths.iter().filter(|path| profile.home.join(path).exists()) {
+        stream::copy(&profile.home.join(path), &journal.old_files().join(path), "Copying", job)?;
+    }
+    job.pass_point_of_no_return();
+    journal.update(|plan| plan.begun = true)?;
+    files::create_dirs(&profile.home.join(Part::Admissions.path()))?;
+    for path in paths {
+        let new = journal.new_files().join(&path);
+        files::replace(&profile.home.join(&path), &fs::read(&new).at(&new)?)?;
+    }
+    journal.advance()
 }
 
 fn replace_jobs(

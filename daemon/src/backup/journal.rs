@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::area::Turn;
 use super::manifest::{Kind, Manifest, Part};
 use super::target::Shelf;
-use super::{Job, contents, create, stream};
+use super::{Job, admissions, contents, create, stream};
 use crate::error::{At, Result};
 use crate::files;
 
@@ -57,6 +57,7 @@ impl Journal {
         files::create_dirs(&journal.folder)?;
         if let Some(new) = new {
             journal.plan.to_do.iter().try_for_each(|part| stream::sync(&new.join(part.path())))?;
+            admissions::list(new)?.iter().try_for_each(|path| stream::sync(&new.join(path)))?;
             stream::rename(new, &journal.folder.join("new"))?;
         }
         files::sync_parent(&turn.area.pending())?;
@@ -96,8 +97,16 @@ impl Journal {
         })
     }
 
+    pub fn new_files(&self) -> PathBuf {
+        self.folder.join("new")
+    }
+
+    pub fn old_files(&self) -> PathBuf {
+        self.folder.join("old")
+    }
+
     pub fn new_file(&self, part: Part) -> PathBuf {
-        self.folder.join("new").join(part.path())
+        self.new_files().join(part.path())
     }
 
     /// Where to put a copy of a file before it is verified and passed to [`Journal::keep`].
@@ -107,14 +116,14 @@ impl Journal {
 
     pub fn keep(&self, part: Part) -> Result<()> {
         stream::sync(&self.draft())?;
-        stream::rename(&self.draft(), &self.folder.join("old").join(part.path()))?;
-        files::sync_parent(&self.folder.join("old"))
+        stream::rename(&self.draft(), &self.old_files().join(part.path()))?;
+        files::sync_parent(&self.old_files())
     }
 
     /// Turns the files taken out so far into a `pre-restore` backup, and returns its id.
     /// That is always local and plain, so that undoing a restore needs no network and no key.
     pub fn shelve_old(&self, turn: &Turn, job: &Job) -> Result<Option<String>> {
-        let old = self.folder.join("old");
+        let old = self.old_files();
         let label = format!("before {}", self.plan.purpose);
         let mut manifest = Manifest::new(&self.profile, Kind::PreRestore, &label, &turn.origin()?);
         contents::describe(&old, &mut manifest, job)?;
@@ -136,7 +145,7 @@ impl Journal {
     /// Gives up whatever is left to do, keeps the old files, and removes the journal.
     pub fn close(mut self, turn: &Turn, job: &Job) -> Result<Option<String>> {
         self.update(|plan| (plan.to_do, plan.under_way) = (Vec::new(), None))?;
-        stream::remove(&self.folder.join("new"))?;
+        stream::remove(&self.new_files())?;
         stream::remove(&self.draft())?;
         let kept = self.shelve_old(turn, job)?;
         stream::remove(&self.folder)?;

@@ -20,15 +20,22 @@ pub enum Part {
     /// Group chats. Only the default profile has it.
     Shared,
     Ledger,
+    /// A folder of small files.
+    Admissions,
     Jobs,
 }
 
 impl Part {
-    pub const ALL: [Self; 4] = [Self::State, Self::Shared, Self::Ledger, Self::Jobs];
+    pub const ALL: [Self; 5] =
+        [Self::State, Self::Shared, Self::Ledger, Self::Admissions, Self::Jobs];
 
     /// Below the profile's home, and in an archive.
     pub fn path(self) -> &'static str {
-        self.kind().map_or("cron/jobs.json", store::Kind::file)
+        match self.kind() {
+            Some(kind) => kind.file(),
+            None if self == Self::Admissions => "cron/admissions",
+            None => "cron/jobs.json",
+        }
     }
 
     /// None if it is not a database.
@@ -37,7 +44,7 @@ impl Part {
             Self::State => Some(store::Kind::State),
             Self::Shared => Some(store::Kind::Shared),
             Self::Ledger => Some(store::Kind::Ledger),
-            Self::Jobs => None,
+            Self::Admissions | Self::Jobs => None,
         }
     }
 
@@ -48,16 +55,20 @@ impl Part {
             .filter(move |&part| part != Self::Shared || profile == DEFAULT_PROFILE)
     }
 
+    /// The part that the file at this path is, or is in.
     pub fn at(path: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|part| part.path() == path)
+        Self::ALL.into_iter().find(|part| match part {
+            Self::Admissions => super::admissions::is_one(path),
+            _ => part.path() == path,
+        })
     }
 
     pub fn is_database(self) -> bool {
-        self != Self::Jobs
+        self.kind().is_some()
     }
 
     pub fn is_cron(self) -> bool {
-        matches!(self, Self::Ledger | Self::Jobs)
+        matches!(self, Self::Ledger | Self::Admissions | Self::Jobs)
     }
 }
 

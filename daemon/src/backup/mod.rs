@@ -1,11 +1,13 @@
 //! Backups of a profile's databases and cron jobs, and putting them back.
 
+mod admissions;
 mod archive;
 pub mod area;
 pub mod catalog;
 pub mod contents;
 pub mod create;
 pub mod dbfile;
+pub mod epoch;
 mod faults;
 mod foreign;
 pub mod install;

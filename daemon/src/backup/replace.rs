@@ -11,6 +11,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::contents::{self, Verdict};
 use super::dbfile::{self, Counts, HEADER_LEN, Header, JOURNAL_MODE_AT};
+use super::epoch::Epoch;
 use super::journal::{Journal, Step};
 use super::manifest::Part;
 use super::{Job, stream};
@@ -99,6 +100,7 @@ pub fn number(conn: &Connection, pragma: &str) -> Result<i32> {
 /// Gives `new` what must outlast a restore.
 fn inherit(new: &Connection, live: &Connection) -> Result<()> {
     Legacy::of(live)?.give(new)?;
+    Epoch::read(live).give(new)?;
     let page_size = number(live, "page_size")?;
     if number(new, "page_size")? != page_size {
         new.execute_batch(&format!("PRAGMA page_size = {page_size}; VACUUM"))?;
@@ -108,8 +110,10 @@ fn inherit(new: &Connection, live: &Connection) -> Result<()> {
 
 /// The same for [`in_place`], as far as a damaged store that is still open can tell it.
 pub fn inherit_from_damaged(store: &Arc<Store>, new: &Path, job: &Job) -> Result<()> {
+    let new = dbfile::open(new, job)?;
+    Epoch::of(store, job).give(&new)?;
     match store.read(&job.cancel(), Legacy::of) {
-        Ok(legacy) => legacy.give(&dbfile::open(new, job)?),
+        Ok(legacy) => legacy.give(&new),
         Err(_) => Ok(()),
     }
 }

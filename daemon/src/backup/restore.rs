@@ -8,6 +8,7 @@ use rusqlite::Connection;
 
 use super::area::{Area, Turn};
 use super::dbfile::{self, Counts};
+use super::epoch::Epoch;
 use super::journal::Journal;
 use super::manifest::Part;
 use super::source::{Source, Unpacked};
@@ -77,6 +78,10 @@ pub fn run(
         );
         return Err(error.remedy("`hermesctl backup verify` shows what it holds."));
     }
+    let refusal = match refuse_under_gateway(daemon, profile, &unpacked, job) {
+        Err(error) if request.dry_run => Some(format!("It would be refused now: {error}.")),
+        other => other.map(|()| None)?,
+    };
     if installs_files {
         for &part in &checked.to_mend {
             repair::mend_copy(&unpacked.path(part), part, job)?;
@@ -90,7 +95,9 @@ pub fn run(
             .transpose()?;
     }
     if let Scope::Session(id) = &request.scope {
-        return one_session(daemon, profile, &turn, &unpacked, id, request.dry_run, job);
+        let mut report = one_session(daemon, profile, &turn, &unpacked, id, request.dry_run, job)?;
+        report.notes.extend(refusal);
+        return Ok(report);
     }
 
     let mut report = Restored {
@@ -98,7 +105,7 @@ pub fn run(
         restored: checked.counts,
         replaced: Some(Counts::default()),
         cron_jobs: parts.contains(&Part::Jobs).then_some(checked.cron_jobs),
-        notes: checked.notes,
+        notes: checked.notes.into_iter().chain(refusal).collect(),
         ..Restored::default()
     };
     if let Some(store) = store_of(profile, Part::State)?.filter(|_| parts.contains(&Part::State)) {
@@ -124,6 +131,18 @@ pub fn run(
             .extend(report.cron_jobs.and_then(|_| crate::cron::resting_note(daemon, profile)));
     }
     Ok(report)
+}
+
+fn refuse_under_gateway(
+    daemon: &Daemon,
+    profile: &Profile,
+    unpacked: &Unpacked,
+    job: &Job,
+) -> Result<()> {
+    let live = store_of(profile, Part::State)?.map_or(Epoch::Unreadable, |it| Epoch::of(&it, job));
+    let path = unpacked.path(Part::State);
+    let backup = path.exists().then(|| dbfile::open(&path, job)).transpose()?;
+    live.refuse_under_gateway(daemon, profile, backup.as_ref())
 }
 
 /// Reading a live file's bytes would be inconsistent, and closing it would drop SQLite's locks.

@@ -1,8 +1,9 @@
 //! Which backups make way for a new one.
 
-use super::manifest::{Kind, Manifest};
+use super::manifest::{Kind, Manifest, Part};
 use super::settings::Settings;
 use super::target::Stored;
+use crate::newer_schema::NEWEST_KNOWN;
 
 /// How long a safety copy is exempt. Several restores in a row, in search of the right backup, must
 /// not push out the state from before the first.
@@ -36,6 +37,18 @@ pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) ->
         let young: Vec<_> = own.iter().filter(|(_, it)| it.is(kind) && is_young(it)).collect();
         too_many.extend(young.iter().skip(NEWEST_UNASKED).rev().skip(1).map(|(_, it)| &it.id));
     }
+    // Nothing here can tell what a migration to an unknown schema lost.
+    let last_of_schema = |at_most: i64| {
+        let has_store = |it: &Manifest| it.files.iter().any(|file| file.path == Part::State.path());
+        newest_that(&|it| has_store(it) && it.schema_version <= at_most)
+            .filter(|_| newest.schema_version > NEWEST_KNOWN)
+    };
+    let exempt = [
+        last_clean,
+        last_full,
+        last_of_schema(NEWEST_KNOWN),
+        last_of_schema(newest.schema_version - 1),
+    ];
 
     let mut bytes: u64 = own
         .iter()
@@ -52,7 +65,7 @@ pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) ->
         bytes = bytes.saturating_add(stored.size_bytes);
         let over =
             count > settings.keep.get() || bytes > settings.max_size_mb.saturating_mul(1 << 20);
-        if over && ![last_clean, last_full].contains(&Some(stored.id.as_str())) {
+        if over && !exempt.contains(&Some(stored.id.as_str())) {
             surplus.push(stored);
         }
     }

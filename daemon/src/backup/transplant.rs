@@ -1,16 +1,19 @@
 //! Copies one conversation from a backup into a live database, column for column.
 
+use std::collections::HashSet;
+
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
 
 use super::dbfile::Counts;
 use crate::error::{Error, Reason, Result};
+use crate::sessions::{layout::Layout, local_chat, session, tombstones};
 use crate::upkeep::index::quoted;
 
 /// A session in a backup, and the sessions without which it would be incomplete.
 pub struct Conversation {
     pub id: String,
-    /// Earlier and later segments of its compression chain, and their subagents, oldest first.
+    /// Earlier and later segments of its compression chain and local chat, and their subagents, oldest first.
     relatives: Vec<String>,
 }
 
@@ -49,9 +52,19 @@ impl Conversation {
                  JOIN sessions AS child ON child.parent_session_id = parent.id
                  WHERE instr(child.model_config, '\"_delegate_from\"')
                     OR parent.end_reason = 'compression' AND NOT coalesce(instr(child.model_config, '\"_branched_from\"'), 0))
-             SELECT id FROM family JOIN sessions USING (id) WHERE id <> ?1 ORDER BY started_at",
+             SELECT id FROM family JOIN sessions USING (id) ORDER BY started_at",
         )?;
-        let relatives = select.query_map([&id], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        let mut relatives: Vec<String> = Vec::new();
+        let layout = Layout::of(backup)?;
+        let named = session::find(backup, &layout, &id)?;
+        let chat = named.map(|named| local_chat::ids(backup, &layout, &named)).transpose()?;
+        for member in chat.iter().flatten().chain([&id]) {
+            for relative in select.query_map([member], |row| row.get(0))? {
+                relatives.push(relative?);
+            }
+        }
+        let mut seen = HashSet::from([id.clone()]);
+        relatives.retain(|relative| seen.insert(relative.clone()));
         Ok(Self { id, relatives })
     }
 
@@ -89,6 +102,7 @@ impl Conversation {
         let mut notes = Vec::new();
         for id in &wanted {
             notes.extend(copier.session(id)?);
+            copier.way_in(id)?;
         }
         for id in &wanted {
             live.execute(
@@ -140,7 +154,13 @@ impl Copier<'_> {
         let updates: Vec<_> = self
             .columns("sessions", skipped)?
             .iter()
-            .map(|name| format!("{name} = excluded.{name}"))
+            .map(|name| match name.trim_matches('"') {
+                // Clients and workers tell by these that what they hold of the session is out of date.
+                "runtime_revision" | "runtime_generation" | "transcript_revision" => {
+                    format!("{name} = max({name}, excluded.{name}) + 1")
+                }
+                _ => format!("{name} = excluded.{name}"),
+            })
             .collect();
         self.rows(
             "sessions",
@@ -172,6 +192,25 @@ impl Copier<'_> {
         Ok(clash.then(|| {
             format!("Session {id} came back without its title, which another session has now.")
         }))
+    }
+
+    /// Lets schema 32's gateway reach the session again. Its requests stay behind, or they could run twice.
+    fn way_in(&self, id: &str) -> Result<()> {
+        if !Layout::of(self.live)?.has_gateway_work() {
+            return Ok(());
+        }
+        tombstones::unmark(self.live, id)?;
+        for prefix in tombstones::SETTINGS.iter().chain(&[local_chat::RECORD]) {
+            self.rows(
+                "state_meta",
+                &format!("key = '{prefix}' || ?1"),
+                id,
+                &[],
+                "ON CONFLICT DO NOTHING",
+            )?;
+        }
+        let routed = "CASE WHEN json_valid(entry_json) THEN entry_json ->> 'session_id' = ?1 END";
+        self.rows("gateway_routing", routed, id, &[], "ON CONFLICT DO NOTHING")
     }
 
     fn ids_are_free(&self, session: &str) -> Result<bool> {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 use serde_json::Value;
 
 use crate::{
-    Daemon, hermes_config,
+    Daemon, hermes_config, newer_schema,
     store::{Cancel, Store},
     upkeep::{
         hermes::{self, Defaults},
@@ -18,6 +18,7 @@ const PRUNING_SCHEMA: i64 = 30;
 
 pub fn describe(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel) -> String {
     let own = match Rules::of(daemon, store) {
+        Ok(_) if newer_schema::holds_back(daemon, store).unwrap_or(false) => Default::default(),
         Ok(rules) => rules.by_source,
         // That is a finding of upkeep's own.
         Err(error) => return error.message,

@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
 
 use crate::{
     Result,
-    sessions::{cell, pending::VISIBLE},
+    sessions::{cell, pending::VISIBLE, source},
     store::schema::Schema,
     watch::{Change, Op, Topic},
 };
@@ -57,8 +57,11 @@ impl Counter {
     /// Counts whole indexes and then takes away the few rows that do not belong.
     pub fn count(&mut self, conn: &Connection) -> Result<Stats> {
         let mut stats = Stats { messages: self.messages(conn)?, ..Stats::default() };
-        let mut by_source =
-            conn.prepare_cached("SELECT source, count(*) FROM sessions GROUP BY source")?;
+        let mut by_source = conn.prepare_cached(&format!(
+            "SELECT source, count(*) FROM sessions WHERE source IS NOT 'local' GROUP BY source
+             UNION ALL SELECT {}, count(*) FROM sessions AS s WHERE source = 'local' GROUP BY 1",
+            source::shown(&*Schema::of(conn)?)
+        ))?;
         let mut rows = by_source.query([])?;
         while let Some(row) = rows.next()? {
             *stats.by_source.entry(cell::text(row.get_ref(0)?).into_owned()).or_default() +=
@@ -98,10 +101,11 @@ impl Counter {
     }
 
     fn apart(&mut self, conn: &Connection) -> Result<&HashMap<String, Apart>> {
-        let archived =
-            if Schema::of(conn)?.has_column("sessions", "archived") { "archived = 1" } else { "0" };
+        let schema = Schema::of(conn)?;
+        let source = source::shown(&schema);
+        let archived = if schema.has_column("sessions", "archived") { "archived = 1" } else { "0" };
         let select = format!(
-            "SELECT id, source, NOT {VISIBLE} FROM sessions AS s WHERE ({archived} OR NOT {VISIBLE})"
+            "SELECT id, {source}, NOT {VISIBLE} FROM sessions AS s WHERE ({archived} OR NOT {VISIBLE})"
         );
         let read = |row: &Row<'_>| {
             let text = |index| row.get_ref(index).map(|value| cell::text(value).into_owned());

@@ -10,6 +10,7 @@ use crate::{
     sessions::{
         cell::{self, Cells, TIMES},
         pending::VISIBLE,
+        source,
     },
     store::schema::Schema,
 };
@@ -54,16 +55,11 @@ impl Session {
 impl Window {
     pub fn read(conn: &Connection, since: f64, source: Option<&str>) -> Result<Self> {
         let schema = Schema::of(conn)?;
-        // Schema 32 files local chats under `local`, and keeps `cli` or `tui` in another column.
-        let surface = if schema.has_column("sessions", "created_source") {
-            "created_source"
-        } else {
-            "source"
-        };
         // Text sorts above every number, so this takes in all unreadable times.
         let chosen = format!(
             "(started_at >= ?1 OR started_at < 0) AND {VISIBLE}
-             AND (?2 IS NULL OR source = ?2 OR (source = 'local' AND {surface} = ?2))"
+             AND (?2 IS NULL OR {})",
+            source::is_among(&schema, "?2")
         );
         let mut window = Self::default();
         window.read_sessions(conn, &chosen, since, source)?;
@@ -94,8 +90,9 @@ impl Window {
         source: Option<&str>,
     ) -> Result<()> {
         let mut statement = conn.prepare_cached(&format!(
-            "SELECT id, source, model, started_at, ended_at, message_count, tool_call_count, {SPENT}
-             FROM sessions AS s WHERE {chosen}"
+            "SELECT id, {} AS source, model, started_at, ended_at, message_count, tool_call_count, {SPENT}
+             FROM sessions AS s WHERE {chosen}",
+            source::shown(&*Schema::of(conn)?)
         ))?;
         let columns = positions(&statement);
         let mut rows = statement.query(params![since, source])?;

@@ -10,6 +10,7 @@ use super::{examine, kept};
 use crate::backup::area::Turn;
 use crate::backup::catalog::Catalog;
 use crate::backup::contents::{self, Verdict};
+use crate::backup::epoch::Epoch;
 use crate::backup::journal::Journal;
 use crate::backup::source::Unpacked;
 use crate::backup::{Job, Kind, Part, dbfile, install, replace, stream};
@@ -50,6 +51,8 @@ pub fn run(
     let scratch = turn.scratch()?;
     let (damaged, output) = (store.sidecar(""), scratch.path().join(part.path()));
     let mut journal = None;
+    let epoch = Epoch::of(store, job);
+    epoch.refuse_under_gateway(daemon, profile, None)?;
     let outcome = install::offline(store, || {
         let before = kept::fingerprint(&damaged, job)?;
         let (mut backup, mut notes) = (None, Vec::new());
@@ -78,6 +81,10 @@ pub fn run(
         if !rebuilt.kept.as_ref().is_some_and(|kept| kept.ends_with(&before)) {
             return Err(kept::changed(store, "during the repair, and was left as it is"));
         }
+        let new = dbfile::open(&output, job)?;
+        epoch.refuse_under_gateway(daemon, profile, Some(&new))?;
+        epoch.give(&new)?;
+        drop(new);
         let purpose = format!("repairing {}", part.path());
         let journal =
             journal.insert(Journal::begin(turn, &profile.name, purpose, Some(scratch.path()))?);

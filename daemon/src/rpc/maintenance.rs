@@ -98,7 +98,9 @@ impl Maintenance for Rpc {
         let request = request.into_inner();
         self.blocking(move |daemon, cancel| {
             let store = find(daemon, &request.profile, &request.database)?;
-            let usage = upkeep::long_read(&store, "measuring usage", cancel, usage::measure)?;
+            let usage = upkeep::long_read(&store, "measuring usage", cancel, |conn| {
+                Ok(usage::measure(conn))
+            })??;
             let share = |Share { name, category, bytes }| pb::UsageShare {
                 name,
                 bytes,

@@ -2,7 +2,11 @@
 
 use rusqlite::{Connection, types::Value};
 
-use crate::{Result, sessions::cell::TIMES, store::schema::Schema};
+use crate::{
+    Result,
+    sessions::{cell::TIMES, source},
+    store::schema::Schema,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -41,15 +45,10 @@ impl Filter {
             if sources.is_empty() {
                 continue;
             }
-            let mut named = format!("source {LISTED}");
-            values.push(list(sources));
-            // Schema 32 files local chats under `local`, and keeps `cli` or `tui` in another column.
-            if schema.has_column("sessions", "created_source") {
-                named += &format!(" OR (source = 'local' AND created_source {LISTED})");
-                values.push(list(sources));
-            }
+            let named = source::is_among(schema, "SELECT value FROM json_each(?)");
+            values.extend(vec![list(sources); named.matches('?').count()]);
             clauses.push(format!(
-                "{test} (SELECT 1 FROM sessions WHERE id = +m.session_id AND ({named}))"
+                "{test} (SELECT 1 FROM sessions s WHERE s.id = +m.session_id AND {named})"
             ));
         }
         if self.since.is_some() || self.until.is_some() {

@@ -37,12 +37,19 @@ pub struct Neighbour {
 }
 
 impl Hit {
-    pub fn read(conn: &Connection, id: i64, query: &Query, with_context: bool) -> Result<Self> {
-        let mut statement = conn.prepare_cached(
+    /// `source` is SQL, from `source::shown`.
+    pub fn read(
+        conn: &Connection,
+        source: &str,
+        id: i64,
+        query: &Query,
+        with_context: bool,
+    ) -> Result<Self> {
+        let mut statement = conn.prepare_cached(&format!(
             "SELECT m.content, m.tool_name, m.tool_calls, m.session_id, m.role, m.timestamp,
-                    s.source, s.model, s.started_at, s.title
-             FROM messages AS m JOIN sessions AS s ON s.id = m.session_id WHERE m.id = ?",
-        )?;
+                    {source} AS source, s.model, s.started_at, s.title
+             FROM messages AS m JOIN sessions AS s ON s.id = m.session_id WHERE m.id = ?"
+        ))?;
         let context = if with_context { context(conn, id)? } else { Vec::new() };
         Ok(statement.query_row([id], |row| {
             let mut cells = Cells::new(|column| row.get_ref_unwrap(column));

@@ -30,6 +30,7 @@ use self::{
 pub use self::{filter::Filter, hit::Hit};
 use crate::{
     Daemon, Error, Reason, Result,
+    sessions::source,
     store::{Cancel, schema::Schema},
     upkeep,
 };
@@ -133,9 +134,10 @@ fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page>
         }
         outcome => outcome?,
     };
+    let source = source::shown(&*Schema::of(conn)?);
     let page = found.ids.iter().skip(skip).take(limit);
     let hits: Vec<_> = page
-        .map(|&id| Hit::read(conn, id, &found.query, request.with_context))
+        .map(|&id| Hit::read(conn, source, id, &found.query, request.with_context))
         .collect::<Result<_>>()?;
 
     let slow = problem.map(|problem| {

@@ -161,6 +161,7 @@ impl Batch {
         let sql = "UPDATE sessions SET message_count = coalesce(message_count, 0) + ?2, \
                    tool_call_count = coalesce(tool_call_count, 0) + ?3 WHERE id = ?1";
         conn.prepare_cached(sql)?.execute((session_id, ids.len() as i64, self.tool_calls))?;
+        edit::count_change(conn, layout, "id = ?1", session_id)?;
         Ok(ids)
     }
 }

@@ -14,10 +14,12 @@ use super::{
     job::{Claim, Job, Removed, Report},
     layout::Layout,
     lineage::{self, LISTED},
+    local_chat,
     session::{self, Kind, Session},
+    tombstones::Cause,
 };
 use crate::{
-    Daemon, Error, Reason, Result,
+    Daemon, Error, Reason, Result, newer_schema,
     store::{Cancel, Store, Who, receipts},
 };
 
@@ -49,6 +51,7 @@ fn plan_for(conn: &Connection, request: &Delete, resuming: bool) -> Result<Plan>
     if request.session_ids.is_empty() {
         return Err(Error::invalid("no session was named"));
     }
+    newer_schema::refuse(conn, "`hermes sessions delete`")?;
     let mut plan = Plan { strays: strays(conn)?, ..Plan::default() };
     let mut seen = HashSet::new();
     for id in &request.session_ids {
@@ -118,7 +121,7 @@ pub fn run(
             (None, Some(expected)) if guards::count_messages(conn, &ids)? != expected => {
                 Claim::Spared(Spare::Changed)
             }
-            (None, _) => Claim::Sessions(ids),
+            (None, _) => Claim::Sessions(ids, Cause::Delete),
         })
     };
     let outcome = Job::begin(daemon, store, who.clone()).remove(
@@ -146,21 +149,22 @@ fn refusal(id: &str, why: Spare) -> Error {
     error.remedy(match why {
         Spare::InUse => "Try again when the turn has ended; `hermesctl leases` shows who holds it.",
         Spare::GatewayHistory => {
-            "Delete it with `hermes sessions delete`, or hide it with `hermesctl sessions archive`."
+            "Try again when the gateway has answered. If it was interrupted, resume the chat in Hermes and settle that turn."
         }
         _ => "Look at it with `hermesctl sessions show`, and try again.",
     })
 }
 
-/// A root, its continuations, and the subagent runs of any of those, to any depth.
+/// A root, the rest of its local chat, their continuations, and the subagent runs of any of those, to any depth.
 fn doomed(
     conn: &Connection,
     layout: &Layout,
     root: Session,
     strays: &Strays,
 ) -> Result<Vec<String>> {
-    let mut seen = HashSet::from([root.id.clone()]);
-    let mut ids = vec![root.id];
+    let chat = local_chat::others(conn, layout, &root)?;
+    let mut ids: Vec<_> = [root].into_iter().chain(chat).map(|session| session.id).collect();
+    let mut seen: HashSet<_> = ids.iter().cloned().collect();
     let mut next = 0;
     while let Some(id) = ids.get(next) {
         let mut found = session::children(conn, layout, id)?;

@@ -12,7 +12,7 @@ use super::{
     lineage::{self, Conversation},
     record::{self, Record, Value},
     session::{self, Kind},
-    title,
+    title, tombstones,
 };
 use crate::{
     clock,
@@ -57,6 +57,11 @@ pub fn create(conn: &Connection, profile: &str, new: NewSession) -> Result<Strin
     }
     if conn.prepare_cached("SELECT 1 FROM sessions WHERE id = ?1")?.exists([&id])? {
         return Err(Error::new(Reason::AlreadyExists, format!("session '{id}' already exists"))
+            .remedy("Choose another id, or give none to have one made."));
+    }
+    if tombstones::is_marked(conn, &id)? {
+        let message = format!("session '{id}' was deleted, and the gateway refuses its id");
+        return Err(Error::new(Reason::AlreadyExists, message)
             .remedy("Choose another id, or give none to have one made."));
     }
     let config = new.model_config_json.trim();
@@ -145,6 +150,17 @@ pub fn end(conn: &Connection, id: &str, reason: &str) -> Result<()> {
     Ok(())
 }
 
+/// Schema 32's gateway refuses an edit that a client based on an earlier revision of a session.
+/// `which` is a condition on `id`, as `?1`.
+pub fn count_change(conn: &Connection, layout: &Layout, which: &str, id: &str) -> Result<()> {
+    if layout.has_gateway_work() && layout.sessions.has("runtime_revision") {
+        let sql =
+            format!("UPDATE sessions SET runtime_revision = runtime_revision + 1 WHERE {which}");
+        conn.prepare_cached(&sql)?.execute([id])?;
+    }
+    Ok(())
+}
+
 pub fn rename(conn: &Connection, id: &str, title: &str) -> Result<()> {
     let layout = &*Layout::of(conn)?;
     title::set(conn, layout, &session::get(conn, layout, id)?, title)
@@ -197,6 +213,7 @@ pub fn flag(conn: &Connection, ids: &[String], flag: Flag, on: bool) -> Result<u
         }
         for member in conversation.members.iter().filter(|_| table.has(column)) {
             row.update(conn, table, &member.id)?;
+            count_change(conn, layout, "id = ?1", &member.id)?;
         }
         let differs = |member: &session::Session| {
             on != if flag == Flag::Pinned { member.pinned } else { member.archived }

@@ -84,7 +84,7 @@ impl Filter {
     pub fn judge(&self, conversation: &Conversation) -> Verdict {
         let (root, tip, members) = (conversation.root(), conversation.tip(), &conversation.members);
         let is = |wanted: &str, value: &str| wanted.is_empty() || wanted == value;
-        let described = is(&self.source, &root.source)
+        let described = (self.source.is_empty() || root.is_from(&self.source))
             && is(&self.user_id, &root.user_id)
             && is(&self.chat_id, &root.chat_id)
             && is(&self.chat_type, &root.chat_type)
@@ -182,7 +182,7 @@ impl Spare {
             Self::Pinned => ("pinned", "it is pinned"),
             Self::InUse => ("in_use", "Hermes is working in it"),
             Self::GatewayHistory => {
-                ("gateway_history", "the gateway's record of runs refers to it")
+                ("gateway_history", "the gateway has work for it that is not settled")
             }
             Self::UnreadableDate => ("unreadable_date", "one of its dates cannot be read"),
             Self::Changed => ("changed", "it changed after it was selected"),
@@ -191,6 +191,7 @@ impl Spare {
 }
 
 /// What to do with one conversation.
+#[derive(PartialEq, Eq)]
 pub enum Choice {
     Take,
     Pass,

@@ -2,17 +2,12 @@
 
 use rusqlite::Connection;
 
-use super::{filter::Spare, layout::Layout};
+use super::{filter::Spare, layout::Layout, tombstones};
 use crate::{Result, clock};
 
 /// Hermes's own leases, by table and the column that names the session. They expire after five minutes.
 const LEASES: [(&str, &str); 2] =
     [("compression_locks", "session_id"), ("session_turn_leases", "conversation_id")];
-
-/// Schema 32 forbids deleting a session that these name. Hermes moves their rows to tombstones first,
-/// in a format that it does not publish, so such sessions are left to it.
-const LEDGERS: [(&str, &str); 2] =
-    [("session_admissions", "target_session_id"), ("worker_executions", "session_id")];
 
 pub fn obstacle(conn: &Connection, layout: &Layout, ids: &[String]) -> Result<Option<Spare>> {
     let present = |(table, _): &(&str, &str)| layout.schema.has(table);
@@ -26,11 +21,12 @@ pub fn obstacle(conn: &Connection, layout: &Layout, ids: &[String]) -> Result<Op
             }
         }
     }
-    for (table, column) in LEDGERS.into_iter().filter(present) {
-        let mut named =
-            conn.prepare_cached(&format!("SELECT 1 FROM {table} WHERE {column} = ?1"))?;
+    for (table, column) in tombstones::WORK.into_iter().filter(present) {
+        let mut unsettled = conn.prepare_cached(&format!(
+            "SELECT 1 FROM {table} WHERE {column} = ?1 AND status IS NOT 'terminal'"
+        ))?;
         for id in ids {
-            if named.exists([id])? {
+            if unsettled.exists([id])? {
                 return Ok(Some(Spare::GatewayHistory));
             }
         }

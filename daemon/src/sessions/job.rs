@@ -13,11 +13,13 @@ use super::{
     filter::Spare,
     layout::Layout,
     pending::{self, Purged},
+    tombstones::{self, Cause},
     transcripts,
 };
 use crate::{
     Daemon, Error, Result,
     findings::Severity,
+    newer_schema,
     store::{Cancel, Store, Who},
     upkeep::index::merge,
 };
@@ -49,7 +51,7 @@ pub struct Outcome {
 
 /// The last word on a conversation, given inside the write that would remove it.
 pub enum Claim {
-    Sessions(Vec<String>),
+    Sessions(Vec<String>, Cause),
     Spared(Spare),
     Gone,
 }
@@ -90,6 +92,8 @@ impl Removal {
     /// The body of one write. A small conversation is parked and purged in the same one.
     fn slice(&self, conn: &Connection, mut at: Position) -> Result<Position> {
         let (layout, began) = (&*Layout::of(conn)?, Instant::now());
+        // Hermes may migrate the store between two slices.
+        newer_schema::refuse(conn, "`hermes sessions delete`")?;
         loop {
             match at.parked.front() {
                 Some((id, token)) => match pending::purge_some(conn, layout, id, token)? {
@@ -99,6 +103,7 @@ impl Removal {
                 None => self.take_next(conn, layout, &mut at)?,
             }
             if self.is_done(&at) || began.elapsed() >= SLICE {
+                tombstones::cut_routes(conn, layout, &at.claimed)?;
                 return Ok(at);
             }
         }
@@ -108,10 +113,11 @@ impl Removal {
         let root = &self.roots[at.next_root];
         at.next_root += 1;
         match (self.claim)(conn, layout, root)? {
-            Claim::Sessions(ids) => {
+            Claim::Sessions(ids, cause) => {
+                tombstones::mark(conn, layout, &ids, cause)?;
                 for id in &ids {
                     pending::park(conn, layout, id, &self.token)?;
-                    pending::detach_children(conn, id)?;
+                    pending::detach_children(conn, layout, id)?;
                     at.parked.push_back((id.clone(), self.token.clone()));
                 }
                 at.removed.conversations += 1;
@@ -145,7 +151,7 @@ impl<'a> Job<'a> {
     pub fn sweep(&self) -> Result<()> {
         let mut parked = self.store.read(&self.daemon.shutdown, pending::all)?;
         parked.retain(|(_, token)| !self.daemon.sessions.running.0.lock().contains(token));
-        if !parked.is_empty() {
+        if !parked.is_empty() && !newer_schema::holds_back(self.daemon, self.store)? {
             tracing::info!(
                 store = self.store.name,
                 sessions = parked.len(),

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use super::session;
+use super::{session, tombstones};
 use crate::{Error, Reason, Result, store::schema::Schema};
 
 const REMEMBERED: usize = 16;
@@ -174,7 +174,7 @@ impl Layout {
             _ => &column.quoted,
         });
         Ok(Self {
-            select_session: session::select(&sessions),
+            select_session: session::select(&sessions, &schema),
             select_session_row: format!(
                 "SELECT {} FROM sessions WHERE rowid = ?1",
                 resolved.collect::<Vec<_>>().join(", ")
@@ -190,6 +190,11 @@ impl Layout {
     /// Whether system prompts are stored once each, under their hash.
     pub fn shares_prompts(&self) -> bool {
         self.sessions.has("system_prompt_hash") && self.schema.has("system_prompts")
+    }
+
+    /// Whether a gateway records its requests and workers here, as it does from schema 32 on.
+    pub fn has_gateway_work(&self) -> bool {
+        tombstones::WORK.iter().all(|(table, _)| self.schema.has(table))
     }
 
     /// Whether a Hermes newer than 0.19 writes this store, or wrote a hidden session that was imported.

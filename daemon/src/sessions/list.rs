@@ -14,9 +14,10 @@ use super::{
     get::View,
     layout::Layout,
     lineage::{Conversation, LISTED},
-    listed,
+    listed, local_chat,
     recency::{NO_TIME, Times},
     session::{self, Kind, Session},
+    source,
 };
 use crate::{Error, Result};
 
@@ -218,9 +219,9 @@ impl Lister<'_> {
     }
 
     /// The most selective filters in SQL, which spares reading the rows that `accept` would refuse.
-    /// The `+` keeps SQLite on the index of start times.
     fn narrowing(&self) -> String {
-        let mut sql = "(?1 = '[]' OR +s.source IN (SELECT value FROM json_each(?1)))".to_owned();
+        let wanted = source::is_among(&self.layout.schema, "SELECT value FROM json_each(?1)");
+        let mut sql = format!("(?1 = '[]' OR {wanted})");
         for (column, wanted) in [
             ("pinned", self.query.only_pinned),
             ("archived", self.query.archived == Archived::Only),
@@ -252,14 +253,16 @@ impl Lister<'_> {
             Kind::Continuation => false,
         };
         let passes = (listed || query.include_children)
-            && (query.sources.is_empty() || query.sources.contains(&root.source))
-            && !query.exclude_sources.contains(&root.source)
+            && (query.sources.is_empty() || query.sources.iter().any(|it| root.is_from(it)))
+            && !query.exclude_sources.iter().any(|it| root.is_from(it))
             && (query.cwd.is_empty() || root.ran_under(&query.cwd))
             && (query.min_messages <= 0 || root.message_count >= query.min_messages)
             && query.archived.admits(root.archived)
             && (root.pinned || !query.only_pinned)
             && (!root.hidden || query.include_hidden || query.archived == Archived::Only);
-        if !passes {
+        // An earlier part of a local chat can still be asked for by its pin.
+        let whole_chats = !query.include_children && !query.only_pinned;
+        if !passes || (whole_chats && local_chat::has_moved_on(self.conn, self.layout, &root)?) {
             return Ok(None);
         }
         let conversation = match query.include_children {

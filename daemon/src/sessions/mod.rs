@@ -3,6 +3,7 @@
 //! Reading: `session` and `lineage` give rows and conversations to `list`, `get`, `messages`, `filter`
 //! and `export`. Short writes: `edit`, `title` and `append`. Long writes: `delete`, `prune` and `import`
 //! each run as a `job`, which keeps unfinished work out of sight with `pending`.
+//! Schema 32 adds `local_chat` and `tombstones`.
 
 pub mod append;
 pub mod cell;
@@ -22,6 +23,7 @@ pub mod layout;
 pub mod lineage;
 pub mod list;
 mod listed;
+pub mod local_chat;
 pub mod messages;
 pub mod pending;
 mod preview;
@@ -30,7 +32,9 @@ mod recency;
 mod record;
 pub mod redact;
 pub mod session;
+pub mod source;
 mod title;
+pub mod tombstones;
 mod transcripts;
 
 use std::sync::Arc;

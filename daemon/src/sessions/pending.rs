@@ -12,9 +12,10 @@
 use rusqlite::Connection;
 
 use super::{
-    cell,
+    cell, edit,
     layout::Layout,
     record::{Record, STATEMENT_BYTES, STATEMENT_ROWS, Value},
+    tombstones,
 };
 use crate::{clock, error::Result};
 
@@ -51,7 +52,8 @@ pub fn park(conn: &Connection, layout: &Layout, id: &str, job: &str) -> Result<(
 }
 
 /// Branches and other children of a removed session stay, with no parent.
-pub fn detach_children(conn: &Connection, id: &str) -> Result<()> {
+pub fn detach_children(conn: &Connection, layout: &Layout, id: &str) -> Result<()> {
+    edit::count_change(conn, layout, "parent_session_id = ?1 AND id <> ?1", id)?;
     conn.prepare_cached(
         "UPDATE sessions SET parent_session_id = NULL WHERE parent_session_id = ?1 AND id <> ?1",
     )?
@@ -87,7 +89,7 @@ pub enum Purged {
     Session,
 }
 
-/// Removes a few of a parked session's messages, or the session once it has none.
+/// Removes a few of a parked session's messages, then the gateway's records of it, then the session.
 pub fn purge_some(conn: &Connection, layout: &Layout, id: &str, job: &str) -> Result<Purged> {
     if !holds(conn, id, job)? {
         // It has gone already. A session that has the id now is another one, and stays.
@@ -110,9 +112,12 @@ pub fn purge_some(conn: &Connection, layout: &Layout, id: &str, job: &str) -> Re
     }
     if !batch.is_empty() {
         let sql = "DELETE FROM messages WHERE id IN (SELECT value FROM json_each(?1))";
-        return Ok(Purged::Messages(
-            conn.prepare_cached(sql)?.execute([serde_json::to_string(&batch)?])?,
-        ));
+        let batch = serde_json::to_string(&batch)?;
+        tombstones::release_tool_outputs(conn, layout, &batch)?;
+        return Ok(Purged::Messages(conn.prepare_cached(sql)?.execute([batch])?));
+    }
+    if tombstones::bury_one(conn, layout, id)? {
+        return Ok(Purged::Messages(0));
     }
     remove_row(conn, layout, id)?;
     release(conn, id)?;
@@ -120,7 +125,7 @@ pub fn purge_some(conn: &Connection, layout: &Layout, id: &str, job: &str) -> Re
 }
 
 fn remove_row(conn: &Connection, layout: &Layout, id: &str) -> Result<()> {
-    detach_children(conn, id)?;
+    detach_children(conn, layout, id)?;
     if layout.usage.exists() {
         conn.prepare_cached("DELETE FROM session_model_usage WHERE session_id = ?1")?
             .execute([id])?;

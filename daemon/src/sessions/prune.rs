@@ -10,10 +10,12 @@ use super::{
     job::{Claim, Job, Outcome, Removed, Report},
     layout::Layout,
     lineage::{CARRIED_ON, Conversation},
-    session::{self, Kind},
+    local_chat,
+    session::{self, Kind, Session},
+    tombstones::{self, Cause},
 };
 use crate::{
-    Daemon, Result, clock, leases,
+    Daemon, Result, clock, leases, newer_schema,
     store::{Cancel, Store, Who},
 };
 
@@ -69,7 +71,30 @@ impl Rule {
         Ok(Self { prune, leased: leases.into_iter().map(|lease| lease.session_id).collect() })
     }
 
+    /// A local chat goes whole or not at all, with its latest conversation.
     fn choose(
+        &self,
+        conn: &Connection,
+        layout: &Layout,
+        conversation: &Conversation,
+    ) -> Result<Choice> {
+        let only = &self.prune.only;
+        if !only.is_empty() && !only.contains(&conversation.tip().id) {
+            return Ok(Choice::Pass);
+        }
+        let mut choice = self.judge(conn, layout, conversation)?;
+        if choice == Choice::Pass || local_chat::has_moved_on(conn, layout, conversation.root())? {
+            return Ok(Choice::Pass);
+        }
+        for earlier in before_resets(conn, layout, conversation.root())? {
+            if choice == Choice::Take {
+                choice = self.judge(conn, layout, &earlier)?;
+            }
+        }
+        Ok(choice)
+    }
+
+    fn judge(
         &self,
         conn: &Connection,
         layout: &Layout,
@@ -78,8 +103,7 @@ impl Rule {
         let (prune, members) = (&self.prune, &conversation.members);
         let eligible = (conversation.ended()
             || (prune.include_abandoned && is_abandoned(conversation, clock::now())))
-            && (prune.include_archived || !members.iter().any(|member| member.archived))
-            && (prune.only.is_empty() || prune.only.contains(&conversation.tip().id));
+            && (prune.include_archived || !members.iter().any(|member| member.archived));
         Ok(match if eligible { prune.filter.judge(conversation) } else { Verdict::NoMatch } {
             Verdict::NoMatch => Choice::Pass,
             Verdict::UnreadableDate => Choice::Spare(Spare::UnreadableDate),
@@ -95,6 +119,22 @@ impl Rule {
     }
 }
 
+/// The other conversations in the local chat of the one that starts at `root`.
+fn before_resets(conn: &Connection, layout: &Layout, root: &Session) -> Result<Vec<Conversation>> {
+    let firsts = local_chat::others(conn, layout, root)?.into_iter().filter(|it| !CARRIED_ON(it));
+    firsts.map(|first| Conversation::starting_at(conn, layout, first, CARRIED_ON)).collect()
+}
+
+/// The sessions that go when this conversation is pruned, its root first.
+fn whole_chat(
+    conn: &Connection,
+    layout: &Layout,
+    conversation: &Conversation,
+) -> Result<Vec<String>> {
+    let earlier = before_resets(conn, layout, conversation.root())?;
+    Ok([conversation].into_iter().chain(&earlier).flat_map(Conversation::ids).collect())
+}
+
 /// What pruning would remove and spare.
 pub fn plan(daemon: &Daemon, store: &Arc<Store>, prune: &Prune, cancel: &Cancel) -> Result<Plan> {
     let rule = Rule::new(daemon, store, prune, cancel)?;
@@ -103,10 +143,15 @@ pub fn plan(daemon: &Daemon, store: &Arc<Store>, prune: &Prune, cancel: &Cancel)
 
 fn plan_by(conn: &Connection, rule: &Rule) -> Result<Plan> {
     let layout = &*Layout::of(conn)?;
-    let selection =
+    let mut selection =
         filter::select(conn, layout, |conversation| rule.choose(conn, layout, conversation))?;
     let mut totals = Removed::default();
-    for found in &selection.matches {
+    for found in &mut selection.matches {
+        if layout.has_gateway_work() {
+            let root = session::get(conn, layout, &found.session_ids[0])?;
+            let conversation = Conversation::starting_at(conn, layout, root, CARRIED_ON)?;
+            found.session_ids = whole_chat(conn, layout, &conversation)?;
+        }
         totals.conversations += 1;
         totals.sessions += found.session_ids.len() as i64;
         totals.messages += guards::count_messages(conn, &found.session_ids)?;
@@ -124,6 +169,7 @@ pub fn run(
     report: Report<'_>,
 ) -> Result<Outcome> {
     let rule = Rule::new(daemon, store, prune, cancel)?;
+    store.read(cancel, |conn| newer_schema::refuse(conn, "`hermes sessions prune`"))?;
     let Plan { selection, totals } = store.read(cancel, |conn| plan_by(conn, &rule))?;
     let roots = selection
         .matches
@@ -134,13 +180,16 @@ pub fn run(
         let Some(root) = session::find(conn, layout, root)? else { return Ok(Claim::Gone) };
         let conversation = Conversation::containing(conn, layout, root, CARRIED_ON)?;
         Ok(match rule.choose(conn, layout, &conversation)? {
-            Choice::Take => Claim::Sessions(conversation.ids()),
+            Choice::Take => Claim::Sessions(whole_chat(conn, layout, &conversation)?, Cause::Prune),
             Choice::Spare(why) => Claim::Spared(why),
             Choice::Pass => Claim::Spared(Spare::Changed),
         })
     };
-    let mut outcome =
-        Job::begin(daemon, store, who).remove(roots, totals.messages, claim, cancel, report)?;
+    let job = Job::begin(daemon, store, who);
+    let mut outcome = job.remove(roots, totals.messages, claim, cancel, report)?;
+    if store.read(cancel, Layout::of)?.has_gateway_work() {
+        while !cancel.is_cancelled() && job.slice(tombstones::expire_some)? {}
+    }
     outcome.spared.extend(selection.spared);
     Ok(outcome)
 }

@@ -6,8 +6,9 @@ use serde_json::Value;
 use super::{
     cell::{self, Cells},
     layout::{Layout, Table},
+    source,
 };
-use crate::{Error, Reason, Result};
+use crate::{Error, Reason, Result, store::schema::Schema};
 
 /// The end reason of a session that Hermes compressed.
 pub const COMPRESSION: &str = "compression";
@@ -49,7 +50,9 @@ pub enum Kind {
 pub struct Session {
     pub rowid: i64,
     pub id: String,
+    /// As `source::shown` gives it.
     pub source: String,
+    pub stored_source: String,
     pub title: String,
     pub model: String,
     pub user_id: String,
@@ -83,13 +86,14 @@ pub struct Session {
 }
 
 /// The statement that [`each`] completes with a condition on `s`.
-pub fn select(sessions: &Table) -> String {
+pub fn select(sessions: &Table, schema: &Schema) -> String {
     let own = COLUMNS.map(|name| sessions.or_null("s", name)).join(", ");
     format!(
         "SELECT {own}, s.rowid, {NEWEST_MESSAGE}, {HAS_BAD_MESSAGE_TIME}, \
-         p.end_reason, p.ended_at, {parent_key} \
+         p.end_reason, p.ended_at, {parent_key}, {shown_source} \
          FROM sessions s LEFT JOIN sessions p ON p.id = s.parent_session_id WHERE {visible}",
         parent_key = sessions.or_null("p", "session_key"),
+        shown_source = source::shown(schema),
         visible = super::pending::VISIBLE,
     )
 }
@@ -236,7 +240,8 @@ impl Session {
             kind,
             carries_on: follows_compression && !markers.name(&parent_id),
             delegate_of: markers.delegate_from.unwrap_or_default(),
-            source,
+            source: cell::text(extra(6)?).into_owned(),
+            stored_source: source,
             parent_id,
             started_at,
             ended_at: cells.time("ended_at"),
@@ -263,6 +268,11 @@ impl Session {
         };
         session.unreadable.dedup();
         Ok(session)
+    }
+
+    /// The same test as `source::is_among`.
+    pub fn is_from(&self, source: &str) -> bool {
+        source == self.source || source == self.stored_source
     }
 
     pub fn was_compressed(&self) -> bool {

@@ -3,6 +3,7 @@
 use rusqlite::{Connection, OptionalExtension};
 
 use super::{
+    edit,
     layout::Layout,
     lineage::{self, CARRIED_ON},
     record::{Record, Value},
@@ -95,7 +96,8 @@ fn store(conn: &Connection, layout: &Layout, id: &str, title: String) -> Result<
         if title.is_empty() { Value::Null } else { Value::Text("user".into()) },
     );
     record.set(table, "title", Value::nonempty(title));
-    record.update(conn, table, id)
+    record.update(conn, table, id)?;
+    edit::count_change(conn, layout, "id = ?1", id)
 }
 
 #[cfg(test)]

@@ -78,6 +78,12 @@ impl Gateway {
         }
     }
 
+    /// Whether it has not stopped, as far as the daemon can see.
+    pub fn runs(&self) -> bool {
+        self.liveness.is_some_and(|liveness| liveness != Liveness::Dead)
+            && !FINAL_STATES.contains(&self.state.as_str())
+    }
+
     /// Whether it went without saying so, and without being told to.
     pub fn died(&self) -> bool {
         self.state == "dead" && self.desired_state.as_deref() != Some("stopped")

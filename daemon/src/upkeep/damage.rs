@@ -17,6 +17,7 @@ use crate::{
     Daemon, Error, Reason, Result,
     doctor::integrity::{self, Depth, Problem},
     findings::Severity,
+    newer_schema,
     store::{Cancel, Kind, Store, Wait, Who},
 };
 
@@ -49,7 +50,7 @@ pub fn triage(daemon: &Arc<Daemon>, store: &Arc<Store>) -> bool {
             .raise(store.finding(rebuild::INDEX_DAMAGED, Severity::Error, message).remedy(remedy));
         return false;
     }
-    match replace_index_if_tables_are_sound(store) {
+    match replace_index_if_tables_are_sound(daemon, store) {
         Ok(true) => {
             cures.push(Instant::now());
             rebuild::report_damage(daemon, store);
@@ -70,14 +71,25 @@ pub fn triage(daemon: &Arc<Daemon>, store: &Arc<Store>) -> bool {
     }
 }
 
-fn replace_index_if_tables_are_sound(store: &Arc<Store>) -> Result<bool> {
+fn replace_index_if_tables_are_sound(daemon: &Daemon, store: &Arc<Store>) -> Result<bool> {
     let mut conn = store.connect(Who::daemon("a check after corruption"))?;
     let revoked = conn.revoked().clone();
     interrupt_when(&mut conn, move || revoked.is_cancelled())?;
+    // Hermes then hears of the damage, and takes the index out of use itself.
+    let held_back = matches!(newer_schema::unknown_version(&conn), Ok(Some(_)));
+    if held_back && daemon.findings.has(rebuild::INDEX_DAMAGED, &store.name) {
+        return Ok(false);
+    }
     let slot = conn.acquire(&Wait::default())?;
     slot.long_job();
     stop_writes_if_endangered(store, &integrity::check(&conn, Depth::Tables)?)?;
     if store.kind != Kind::State || Index::all(&conn)?.is_empty() {
+        return Ok(false);
+    }
+    if held_back {
+        let message = "the search index is damaged, and is not rebuilt unasked on a newer schema";
+        let finding = store.finding(rebuild::INDEX_DAMAGED, Severity::Error, message);
+        daemon.findings.raise(finding.remedy(format!("Run `{} doctor --fix`.", store.hermesctl())));
         return Ok(false);
     }
     rebuild::reset_holding(&conn, slot, false).map(|()| true)

@@ -10,7 +10,7 @@ use super::{
     usage::Pages,
 };
 use crate::{
-    Daemon, Result,
+    Daemon, Result, newer_schema,
     store::{Cancel, Checkpoint, Store},
 };
 
@@ -109,6 +109,9 @@ fn compact(job: &mut Job<'_>, vacuum: bool, outcome: &mut Outcome) -> Result<()>
         job.read(|conn| Ok((Index::all(conn)?, Condition::of(conn)?, Pages::of(conn)?)))?;
     let already = !indexes.is_empty() && indexes.iter().all(Index::is_compact);
     if !already {
+        job.store.read(job.cancel, |conn| {
+            newer_schema::refuse(conn, "`hermes sessions optimize-storage`")
+        })?;
         let python = job.daemon.root.setup().and_then(|setup| setup.python);
         hermes::require_compact_support(job.read(hermes::schema_version)?, python.as_deref())?;
     }

@@ -17,7 +17,8 @@ use super::{
     retention::Retention,
 };
 use crate::{
-    Daemon, Reason, Result, doctor::integrity::Depth, findings::Severity, store::Store, wakeup,
+    Daemon, Reason, Result, doctor::integrity::Depth, findings::Severity, newer_schema,
+    store::Store, wakeup,
 };
 
 const FAILING: &str = "upkeep_failing";
@@ -192,6 +193,11 @@ impl Tending {
             job::run(daemon, store, what, cancel, &mut |_, _, _| {}, work)
         };
         match chore {
+            Chore::Inspect | Chore::Merge | Chore::Retain
+                if newer_schema::holds_back(daemon, store)? =>
+            {
+                Ok(())
+            }
             Chore::Reconsider => {
                 self.notes.lock().retention = Retention::default();
                 Ok(())

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use rusqlite::{Connection, Result, types::ValueRef};
 
 use super::index::{Family, exists};
+use crate::{sessions::source, store::schema::Schema};
 
 const LARGEST_SESSIONS: usize = 10;
 
@@ -58,7 +59,7 @@ pub struct Usage {
     pub largest_sessions: Vec<Text>,
 }
 
-pub fn measure(conn: &Connection) -> Result<Usage> {
+pub fn measure(conn: &Connection) -> crate::Result<Usage> {
     let pages = Pages::of(conn)?;
     let objects = objects(conn)?;
     let in_trees: u64 = objects.iter().map(|object| object.bytes).sum();
@@ -75,7 +76,11 @@ pub fn measure(conn: &Connection) -> Result<Usage> {
         .collect();
     categories.sort_by_key(|share| Reverse(share.bytes));
 
-    let mut sessions = if exists(conn, "messages")? { sessions(conn)? } else { Vec::new() };
+    let mut sessions = if exists(conn, "messages")? {
+        sessions(conn, source::shown(&*Schema::of(conn)?))?
+    } else {
+        Vec::new()
+    };
     let sources = by_source(&sessions);
     sessions.truncate(LARGEST_SESSIONS);
     Ok(Usage { pages, categories, objects, sources, largest_sessions: sessions })
@@ -100,17 +105,17 @@ fn objects(conn: &Connection) -> Result<Vec<Share>> {
     .collect()
 }
 
-fn sessions(conn: &Connection) -> Result<Vec<Text>> {
+fn sessions(conn: &Connection, source: &str) -> Result<Vec<Text>> {
     let text = |value: ValueRef<'_>| {
         String::from_utf8_lossy(value.as_bytes().unwrap_or_default()).into_owned()
     };
-    conn.prepare(
-        "SELECT m.session_id, s.source, m.messages, m.bytes
+    conn.prepare(&format!(
+        "SELECT m.session_id, {source}, m.messages, m.bytes
          FROM (SELECT session_id, count(*) AS messages,
                       sum(coalesce(octet_length(content), 0) + coalesce(octet_length(tool_calls), 0)) AS bytes
                FROM messages GROUP BY session_id) AS m
          LEFT JOIN sessions AS s ON s.id = m.session_id ORDER BY m.bytes DESC",
-    )?
+    ))?
     .query_map([], |row| {
         Ok(Text {
             session: text(row.get_ref(0)?),

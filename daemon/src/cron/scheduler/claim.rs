@@ -15,7 +15,7 @@ use crate::cron::runs::{Run, ledger};
 use crate::cron::schedule::MIN_GRACE;
 use crate::cron::time;
 use crate::error::{Error, Reason, Result};
-use crate::files;
+use crate::{files, newer_schema};
 
 /// Hermes's tick has moved the jobs it found due well within this time.
 const TICK_PATIENCE: Duration = Duration::from_millis(200);
@@ -203,6 +203,10 @@ impl Scheduler {
     }
 
     pub(super) fn prune(&self) -> Result<()> {
+        let state = self.profile.existing(crate::store::Kind::State);
+        if state.is_some_and(|it| newer_schema::holds_back(&self.daemon, &it).unwrap_or(false)) {
+            return Ok(());
+        }
         let ids =
             serde_json::Value::from_iter(self.book.shelf().document.by_id().map(|(id, _)| id))
                 .to_string();

@@ -20,7 +20,7 @@ use super::{
     session,
 };
 use crate::{
-    Daemon, Error, Reason, Result,
+    Daemon, Error, Reason, Result, newer_schema,
     store::{Cancel, Store, Who},
 };
 
@@ -83,6 +83,7 @@ pub fn run(
     notes.absorb(losses);
 
     if !import.dry_run && !entries.is_empty() {
+        store.read(cancel, |conn| newer_schema::refuse(conn, "Hermes's own dashboard"))?;
         if !needed.is_met(&layout) {
             store.write(who.clone(), move |conn| needed.add(conn))?;
         }

@@ -12,7 +12,7 @@ use crate::{
         layout::Layout,
         pending,
         record::{self, Record, Value},
-        session, title,
+        session, title, tombstones,
     },
     store::Cancel,
 };
@@ -196,6 +196,7 @@ fn show(conn: &Connection, layout: &Layout, head: &Head, notes: &mut Notes) -> R
     for usage in head.usage.chunks(1) {
         record::insert_some(conn, &layout.usage, usage)?;
     }
+    tombstones::unmark(conn, &head.id)?;
     pending::release(conn, &head.id)
 }
 

@@ -1,0 +1,57 @@
+//! The files in `cron/admissions/`. Schema 32's cron writes one for each run that it hands to the
+//! gateway, and removes it once the result is delivered.
+
+use std::{fs, io::ErrorKind, path::Path};
+
+use super::manifest::Part;
+use super::{Job, stream};
+use crate::error::{At, Result};
+
+/// More would not fit in a manifest.
+const MAX_FILES: usize = 4000;
+const MAX_NAME_BYTES: usize = 80;
+
+/// Whether this path below a home is one of them. No such path leads outside the folder.
+pub fn is_one(path: &str) -> bool {
+    let name = path.strip_prefix(Part::Admissions.path()).and_then(|rest| rest.strip_prefix('/'));
+    name.and_then(|name| name.strip_suffix(".json")).is_some_and(|stem| {
+        (1..=MAX_NAME_BYTES - ".json".len()).contains(&stem.len())
+            && stem.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    })
+}
+
+/// Their paths below `home`, in order.
+pub fn list(home: &Path) -> Result<Vec<String>> {
+    let folder = home.join(Part::Admissions.path());
+    if !folder.is_dir() {
+        return Ok(Vec::new());
+    }
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(&folder).at(&folder)? {
+        let name = entry.at(&folder)?.file_name();
+        paths.push(format!("{}/{}", Part::Admissions.path(), name.display()));
+    }
+    paths.retain(|path| is_one(path) && home.join(path).is_file());
+    paths.sort();
+    Ok(paths)
+}
+
+/// Copies them from one home to another. Returns a note if some were left out.
+pub fn copy(from: &Path, to: &Path, job: &Job) -> Result<Option<String>> {
+    let paths = list(from)?;
+    for path in paths.iter().take(MAX_FILES) {
+        let (from, to) = (from.join(path), to.join(path));
+        match fs::read(&from) {
+            // Its run has ended meanwhile.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            read => stream::Output::create(&to, job)?.put(&read.at(&from)?)?,
+        }
+    }
+    Ok((paths.len() > MAX_FILES).then(|| {
+        format!(
+            "Only {MAX_FILES} of the {} files in {} are stored.",
+            paths.len(),
+            Part::Admissions.path()
+        )
+    }))
+}
