@@ -99,6 +99,7 @@ def main():
     source.add_argument("--home", type=Path, help="copy the state.db of this home, which must not be in use")
     parser.add_argument("--old", default="0.19.0", help="the release that made the store")
     parser.add_argument("--new", default="schema31")
+    parser.add_argument("--no-prune", action="store_true", help="turn the new release's own retention off")
     parser.add_argument("--keep", type=Path, help="move the upgraded state.db into this folder")
     args = parser.parse_args()
     # Short, for the socket, and not under /tmp, which may be memory.
@@ -111,6 +112,11 @@ def main():
         else:
             old, script = hermes(args.old), Path(__file__).with_name("make_corpus.py")
             old.execute(home, old.executable, script, home, "--messages", args.messages, timeout=TIMEOUT)
+        if args.no_prune:
+            # The mock model's wrapper writes config.yaml.
+            hermes(args.old).execute(home, "true", model=True)
+            with (home / "config.yaml").open("a") as config:
+                config.write("sessions:\n  auto_prune: false\n")
         with Daemon(home) as daemon:
             summary = upgrade(daemon.start(), args.old, args.new)
         if args.keep:
