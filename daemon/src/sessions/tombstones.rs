@@ -277,7 +277,7 @@ fn fingerprint(session_id: &str, payload: Value) -> String {
 fn objects(conn: &Connection, sql: &str, id: &str) -> Result<Vec<Value>> {
     let mut select = conn.prepare_cached(sql)?;
     let rows = select.query_map([id], |row| {
-        let fields = row.as_ref().column_names().into_iter().enumerate().map(|(index, name)| {
+        let fields = row.as_ref().column_names().enumerate().map(|(index, name)| {
             let value = match row.get_ref(index)? {
                 ValueRef::Null => Value::Null,
                 ValueRef::Integer(number) => number.into(),
