@@ -1,6 +1,7 @@
 //! What the daemon and its clients agree on: the `hermes.v1` API and where files live.
 
 pub mod environments;
+pub mod invocation;
 pub mod launcher;
 pub mod layout;
 pub mod variables;

@@ -17,6 +17,7 @@ mod ofd;
 use std::fmt;
 
 pub use alarm::Alarm;
+pub use hermesd_proto::invocation::Invocation;
 pub use ofd::{Lock, set_lock};
 pub use platform::{
     FileEvents, WatchId, birth_time, filesystem, holders, machine_id, process, release_memory,
@@ -54,14 +55,6 @@ impl fmt::Display for Holder {
             None => formatter.write_str("a process that cannot be identified"),
         }
     }
-}
-
-/// How a process was started. Never show it: arguments can hold prompts and keys.
-pub struct Invocation {
-    pub program: std::path::PathBuf,
-    pub arguments: Vec<String>,
-    /// The working folder, or empty where that is unknown.
-    pub folder: std::path::PathBuf,
 }
 
 /// The inode that names this process's pid namespace, where the system has such namespaces.

@@ -7,21 +7,13 @@ use std::{
 
 use hermesd_proto::{
     environments::Environment,
+    invocation::{Invocation, is_hermes},
     launcher::is_python,
     layout::{self, Root},
 };
 use serde::{Deserialize, Serialize};
 
 const COMMANDS: [&str; 4] = ["hermes", "hermes-agent", "hermes-acp", "run_agent.py"];
-const MODULES: [&str; 7] = [
-    "hermes_cli",
-    "hermes_bootstrap",
-    "hermes_state",
-    "tui_gateway",
-    "acp_adapter",
-    "gateway.run",
-    "gateway/run.py",
-];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Process {
@@ -33,7 +25,7 @@ pub struct Process {
 struct Listed {
     pid: u32,
     started: SystemTime,
-    arguments: Vec<String>,
+    invocation: Invocation,
     /// The Hermes home that its environment names, where the system tells.
     home: Option<PathBuf>,
 }
@@ -52,25 +44,32 @@ pub fn running(
             .any(|bin| bin.with_file_name("pyvenv.cfg").exists() && program.parent() == Some(bin))
     };
     let ours = list(uid).into_iter().filter(|process| {
-        let is_hermes = is_hermes(&process.arguments)
-            || process.arguments.first().is_some_and(|first| in_venv(first.as_ref()));
+        let is_hermes = may_be_hermes(&process.invocation)
+            || process.invocation.arguments.first().is_some_and(|first| in_venv(first.as_ref()));
         is_hermes && process.started < before && process.home.as_ref().is_none_or(in_root)
     });
-    ours.map(|process| Process { pid: process.pid, command: summary(&process.arguments) }).collect()
+    ours.map(|process| Process {
+        pid: process.pid,
+        command: summary(&process.invocation.arguments),
+    })
+    .collect()
 }
 
 fn is_command(word: &str) -> bool {
     COMMANDS.iter().any(|command| Path::new(word).ends_with(command))
 }
 
-fn is_hermes(arguments: &[String]) -> bool {
-    let Some((program, rest)) = arguments.split_first() else { return false };
+/// Wider than the fence's test: it takes in a command whose file is gone, and code that uses Hermes.
+fn may_be_hermes(invocation: &Invocation) -> bool {
+    let Some((program, rest)) = invocation.arguments.split_first() else { return false };
     // The script, the module or the code is the first word that is not an option.
-    let runs_hermes =
-        |word: &String| is_command(word) || MODULES.iter().any(|module| word.contains(module));
-    is_command(program)
-        || is_python(program.as_ref())
-            && rest.iter().find(|word| !word.starts_with('-')).is_some_and(runs_hermes)
+    let subject = rest.iter().find(|word| !word.starts_with('-'));
+    let names_hermes = |word: &String| {
+        is_command(word) || word.contains("hermes_cli") || word.contains("hermes_state")
+    };
+    is_hermes(invocation)
+        || is_command(program)
+        || is_python(program.as_ref()) && subject.is_some_and(names_hermes)
 }
 
 fn summary(arguments: &[String]) -> String {
@@ -112,7 +111,11 @@ fn list(uid: u32) -> Vec<Listed> {
                     + Duration::from_millis(
                         process.stat().ok()?.starttime * 1000 / procfs::ticks_per_second(),
                     ),
-                arguments: process.cmdline().ok()?,
+                invocation: Invocation {
+                    program: process.exe().unwrap_or_default(),
+                    arguments: process.cmdline().ok()?,
+                    folder: process.cwd().unwrap_or_default(),
+                },
                 home: path("HERMES_HOME")
                     .or_else(|| Some(path("HOME")?.join(".hermes")))
                     .filter(|home| home.is_absolute()),
@@ -137,7 +140,9 @@ fn list(uid: u32) -> Vec<Listed> {
             .map(|(part, unit)| Some(part.parse::<u64>().ok()? * unit))
             .sum::<Option<u64>>()?;
         let started = SystemTime::now() - std::time::Duration::from_secs(age);
-        Some(Listed { pid, started, arguments: words.map(str::to_owned).collect(), home: None })
+        let arguments = words.map(str::to_owned).collect();
+        let invocation = Invocation { program: PathBuf::new(), arguments, folder: PathBuf::new() };
+        Some(Listed { pid, started, invocation, home: None })
     });
     listed.collect()
 }
@@ -159,6 +164,7 @@ mod tests {
                 Some("hermes serve"),
             ),
             (&["python", "-m", "tui_gateway.entry"], Some("python tui_gateway.entry")),
+            (&["python", "-m", "cron.scheduler"], Some("python cron.scheduler")),
             (&["hermes"], Some("hermes")),
             (&["vim", "hermes"], None),
             (&["python", "lint.py", "hermes_cli"], None),
@@ -166,10 +172,12 @@ mod tests {
             (&[], None),
         ] {
             let arguments: Vec<_> = arguments.iter().map(|word| word.to_string()).collect();
+            let found = Invocation { program: PathBuf::new(), arguments, folder: PathBuf::new() };
             assert_eq!(
-                is_hermes(&arguments).then(|| summary(&arguments)).as_deref(),
+                may_be_hermes(&found).then(|| summary(&found.arguments)).as_deref(),
                 name,
-                "{arguments:?}"
+                "{:?}",
+                found.arguments
             );
         }
     }
