@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     env, fs, io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, symlink},
     path::{self, Path, PathBuf},
 };
 
@@ -21,6 +21,11 @@ pub const DAEMON_DIR: &str = "hermesd";
 /// Where below the root the daemon moves that folder, leaving a link. Hermes's clones and exports
 /// leave out `profiles`, and its backups any folder named `backups`. No profile's name has a dot.
 pub const DAEMON_DIR_PLACE: &str = "profiles/.hermesd/backups";
+
+/// Whether `path` is that link, or a copy of it.
+pub fn is_daemon_link(path: &Path) -> bool {
+    fs::read_link(path).is_ok_and(|target| target == Path::new(DAEMON_DIR_PLACE))
+}
 
 /// The folder that holds the default profile and, under `profiles/`, all others.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,11 +141,14 @@ impl Root {
         self.0.join(DAEMON_DIR)
     }
 
-    /// Also if only the link to it is left.
+    /// Also if only the link to it is left. If only the folder is, as after uninstall, links to it.
     pub fn create_daemon_dir(&self) -> io::Result<()> {
-        let moved =
-            fs::read_link(self.daemon_dir()).is_ok_and(|to| to == Path::new(DAEMON_DIR_PLACE));
-        let folder = self.0.join(if moved { DAEMON_DIR_PLACE } else { DAEMON_DIR });
+        let (name, place) = (self.daemon_dir(), self.0.join(DAEMON_DIR_PLACE));
+        if place.is_dir() {
+            // If the name is taken or there can be no link, the daemon merges the two folders.
+            _ = symlink(DAEMON_DIR_PLACE, &name);
+        }
+        let folder = if is_daemon_link(&name) { place } else { name };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
     }
 

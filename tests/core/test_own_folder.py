@@ -11,9 +11,9 @@ import pytest
 from harness import wait_for
 from harness.daemon import Daemon
 from harness.hermes import VERSIONS, hermes
+from harness.install import PLACE
 
 SECRET = b"a-secret-of-the-daemon"
-PLACE = "profiles/.hermesd/backups"
 COPY_EVERY_WAY = """
     import sys
     from argparse import Namespace

@@ -12,6 +12,8 @@ from .hermes import hermes
 
 PROGRAMS = ("hermesd", "hermesctl", "libhermesd_native.so")
 LOADER = "plugins/model-providers/hermesd/__init__.py"
+# Where `hermesd` leads, and where the daemon's files stay after uninstall.
+PLACE = "profiles/.hermesd/backups"
 
 SAVE = """
 import sys
@@ -71,8 +73,9 @@ class Machine:
     @property
     def pid(self):
         """The running daemon's, or None."""
-        with suppress(FileNotFoundError):
-            return json.loads((self.home / "hermesd/owner.json").read_text())["pid"]
+        for folder in ("hermesd", PLACE):
+            with suppress(FileNotFoundError):
+                return json.loads((self.home / folder / "owner.json").read_text())["pid"]
 
     def __enter__(self):
         return self

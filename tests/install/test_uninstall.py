@@ -6,6 +6,9 @@ import signal
 import pytest
 from upkeep.upkeep_stores import MESSAGES, count, edit, fill, rebuilding
 
+from harness.hermes import hermes
+from harness.install import PLACE
+
 HALF_REBUILT = f"""
     DELETE FROM messages_fts;
     DELETE FROM messages_fts_trigram;
@@ -39,7 +42,7 @@ def test_a_rebuild_that_cannot_be_finished_stops_uninstall_until_it_is_waived(ma
     assert "no room" in refusal and "--no-wait" in refusal
     assert (home / "hermesd/setup.json").exists()
     machine.ctl("uninstall", "--no-wait")
-    assert machine.pid is None and not (home / "hermesd/setup.json").exists()
+    assert machine.pid is None and not (home / PLACE / "setup.json").exists()
 
 
 def test_the_bridge_stays_while_a_daemon_out_of_reach_holds_the_fence(machine, daemon, home):
@@ -50,3 +53,32 @@ def test_the_bridge_stays_while_a_daemon_out_of_reach_holds_the_fence(machine, d
     daemon.socket.unlink()
     assert "cannot be stopped from here" in machine.ctl("uninstall", status=1).stderr
     assert machine.record["service"] == "external" and (installed.site_packages / "hermesd.pth").exists()
+
+
+CLONE_AND_MOVE = """
+    from hermes_cli import profiles
+    profiles.create_profile("twin", clone_all=True, no_alias=True)
+    for name in ("twin", "older"):
+        profiles.import_profile(str(profiles.export_profile(name, f"{name}.tar.gz")), f"{name}-again")
+"""
+
+
+@pytest.mark.parametrize("version", ["0.13.0", "0.19.0"])
+def test_stock_hermes_copies_nothing_of_ours_and_the_next_setup_has_it_all(machine, home, version):
+    (home / "config.yaml").write_text("{}\n")
+    machine.ctl("setup", "--no-bridge")
+    machine.ctl("backup", "create")
+    backups = {backup["id"] for backup in machine.json("backup", "list")}
+    machine.ctl("daemon", "stop")
+    # A clone that a Hermes without the bridge made meanwhile.
+    (home / "profiles/older").mkdir()
+    (home / "profiles/older/config.yaml").write_text("{}\n")
+    (home / "profiles/older/hermesd").symlink_to(PLACE)
+
+    assert str(home / PLACE) in machine.ctl("uninstall", "--no-wait").stdout
+    hermes(version).python(home, CLONE_AND_MOVE)
+    assert [path for path in home.rglob("*") if path.name == "hermesd"] == []
+
+    machine.ctl("setup", "--no-bridge")
+    assert backups and backups <= {backup["id"] for backup in machine.json("backup", "list")}
+    assert list((home / PLACE).rglob("*.superseded")) == []

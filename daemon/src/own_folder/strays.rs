@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hermesd_proto::layout::{DAEMON_DIR, DAEMON_DIR_PLACE};
+use hermesd_proto::layout::{DAEMON_DIR, is_daemon_link};
 
 use crate::{
     Daemon, Result, clock,
@@ -83,7 +83,7 @@ fn sweep(daemon: &Daemon, watches: &mut Vec<Subscription>, wakeup: &Arc<Wakeup>)
         let copy = home.join(DAEMON_DIR);
         if is_changing(&copy) {
             unfinished = true;
-        } else if fs::read_link(&copy).is_ok_and(|target| target == Path::new(DAEMON_DIR_PLACE)) {
+        } else if is_daemon_link(&copy) {
             // It leads nowhere, and `hermes profile import` refuses an export that holds a link.
             if !copy.exists() {
                 _ = fs::remove_file(&copy);

@@ -117,7 +117,7 @@ pub fn remove(root: &Root, environments: &[Environment], report: &mut Report) {
     }
 }
 
-fn take_out(what: &str, report: &mut Report, remove: impl FnOnce() -> io::Result<()>) {
+pub fn take_out(what: &str, report: &mut Report, remove: impl FnOnce() -> io::Result<()>) {
     if report.intends(format!("remove {what}")) {
         match remove() {
             Ok(()) => report.did(format!("Removed {what}")),

@@ -55,7 +55,7 @@ impl Report {
     pub const BRIDGE: Closing =
         Closing { changed: "Done.", unchanged: "Nothing needed changing.", ..Self::SETUP };
     pub const UNINSTALL: Closing = Closing {
-        changed: "Hermes writes its own files again. Every session, and the backups in its hermesd folder, stay.",
+        changed: "Hermes writes its own files again. Every session and every backup stays.",
         unchanged: "hermesd is not set up for this home; nothing needed changing.",
         restart: "These Hermes processes still look for the daemon. Restart them, or they cannot save:",
     };

@@ -3,14 +3,17 @@
 mod rebuilds;
 
 use std::{
-    fs::{File, TryLockError},
+    fs::{self, File, TryLockError},
     path::PathBuf,
     time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context as _, Result};
 use hermesd_client::Endpoint;
-use hermesd_proto::{environments::Environment, layout::Root};
+use hermesd_proto::{
+    environments::{self, Environment},
+    layout::{DAEMON_DIR, DAEMON_DIR_PLACE, Root, is_daemon_link},
+};
 use tokio::process::Command;
 
 use super::{
@@ -103,6 +106,10 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         }
     }
     take_down(root, &environments, &mut report).await?;
+    // Another try at switching databases back needs the daemon's folder.
+    if args.dry_run || !has_converted(root) {
+        remove_links(root, &mut report);
+    }
     report.finish(Report::UNINSTALL)
 }
 
@@ -170,9 +177,9 @@ pub async fn take_down(
         report.did("Stopped the daemon");
     }
 
-    let converted =
-        root.converted_dir().read_dir().is_ok_and(|mut markers| markers.next().is_some());
-    if converted && report.intends("switch the databases that the daemon put in WAL mode back") {
+    if has_converted(root)
+        && report.intends("switch the databases that the daemon put in WAL mode back")
+    {
         match hand_back(root).await {
             Ok(names) => names.lines().for_each(|name| report.did(format!("Switched {name} back to the rollback journal"))),
             Err(error) => report.warn(format!(
@@ -183,6 +190,26 @@ pub async fn take_down(
 
     bridging::remove(root, environments, report);
     Ok(())
+}
+
+fn has_converted(root: &Root) -> bool {
+    root.converted_dir().read_dir().is_ok_and(|mut markers| markers.next().is_some())
+}
+
+/// Stock Hermes would copy the link into a clone, and then refuse to import an export of that clone.
+/// Before 0.18 it would copy all that the link leads to. The folder stays where Hermes does not look.
+fn remove_links(root: &Root, report: &mut Report) {
+    let links = environments::homes(root).into_iter().map(|home| home.join(DAEMON_DIR));
+    // A profile's link that leads somewhere is that of a daemon which has the profile for its root.
+    let is_ours = |link: &PathBuf| *link == root.daemon_dir() || !link.exists();
+    for link in links.filter(|link| is_daemon_link(link) && is_ours(link)) {
+        let what = format!("the link {}", link.display());
+        bridging::take_out(&what, report, || fs::remove_file(&link));
+        if link == root.daemon_dir() {
+            let place = root.path().join(DAEMON_DIR_PLACE);
+            report.note(format!("The backups and settings stay in {}", place.display()));
+        }
+    }
 }
 
 /// A daemon holds a lock on the root folder for as long as it runs.
