@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from harness import BIN, REPO, is_fenced, query, wait_for
-from harness.install import SAVE, Machine, copy_programs, snapshot
+from harness.install import PLACE, SAVE, Machine, copy_programs, snapshot
 
 
 def test_hermes_moves_in_and_out_with_every_session(machine, home):
@@ -44,7 +44,7 @@ def test_hermes_moves_in_and_out_with_every_session(machine, home):
 
     assert machine.json("uninstall")["warnings"] == []
     assert (machine.pid, snapshot(installed.venv)) == (None, stock)
-    assert not (home / "plugins").exists() and not (home / "hermesd/bridge").exists()
+    assert not (home / "plugins").exists() and not (home / PLACE / "bridge").exists()
     assert query(home / "state.db", "PRAGMA journal_mode") == [("delete",)]
     assert not machine.save(installed, "after")
     assert machine.sessions() == {"before", "during", "on-demand", "after"}
@@ -110,17 +110,39 @@ def test_running_processes_are_named(machine, home, tmp_path):
         new.kill()
 
 
+def test_a_hermes_that_setup_never_saw_is_named_under_any_of_its_names(machine, home, tmp_path):
+    machine.ctl("setup", "--no-bridge", "--no-backup")
+    script = tmp_path / ".hermes-wrapped"
+    script.write_text("print(flush=True)\ninput()\nfrom hermes_cli.main import main\n")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, script.name], cwd=tmp_path, env=machine.env, **pipes) as running:
+        running.stdout.readline()
+        refusal = machine.ctl("uninstall", status=None).stderr
+        running.kill()
+    assert f"pid {running.pid}" in refusal
+
+
+FAIL_THE_PROOF = "import sys\nif any(word.endswith('state.db') for word in sys.argv): import os; os._exit(1)\n"
+
+
 def test_a_failed_setup_is_undone(machine, home):
     installed = machine.install_hermes()
     machine.save(installed, "before")
     stock = snapshot(installed.venv)
-    (installed.site_packages / "sitecustomize.py").write_text(
-        "import sys\nif any(word.endswith('state.db') for word in sys.argv): import os; os._exit(1)\n"
-    )
+    (installed.site_packages / "sitecustomize.py").write_text(FAIL_THE_PROOF)
     assert "a write through the bridge failed" in machine.ctl("setup", status=1).stderr
     (installed.site_packages / "sitecustomize.py").unlink()
     assert (machine.pid, snapshot(installed.venv)) == (None, stock)
     assert not machine.save(installed, "after")
+
+
+def test_a_failed_setup_leaves_an_environments_own_bridge_in_use(machine, home):
+    installed = machine.install_hermes()
+    machine.ctl("setup", "--bridge-only")
+    hook = (installed.site_packages / "hermesd.pth").read_text()
+    (installed.site_packages / "sitecustomize.py").write_text(FAIL_THE_PROOF)
+    assert "a write through the bridge failed" in machine.ctl("setup", status=1).stderr
+    assert (installed.site_packages / "hermesd.pth").read_text() == hook
 
 
 def test_a_file_that_is_not_a_database_stops_setup_at_the_backup(machine, home):

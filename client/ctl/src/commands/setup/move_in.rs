@@ -59,8 +59,6 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
     if previous.is_none() && !args.no_backup {
         daemon::back_up(root, setup.hermesd.as_deref(), report).await?;
     }
-    let unbridged: Vec<_> =
-        environments.iter().filter(|environment| !bridge::has_copy(environment)).cloned().collect();
     let was_running = daemon::running(root).await;
     let outcome = async {
         bridging::install(root, &environments, report)?;
@@ -79,7 +77,7 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
         if previous.is_none()
             && !args.dry_run
             && !was_running.is_some_and(|daemon| still_runs(root, &daemon))
-            && let Err(error) = uninstall::take_down(root, &unbridged, report).await
+            && let Err(error) = undo(root, &environments, report).await
         {
             report
                 .warn(format!("setup could not be undone ({error:#}); run `hermesctl uninstall`"));
@@ -98,6 +96,17 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
         && units.ends_at_logout()
     {
         report.note("The daemon stops when you log out. `loginctl enable-linger` keeps it, and your cron jobs, running");
+    }
+    Ok(())
+}
+
+/// An environment that had a bridge of its own keeps it, and loads it again.
+async fn undo(root: &Root, environments: &[Environment], report: &mut Report) -> Result<()> {
+    let (with_copy, others): (Vec<_>, Vec<_>) =
+        environments.iter().cloned().partition(bridge::has_copy);
+    uninstall::take_down(root, &others, report).await?;
+    for environment in with_copy.iter().filter(|found| bridge::has_hook(found, root)) {
+        bridge::set_hook(environment, root, false)?;
     }
     Ok(())
 }
