@@ -3,7 +3,7 @@
 from cron_support import every, job, runs, save, saved, stamps, start, wait_for_runs
 
 from harness import wait_for
-from harness.hermes import NO_NETWORK, hermes
+from harness.hermes import hermes
 
 HOUR = 3600
 # With this for its script, an agent job ends without asking a model.
@@ -71,17 +71,25 @@ def test_an_agent_that_cannot_be_imported_holds_up_no_script(stopped, home, tmp_
     wait_for(lambda: saved(home)["agent"]["repeat"]["completed"] == 1 and "cron_run_waiting" not in daemon.findings())
 
 
-def test_a_one_shot_that_waited_for_a_hermes_is_not_dropped_as_late(stopped, home, tmp_path):
-    save(home, job(home, "once", -HOUR))
+def test_a_one_shot_that_waited_for_a_hermes_is_not_dropped_as_late(stopped, home):
+    save(home, job(home, "waited", -HOUR))
+    assert "no Hermes" in finding(start(stopped), "cron_not_firing")["message"]
+    stopped.stop()
+    save(home, saved(home)["waited"], job(home, "missed", -HOUR))
+    daemon = start(stopped, hermes("schema31"))
+    wait_for_runs(daemon, "missed", "skipped")
+    assert runs(daemon, "waited", "skipped") == []
+    wait_for_runs(daemon, "waited", "completed")
+    assert len(stamps(home, "waited")) == 1 and "hermesd_waiting" not in saved(home)["waited"]
 
-    assert (
-        "no Hermes"
-        in finding(stopped.start(prefix=NO_NETWORK, PATH=f"{tmp_path}:/usr/bin:/bin"), "cron_not_firing")["message"]
-    )
-    (tmp_path / "hermes").symlink_to(hermes("schema31").venv / "bin/hermes")
-    stopped.ctl("daemon", "reload")
-    assert wait_for(lambda: [run for run in runs(stopped) if run["status"] in ("completed", "skipped")])
-    assert len(stamps(home, "once")) == 1
+
+def test_a_one_shot_that_waited_for_the_ledger_is_not_dropped_as_late(stopped, home):
+    save(home, job(home, "once", -HOUR))
+    (home / "cron/executions.db").write_bytes(b"not a database " * 1000)
+    daemon = start(stopped, hermes("schema31"))
+    finding(daemon, "cron_not_firing")
+    daemon.ctl("sessions", "repair")
+    assert wait_for(lambda: runs(daemon))[0]["status"] != "skipped"
 
 
 GATEWAY_OWNS_AGENTS = """

@@ -13,6 +13,8 @@ use super::time::{self, Written};
 const MAX_COUNTED: usize = 1000;
 /// How the daemon signs a job's claim; the run's id follows.
 const CLAIMANT: &str = "hermesd:";
+/// The field in which a one-shot keeps the due time at which it could not be claimed.
+const WAITING: &str = "hermesd_waiting";
 
 pub struct Rules<'a> {
     pub now: Timestamp,
@@ -57,12 +59,13 @@ impl Rules<'_> {
         }
         let late = self.now.duration_since(due);
         let (passed, next) = self.passed(schedule, due, self.now);
+        let may_be_late = schedule.recurs() || self.late_one_shots_run || has_waited(job);
         let refusal = match past.running_since {
             Some(since) => Some(format!(
                 "the run claimed at {} has not ended",
                 time::readable(since, self.zone)
             )),
-            None if !schedule.recurs() && late > MIN_GRACE && !self.late_one_shots_run => Some(
+            None if late > MIN_GRACE && !may_be_late => Some(
                 "it was missed by more than two minutes, and this Hermes drops such a one-shot"
                     .into(),
             ),
@@ -177,6 +180,7 @@ impl Rules<'_> {
             }
             set(record, "fire_claim", claim);
             record.shift_remove("pending_slot");
+            record.shift_remove(WAITING);
         })
     }
 
@@ -211,6 +215,17 @@ impl Rules<'_> {
         });
         if released.has_runs_left() { released } else { released.with(complete) }
     }
+}
+
+/// A one-shot that is due and unclaimed, with a note of that. `None` if it needs no new note.
+pub fn noted_as_waiting(job: &Job, now: Timestamp) -> Option<Job> {
+    let waits = !job.recurs() && job.due()? <= now && claiming_run(job).is_none();
+    (waits && !has_waited(job))
+        .then(|| job.with(|record| set(record, WAITING, job.field("next_run_at"))))
+}
+
+fn has_waited(job: &Job) -> bool {
+    job.time(WAITING).is_some_and(|due| Some(due) == job.due())
 }
 
 /// The run for which the daemon has claimed this job.

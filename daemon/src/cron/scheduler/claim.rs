@@ -78,16 +78,22 @@ impl Scheduler {
             return Ok(Vec::new());
         }
         if self.obstacle().is_some() {
-            self.dispatch.lock().lacked_hermes |= !self.is_emergency_stopped();
+            if !self.is_emergency_stopped() {
+                self.note_waiting_one_shots()?;
+            }
             return Ok(Vec::new());
         }
         let tick = files::lock(&self.folder.join(".tick.lock"), TICK_PATIENCE);
         let ticking = matches!(tick, Ok(None));
         let zone = self.zone();
         let claim = |document: &mut Document| self.claim_in(document, &zone, ticking);
-        let records = self.book.write(Write::Bookkeeping, &zone, claim)?;
-        self.dispatch.lock().lacked_hermes &= ticking;
-        Ok(records)
+        self.book.write(Write::Bookkeeping, &zone, claim)
+    }
+
+    /// For when nothing can be claimed: the one-shots that are due now are then not dropped as late.
+    pub(super) fn note_waiting_one_shots(&self) -> Result<()> {
+        let now = time::now();
+        self.revise(|job| due::noted_as_waiting(job, now))
     }
 
     fn claim_in(
@@ -108,8 +114,7 @@ impl Scheduler {
         // An old Hermes leaves a one-shot due while it runs it, and holds this lock meanwhile.
         due.retain(|job| !(ticking && one_shot_late_by(job, SignedDuration::from_secs(5))));
         if due.iter().any(|job| one_shot_late_by(job, MIN_GRACE)) {
-            let held_up = self.dispatch.lock().lacked_hermes;
-            rules.late_one_shots_run = held_up || !self.is_newer_hermes();
+            rules.late_one_shots_run = !self.is_newer_hermes();
         }
         let served: Vec<_> = self.read(|conn| {
             due.iter()

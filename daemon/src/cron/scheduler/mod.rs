@@ -159,6 +159,10 @@ impl Scheduler {
                 pass.unwrap_or_else(|_| Err(Error::internal("the cron clock hit a bug"))).err();
             if trouble.is_some() {
                 next.within(RETRY);
+                if self.clock_on() {
+                    // Bookkeeping that cannot be saved is a finding of its own.
+                    _ = self.note_waiting_one_shots();
+                }
             }
             *self.trouble.lock() = trouble;
             self.report(now.0, &mut next);

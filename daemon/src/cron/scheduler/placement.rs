@@ -32,8 +32,6 @@ pub struct Dispatch {
     pub runner_failure: Option<Setback>,
     /// Why the last runner that was asked could run scripts, but no agent.
     pub agent_failure: Option<Setback>,
-    /// Jobs have been due with no Hermes to run them, so a one-shot that is late was not missed.
-    pub lacked_hermes: bool,
     /// Why runners are inside the daemon's sandbox.
     pub confined: Option<String>,
 }

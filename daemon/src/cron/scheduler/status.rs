@@ -135,7 +135,7 @@ impl Scheduler {
         }
     }
 
-    /// Why no run should be claimed now. Jobs then stay exactly as they are.
+    /// Why no run should be claimed now. Jobs then stay due.
     pub(super) fn obstacle(&self) -> Option<Blocker> {
         if self.is_emergency_stopped() {
             return blocker("Hermes's emergency stop is engaged", "Run `hermes resume`.");
@@ -176,7 +176,11 @@ impl Scheduler {
                 .runner_failure
                 .as_ref()
                 .filter(|_| dispatch.gateway().is_none_or(|gateway| gateway.silent))?;
-            blocker(format!("a runner could not be started: {}", refusal.cause), &refusal.remedy)
+            let remedy = format!(
+                "{} Meanwhile, `clock = false` under `[cron]` in hermesd/config.toml and `hermesctl daemon reload` leave jobs to Hermes's gateway.",
+                refusal.remedy
+            );
+            blocker(format!("a runner could not be started: {}", refusal.cause), remedy)
         })
     }
 
