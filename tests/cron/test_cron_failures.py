@@ -1,5 +1,6 @@
 """Jobs that fail are named, and a job does not follow a new default model unasked."""
 
+import os
 import re
 import sqlite3
 import time
@@ -118,6 +119,34 @@ def test_doctor_is_not_content_while_no_job_could_start(stopped, home):
     daemon = start(stopped)
     wait_for(lambda: "cron_not_firing" in daemon.findings())
     assert not daemon.json("doctor", status=1)["healthy"]
+
+
+def test_a_job_that_is_stuck_or_cannot_run_is_an_error(stopped, home):
+    # For how long each job's run has been claimed, and for how long running.
+    ages = {"hung": (3, 3), "overlong": (0.5, 0.5), "daily": (3, 3), "started-late": (3, 0), "queued": (3, None)}
+    jobs = [job(home, name, HOUR, every(24 * HOUR if name == "daily" else 600)) for name in ages]
+    save(home, *jobs, job(home, "invalid", HOUR, {"kind": "cron", "expr": "soon"}), {"enabled": False})
+    (home / "config.yaml").write_text("cron:\n  max_parallel_jobs: 1\n")
+    with closing(sqlite3.connect(home / "cron/executions.db")) as ledger, ledger:
+        columns = "id, job_id, source, process_id, pid, status, claimed_at, started_at"
+        ledger.execute(f"CREATE TABLE executions ({columns}, process_started_at, finished_at, error)")
+        for name, hours in ages.items():
+            times = [None if age is None else iso(time.time() - age * HOUR) for age in hours]
+            owner, status = ("hermesd", "claimed") if name == "queued" else ("runner", "running")
+            row = (name, name, "hermesd", owner, os.getpid(), status, *times)
+            ledger.execute(f"INSERT INTO executions ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+    daemon = start(stopped, hermes())
+    wait_for(lambda: {"cron_job_invalid", "cron_overdue", "cron_run_stuck"} <= set(daemon.findings()))
+    diagnosis = daemon.json("doctor", status=1)
+    graded = {(one["id"], one["subject"]): one["severity"] for one in diagnosis["findings"] if "cron" in one["id"]}
+    assert not diagnosis["healthy"] and graded == {
+        ("cron_run_stuck", "default/hung"): "error",
+        ("cron_run_stuck", "default/overlong"): "warning",
+        ("cron_run_stuck", "default/daily"): "warning",
+        ("cron_overdue", "default"): "error",
+        ("cron_job_invalid", "default/1"): "error",
+        ("cron_job_invalid", "default/2"): "warning",
+    }
 
 
 def test_a_new_job_records_the_default_model_as_hermes_does(stopped, home):

@@ -12,8 +12,11 @@ use crate::findings::{Finding, Severity};
 
 /// Of each kind, this many are named; `cron status` lists more.
 pub(super) const MAX_NAMED: usize = 20;
-/// A run is reported once it lasts this long, or makes its job miss a due time.
+/// A run is a warning once it lasts this long or makes its job miss a due time, and an error once it
+/// has done both. A run that has waited this long to start is an error too.
 const LONG_RUN_SECONDS: i64 = 2 * 3600;
+/// A run that lasts this long is an error whatever its job's schedule.
+const HUNG_RUN_SECONDS: i64 = 86_400;
 
 impl Scheduler {
     /// `began` is when the pass that has just ended looked at the clock.
@@ -91,11 +94,13 @@ impl Scheduler {
             ));
             next.within(RETRY);
         }
-        for (index, problem) in status.problems.iter().take(MAX_NAMED).enumerate() {
+        let jobs = status.document.jobs.iter().enumerate();
+        let invalid = jobs.filter_map(|(at, job)| Some((job, status.document.problem_at(at)?)));
+        for (index, (job, problem)) in invalid.take(MAX_NAMED).enumerate() {
             let remedy = "Mend the entry, or run `hermesctl cron resume JOB` or `hermesctl cron edit JOB --schedule …`.";
             let finding = self.finding(
                 "cron_job_invalid",
-                Severity::Warning,
+                error_if(job.enabled()),
                 format!("a job cannot run: {problem}"),
                 remedy,
             );
@@ -132,14 +137,17 @@ impl Scheduler {
             (Some(blocker), None) => {
                 let message = format!("cron jobs are not firing: {}", blocker.cause);
                 // Hermes's own ticker may only be starting up.
-                let severity = if status.clock_on { Severity::Error } else { Severity::Warning };
+                let severity = error_if(status.clock_on);
                 findings.push(self.finding("cron_not_firing", severity, message, &blocker.remedy));
             }
             (None, Some((first, since))) => {
                 let message = format!("cron jobs are overdue since {since}: {}", first.cause);
+                // Not by the due time, which is long past for every run after a sleep.
+                let long_ago = time::plus(time::now(), -LONG_RUN_SECONDS);
+                let mut queued = status.running.iter().filter(|run| run.is_waiting());
                 findings.push(self.finding(
                     "cron_overdue",
-                    Severity::Warning,
+                    error_if(queued.any(|run| run.claimed_at <= long_ago)),
                     message,
                     "See `hermesctl cron status`.",
                 ));
@@ -209,24 +217,35 @@ impl Scheduler {
         let mut findings = Vec::new();
         for run in status.running.iter().filter(|run| !run.is_waiting()) {
             let job = jobs.get(run.job_id.as_str());
+            // The run may have waited for long before it could start.
+            let began = run.started_at.unwrap_or(run.claimed_at);
             let following = job
                 .filter(|job| job.enabled())
-                .and_then(|job| job.schedule()?.after(run.claimed_at, &status.zone));
-            let long = time::plus(run.claimed_at, LONG_RUN_SECONDS);
+                .and_then(|job| job.schedule()?.after(began, &status.zone));
+            let [long, day] = [LONG_RUN_SECONDS, HUNG_RUN_SECONDS].map(|it| time::plus(began, it));
             let stuck_at = following.map_or(long, |following| following.min(long));
+            let hung_at = following.map_or(day, |following| following.max(long).min(day));
+            if hung_at > now {
+                next.at(hung_at);
+            }
             if stuck_at > now {
                 next.at(stuck_at);
             } else if findings.len() < MAX_NAMED {
                 let label = job.map_or_else(|| run.job_id.clone(), |job| job.label());
-                let (since, pid) = (time::readable(run.claimed_at, &status.zone), run.owner.pid);
+                let (since, pid) = (time::readable(began, &status.zone), run.owner.pid);
                 let message = format!(
                     "the cron job ({label}) has been running since {since} in pid {pid}; its due times are skipped meanwhile"
                 );
                 let remedy = "If it hangs, end that process: the run is then recorded as unknown and the job runs again.";
-                let finding = self.finding("cron_run_stuck", Severity::Warning, message, remedy);
+                let finding =
+                    self.finding("cron_run_stuck", error_if(hung_at <= now), message, remedy);
                 findings.push(finding.subject(format!("{}/{}", self.profile.name, run.job_id)));
             }
         }
         findings
     }
+}
+
+fn error_if(is_grave: bool) -> Severity {
+    if is_grave { Severity::Error } else { Severity::Warning }
 }
