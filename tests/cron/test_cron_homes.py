@@ -11,6 +11,7 @@ from cron_support import every, iso, job, runs, save, saved, stamps, start, wait
 
 from harness import wait_for
 from harness.daemon import Daemon
+from harness.disk import FaultyDisk, needs_fuse
 from harness.hermes import NO_NETWORK, hermes
 
 HOUR = 3600
@@ -207,3 +208,18 @@ def test_what_the_machine_id_decides(stopped, home, tmp_path):
     assert state_on("third\n", HERMESD_MACHINE="two", HERMES_INTERACTIVE="1") == "resting", "started by a chat"
     put_a_copy_in_its_place()
     assert state_on("fourth\n", HERMESD_MACHINE="one") == "scheduled"
+
+
+@needs_fuse
+@pytest.mark.parametrize(("mount", "state"), [("virtiofs", "scheduled"), ("gocryptfs", "resting")])
+def test_a_folder_shared_with_a_new_container_is_known_by_its_path(stopped, home, mount, state):
+    save(home, job(home, "job", HOUR, every(HOUR)))
+    start(stopped)
+    wait_for_stamps(home)
+    stopped.stop()
+    record = saved(home)["job"]
+    record["hermesd_home"]["machine"] = "that of the last container"
+    save(home, record)
+    with FaultyDisk(home, mount):
+        assert states(start(stopped)) == {"job": state}
+        stopped.stop()

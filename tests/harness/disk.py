@@ -17,10 +17,10 @@ needs_fuse = pytest.mark.skipif(
 
 
 class FaultyDisk:
-    """Puts `faulty_fs.py` under a folder, keeping what is in it."""
+    """Puts `faulty_fs.py` under a folder, keeping what is in it. A subtype makes it a `fuse.SUBTYPE` mount."""
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, subtype=""):
+        self.folder, self.subtype = Path(folder), subtype
         self.backing, self.control = (self.folder.with_name(self.folder.name + end) for end in (".backing", ".control"))
 
     def __enter__(self):
@@ -28,7 +28,7 @@ class FaultyDisk:
         self.folder.mkdir()
         self.control.mkdir()
         script = Path(__file__).with_name("faulty_fs.py")
-        self.server = subprocess.Popen([sys.executable, script, self.backing, self.folder, self.control])
+        self.server = subprocess.Popen([sys.executable, script, self.backing, self.folder, self.control, self.subtype])
         wait_for(self.folder.is_mount)
         return self
 

@@ -1,6 +1,6 @@
 """A FUSE filesystem that stalls, fails and loses power on request. `disk.py` runs and steers it.
 
-    faulty_fs.py BACKING MOUNTPOINT CONTROL
+    faulty_fs.py BACKING MOUNTPOINT CONTROL SUBTYPE
 
 A file in CONTROL switches a fault on: `stall` (writes and syncs hang), `fail-write`, `fail-sync`, and
 `record`. While that last one exists, the moment before each sync is saved in CONTROL/cuts/<time> as a
@@ -156,5 +156,5 @@ class FaultyFs(mfusepy.Operations):
 
 
 if __name__ == "__main__":
-    backing, mountpoint, control = map(Path, sys.argv[1:])
-    mfusepy.FUSE(FaultyFs(backing, control), str(mountpoint), foreground=True)
+    backing, mountpoint, control = map(Path, sys.argv[1:4])
+    mfusepy.FUSE(FaultyFs(backing, control), str(mountpoint), foreground=True, subtype=sys.argv[4] or False)

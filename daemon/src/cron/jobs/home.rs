@@ -14,7 +14,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{Document, Job, set};
-use crate::{profiles, sys};
+use crate::profiles;
+use crate::sys::{self, FilesystemClass};
 
 const FIELD: &str = "hermesd_home";
 /// Marks a machine that the user has named with `HERMESD_MACHINE`.
@@ -70,15 +71,14 @@ impl<'a> Home<'a> {
     /// Stamps the jobs that are this home's, and puts the others to rest.
     pub fn sort_out(&self, document: &mut Document) {
         let mut elders = None;
-        let is_native =
-            LazyLock::new(|| sys::filesystem(&self.path).class == sys::FilesystemClass::Native);
+        let class = LazyLock::new(|| sys::filesystem(&self.path).class);
         // An entry that cannot run is kept exactly as it was written.
         for job in document.jobs.iter_mut().filter(|job| job.problem().is_none()) {
             if job.value()[FIELD] == self.written && !job.is_foreign() {
                 continue;
             }
             match stamp_of(job) {
-                Some(stamp) if self.owns(&stamp, || *is_native) => *job = Arc::new(self.adopt(job)),
+                Some(stamp) if self.owns(&stamp, || *class) => *job = Arc::new(self.adopt(job)),
                 Some(_) if job.is_foreign() => {}
                 Some(_) => *job = Arc::new(job.with(|_| ()).foreign(true)),
                 None => {
@@ -98,16 +98,23 @@ impl<'a> Home<'a> {
 
     /// Either the folder or its place may change, but not both: a profile is renamed, a container
     /// gets a new machine id at each start, or a home is put back where it was from a backup.
-    fn owns(&self, stamp: &HomeStamp, is_native: impl Fn() -> bool) -> bool {
+    fn owns(&self, stamp: &HomeStamp, filesystem: impl Fn() -> FilesystemClass) -> bool {
         let here = &self.stamp;
         let same_machine = stamp.machine == here.machine;
         if !same_machine && stamp.machine.starts_with(NAMED) && here.machine.starts_with(NAMED) {
             return false;
         }
-        // With no machine id the path alone must do where inodes may change at each mount.
-        let same_place =
-            same_machine && stamp.path == here.path && (!here.machine.is_empty() || !is_native());
-        same_place || stamp.folder == here.folder
+        if stamp.folder == here.folder {
+            return true;
+        }
+        stamp.path == here.path
+            && match filesystem() {
+                FilesystemClass::Native => same_machine && !here.machine.is_empty(),
+                // Inodes may change at each mount, so with no machine id the path alone must do.
+                FilesystemClass::Network | FilesystemClass::Fuse => same_machine,
+                // A new container on a desktop can have new inodes and a new machine id at once.
+                FilesystemClass::CrossVm => true,
+            }
     }
 
     /// The root's older profiles with their jobs, oldest first. This one may be a clone of any.
