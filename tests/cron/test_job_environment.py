@@ -107,6 +107,22 @@ def test_a_daemon_run_by_hand_from_a_chat_keeps_nothing_of_the_chat(stopped, hom
     assert b"OF_WORK" not in Path(f"/proc/{stopped.start(prefix=NO_NETWORK).pid}/environ").read_bytes()
 
 
+def test_after_an_upgrade_with_no_setup_jobs_keep_the_users_path_and_zone(machine, home, tmp_path):
+    set_up(machine, machine.install_hermes(tmp_path / "venv"))
+    record = machine.record
+    del record["variables"]
+    (home / "hermesd/setup.json").write_text(json.dumps(record))
+    (home / "hermesd/bridge/hermesd/_load.py").unlink()
+    machine.ctl("cron", "run", "look", PATH=f"{tmp_path}/tools:/usr/bin:/bin", TZ="Asia/Tokyo", OF_THE_SHELL="1")
+    seen = seen_by(home)
+    assert f"{tmp_path}/tools" in seen["PATH"] and seen["TZ"] == "Asia/Tokyo" and "OF_THE_SHELL" not in seen
+
+    wait_for(lambda: machine.record.get("variables"))
+    machine.ctl("daemon", "stop")
+    made = machine.json("cron", "create", "0 9 * * *", "--script", "look.sh", "--no-agent", TZ="UTC")
+    assert made["next_run_at"].endswith("T09:00:00+09:00")
+
+
 def test_a_containers_environment_and_the_profiles_settings_reach_jobs(stopped, home):
     release = hermes("0.13.0")
     (home / "hermesd").mkdir()

@@ -80,20 +80,30 @@ pub fn settle(root: &Root, socket: Option<&Path>, force: bool) -> Result<()> {
 }
 
 /// What a service manager would give the daemon, from the user's account and setup's record.
-fn like_a_service(setup: &Setup) -> BTreeMap<&str, OsString> {
+fn like_a_service(setup: &Setup) -> BTreeMap<String, OsString> {
     let mut given = BTreeMap::new();
     if let Some(inherited::Account { name, home, shell }) = inherited::account() {
-        given.extend([("USER", name.clone()), ("LOGNAME", name), ("HOME", home), ("SHELL", shell)]);
+        let account = [("USER", name.clone()), ("LOGNAME", name), ("HOME", home), ("SHELL", shell)];
+        given.extend(account.map(|(name, value)| (name.to_owned(), value)));
     }
-    given.extend(setup.variables.iter().map(|(name, value)| (name.as_str(), value.into())));
+    given.extend(users_variables(setup).into_iter().map(|(name, value)| (name, value.into())));
     let standard = variables::search_path(given.get("HOME").map_or(Path::new("/"), Path::new));
     let recorded = given.remove("PATH").unwrap_or_default();
     let folders = env::split_paths(&standard).chain(env::split_paths(&recorded));
-    given.insert("PATH", variables::path_of(folders));
+    given.insert("PATH".into(), variables::path_of(folders));
     if runtime_folder().is_dir() {
-        given.insert("XDG_RUNTIME_DIR", runtime_folder().into());
+        given.insert("XDG_RUNTIME_DIR".into(), runtime_folder().into());
     }
     given
+}
+
+/// A record from before setup noted any has none. The starter's then stand in, or jobs would lose
+/// the user's programs and time zone in an upgrade.
+fn users_variables(setup: &Setup) -> BTreeMap<String, String> {
+    if is_arranged_by(setup) && setup.variables.is_empty() {
+        return variables::to_record();
+    }
+    setup.variables.clone()
 }
 
 /// Where the user's systemd manager and session bus listen, if there are any.

@@ -149,7 +149,11 @@ async fn refresh(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
         }
     }
     bridging::install(root, &environments, report)?;
-    let setup = move_in::with_environments(previous.clone(), environments);
+    let mut setup = move_in::with_environments(previous.clone(), environments);
+    // The daemon has these from its starter. Once noted, they no longer depend on who that is.
+    if args.restore && setup.variables.is_empty() && setup.service == "on-demand" {
+        setup.variables = hermesd_proto::variables::to_record();
+    }
     if !report.dry_run {
         record::save(root, &setup)?;
     }
