@@ -263,3 +263,19 @@ def test_platforms_of_an_earlier_gateway_are_not_shown(daemon, python):
     wait_for(lambda: shown() == ["telegram"])
     daemon.restart()
     assert shown() == ["telegram"]
+
+
+def test_only_a_running_gateways_own_profiles_are_shown_as_served(daemon, python, sleeper):
+    earlier = sleeper()
+    replace(daemon.home / FILE, {**running(earlier.pid), "served_profiles": ["default", "work"]})
+    wait_for(lambda: gateway(daemon)["served_profiles"] == ["default", "work"])
+    earlier.kill()
+    earlier.wait()
+    wait_for(lambda: gateway(daemon)["served_profiles"] == [])
+
+    hermes = python()
+    hermes(PUBLISH + "publish(gateway_state='starting'); publish(gateway_state='running')")
+    wait_for(lambda: gateway(daemon)["state"] == "running")
+    assert gateway(daemon)["served_profiles"] == []
+    hermes("publish(served_profiles=['default', 'work'])")
+    wait_for(lambda: gateway(daemon)["served_profiles"] == ["default", "work"])

@@ -63,7 +63,8 @@ impl Gateway {
         let agents = record.get("active_agents").and_then(whole_number).filter(|_| !gone);
         let start = holder.and_then(|holder| holder.running());
         let platforms = inherited::reported(record, start.map(|start| start.epoch));
-        let served = record.get("served_profiles").and_then(Value::as_array).into_iter().flatten();
+        let served = record.get("served_profiles").filter(|_| !gone);
+        let served = served.and_then(Value::as_array).into_iter().flatten();
         Self {
             state: state.to_owned(),
             recorded_state,

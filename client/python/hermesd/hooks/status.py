@@ -66,6 +66,10 @@ def _hook_gateway(module: Any) -> None:
         if outlet is None:
             return write_file(path, payload)
         before = _baselines.get(os.fspath(path), {})
+        is_new = any(payload.get(key) != before.get(key) for key in ("pid", "start_time"))
+        if is_new and payload.get("gateway_state") == "starting" and payload.get("served_profiles"):
+            # They are the last gateway's, and a gateway of 0.19 that serves one profile never clears them.
+            payload = {**payload, "served_profiles": []}
         _baselines[os.fspath(path)] = _copy(payload)
         fields = {key: value for key, value in payload.items() if key in _GATEWAY_KEYS or before.get(key, ...) != value}
         return outlet.publish(fields, last=payload.get("gateway_state") in _LAST_STATES)
