@@ -105,10 +105,10 @@ impl Deletion {
         let (subject, kept, undo) = match &self.cover {
             Ok(Some(id)) => (
                 format!("{}, backup {id}", store.name),
-                format!("Backup {id} has them, and is kept for 30 days"),
+                format!("They went into backup {id}"),
                 format!(
                     "`{hermesctl} backup restore {id}` puts the store back as it was then; with `--session ID` it \
-                     brings back one conversation and leaves the rest."
+                     brings back one conversation and leaves the rest. Rotation spares that backup for 30 days at most."
                 ),
             ),
             cover => (
