@@ -74,6 +74,7 @@ impl Daemon {
             force,
             admit_hermes: settings.fence.admit_unbridged_hermes.into(),
             on_unbridged_hermes: Default::default(),
+            before_sharing: Default::default(),
             triage: Default::default(),
         });
         Ok(Arc::new(Self {
@@ -110,6 +111,10 @@ impl Daemon {
             if let Some(daemon) = daemon.upgrade() {
                 install::bridge_later(&daemon, python);
             }
+        }));
+        let daemon = Arc::downgrade(self);
+        _ = self.stores.before_sharing.set(Box::new(move |store| {
+            daemon.upgrade().map_or(Ok(()), |daemon| backup::unbridged::watch(daemon, store))
         }));
         self.profiles.start(self.shutdown.clone())?;
         // An interrupted restore is finished before anything else looks at the stores.

@@ -87,6 +87,18 @@ def test_an_encrypted_backup_opens_with_age_and_only_with_its_key(stopped, home,
     assert history(daemon.db) == wanted
 
 
+@needs("age")
+def test_a_backup_that_nobody_asked_for_is_encrypted_too(stopped, home, tmp_path):
+    before, key = history(seed(home)), tmp_path / "key"
+    configure(home, f'recipients = ["{keygen(key)}"]')
+    daemon = stopped.start()
+    daemon.ctl("sql", "--write", "ALTER TABLE sessions ADD COLUMN added")
+    [backup] = daemon.json("backup", "list")
+    assert (backup["kind"], backup["encrypted"]) == ("pre-migration", True)
+    daemon.ctl("backup", "restore", "--identity", key, "--yes")
+    assert history(daemon.db) == before
+
+
 @needs("weed")
 @needs("age")
 def test_a_bucket_takes_backups_rotates_them_and_restores_onto_another_machine(stopped, home, tmp_path, s3):

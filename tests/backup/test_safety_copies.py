@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 from bench.upgrade import upgrade
-from stores import MESSAGES_EACH, SESSIONS, history, seed
+from stores import MESSAGES_EACH, PAGE, SESSIONS, edit, history, overwrite, pages, seed
 
 from harness import needs_root, query, wait_for
 from harness.disk import small_disk
@@ -118,6 +118,31 @@ input()
         append.result()
         client.communicate("\n")
     assert query(daemon.db, "SELECT count(*) FROM messages WHERE content = 'meanwhile'") == [(1,)]
+
+
+def test_an_upgrade_without_the_bridge_can_be_undone(stopped):
+    before = history(seed(stopped.home))
+    daemon = stopped.start()
+    # The copy is made only after Hermes has changed everything.
+    with backups_held_up(daemon):
+        hermes("schema31").chat(daemon.home, "hello")
+        assert query(daemon.db, "SELECT version FROM schema_version") == [(31,)]
+    [backup] = wait_for(lambda: daemon.json("backup", "list"))
+    assert backup["kind"] == "pre-migration"
+    wait_for(lambda: "store_shared" not in daemon.findings())
+    daemon.ctl("backup", "restore", backup["id"], "--yes")
+    assert history(daemon.db) == before
+
+
+def test_damage_met_on_the_way_to_a_backup_does_not_hang_a_transaction(stopped):
+    ledger = stopped.home / "cron/executions.db"
+    ledger.parent.mkdir(parents=True)
+    edit(ledger, "CREATE TABLE hurt (a); CREATE TABLE sound (a); PRAGMA journal_mode = WAL")
+    overwrite(ledger, pages(ledger, "hurt")[0], bytes(PAGE))
+    daemon = stopped.start()
+    script = "BEGIN; INSERT INTO sound VALUES (1); ALTER TABLE sound ADD COLUMN b; COMMIT"
+    hermes().bridged().python(daemon.home, f"import sqlite3; sqlite3.connect('{ledger}').executescript('{script}')")
+    assert query(ledger, "SELECT * FROM sound") == [(1, None)]
 
 
 def test_what_counts_as_a_migration(daemon):

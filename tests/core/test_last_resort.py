@@ -114,6 +114,17 @@ def test_only_the_daemon_checkpoints_a_shared_store(daemon):
         assert daemon.store()["state"] == "STORE_STATE_SHARED"
 
 
+@pytest.mark.slow
+def test_a_write_that_gives_up_behind_that_hermes_is_remembered(daemon):
+    with launched_like_hermes(daemon.db) as unbridged:
+        assert unbridged("BEGIN IMMEDIATE") == "[]"
+        with pytest.raises(AssertionError, match="database is locked"):
+            hermes().bridged().python(
+                daemon.home, f'import sqlite3; sqlite3.connect("{daemon.db}").execute("{INSERT}")'
+            )
+    assert "waiting too long" in daemon.restart().findings()["writes_failed"]["message"]
+
+
 def test_each_store_of_a_profile_lets_hermes_in_by_itself(stopped, home):
     ledger = home / "profiles/work/cron/executions.db"
     ledger.parent.mkdir(parents=True)
@@ -158,6 +169,7 @@ def test_a_setting_turns_it_off_and_the_refusal_is_remembered(daemon):
         await_state(daemon, "OWNED")
         unbridged("PRAGMA busy_timeout = 0")
         assert unbridged(INSERT) == "database is locked"
+        assert "Not healthy" in daemon.ctl("doctor", status=1).stdout
     message = daemon.restart().findings()["turns_refused"]["message"]
     assert f"pid {unbridged.pid}" in message and "was not let in" in message
     daemon.ctl("dismiss", "turns_refused")

@@ -89,7 +89,9 @@ fn take(
     {
         candidate = Some((stored, description));
     }
-    let stamp = stamp(subject);
+    // Its snapshot can be older than the files, which then say nothing about it.
+    let stamp =
+        if matches!(request.kind, Kind::PreMigration) { String::new() } else { stamp(subject) };
     if let Some((stored, _)) =
         candidate.filter(|(_, description)| !stamp.is_empty() && description.stamp == stamp)
     {

@@ -28,6 +28,7 @@ pub mod source;
 pub mod stream;
 pub mod target;
 mod transplant;
+pub mod unbridged;
 pub mod verify;
 
 use std::sync::Arc;

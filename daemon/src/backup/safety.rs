@@ -1,6 +1,6 @@
 //! Backups that nobody asked for, taken before a migration and before a rule deletes conversations.
 //!
-//! They are local and plain whatever the settings say, so that they need no network or key.
+//! They are local whatever the target is, so that they need no network.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -50,16 +50,23 @@ struct Need<'a> {
     is_met_by: &'a dyn Fn(&Manifest) -> Result<bool>,
     /// Whether one in the configured target can.
     in_target_too: bool,
+    /// The store as it was, if the change could not be held up.
+    snapshot: Option<&'a Connection>,
 }
 
 impl Safety<'_> {
     /// Returns whether the store holds anything. The migration goes on without a backup if none can
-    /// be taken: until it is over, the new Hermes saves nothing.
-    pub fn before_migration(&self) -> Result<bool> {
+    /// be taken: until it is over, the new Hermes saves nothing. One that has begun already
+    /// comes with a `snapshot` of the sessions from before it.
+    pub fn before_migration(&self, snapshot: Option<&Connection>) -> Result<bool> {
         let kind = self.store.kind;
-        let (has_data, version) = self.store.read(self.cancel, |conn| {
+        let look = |conn: &Connection| -> Result<(bool, i64)> {
             Ok((has_data(conn, kind)?, hermes::schema_version(conn).unwrap_or(0)))
-        })?;
+        };
+        let (has_data, version) = match snapshot {
+            Some(conn) => look(conn),
+            None => self.store.read(self.cancel, look),
+        }?;
         if !has_data {
             return Ok(false);
         }
@@ -74,8 +81,13 @@ impl Safety<'_> {
             store::Kind::State => format!("before a migration from schema {version}"),
             _ => format!("before a migration of {}", kind.file()),
         };
-        let need =
-            Need { kind: Kind::PreMigration, label, is_met_by: &is_met_by, in_target_too: false };
+        let need = Need {
+            kind: Kind::PreMigration,
+            label,
+            is_met_by: &is_met_by,
+            in_target_too: false,
+            snapshot,
+        };
         let why = match self.provide(&need) {
             Ok(Some(_)) => return Ok(true),
             Err(error) if error.reason == Reason::Cancelled => return Err(error),
@@ -111,6 +123,7 @@ impl Safety<'_> {
             label,
             is_met_by: &is_met_by,
             in_target_too: !lasting,
+            snapshot: None,
         })
     }
 
@@ -126,16 +139,23 @@ impl Safety<'_> {
             return self.find(need, &job)?.map(Some).ok_or(Error::new(Reason::Busy, refusal));
         }
         // Of several clients that start together, the first takes the backup and the others find it.
+        let since = Instant::now();
         let _alone = loop {
             match daemon.backups.safety.try_lock_for(CANCEL_CHECK) {
                 Some(guard) => break guard,
                 None if self.cancel.is_cancelled() => return Err(Error::cancelled()),
+                // That one may be waiting for the slot.
+                None if self.holds_slot && since.elapsed() >= TURN_WAIT => return Err(held_up()),
                 None => {}
             }
         };
         let job = Job::new(&settings.backup, self.cancel, &|_, _, _| ());
         if let Some(id) = self.find(need, &job)? {
             return Ok(Some(id));
+        }
+        // Nobody waits for this one.
+        if need.snapshot.is_some() {
+            return self.take(need, &job);
         }
         let message = format!(
             "taking a backup ({}) {}; that goes on when the backup is done",
@@ -182,20 +202,18 @@ impl Safety<'_> {
             }
         };
         let turn = match area.take_turn(&Job::new(job.settings, &waiting, &give_up)) {
-            Err(_) if waiting.is_cancelled() && !self.cancel.is_cancelled() => {
-                Err(Error::new(Reason::Busy, "another backup, restore or repair did not end"))
-            }
+            Err(_) if waiting.is_cancelled() && !self.cancel.is_cancelled() => Err(held_up()),
             turn => turn,
         }?;
         let request = Request {
             kind: need.kind,
             label: need.label.clone(),
             target: area.address(),
-            recipients: Vec::new(),
+            recipients: job.settings.recipients.clone(),
             if_changed: false,
         };
         let profile = self.daemon.profiles.get(&self.store.profile)?;
-        match served::back_up(self.daemon, &profile, &turn, &request, job)? {
+        match served::back_up_from(self.daemon, &profile, need.snapshot, &turn, &request, job)? {
             Outcome::Created { backup, .. } | Outcome::Unchanged(backup) => {
                 tracing::info!(store = self.store.name, id = backup.id, "backed up {}", need.label);
                 Ok(Some(backup.id))
@@ -203,6 +221,10 @@ impl Safety<'_> {
             Outcome::Empty => Err(Error::new(Reason::NotFound, "the store has gone")),
         }
     }
+}
+
+fn held_up() -> Error {
+    Error::new(Reason::Busy, "another backup, restore or repair did not end")
 }
 
 /// Why a cover names no backup.

@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rusqlite::Connection;
+
 use super::area::{Area, Summary, Turn};
 use super::create::{self, Outcome, Request, Subject};
 use super::manifest::Part;
@@ -89,7 +91,22 @@ pub fn back_up(
     request: &Request,
     job: &Job,
 ) -> Result<Outcome> {
+    back_up_from(daemon, profile, None, turn, request, job)
+}
+
+/// Takes the sessions from `state`, if that is given: a connection with an open snapshot.
+pub fn back_up_from(
+    daemon: &Daemon,
+    profile: &Profile,
+    state: Option<&Connection>,
+    turn: &Turn,
+    request: &Request,
+    job: &Job,
+) -> Result<Outcome> {
     let snapshot = |part: Part, to: &Path| {
+        if let (Part::State, Some(conn)) = (part, state) {
+            return dbfile::snapshot(conn, to, job);
+        }
         let Some(store) = store_of(profile, part)? else { return Ok(()) };
         store.damage().map_or(Ok(()), Err)?;
         upkeep::long_read(&store, "taking a backup", &job.cancel(), |conn| {
@@ -125,7 +142,7 @@ pub fn record(daemon: &Daemon, profile: &Profile, outcome: &Result<Outcome>) {
         Ok(Outcome::Created { fuller: Some(fuller), .. }) => daemon.findings.raise(finding(
             SHRANK,
             format!(
-                "profile {name} has less than half the messages that it had at backup {fuller}, which is kept"
+                "a backup found profile {name} with less than half the messages that it had at backup {fuller}"
             ),
             format!(
                 "If that is a loss, run `{hermesctl} backup restore {fuller}`."

@@ -67,6 +67,11 @@ impl Safeguard {
         self.migrating || self.prune.is_some()
     }
 
+    /// Whether [`Safeguard::request_done`] may have a prune to record, which is a write.
+    pub fn has_pruned(&self) -> bool {
+        self.prune.as_ref().is_some_and(|prune| prune.sessions > 0)
+    }
+
     pub fn request_arrived(&mut self, in_transaction: bool) {
         if !in_transaction && self.answered_at.is_some_and(|time| time.elapsed() >= QUIET) {
             *self = Self::default();
@@ -102,7 +107,7 @@ impl Safeguard {
     /// done without the daemon.
     pub fn prepare(&mut self, occasion: Occasion, safety: &Safety) -> Result<()> {
         let outcome = match occasion {
-            Occasion::Migration => safety.before_migration().map(|is| self.migrating = is),
+            Occasion::Migration => safety.before_migration(None).map(|is| self.migrating = is),
             Occasion::PruneAhead => retention::is_hermes_due(safety).and_then(|is_due| {
                 if is_due {
                     let prune = self.prune.insert(Prune::default());

@@ -1,6 +1,11 @@
 //! One client's connection: carries out its requests, one at a time.
 
-use std::{collections::HashMap, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use rusqlite::ffi;
 
@@ -17,9 +22,9 @@ use super::{
     transaction::{Call, Exclusive, Transactions},
 };
 use crate::{
-    Daemon, Error, Result,
+    Daemon, Error, Reason, Result,
     backup::safety::Safety,
-    store::{Cancel, Conn, JournalMode, Slot},
+    store::{Cancel, Conn, JournalMode, OUTSIDE_LOCK_WAIT, Slot, without_triage},
     upkeep,
 };
 
@@ -124,6 +129,7 @@ impl Session {
         self.safeguard.request_arrived(!self.conn.is_autocommit());
         let call = Call { cancel, patience, progress, long_work: self.is_at_long_work() };
         let mut work = Work { call, trace, declares_schema: false, reply: Reply::default() };
+        let began = Instant::now();
         let outcome = match (action, self.aborted.clone()) {
             (Action::Fetch(cursor), _) => self.fetch(cursor, &mut work),
             (Action::Execute(execute), Some(_)) if text::verb(&execute.sql) == Verb::Rollback => {
@@ -137,6 +143,17 @@ impl Session {
         };
         let ended = self.conn.is_autocommit().then(|| self.transactions.has_unsynced_commit());
         let failure = self.transactions.sync().err().or(outcome.err());
+        // A process that shares the store had SQLite's lock for as long as a write waits for it.
+        if let Some(failure) = &failure
+            && failure.primary_code() == ffi::SQLITE_BUSY
+            && began.elapsed() >= OUTSIDE_LOCK_WAIT
+            && !(impatient || self.read_only)
+        {
+            self.conn.store().report_refusal(&Error::new(Reason::Busy, &failure.message));
+        }
+        if self.safeguard.has_pruned() {
+            self.let_others_in();
+        }
         self.safeguard.request_done(&self.daemon, self.conn.store(), ended);
         if self.transactions.finished {
             return None;
@@ -352,7 +369,8 @@ impl Session {
         }
         let (daemon, store, cancel) = (&*self.daemon, self.conn.store(), &work.call.cancel);
         let safety = Safety { daemon, store, cancel, holds_slot: slot.is_some() };
-        let prepared = self.safeguard.prepare(occasion, &safety).map_err(Failure::from);
+        let mut prepare = || self.safeguard.prepare(occasion, &safety).map_err(Failure::from);
+        let prepared = if slot.is_some() { without_triage(prepare) } else { prepare() };
         slot.into_iter().for_each(|slot| slot.awaiting_client(false));
         work.call.long_work = self.is_at_long_work();
         if matches!(occasion, Occasion::Migration) && self.safeguard.is_migrating() {

@@ -19,6 +19,14 @@ thread_local! {
     static IN_TRIAGE: Cell<bool> = const { Cell::new(false) };
 }
 
+/// For reads by a thread that holds the write slot, for which triage would wait without end.
+pub fn without_triage<T>(read: impl FnOnce() -> T) -> T {
+    let outer = IN_TRIAGE.replace(true);
+    let outcome = read();
+    IN_TRIAGE.set(outer);
+    outcome
+}
+
 impl Store {
     /// The error that writes get while the store is damaged.
     pub fn damage(&self) -> Option<Error> {

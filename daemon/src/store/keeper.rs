@@ -232,7 +232,7 @@ impl Store {
         }
     }
 
-    fn scan_holders(&self) {
+    fn scan_holders(self: &Arc<Self>) {
         let now = Instant::now();
         let events = self.keeper.take(|due| {
             due.last_scan = Some(now);

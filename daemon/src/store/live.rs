@@ -31,7 +31,7 @@ use super::{
 use crate::{Error, Reason, Result, files};
 
 /// How long a connection waits for a lock that a process outside the daemon holds.
-const OUTSIDE_LOCK_WAIT: Duration = Duration::from_secs(60);
+pub const OUTSIDE_LOCK_WAIT: Duration = Duration::from_secs(60);
 
 /// What a WAL is cut back to when it starts over.
 pub const WAL_SIZE_LIMIT: u64 = 10_000_000;

@@ -42,7 +42,9 @@ pub use checkpoint::{Checkpoint, Checkpointed};
 pub use conn::{Conn, PROGRESS_STEPS, Slot, open_plain};
 pub use create::STATE_SCHEMA;
 pub use gate::{Reservation, SlotHolder, Wait};
+pub use health::without_triage;
 use hermesd_proto::layout::Root;
+pub use live::OUTSIDE_LOCK_WAIT;
 pub use markers::forget_stores;
 pub use outsiders::Settings;
 use parking_lot::{Condvar, Mutex};
@@ -148,6 +150,9 @@ pub type Triage = Box<dyn Fn(&Arc<Store>, &Error) -> bool + Send + Sync>;
 /// Told of each Hermes that has no bridge, with its interpreter if that is known. It must not block.
 pub type OnUnbridgedHermes = Box<dyn Fn(Option<PathBuf>) + Send + Sync>;
 
+/// Called with the write slot held, just before such a Hermes may write to sessions that have a WAL.
+pub type BeforeSharing = Box<dyn Fn(&Arc<Store>) -> crate::Result<()> + Send + Sync>;
+
 /// What every store of a daemon shares.
 pub struct Env {
     pub root: Root,
@@ -159,6 +164,7 @@ pub struct Env {
     /// Share a store with a Hermes that has no bridge, rather than refuse its writes.
     pub admit_hermes: AtomicBool,
     pub on_unbridged_hermes: OnceLock<OnUnbridgedHermes>,
+    pub before_sharing: OnceLock<BeforeSharing>,
     pub triage: OnceLock<Triage>,
 }
 

@@ -7,14 +7,15 @@
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::Ordering::Relaxed,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use serde::Deserialize;
 
 use super::{
-    Store, WRITE_WAIT, Wait, Who, hermes_process::HermesProcess, live::Live, stamp::Stamp,
+    JournalMode, Kind, Store, WRITE_WAIT, Wait, Who, hermes_process::HermesProcess, live::Live,
+    stamp::Stamp,
 };
 use crate::{
     Result,
@@ -62,6 +63,7 @@ pub struct Outsiders {
 /// A process that has the file open for writing while the fence is up. It may only be reading.
 struct Refused {
     holder: Holder,
+    is_hermes: bool,
     reported: bool,
     /// When it was last looked at, and how often each of its sleeping threads had slept by then.
     sleeps: (Instant, BTreeMap<u32, u64>),
@@ -105,7 +107,7 @@ impl Store {
     }
 
     /// Runs when someone has opened or closed the file, at `since` or later.
-    pub(super) fn review_holders(&self, since: Instant) -> Result<()> {
+    pub(super) fn review_holders(self: &Arc<Self>, since: Instant) -> Result<()> {
         let Some(live) = self.live_now() else { return Ok(()) };
         let (writers, sharers) = self.find_writers();
         let enter = |who: &Who, wait: Wait| self.gate.enter(who, &wait, Some(&live.opener.revoked));
@@ -117,6 +119,7 @@ impl Store {
                 // The kernel knows nothing of a write of the daemon's that began behind the fence.
                 let who = Who::daemon("letting Hermes in");
                 let _turn = enter(&who, Wait::housekeeping(WRITE_WAIT))?;
+                self.prepare_sharing(&live);
                 live.lower_fence()?;
                 self.report_shared(&sharers);
                 if since.elapsed() > SHORTEST_PATIENCE {
@@ -138,6 +141,18 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// With a rollback journal, a snapshot would keep Hermes from committing.
+    fn prepare_sharing(self: &Arc<Self>, live: &Live) {
+        if self.kind == Kind::State
+            && live.mode == JournalMode::Wal
+            && !live.wal_is_unsafe()
+            && let Some(prepare) = self.env.before_sharing.get()
+            && let Err(error) = prepare(self)
+        {
+            tracing::warn!(store = self.name, %error, "a migration by this Hermes gets no backup");
+        }
     }
 
     /// Has the holders looked at again, after a change of the settings.
@@ -247,17 +262,19 @@ impl Store {
                 self.report_lost_turns(&holder.to_string(), "was not let in");
             }
             let sleeps = (Instant::now(), sys::process::sleeping_threads(pid));
-            refused.insert(pid, Refused { holder, reported: hermes.is_some(), sleeps });
+            let is_hermes = hermes.is_some();
+            refused.insert(pid, Refused { holder, is_hermes, reported: is_hermes, sleeps });
         }
-        self.env
-            .findings
-            .raise(self.finding(OUTSIDE_WRITER, Severity::Warning, message).remedy(RESTART_IT));
+        let loses_turns = refused.values().any(|refused| refused.is_hermes);
+        let severity = if loses_turns { Severity::Error } else { Severity::Warning };
+        self.env.findings.raise(self.finding(OUTSIDE_WRITER, severity, message).remedy(RESTART_IT));
         self.keeper.follow_outsiders();
     }
 
     fn report_lost_turns(&self, hermes: &str, what: &str) {
-        let message =
-            format!("{hermes}, a Hermes without the bridge, {what}; its turns may not be saved");
+        let message = format!(
+            "{hermes}, a Hermes without the bridge, {what}; some of its turns may not have been saved"
+        );
         let remedy = format!(
             "Run `hermesctl setup` and restart that Hermes. `{} sessions list` shows what was saved.",
             self.hermesctl()
