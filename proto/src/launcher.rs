@@ -62,6 +62,10 @@ pub fn interpreter(launcher: &Path) -> Option<PathBuf> {
         .find(|python| python.exists())
 }
 
+pub fn is_script(path: &Path) -> bool {
+    read_script(path).is_some_and(|script| script.starts_with("#!"))
+}
+
 pub fn is_executable(path: &Path) -> bool {
     path.metadata()
         .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)

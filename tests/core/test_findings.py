@@ -1,5 +1,7 @@
 """A loss is reported until the user dismisses it, and "Healthy" is said only when it is true."""
 
+import subprocess
+
 from harness import wait_for
 
 
@@ -71,6 +73,23 @@ def test_writes_failed_by_a_damaged_store_are_remembered_after_its_restore(daemo
     chat(daemon)
     findings = daemon.restart().findings()
     assert "store_damaged" not in findings and findings["writes_failed"]["severity"] == "SEVERITY_WARNING"
+
+
+def test_doctor_names_the_long_write_that_others_wait_for(daemon):
+    chat(daemon)
+    endless = (
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
+        "UPDATE sessions SET message_count = (SELECT count(*) FROM n)"
+    )
+    with subprocess.Popen(daemon.command("sql", "--write", endless), env=daemon.env) as long:
+        try:
+            wait_for(lambda: any(holder["transaction_seconds"] for holder in daemon.json("doctor")["holders"]))
+            waiting = subprocess.Popen(daemon.command("sessions", "create"), env=daemon.env)
+            assert f"(pid {long.pid})" in wait_for(lambda: daemon.ctl("doctor").stdout.partition("writes_waiting")[2])
+        finally:
+            long.kill()
+    assert waiting.wait(60) == 0
+    assert "Healthy." in daemon.ctl("doctor").stdout
 
 
 def test_a_home_whose_backups_are_stale_is_not_healthy(stopped, tmp_path):

@@ -244,3 +244,7 @@ def test_doctor_says_when_the_hermes_on_path_would_not_be_bridged(machine, home,
 
     machine.ctl("setup", "--python", path / "hermes")
     assert "is bridged" in machine.ctl("doctor", PATH=path).stdout
+
+    (tmp_path / "other").mkdir()
+    shutil.copy(shutil.which("false"), tmp_path / "other/hermes")
+    assert "is another program" in machine.ctl("doctor", PATH=tmp_path / "other").stdout

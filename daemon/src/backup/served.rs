@@ -66,17 +66,18 @@ pub fn overdue(daemon: &Daemon, profile: &Profile, state: &State) -> Option<Find
     let (severity, why) = if !is_old(covered) {
         return None;
     } else if state.enabled && daemon.findings.has(FAILED, &profile.name) {
-        (Severity::Error, "they fail")
+        (Severity::Error, "backups fail")
     } else {
         let unchanged = file.modified().is_ok_and(|time| seconds(time) < covered)
             && files::size(&store.sidecar("-wal")) == 0;
         if unchanged || file.created().is_ok_and(|time| !is_old(seconds(time))) {
             return None;
         }
-        (
-            Severity::Warning,
-            if state.enabled { "the next is due soon" } else { "the schedule is off" },
-        )
+        match (state.enabled, is_old(daemon.started_at)) {
+            (true, true) => (Severity::Error, "the one that is due has not finished"),
+            (true, false) => (Severity::Warning, "the next is due soon"),
+            (false, _) => (Severity::Warning, "the schedule is off"),
+        }
     };
     let message = format!("profile {} has no recent backup, and {why}", profile.name);
     let finding =

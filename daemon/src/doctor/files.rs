@@ -1,4 +1,6 @@
-//! Examines a database from the outside: journal mode, filesystem, WAL and disk space.
+//! Examines a database from the outside: journal mode, filesystem, waiting writes, WAL and disk space.
+
+use std::time::Duration;
 
 use super::{Diagnosis, holders};
 use crate::{
@@ -15,6 +17,8 @@ const WAL_NOTABLE: u64 = 10 << 20;
 const WAL_EXCESSIVE: u64 = 50 << 20;
 
 const DISK_LOW: u64 = 256 << 20;
+
+const LONG_WRITE: Duration = Duration::from_secs(5);
 
 pub fn examine(daemon: &Daemon, store: &Store, diagnosis: &mut Diagnosis) {
     let (info, name) = (store.info(), &store.name);
@@ -37,6 +41,16 @@ pub fn examine(daemon: &Daemon, store: &Store, diagnosis: &mut Diagnosis) {
         String::new()
     };
     diagnosis.checked("database", format!("{name}: {state}, on {}{wal}", info.filesystem.name));
+
+    if let Some(writer) = info.writer.as_ref().filter(|writer| writer.since.elapsed() > LONG_WRITE)
+        && info.queue_depth > 0
+    {
+        let (who, seconds) = (&writer.who, writer.since.elapsed().as_secs());
+        let message = format!("writes are waiting for {who}, which began {seconds} s ago");
+        let remedy = "Wait for it to end: a migration or a prune of a large store takes minutes.";
+        let finding = store.finding("writes_waiting", Severity::Warning, message);
+        diagnosis.findings.push(finding.remedy(remedy));
+    }
 
     if info.wal_bytes > WAL_NOTABLE {
         let severity =

@@ -28,7 +28,8 @@ pub async fn examine(root: &Root, diagnosis: &mut v1::Diagnosis) {
         Some(_) if !is_own => "not started: the home is another user's".to_owned(),
         Some(_) if !root.is_set_up() && root.owner().is_none() => return,
         Some(hermes) => match start(hermes, root, &diagnosis.profile).await {
-            Ok(python) => format!("{} is bridged ({python})", hermes.display()),
+            Ok(Some(python)) => format!("{} is bridged ({python})", hermes.display()),
+            Ok(None) => format!("{} is another program of that name", hermes.display()),
             Err(cause) => {
                 let message = format!(
                     "{}, the `hermes` on PATH, would start without the bridge: {cause}",
@@ -51,8 +52,8 @@ pub async fn examine(root: &Root, diagnosis: &mut v1::Diagnosis) {
     diagnosis.checks.insert(place.unwrap_or(diagnosis.checks.len()), check);
 }
 
-/// Returns the Python that loaded the bridge, or why none did.
-async fn start(hermes: &Path, root: &Root, profile: &str) -> Result<String, String> {
+/// Returns the Python that loaded the bridge, or why none did. `None` if it is not Hermes Agent.
+async fn start(hermes: &Path, root: &Root, profile: &str) -> Result<Option<String>, String> {
     let mut command = Command::new(hermes);
     // Unlike `--version`, this goes through all of Hermes's start. It opens no database.
     command.args(["-p", profile, "sessions", "--help"]);
@@ -64,7 +65,17 @@ async fn start(hermes: &Path, root: &Root, profile: &str) -> Result<String, Stri
     let (printed, complaint) =
         (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     match printed.lines().filter_map(|line| line.strip_prefix(ANSWER)).next_back() {
-        Some(answer) => answer.strip_prefix("bridged ").map(str::to_owned).ok_or(answer.to_owned()),
+        Some(answer) => answer
+            .strip_prefix("bridged ")
+            .map(|python| Some(python.to_owned()))
+            .ok_or(answer.to_owned()),
+        // A compiled program may be a shim for Hermes, but then Hermes's help or Python's error shows.
+        None if !launcher::is_script(hermes)
+            && !printed.contains("hermes sessions")
+            && !complaint.contains("Traceback") =>
+        {
+            Ok(None)
+        }
         None if output.status.success() => Err("it does not run the loader in the home".to_owned()),
         None => {
             Err(format!("it fails to start ({})", complaint.lines().last().unwrap_or_default()))
