@@ -36,7 +36,8 @@ def test_the_finding_belongs_to_one_profile_and_goes_with_the_file(daemon, home)
     config.parent.mkdir(parents=True)
     config.write_text("a:\n\tb: [\n")
     assert wait_for(lambda: daemon.findings().get(UNREADABLE))["profile"] == "work"
-    assert UNREADABLE not in daemon.ctl("doctor").stdout and UNREADABLE in daemon.ctl("-p", "work", "doctor").stdout
+    assert [finding["id"] for finding in daemon.json("doctor")["findings"]] == ["other_profile"]
+    assert UNREADABLE in daemon.ctl("-p", "work", "doctor").stdout
     config.unlink()
     wait_for(lambda: UNREADABLE not in daemon.findings())
 
