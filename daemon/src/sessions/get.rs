@@ -7,6 +7,7 @@ use super::{
     layout::Layout,
     lineage, preview,
     session::{self, Kind, Session},
+    title,
 };
 use crate::{Error, Reason, Result};
 
@@ -76,7 +77,7 @@ pub fn get(conn: &Connection, reference: &str, with_row: bool) -> Result<Found> 
     Ok(Found { session, lineage: views(chain)?, children: views(children)?, resume_id })
 }
 
-/// A full id, else a unique id prefix, else a title.
+/// A full id, else a title, else a unique id prefix, else the newest `TITLE #N`.
 pub fn resolve(conn: &Connection, layout: &Layout, reference: &str) -> Result<Session> {
     if let Some(session) = session::find(conn, layout, reference)? {
         return Ok(session);
@@ -86,6 +87,14 @@ pub fn resolve(conn: &Connection, layout: &Layout, reference: &str) -> Result<Se
         || reference.contains('\0')
     {
         return Err(session::not_found(reference));
+    }
+    if let Some(holder) = title::holder(conn, reference)?
+        && let Some(titled) = session::find(conn, layout, &holder)?
+    {
+        // Hermes numbers the later parts of a conversation. Another conversation's number does not count.
+        let mut chain = lineage::chain_through(conn, layout, titled.clone())?;
+        chain.retain(|part| part.id == titled.id || is_numbered(&part.title, reference));
+        return Ok(chain.pop().unwrap_or(titled));
     }
     let literal = reference.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
     // Each subquery reads only an index, never the wide rows.
@@ -98,14 +107,14 @@ pub fn resolve(conn: &Connection, layout: &Layout, reference: &str) -> Result<Se
     if by_prefix.len() == 1 {
         return Ok(by_prefix.remove(0));
     }
-    let mut by_title = session::all(
+    let numbered = session::all(
         conn,
         layout,
-        r"s.rowid IN (SELECT rowid FROM sessions WHERE title IS NOT NULL AND (title = ?1 OR title LIKE ?2 ESCAPE '\'))
-          ORDER BY s.title = ?1, s.started_at DESC LIMIT 1",
-        [reference, &format!("{literal} #%")],
+        r"s.rowid IN (SELECT rowid FROM sessions WHERE title IS NOT NULL AND title LIKE ?1 ESCAPE '\')
+          ORDER BY s.started_at DESC",
+        [format!("{literal} #%")],
     )?;
-    match by_title.pop() {
+    match numbered.into_iter().find(|session| is_numbered(&session.title, reference)) {
         Some(session) => Ok(session),
         None if by_prefix.is_empty() => Err(session::not_found(reference)),
         None => {
@@ -118,4 +127,13 @@ pub fn resolve(conn: &Connection, layout: &Layout, reference: &str) -> Result<Se
             Err(Error::new(Reason::Ambiguous, message).remedy("Give more of the id."))
         }
     }
+}
+
+/// Whether `title` is `BASE #N`.
+fn is_numbered(title: &str, base: &str) -> bool {
+    title.rsplit_once(" #").is_some_and(|(start, number)| {
+        start.eq_ignore_ascii_case(base)
+            && !number.is_empty()
+            && number.bytes().all(|byte| byte.is_ascii_digit())
+    })
 }

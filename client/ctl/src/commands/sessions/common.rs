@@ -62,6 +62,33 @@ impl Named {
         Ok((profile, found))
     }
 
+    /// For a command that deletes: `TITLE` does not stand for another conversation's `TITLE #N`.
+    pub fn check_is_meant_by(&self, reference: &str) -> Result<()> {
+        let reference = match reference.strip_prefix("@session:") {
+            Some(rest) => rest.split_once('/').map_or(rest, |(_, reference)| reference),
+            None => reference,
+        };
+        let v1::Session { id, title, .. } = &self.session;
+        if id.to_ascii_lowercase().starts_with(&reference.to_ascii_lowercase())
+            || title == reference
+            || self.lineage.iter().any(|part| part.title == reference)
+        {
+            return Ok(());
+        }
+        Err(exit::failed(
+            format!("no session is titled '{reference}'; the nearest is {id} ({title})"),
+            "Nothing was deleted. Give the whole title, or the id.",
+        ))
+    }
+
+    /// The conversation's id, with its title and whether it is pinned.
+    pub fn label(&self) -> String {
+        let title = self.lineage.iter().rev().map(|part| &part.title).find(|it| !it.is_empty());
+        let title = title.map(|title| format!(" ({title})")).unwrap_or_default();
+        let pinned = if self.lineage.iter().any(|part| part.pinned) { ", pinned" } else { "" };
+        output::plain(&format!("{}{title}{pinned}", self.tip().id))
+    }
+
     /// Where the conversation goes on, and whose title a list shows.
     pub fn tip(&self) -> &v1::Session {
         self.lineage.last().unwrap_or(&self.session)

@@ -29,17 +29,17 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let client = context.connect().await?;
     let (profile, named) = Named::find_all(&client, context, &args.sessions).await?;
+    for (named, reference) in named.iter().zip(&args.sessions) {
+        named.check_is_meant_by(reference)?;
+    }
+    let labels: Vec<String> = named.iter().map(Named::label).collect();
     let session_ids = named.iter().map(|named| named.session.id.clone()).collect();
     let request = v1::DeleteSessionsRequest { profile, session_ids, ..Default::default() };
     let (mut removed, session_ids) =
         call(&client, v1::DeleteSessionsRequest { dry_run: true, ..request.clone() }).await?;
     if !args.dry_run {
-        let which = match named.as_slice() {
-            [one] if one.tip().title.is_empty() => format!("{}: ", one.tip().id),
-            [one] => format!("{} ({}): ", one.tip().id, one.tip().title),
-            _ => String::new(),
-        };
-        output::confirm(&format!("Delete {which}{}?", describe(&removed)), args.yes)?;
+        let question = format!("Delete {}: {}?", labels.join("; "), describe(&removed));
+        output::confirm(&question, args.yes)?;
         (removed, _) = call(&client, request).await?;
     }
     if context.json {
@@ -48,8 +48,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         );
     }
     say!("{} {}.", if args.dry_run { "Would delete" } else { "Deleted" }, describe(&removed));
-    for id in session_ids.iter().filter(|_| args.dry_run) {
-        say!("  {}", output::plain(id));
+    for line in if args.dry_run { &session_ids } else { &labels } {
+        say!("  {}", output::plain(line));
     }
     Ok(())
 }

@@ -48,7 +48,7 @@ pub struct Args {
     /// Do not mask a trace, which is masked by default
     #[arg(long, conflicts_with = "redact")]
     no_redact: bool,
-    /// Overwrite files in the folder
+    /// Overwrite files in the folder, or a file with an export of nothing
     #[arg(long)]
     force: bool,
     /// With md or qmd: write the whole conversation, read the file back, then delete the conversation
@@ -111,6 +111,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let mut documents = Vec::new();
     if let Some(reference) = args.reference(&client, context).await? {
         let named = Named::find(&client, context, &reference).await?;
+        if args.delete_after_verified {
+            named.check_is_meant_by(&reference)?;
+        }
         source.profile.clone_from(&named.profile);
         documents.push(args.document(&named));
     } else if args.filters.any() || args.dry_run || is_markdown {
@@ -261,6 +264,15 @@ async fn write_one(args: &Args, context: &Context, client: &Client, source: &Sou
                 .await?
         }
     };
+    if prompts.map_or(sessions == 0, |count| count == 0)
+        && !args.force
+        && let Some(path) = file.replaces()
+    {
+        return Err(exit::failed(
+            format!("there is nothing to export, so {} is left as it is", path.display()),
+            "Check the filters and the profile, or pass --force to overwrite the file.",
+        ));
+    }
     file.keep(false)?;
     warnings.iter().for_each(|warning| output::warn(warning));
     match path.map(|path| path.display().to_string()) {

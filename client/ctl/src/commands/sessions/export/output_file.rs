@@ -32,8 +32,9 @@ impl OutputFile {
                 "Name a file in a folder that exists and that you can write to.",
             )
         };
-        // A pipe or a device is written to, not replaced.
-        if path.starts_with("/dev") || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        // A pipe or a device is written to, not replaced. So is a file behind `/dev/stdout` or `/dev/fd/N`.
+        let is_descriptor = path.parent() == Some(Path::new("/dev")) || path.starts_with("/dev/fd");
+        if is_descriptor || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
             return File::create(path).map(direct).map_err(unwritable);
         }
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
@@ -50,6 +51,12 @@ impl OutputFile {
             .map_err(unwritable)?
             .into_parts();
         Ok(Self { names: Some((temporary, path)), ..direct(file) })
+    }
+
+    /// The file whose contents [`OutputFile::keep`] would replace, if it has any.
+    pub fn replaces(&self) -> Option<&Path> {
+        let (_, path) = self.names.as_ref()?;
+        fs::metadata(path).is_ok_and(|found| found.len() > 0).then_some(path.as_path())
     }
 
     /// Gives the file its name; if `durably`, on stable storage.
