@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Daemon, Error, Reason, Result, newer_schema,
-    store::{Cancel, Store, Who, receipts},
+    store::{Cancel, Store, Who, receipts::Once},
 };
 
 /// `DeleteSessionsRequest` in `sessions.proto` describes the fields.
@@ -88,23 +88,15 @@ pub fn run(
     cancel: &Cancel,
     report: Report<'_>,
 ) -> Result<Removed> {
-    if request.request_id.len() > receipts::MAX_REQUEST_ID_BYTES {
-        return Err(Error::invalid(format!(
-            "a request id has at most {} bytes",
-            receipts::MAX_REQUEST_ID_BYTES
-        )));
-    }
     // The receipt is empty while the work goes on, and then holds its result.
-    let key =
-        Some(format!("delete.{}", request.request_id)).filter(|_| !request.request_id.is_empty());
-    let keep = |text: String| match key.clone() {
-        Some(key) => store.write(who.clone(), move |conn| {
-            receipts::put(conn, &key, &text).and_then(|()| receipts::sweep(conn))
-        }),
+    let once =
+        Once::new("delete", &request.request_id, || request.session_ids.join("\0").into_bytes())?;
+    let keep = |text: String| match once.clone() {
+        Some(once) => store.write(who.clone(), move |conn| once.put(conn, &text)),
         None => Ok(()),
     };
     let receipt =
-        store.read(cancel, |conn| key.as_ref().map_or(Ok(None), |key| receipts::get(conn, key)))?;
+        store.read(cancel, |conn| once.as_ref().map_or(Ok(None), |once| once.get(conn)))?;
     if let Some(removed) = receipt.as_deref().and_then(|text| serde_json::from_str(text).ok()) {
         return Ok(removed);
     }

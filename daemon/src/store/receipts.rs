@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
 
 use super::{Store, Who};
 use crate::{Error, Result, clock};
@@ -52,33 +53,69 @@ pub fn sweep(conn: &Connection) -> Result<()> {
     Ok(())
 }
 
-impl Store {
-    /// [`Store::write`], applied once for each request id: a repeat gets the first one's result.
-    /// An empty id asks for no receipt.
-    pub fn write_once<T: Serialize + DeserializeOwned + Send + 'static>(
-        self: &Arc<Self>,
-        who: Who,
+/// The receipt for a client's request id. It holds a digest of the request, so that another request
+/// under the same id is refused and not answered with the first one's result.
+#[derive(Clone)]
+pub struct Once {
+    key: String,
+    digest: String,
+}
+
+impl Once {
+    /// None for an empty id, which asks for no receipt. `request` gives all that the request asks for.
+    pub fn new(
+        scope: &str,
         request_id: &str,
-        mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        if request_id.is_empty() {
-            return self.write(who, write);
-        }
+        request: impl FnOnce() -> Vec<u8>,
+    ) -> Result<Option<Self>> {
         if request_id.len() > MAX_REQUEST_ID_BYTES {
             return Err(Error::invalid(format!(
                 "a request id has at most {MAX_REQUEST_ID_BYTES} bytes"
             )));
         }
-        let key = format!("request.{request_id}");
+        Ok((!request_id.is_empty()).then(|| Self {
+            key: format!("{scope}.{request_id}"),
+            digest: hex::encode(&Sha256::digest(request())[..8]),
+        }))
+    }
+
+    /// What an earlier try of this request recorded. A receipt without a digest fits any request.
+    pub fn get(&self, conn: &Connection) -> Result<Option<String>> {
+        let Some(text) = get(conn, &self.key)? else { return Ok(None) };
+        match text.strip_prefix('#').and_then(|rest| rest.split_once(' ')) {
+            Some((digest, result)) if digest == self.digest => Ok(Some(result.to_owned())),
+            Some(_) => Err(reused()),
+            None => Ok(Some(text)),
+        }
+    }
+
+    pub fn put(&self, conn: &Connection, result: &str) -> Result<()> {
+        put(conn, &self.key, &format!("#{} {result}", self.digest))?;
+        sweep(conn)
+    }
+}
+
+/// The refusal of a request id that another request has.
+pub fn reused() -> Error {
+    Error::invalid("this request id was already used for a different request")
+        .remedy("Nothing was changed now. Give each request an id of its own.")
+}
+
+impl Store {
+    /// [`Store::write`], applied once for each receipt: a repeat gets the first one's result.
+    pub fn write_once<T: Serialize + DeserializeOwned + Send + 'static>(
+        self: &Arc<Self>,
+        who: Who,
+        once: Option<Once>,
+        mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Some(once) = once else { return self.write(who, write) };
         self.write(who, move |conn| {
-            if let Some(earlier) = get(conn, &key)? {
-                return serde_json::from_str(&earlier).map_err(|_| {
-                    Error::invalid("this request id was used for another kind of request")
-                });
+            if let Some(earlier) = once.get(conn)? {
+                return serde_json::from_str(&earlier).map_err(|_| reused());
             }
             let result = write(conn)?;
-            put(conn, &key, &serde_json::to_string(&result)?)?;
-            sweep(conn)?;
+            once.put(conn, &serde_json::to_string(&result)?)?;
             Ok(result)
         })
     }

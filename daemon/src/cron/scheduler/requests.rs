@@ -20,6 +20,7 @@ use crate::cron::schedule::Schedule;
 use crate::cron::schedule::text::{self, BareDuration};
 use crate::cron::{due, time};
 use crate::error::{Error, Reason, Result};
+use crate::store::receipts::reused;
 
 const MAX_JOBS: usize = 20_000;
 const PAGE_BYTES: usize = 1 << 20;
@@ -211,7 +212,9 @@ impl Scheduler {
     pub fn remove(&self, request_id: &str, wanted: &str) -> Result<Arc<Job>> {
         let mut removed = self.removed.lock();
         if let Some((_, job)) = removed.iter().find(|(id, _)| !id.is_empty() && id == request_id) {
-            return Ok(Arc::clone(job));
+            let is_same = job.id() == Some(wanted)
+                || job.name().to_lowercase() == wanted.trim().to_lowercase();
+            return if is_same { Ok(Arc::clone(job)) } else { Err(reused()) };
         }
         let job = self.book.write(Write::Edit, &self.zone(), |document| {
             edit::find(document, wanted).map(|at| document.remove(at))
@@ -230,7 +233,9 @@ impl Scheduler {
     pub fn run_now(&self, request_id: &str, wanted: &str) -> Result<Run> {
         let run_id = id_for("run", request_id);
         if let Some(run) = self.read(|conn| ledger::get(conn, &run_id))? {
-            return Ok(run);
+            // The job of a repeated request may have gone since.
+            let is_other = self.get(wanted).is_ok_and(|found| found.job.field("id") != run.job_id);
+            return if is_other { Err(reused()) } else { Ok(run) };
         }
         let Listed { job, problem, .. } = self.get(wanted)?;
         if let Some(problem) = problem {

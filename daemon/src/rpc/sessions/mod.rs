@@ -3,6 +3,8 @@
 mod convert;
 mod streams;
 
+use std::mem::take;
+
 use hermesd_proto::v1::{
     self as pb,
     sessions_server::{Sessions, SessionsServer},
@@ -20,7 +22,7 @@ use crate::{
         layout::Layout,
         messages,
     },
-    store::Who,
+    store::{Who, receipts::Once},
 };
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -33,7 +35,38 @@ pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
 struct Target {
     profile: String,
     who: Who,
-    request_id: String,
+    once: Option<Once>,
+}
+
+impl Target {
+    /// `rest` is the request without its profile and id. `kind` tells apart calls that encode alike.
+    fn new(
+        who: Who,
+        profile: String,
+        request_id: &str,
+        kind: &str,
+        rest: &impl prost::Message,
+    ) -> crate::Result<Self> {
+        let once = Once::new("request", request_id, || {
+            let mut bytes = rest.encode_to_vec();
+            bytes.extend_from_slice(kind.as_bytes());
+            bytes
+        })?;
+        Ok(Self { profile, who, once })
+    }
+}
+
+/// The [`Target`] of a request, from which it takes `profile` and `request_id`.
+macro_rules! target {
+    ($who:expr, $kind:literal, $request:ident) => {
+        Target::new(
+            $who,
+            take(&mut $request.profile),
+            &take(&mut $request.request_id),
+            $kind,
+            &$request,
+        )
+    };
 }
 
 impl Rpc {
@@ -46,7 +79,7 @@ impl Rpc {
         self.blocking(move |daemon, _| {
             let store = daemon.profiles.get(&target.profile)?.state()?;
             let profile = store.profile.clone();
-            store.write_once(target.who, &target.request_id, move |conn| write(conn, &profile))
+            store.write_once(target.who, target.once, move |conn| write(conn, &profile))
         })
         .await
     }
@@ -132,12 +165,8 @@ impl Sessions for Rpc {
         &self,
         request: Request<pb::CreateSessionRequest>,
     ) -> Reply<pb::CreateSessionResponse> {
-        let (who, request) = (who(&request, "creating a session"), request.into_inner());
-        let target = Target {
-            who,
-            profile: request.profile.clone(),
-            request_id: request.request_id.clone(),
-        };
+        let (who, mut request) = (who(&request, "creating a session"), request.into_inner());
+        let target = target!(who, "create", request)?;
         let new = edit::NewSession::from(request);
         let reply = self
             .write_session(target, move |conn, profile| edit::create(conn, profile, new.clone()))
@@ -149,14 +178,14 @@ impl Sessions for Rpc {
         &self,
         request: Request<pb::AppendMessagesRequest>,
     ) -> Reply<pb::AppendMessagesResponse> {
-        let who = who(&request, "appending messages");
-        let pb::AppendMessagesRequest { profile, request_id, session_id, messages } =
-            request.into_inner();
+        let (who, mut request) = (who(&request, "appending messages"), request.into_inner());
         self.blocking(move |daemon, _| {
+            let Target { profile, who, once } = target!(who, "append", request)?;
+            let pb::AppendMessagesRequest { session_id, messages, .. } = request;
             let (store, batch) =
                 (daemon.profiles.get(&profile)?.state()?, Batch::new(convert::all(messages))?);
-            let message_ids = store
-                .write_once(who, &request_id, move |conn| batch.clone().store(conn, &session_id))?;
+            let message_ids =
+                store.write_once(who, once, move |conn| batch.clone().store(conn, &session_id))?;
             Ok(pb::AppendMessagesResponse { message_ids })
         })
         .await
@@ -166,13 +195,13 @@ impl Sessions for Rpc {
         &self,
         request: Request<pb::EndSessionRequest>,
     ) -> Reply<pb::EndSessionResponse> {
-        let who = who(&request, "ending a session");
-        let pb::EndSessionRequest { profile, request_id, session_id, end_reason } =
-            request.into_inner();
+        let (who, mut request) = (who(&request, "ending a session"), request.into_inner());
+        let target = target!(who, "end", request)?;
+        let pb::EndSessionRequest { session_id, end_reason, .. } = request;
         let end = move |conn: &_, _: &_| {
             edit::end(conn, &session_id, &end_reason).map(|()| session_id.clone())
         };
-        let reply = self.write_session(Target { profile, who, request_id }, end).await?;
+        let reply = self.write_session(target, end).await?;
         Ok(reply.map(|session| pb::EndSessionResponse { session }))
     }
 
@@ -180,13 +209,13 @@ impl Sessions for Rpc {
         &self,
         request: Request<pb::RenameSessionRequest>,
     ) -> Reply<pb::RenameSessionResponse> {
-        let who = who(&request, "renaming a session");
-        let pb::RenameSessionRequest { profile, request_id, session_id, title } =
-            request.into_inner();
+        let (who, mut request) = (who(&request, "renaming a session"), request.into_inner());
+        let target = target!(who, "rename", request)?;
+        let pb::RenameSessionRequest { session_id, title, .. } = request;
         let rename = move |conn: &_, _: &_| {
             edit::rename(conn, &session_id, &title).map(|()| session_id.clone())
         };
-        let reply = self.write_session(Target { profile, who, request_id }, rename).await?;
+        let reply = self.write_session(target, rename).await?;
         Ok(reply.map(|session| pb::RenameSessionResponse { session }))
     }
 
@@ -194,12 +223,12 @@ impl Sessions for Rpc {
         &self,
         request: Request<pb::ArchiveSessionsRequest>,
     ) -> Reply<pb::ArchiveSessionsResponse> {
-        let who = who(&request, "archiving sessions");
-        let pb::ArchiveSessionsRequest { profile, request_id, session_ids, unarchive } =
-            request.into_inner();
+        let (who, mut request) = (who(&request, "archiving sessions"), request.into_inner());
+        let target = target!(who, "archive", request)?;
+        let pb::ArchiveSessionsRequest { session_ids, unarchive, .. } = request;
         let archive =
             move |conn: &_, _: &_| edit::flag(conn, &session_ids, Flag::Archived, !unarchive);
-        let reply = self.write(Target { profile, who, request_id }, archive).await?;
+        let reply = self.write(target, archive).await?;
         Ok(reply.map(|changed| pb::ArchiveSessionsResponse { changed }))
     }
 
@@ -207,11 +236,11 @@ impl Sessions for Rpc {
         &self,
         request: Request<pb::PinSessionsRequest>,
     ) -> Reply<pb::PinSessionsResponse> {
-        let who = who(&request, "pinning sessions");
-        let pb::PinSessionsRequest { profile, request_id, session_ids, unpin } =
-            request.into_inner();
+        let (who, mut request) = (who(&request, "pinning sessions"), request.into_inner());
+        let target = target!(who, "pin", request)?;
+        let pb::PinSessionsRequest { session_ids, unpin, .. } = request;
         let pin = move |conn: &_, _: &_| edit::flag(conn, &session_ids, Flag::Pinned, !unpin);
-        let reply = self.write(Target { profile, who, request_id }, pin).await?;
+        let reply = self.write(target, pin).await?;
         Ok(reply.map(|changed| pb::PinSessionsResponse { changed }))
     }
 
