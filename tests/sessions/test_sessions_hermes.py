@@ -21,6 +21,8 @@ def test_lists_and_exports_are_those_of_hermes(stopped, history, version):
     for line in exported:
         line.pop("_model_usage", None)
     assert exported == answers["export"]
+    again = daemon.json("sessions", "import", "-", input=jsonl(*answers["export"]))
+    assert (again["imported"], again["warnings"]) == (0, [])
 
 
 @every_release

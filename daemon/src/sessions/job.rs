@@ -104,6 +104,7 @@ impl Removal {
             }
             if self.is_done(&at) || began.elapsed() >= SLICE {
                 tombstones::cut_routes(conn, layout, &at.claimed)?;
+                transcripts::owe(conn, &self.token, at.next_root, &at.claimed)?;
                 return Ok(at);
             }
         }
@@ -166,7 +167,24 @@ impl<'a> Job<'a> {
             self.slices(nothing, start, &Cancel::new(), |_| ())?;
         }
         self.daemon.findings.clear(UNFINISHED, &self.store.name);
+        self.remove_files();
         Ok(())
+    }
+
+    /// Removes the files of the sessions that this job took, or one that no longer runs. Best effort, as in
+    /// Hermes: the sessions are gone either way, and the next job tries again.
+    fn remove_files(&self) {
+        let outcome = self.store.read(&Cancel::new(), transcripts::owed).and_then(|mut owed| {
+            let running = &self.daemon.sessions.running.0;
+            owed.retain(|row| row.job == self.token || !running.lock().contains(&row.job));
+            if owed.is_empty() || newer_schema::holds_back(self.daemon, self.store)? {
+                return Ok(());
+            }
+            transcripts::settle(self.store, self.who.clone(), &owed)
+        });
+        if let Err(error) = outcome {
+            tracing::warn!(store = self.store.name, %error, "could not remove the files of deleted sessions");
+        }
     }
 
     /// Gives up whatever this job still has parked, and removes it.
@@ -199,15 +217,15 @@ impl<'a> Job<'a> {
     ) -> Result<Outcome> {
         self.sweep()?;
         let removal = Removal { roots, claim: Box::new(claim), token: self.token.clone() };
-        let (mut outcome, mut claimed) = (Outcome::default(), Vec::new());
+        let mut outcome = Outcome::default();
         let finished = self.slices(removal, Position::default(), cancel, |at| {
-            claimed.append(&mut at.claimed);
+            at.claimed.clear();
             outcome.spared.append(&mut at.spared);
             outcome.removed = at.removed;
             let done = at.removed.messages;
             report("deleting messages", done.unsigned_abs(), messages.max(done).unsigned_abs());
         });
-        transcripts::remove(self.store, &claimed);
+        self.remove_files();
         let Err(error) = finished else { return Ok(outcome) };
         self.abandon();
         Err(match outcome.removed.conversations {

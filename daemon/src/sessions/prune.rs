@@ -171,6 +171,11 @@ pub fn run(
     let rule = Rule::new(daemon, store, prune, cancel)?;
     store.read(cancel, |conn| newer_schema::refuse(conn, "`hermes sessions prune`"))?;
     let Plan { selection, totals } = store.read(cancel, |conn| plan_by(conn, &rule))?;
+    let tips = selection.matches.iter().map(|found| &found.tip_id);
+    let met: HashSet<&String> = tips.chain(selection.spared.iter().map(|(id, _)| id)).collect();
+    let mut changed: Vec<String> =
+        prune.only.iter().filter(|id| !met.contains(id)).cloned().collect();
+    changed.sort();
     let roots = selection
         .matches
         .into_iter()
@@ -191,5 +196,6 @@ pub fn run(
         while !cancel.is_cancelled() && job.slice(tombstones::expire_some)? {}
     }
     outcome.spared.extend(selection.spared);
+    outcome.spared.extend(changed.into_iter().map(|id| (id, Spare::Changed)));
     Ok(outcome)
 }

@@ -1,25 +1,62 @@
 //! Removes the files that Hermes keeps for a session in the home's `sessions/` folder.
+//!
+//! The write that takes sessions lists them in a row of `state_meta`, which stays until their files have
+//! gone. So the files go even if the daemon is killed in between.
 
 use std::{collections::HashSet, fs, sync::Arc};
 
+use rusqlite::Connection;
+
 use crate::{
     Result,
-    store::{Cancel, Store},
+    store::{Cancel, Store, Who},
 };
+
+/// A key goes on with the job's token, a dot, and a number.
+const KEY_PREFIX: &str = "hermesd.transcripts.";
 
 /// The gateway's routing table, whatever a session may be called.
 const ROUTING: &str = "sessions.json";
 
-/// Best effort, as in Hermes: the sessions are gone either way.
-pub fn remove(store: &Arc<Store>, ids: &[String]) {
-    if !ids.is_empty()
-        && let Err(error) = try_remove(store, ids.iter().map(String::as_str).collect())
-    {
-        tracing::warn!(store = store.name, %error, "could not remove the transcript files of deleted sessions");
-    }
+/// Sessions whose files are still to be removed.
+pub struct Owed {
+    key: String,
+    pub job: String,
+    ids: Vec<String>,
 }
 
-fn try_remove(store: &Arc<Store>, deleted: HashSet<&str>) -> Result<()> {
+/// Lists sessions that `job` has just taken. `number` differs for each of its writes.
+pub fn owe(conn: &Connection, job: &str, number: usize, ids: &[String]) -> Result<()> {
+    if !ids.is_empty() {
+        conn.prepare_cached("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)")?
+            .execute([format!("{KEY_PREFIX}{job}.{number}"), serde_json::to_string(ids)?])?;
+    }
+    Ok(())
+}
+
+pub fn owed(conn: &Connection) -> Result<Vec<Owed>> {
+    let sql = "SELECT key, coalesce(value, '') FROM state_meta WHERE key > ?1 AND key < rtrim(?1, '.') || '/'";
+    let mut statement = conn.prepare_cached(sql)?;
+    let rows = statement.query_map([KEY_PREFIX], |row| {
+        let (key, ids): (String, String) = (row.get(0)?, row.get(1)?);
+        let job = key.split('.').nth(2).unwrap_or_default().to_owned();
+        Ok(Owed { key, job, ids: serde_json::from_str(&ids).unwrap_or_default() })
+    })?;
+    Ok(rows.collect::<Result<_, _>>()?)
+}
+
+/// Removes the files, and then the rows that list them.
+pub fn settle(store: &Arc<Store>, who: Who, owed: &[Owed]) -> Result<()> {
+    remove(store, owed.iter().flat_map(|row| &row.ids).map(String::as_str).collect())?;
+    let keys = serde_json::to_string(&owed.iter().map(|row| &row.key).collect::<Vec<_>>())?;
+    store.write(who, move |conn| {
+        let sql = "DELETE FROM state_meta WHERE key IN (SELECT value FROM json_each(?1))";
+        conn.execute(sql, [&keys])?;
+        Ok(())
+    })
+}
+
+fn remove(store: &Arc<Store>, deleted: HashSet<&str>) -> Result<()> {
     let folder = store.home.join("sessions");
     if !folder.is_dir() {
         return Ok(());
@@ -35,8 +72,8 @@ fn try_remove(store: &Arc<Store>, deleted: HashSet<&str>) -> Result<()> {
             let sql = "SELECT 1 FROM sessions s WHERE id IN (SELECT value FROM json_each(?1)) AND parent_session_id IS NOT id";
             Ok(conn.prepare_cached(sql)?.exists([serde_json::to_string(&owners)?])?)
         })?;
-        if !wanted {
-            fs::remove_file(folder.join(&name))?;
+        if !wanted && let Err(error) = fs::remove_file(folder.join(&name)) {
+            tracing::warn!(store = store.name, ?name, %error, "could not remove a deleted session's file");
         }
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! Imports a JSONL export: checks all of it, then stores it a conversation at a time.
 
+mod compare;
 mod lines;
 mod notes;
 mod rows;
@@ -62,10 +63,11 @@ pub fn run(
     }
     let (mut entries, mut notes) = (Vec::new(), Notes::default());
     let (mut losses, mut needed) = (Notes::default(), Needed::default());
+    let mut present = Vec::new();
     store.read(cancel, |conn| {
         for mut entry in survey.entries {
             if session::find(conn, &layout, &entry.id)?.is_some() {
-                imported.skipped += 1;
+                present.push(entry);
             } else {
                 imported.messages += entry.messages;
                 notes.absorb(std::mem::take(&mut entry.notes));
@@ -76,10 +78,32 @@ pub fn run(
         }
         Ok(())
     })?;
-    imported.sessions = entries.len();
+    (imported.sessions, imported.skipped) = (entries.len(), present.len());
     if !losses.is_empty() && !import.allow_loss {
-        return Err(refusal(losses));
+        return Err(refusal(losses).remedy(
+            "Nothing was imported. Run the Hermes release that made the export once on this home, \
+             or pass --allow-loss to import the rest.",
+        ));
     }
+    let mut left_out = Notes::default();
+    for entry in present.iter().filter(|entry| entry.messages > 0) {
+        let missing =
+            store.read(cancel, |conn| compare::missing_messages(conn, &layout, file, entry))?;
+        if missing > 0 {
+            let Entry { id, messages, .. } = entry;
+            let remark = format!(
+                "session '{id}' is skipped, though the store's copy lacks {missing} of its {messages} messages"
+            );
+            left_out.add(entry.line.number, remark);
+        }
+    }
+    if !left_out.is_empty() && !import.allow_loss {
+        return Err(refusal(left_out).remedy(
+            "Nothing was imported. Import the file into another profile, or delete those sessions here \
+             first, or pass --allow-loss to keep the store's copies and import the rest.",
+        ));
+    }
+    notes.absorb(left_out);
     notes.absorb(losses);
 
     if !import.dry_run && !entries.is_empty() {
@@ -118,10 +142,6 @@ fn refusal(losses: Notes) -> Error {
         named.push(format!("and {more} more"));
     }
     Error::new(Reason::Unsupported, format!("the import would lose data: {}", named.join("; ")))
-        .remedy(
-            "Nothing was imported. Run the Hermes release that made the export once on this home, \
-             or pass --allow-loss to import the rest.",
-        )
 }
 
 /// Sets these message ids aside for the import, if the store has never used them or any later one.

@@ -29,7 +29,7 @@ pub struct Args {
     /// Import the good lines even if some are bad
     #[arg(long)]
     skip_bad_lines: bool,
-    /// Leave out what this store cannot hold, rather than import nothing
+    /// Leave out what this store cannot hold, and new messages of sessions that it has, rather than import nothing
     #[arg(long)]
     allow_loss: bool,
     /// Check the file and report, and store nothing
