@@ -180,10 +180,10 @@ impl Maintenance for Rpc {
         request: Request<pb::SetJournalModeRequest>,
     ) -> Result<Response<pb::SetJournalModeResponse>, Status> {
         let (who, request) = (who(&request, "changing the journal mode"), request.into_inner());
-        self.blocking(move |daemon, _| {
+        self.blocking(move |daemon, cancel| {
             let store = find(daemon, &request.profile, &request.database)?;
             let journal::Change { previous, mode, notes } =
-                journal::set(&store, &who, &request.mode)?;
+                journal::set(daemon, &store, &who, &request.mode, cancel)?;
             Ok(pb::SetJournalModeResponse {
                 path: path(&store),
                 previous_mode: previous.name().to_owned(),

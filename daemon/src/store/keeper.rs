@@ -233,6 +233,7 @@ impl Store {
     }
 
     fn scan_holders(self: &Arc<Self>) {
+        self.finish_closing();
         let now = Instant::now();
         let events = self.keeper.take(|due| {
             due.last_scan = Some(now);

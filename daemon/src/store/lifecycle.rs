@@ -27,6 +27,9 @@ pub enum Phase {
     /// Not open at the moment; calls wait.
     Offline,
     Open(Arc<Live>),
+    /// A revoked connection has not closed in time; calls fail until it has. The file cannot be opened
+    /// again before that: closing the old descriptors would drop the new opening's POSIX locks.
+    Closing(Arc<Live>),
     /// SQLite cannot open the file; calls fail.
     Unusable {
         cause: Error,
@@ -65,6 +68,7 @@ impl Store {
     }
 
     pub(super) fn live(&self) -> Result<Arc<Live>> {
+        self.finish_closing();
         // Freeing space or changing a file's mode raises no event, so a request is the cue to retry.
         let failed_in_passing = || self.phase.lock().failed_in_passing();
         if failed_in_passing()
@@ -83,8 +87,21 @@ impl Store {
         match &*phase {
             Phase::Open(live) => Ok(Arc::clone(live)),
             Phase::Unusable { cause, .. } => Err(cause.clone()),
-            Phase::Offline => Err(reopening()),
+            Phase::Offline | Phase::Closing(_) => Err(reopening()),
             Phase::Closed => Err(closed()),
+        }
+    }
+
+    /// Opens a store that was left `Closing`, if its last connection has gone.
+    pub(super) fn finish_closing(&self) {
+        let is_free =
+            || matches!(&*self.phase.lock(), Phase::Closing(live) if Arc::strong_count(live) == 1);
+        if is_free()
+            && let Ok(turn) = self.exclusive(&Who::daemon("reopening"), &Wait::default())
+            && is_free()
+        {
+            _ = self.retire(&turn);
+            self.open_with(self.damage());
         }
     }
 
@@ -116,6 +133,9 @@ impl Store {
     }
 
     fn open_with(&self, damage: Option<Error>) {
+        if matches!(*self.phase.lock(), Phase::Closing(_)) {
+            return damage.into_iter().for_each(|cause| self.mark_damaged(cause));
+        }
         *self.damage.lock() = None;
         match self.create_if_absent().and_then(|()| self.open_and_take_over()) {
             Ok(live) => {
@@ -152,18 +172,22 @@ impl Store {
     }
 
     /// Goes `Offline` and closes every connection, after moving the WAL into the main file if the
-    /// store is sound. The caller holds the write slot. Fails if a connection is still open.
+    /// store is sound. The caller holds the write slot. Fails, leaving it `Closing`, if a connection
+    /// is still open.
     pub(super) fn retire(&self, _: &Turn) -> Result<()> {
-        let Phase::Open(live) = self.enter(Phase::Offline) else { return Ok(()) };
+        let (Phase::Open(live) | Phase::Closing(live)) = self.enter(Phase::Offline) else {
+            return Ok(());
+        };
         live.opener.revoked.cancel();
         let deadline = Instant::now() + CLOSE_WAIT;
         while Arc::strong_count(&live) > 1 && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(2));
         }
         live.syncer.settle(self, self.flush(&live));
-        Arc::into_inner(live)
-            .map(drop)
-            .ok_or_else(|| Error::new(Reason::Busy, "a long read of the store did not stop"))
+        Arc::try_unwrap(live).map(drop).map_err(|live| {
+            self.enter(Phase::Closing(live));
+            Error::new(Reason::Busy, "a long read of the store did not stop")
+        })
     }
 
     /// Makes every commit durable in files that a later opening will find.

@@ -236,7 +236,7 @@ impl Store {
         let (live, unusable) = match &*self.phase.lock() {
             Phase::Open(live) => (Some(Arc::clone(live)), None),
             Phase::Unusable { cause, .. } => (None, Some(cause.clone())),
-            Phase::Offline | Phase::Closed => (None, None),
+            Phase::Offline | Phase::Closing(_) | Phase::Closed => (None, None),
         };
         // The findings decide, so that whoever has seen a state also sees its finding, or its end.
         let found = |id| self.env.findings.has(id, &self.name);

@@ -116,7 +116,8 @@ impl Job<'_> {
             thread::sleep(took.min(SLICE));
         }
         self.store.let_checkpoint_finish();
-        self.conn = Some(conn);
+        // Whoever has taken the store offline meanwhile is waiting for this connection to close.
+        self.conn = Some(conn).filter(|conn| !conn.revoked().is_cancelled());
         Ok(value)
     }
 

@@ -1,8 +1,10 @@
 //! Changes a database's journal mode on request.
 
+use std::sync::Arc;
+
 use crate::{
-    Error, Reason, Result, hermes_config,
-    store::{JournalMode, Store, Who},
+    Daemon, Error, Reason, Result, hermes_config,
+    store::{Cancel, JournalMode, Store, Who},
 };
 
 pub struct Change {
@@ -13,7 +15,13 @@ pub struct Change {
 }
 
 /// An empty `wanted` changes nothing.
-pub fn set(store: &Store, who: &Who, wanted: &str) -> Result<Change> {
+pub fn set(
+    daemon: &Arc<Daemon>,
+    store: &Arc<Store>,
+    who: &Who,
+    wanted: &str,
+    cancel: &Cancel,
+) -> Result<Change> {
     let current = || {
         let info = store.info();
         let reopening = || Error::new(Reason::Unavailable, "the store is being reopened");
@@ -35,7 +43,15 @@ pub fn set(store: &Store, who: &Who, wanted: &str) -> Result<Change> {
                 .remedy("Move the Hermes home to a native volume first."));
         }
         super::room::for_slices(store)?;
-        store.set_journal_mode(who, wanted)?;
+        // Closing the store would cut other upkeep short, so this waits its turn.
+        super::job::run(
+            daemon,
+            store,
+            "changing the journal mode",
+            cancel,
+            &mut |_, _, _| {},
+            |_| store.set_journal_mode(who, wanted),
+        )?;
     }
 
     let config = hermes_config::read(&store.home).unwrap_or_default();
