@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 from contextlib import closing
 
+import pytest
 from stores import add_session, append, configure, edit, history, junk, overwrite, pages, seed
 
 from harness import BIN, query
@@ -100,3 +101,44 @@ def test_a_dump_leaves_out_a_password_with_an_at_sign(stopped, home, tmp_path):
     configure(home, f'target = "{tmp_path}/smb://me:hunter@2nd@nas/backups"')
     said = stopped.start().ctl("dump").stdout
     assert "@nas/backups" in said and "2nd" not in said
+
+
+@pytest.mark.parametrize(
+    ("path", "table"),
+    [
+        ("cron/executions.db", "executions"),
+        ("state.db", "messages"),
+        ("shared-state.db", "hosted_rooms"),
+    ],
+)
+def test_the_database_of_another_program_is_not_restored(daemon, tmp_path, path, table):
+    add_session(daemon, "mine", "hello")
+    before, file = history(daemon.db), tmp_path / "other" / path
+    file.parent.mkdir(parents=True)
+    edit(file, f"CREATE TABLE sessions (id); CREATE TABLE {table} (id, status, price)")
+    assert "holds no sessions" in daemon.ctl("backup", "restore", file, "--yes", status=1).stderr
+    assert path in daemon.ctl("backup", "restore", tmp_path / "other", "--yes", status=1).stderr
+    assert history(daemon.db) == before and daemon.json("backup", "list") == []
+
+
+def test_the_ledger_of_hermes_is_restored_from_a_lone_file(daemon, tmp_path):
+    columns = "id TEXT PRIMARY KEY, job_id, source, process_id, pid, process_started_at, status, claimed_at"
+    edit(tmp_path / "runs.db", f"CREATE TABLE executions ({columns}, started_at, finished_at, error)")
+    assert daemon.json("backup", "restore", tmp_path / "runs.db", "--yes")["files"] == ["cron/executions.db"]
+
+
+def test_only_a_restore_of_the_same_files_takes_the_place_of_an_unfinished_one(stopped, home):
+    seed(home)
+    daemon = stopped.start()
+    daemon.ctl("backup", "create")
+    daemon.stop()
+    pending = home / "hermesd/backups/.pending/default"
+    pending.mkdir(parents=True)
+    # It cannot be finished, since the file that it was to put in is missing.
+    (pending / "plan.json").write_text(json.dumps({"purpose": "restoring x", "to_do": ["jobs"], "begun": True}))
+    daemon.start()
+    for scope in (["--session", "s01"], ["--only", "sessions"]):
+        assert "restoring x is unfinished" in daemon.ctl("backup", "restore", *scope, "--yes", status=1).stderr
+        assert "restore_interrupted" in daemon.findings() and (pending / "plan.json").exists()
+    assert "restoring x" in " ".join(daemon.json("backup", "restore", "--yes")["notes"])
+    assert "restore_interrupted" not in daemon.findings()

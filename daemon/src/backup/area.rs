@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::manifest::Kind;
+use super::owner::Owner;
 use super::target::{Address, Stored};
 use super::{Job, stream};
 use crate::error::{At, Error, Reason, Result};
@@ -36,6 +38,8 @@ pub struct Turn {
 pub struct Memory {
     /// Names this installation in the backups it takes.
     pub origin: String,
+    /// Where the area was when `origin` was last used.
+    pub place: String,
     /// By profile, what the configured bucket held when it was last used.
     pub buckets: BTreeMap<String, Summary>,
     /// By database, why the last repair failed.
@@ -48,6 +52,7 @@ pub struct Memory {
 #[serde(default)]
 pub struct Summary {
     pub target: String,
+    pub profile_id: String,
     /// The id and time of the newest backup.
     pub latest: Option<(String, f64)>,
     pub count: u64,
@@ -63,11 +68,13 @@ pub struct Verdict {
 }
 
 impl Summary {
-    /// `backups` is newest first.
-    pub fn of(target: &Address, backups: &[Stored]) -> Self {
+    /// Of the owner's among `backups`, which is newest first.
+    pub fn of(owner: &Owner, target: &Address, mut backups: Vec<Stored>) -> Self {
+        backups.retain(|stored| owner.owns(stored, target));
         let latest = backups.iter().find(|stored| !stored.is(Kind::PreRestore));
         Self {
             target: target.to_string(),
+            profile_id: owner.profile_id.clone(),
             latest: latest.map(|stored| (stored.id.clone(), stored.created_at)),
             count: backups.len() as u64,
             bytes: backups.iter().map(|stored| stored.size_bytes).sum(),
@@ -78,6 +85,10 @@ impl Summary {
 impl Area {
     pub fn of(root: &Root) -> Self {
         Self(root.daemon_dir().join("backups"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     pub fn address(&self) -> Address {
@@ -101,8 +112,21 @@ impl Area {
         self.0.join(".memory.json")
     }
 
-    /// Losing the file costs little: older backups are no longer rotated.
+    /// If the file is lost, older backups count as another installation's.
     pub fn memory(&self) -> Memory {
+        let mut memory = self.read_memory();
+        let original = Self(memory.place.clone().into());
+        let identity = |area: &Self| area.0.metadata().ok().map(|it| (it.dev(), it.ino()));
+        // A copy of a home is an installation of its own, as long as the original is there too.
+        if identity(&original).is_some_and(|it| Some(it) != identity(self))
+            && original.read_memory().origin == memory.origin
+        {
+            (memory.origin, memory.buckets) = Default::default();
+        }
+        memory
+    }
+
+    fn read_memory(&self) -> Memory {
         fs::read(self.memory_file())
             .ok()
             .and_then(|bytes| serde_json::from_slice(&bytes).ok())
@@ -167,6 +191,7 @@ impl Turn {
             if memory.origin.is_empty() {
                 memory.origin = uuid::Uuid::new_v4().simple().to_string();
             }
+            memory.place = self.area.0.display().to_string();
             memory.origin.clone()
         })
     }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::area::{Area, Turn};
 use super::manifest::Kind;
+use super::owner::Owner;
 use super::source::{Unpacked, unpack_archive};
 use super::target::{Address, Shelf, Stored};
 use super::{Job, Settings, stream};
@@ -11,6 +12,9 @@ use crate::error::{Error, Reason, Result};
 
 /// The backups of one profile, newest first.
 pub struct Catalog {
+    owner: Owner,
+    /// Whether the user named the target, as on a new machine.
+    is_named: bool,
     shelves: Vec<Shelf>,
     /// Each with the index of its shelf.
     backups: Vec<(Stored, usize)>,
@@ -26,7 +30,13 @@ impl Catalog {
         target: Option<&Address>,
         settings: &Settings,
     ) -> Result<Self> {
-        let mut catalog = Self { shelves: Vec::new(), backups: Vec::new(), target_error: None };
+        let mut catalog = Self {
+            owner: Owner::of(area, profile),
+            is_named: target.is_some(),
+            shelves: Vec::new(),
+            backups: Vec::new(),
+            target_error: None,
+        };
         let mut add = |address: &Address| -> Result<()> {
             let shelf = Shelf::open(address, profile, settings)?;
             catalog
@@ -49,27 +59,43 @@ impl Catalog {
         self.backups.iter().map(|(stored, _)| stored)
     }
 
+    /// Those that may be used without being named: the profile's own, but for copies taken by a restore.
+    pub fn history(&self) -> impl Iterator<Item = &Stored> {
+        self.backups
+            .iter()
+            .filter(|(it, shelf)| self.owner.owns(it, &self.shelves[*shelf].address))
+            .map(|(stored, _)| stored)
+            .filter(|it| !it.is(Kind::PreRestore))
+    }
+
     pub fn choose(&self, name: &str) -> Result<&Stored> {
-        let latest = name.is_empty() || name == "latest";
-        // A copy taken by a restore is the newest, but never what "the latest backup" means.
-        let mut matches = self
-            .backups()
-            .filter(|it| if latest { !it.is(Kind::PreRestore) } else { it.id.starts_with(name) });
+        if name.is_empty() || name == "latest" {
+            return self.latest();
+        }
+        let mut matches = self.backups().filter(|it| it.id.starts_with(name));
         match (matches.next(), &self.target_error) {
-            // The newest backup may be in the target that cannot be read.
-            (found, Some(error)) if latest || found.is_none() => Err(error.clone()),
-            (Some(first), _) if latest || matches.all(|other| other.id == first.id) => Ok(first),
+            (Some(first), _) if matches.all(|other| other.id == first.id) => Ok(first),
             (Some(_), _) => {
                 Err(Error::new(Reason::Ambiguous, format!("several backups start with {name}")))
             }
-            (None, _) => {
-                let message = if latest {
-                    "this profile has no backup".to_owned()
-                } else {
-                    format!("there is no backup {name}")
-                };
-                Err(Error::new(Reason::NotFound, message).remedy("See `hermesctl backup list`."))
-            }
+            (None, Some(error)) => Err(error.clone()),
+            (None, None) => Err(not_found(format!("there is no backup {name}"))),
+        }
+    }
+
+    fn latest(&self) -> Result<&Stored> {
+        // The newest backup may be in the target that cannot be read.
+        self.target_error.clone().map_or(Ok(()), Err)?;
+        match (self.history().next(), self.backups().find(|it| !it.is(Kind::PreRestore))) {
+            (Some(own), _) => Ok(own),
+            (None, Some(other)) if self.is_named => Ok(other),
+            (None, Some(other)) => Err(not_found(format!(
+                "this profile has no backup of its own: {} is of another home, or of an earlier \
+                 profile of this name",
+                other.id
+            ))
+            .remedy("To use that one, give its id.")),
+            (None, None) => Err(not_found("this profile has no backup".to_owned())),
         }
     }
 
@@ -90,6 +116,10 @@ impl Catalog {
         let spare = folder.path().join("download");
         unpack_archive(&shelf.fetch(backup, &spare, job)?, folder.path(), identity_file, job)?;
         stream::remove(&spare)?;
-        Ok(Unpacked { name: backup.id.clone(), folder })
+        Ok(Unpacked { name: backup.id.clone(), folder, is_archive: true })
     }
+}
+
+fn not_found(message: String) -> Error {
+    Error::new(Reason::NotFound, message).remedy("See `hermesctl backup list`.")
 }

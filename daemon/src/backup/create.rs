@@ -7,7 +7,8 @@ use super::area::{Summary, Turn};
 use super::contents::{self, Verdict};
 use super::keys::Recipient;
 use super::manifest::{Description, Kind, Manifest, Part};
-use super::target::{Address, Shelf, Stored};
+use super::owner::Owner;
+use super::target::{Address, Shelf, Stored, sort_newest_first};
 use super::{Job, admissions, archive, dbfile, rotation, stream};
 use crate::doctor::integrity::Depth;
 use crate::error::{Error, Reason, Result};
@@ -57,9 +58,10 @@ pub fn label(text: String) -> Result<String> {
 
 pub fn run(turn: &Turn, subject: &Subject, request: &Request, job: &Job) -> Result<Outcome> {
     let shelf = Shelf::open(&request.target, subject.profile, job.settings)?;
-    let outcome = take(turn, subject, request, &shelf, job)?;
+    let owner = Owner::named(turn, subject.profile)?;
+    let outcome = take(turn, &owner, subject, request, &shelf, job)?;
     if shelf.is_remote() && job.settings.target.as_ref() == Some(&shelf.address) {
-        let summary = Summary::of(&shelf.address, &shelf.list()?);
+        let summary = Summary::of(&owner, &shelf.address, shelf.list()?);
         turn.remember(|memory| memory.buckets.insert(subject.profile.to_owned(), summary))?;
     }
     Ok(outcome)
@@ -67,21 +69,22 @@ pub fn run(turn: &Turn, subject: &Subject, request: &Request, job: &Job) -> Resu
 
 fn take(
     turn: &Turn,
+    owner: &Owner,
     subject: &Subject,
     request: &Request,
     shelf: &Shelf,
     job: &Job,
 ) -> Result<Outcome> {
-    let origin = turn.origin()?;
-    let is_own = |stored: &Stored| {
-        stored.description.as_ref().is_some_and(|it| it.manifest.origin == origin)
-    };
+    let is_own =
+        |stored: &Stored| stored.description.as_ref().is_some_and(|it| owner.took(&it.manifest));
     let before =
         shelf.list()?.into_iter().find(|stored| is_own(stored) && !stored.is(Kind::PreRestore));
     let recipients: Vec<_> = request.recipients.iter().map(ToString::to_string).collect();
     let mut candidate = None;
     if request.if_changed
         && let Some(stored) = &before
+        // Rotation would not spare a backup of another kind.
+        && (request.kind != Kind::Setup || stored.is(Kind::Setup))
         && let Some(description) =
             stored.description.as_ref().filter(|it| it.recipients == recipients)
         && description.archive_size_bytes == stored.size_bytes
@@ -99,7 +102,7 @@ fn take(
     }
 
     let scratch = turn.scratch()?;
-    let mut manifest = Manifest::new(subject.profile, request.kind, &request.label, &origin);
+    let mut manifest = owner.new_manifest(request.kind, &request.label);
     copy_parts(subject, scratch.path(), &mut manifest.notes, job)?;
     contents::describe(scratch.path(), &mut manifest, job)?;
     if manifest.files.is_empty() {
@@ -114,17 +117,42 @@ fn take(
     }
 
     let backup = store(manifest.clone(), scratch.path(), shelf, &request.recipients, stamp, job)?;
-    shelf.sweep(&origin)?;
-    let mut removed = Vec::new();
-    for old in rotation::surplus(&shelf.list()?, &manifest, job.settings) {
-        shelf.remove(old)?;
-        removed.push(old.id.clone());
-    }
+    shelf.sweep(&owner.origin)?;
+    let removed = rotate(turn, shelf, &manifest, job)?;
     let fuller = before
         .and_then(|it| it.description)
         .map(|it| it.manifest)
         .filter(|it| rotation::shrank(it, &manifest));
     Ok(Outcome::Created { backup, removed, fuller: fuller.map(|it| it.id) })
+}
+
+/// Removes the backups that make way for `newest`, and returns their ids.
+fn rotate(turn: &Turn, shelf: &Shelf, newest: &Manifest, job: &Job) -> Result<Vec<String>> {
+    let mut all = shelf.list()?;
+    let mut removed = Vec::new();
+    for old in rotation::surplus(&all, newest, job.settings) {
+        shelf.remove(old)?;
+        removed.push(old.id.clone());
+    }
+    if job.settings.target.as_ref() != Some(&shelf.address) {
+        return Ok(removed);
+    }
+    // Safety copies are local whatever the target is. They go when they would if they were in it.
+    let local = Shelf::open(&turn.area.address(), &newest.profile, job.settings)?;
+    let mut copies = local.list()?;
+    copies.retain(|copy| {
+        copy.description.as_ref().is_some_and(|it| it.manifest.is_safety_copy())
+            && all.iter().all(|stored| stored.id != copy.id)
+    });
+    all.extend(copies.iter().cloned());
+    sort_newest_first(&mut all);
+    for old in rotation::surplus(&all, newest, job.settings) {
+        if copies.iter().any(|copy| copy.id == old.id) {
+            local.remove(old)?;
+            removed.push(old.id.clone());
+        }
+    }
+    Ok(removed)
 }
 
 /// Packs the manifest's files from `folder` and puts the archive on the shelf.

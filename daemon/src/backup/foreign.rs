@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::Path;
 
 use hermesd_proto::layout::DEFAULT_PROFILE;
+use rusqlite::Connection;
 
 use super::manifest::{Part, damaged};
 use super::stream::{self, Output};
@@ -15,18 +16,37 @@ use crate::files::sidecar;
 /// Where a zip's files may start: people also zip the folder itself.
 const ZIP_ROOTS: [&str; 3] = ["", ".hermes/", "hermes/"];
 
+/// The table that marks each database, with columns that it has in every release of Hermes.
+const MARKS: [(Part, &str, &[&str]); 3] = [
+    (Part::State, "messages", &["session_id", "role", "content", "tool_call_id", "timestamp"]),
+    (Part::Ledger, "executions", &["job_id", "source", "process_id", "status", "claimed_at"]),
+    (Part::Shared, "hosted_rooms", &["room_id", "name", "members_json"]),
+];
+
+fn has_columns(conn: &Connection, table: &str, columns: &[&str]) -> rusqlite::Result<bool> {
+    let mut find = conn.prepare("SELECT 1 FROM pragma_table_info(?1) WHERE name = ?2")?;
+    columns.iter().try_fold(true, |all, column| Ok(all && find.exists([table, *column])?))
+}
+
+/// Whether a database that has the name of one of Hermes's is another program's. Hermes makes the
+/// tables of the lesser ones only when it needs them.
+pub fn is_of_another_program(conn: &Connection, part: Part) -> Result<bool> {
+    let Some((_, table, columns)) = MARKS.into_iter().find(|mark| mark.0 == part) else {
+        return Ok(false);
+    };
+    Ok(conn.table_exists(None, table)? && !has_columns(conn, table, columns)?)
+}
+
 /// A lone database, which is recognised by its tables.
 pub fn sqlite_file(file: &Path, into: &Path, job: &Job) -> Result<()> {
     let copy = into.join("unknown.db");
     copy_database(file, &copy, job)?;
     dbfile::absorb_journal(&copy, job)?;
     let conn = dbfile::open(&copy, job)?;
-    let mut kinds =
-        [("messages", Part::State), ("executions", Part::Ledger), ("hosted_rooms", Part::Shared)]
-            .into_iter();
+    let mut marks = MARKS.into_iter();
     let part = loop {
-        let (table, part) = kinds.next().ok_or_else(|| not_hermes(file))?;
-        if conn.table_exists(None, table).map_err(dbfile::unreadable)? {
+        let (part, table, columns) = marks.next().ok_or_else(|| not_hermes(file))?;
+        if has_columns(&conn, table, columns).map_err(dbfile::unreadable)? {
             break part;
         }
     };

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::area::Turn;
-use super::manifest::{Kind, Manifest, Part};
+use super::manifest::{Kind, Part};
+use super::owner::Owner;
 use super::target::Shelf;
 use super::{Job, admissions, contents, create, stream};
 use crate::error::{At, Result};
@@ -125,7 +126,8 @@ impl Journal {
     pub fn shelve_old(&self, turn: &Turn, job: &Job) -> Result<Option<String>> {
         let old = self.old_files();
         let label = format!("before {}", self.plan.purpose);
-        let mut manifest = Manifest::new(&self.profile, Kind::PreRestore, &label, &turn.origin()?);
+        let mut manifest =
+            Owner::named(turn, &self.profile)?.new_manifest(Kind::PreRestore, &label);
         contents::describe(&old, &mut manifest, job)?;
         if manifest.files.is_empty() {
             return Ok(None);

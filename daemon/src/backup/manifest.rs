@@ -108,6 +108,8 @@ pub struct Manifest {
     pub label: String,
     /// Names the installation that took it, which alone may rotate it out.
     pub origin: String,
+    /// Tells the profile from earlier ones of its name. Empty for the first.
+    pub profile_id: String,
     pub hermesd: String,
     pub sessions: u64,
     pub messages: u64,

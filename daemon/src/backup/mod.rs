@@ -16,6 +16,7 @@ pub mod journal;
 mod keys;
 pub mod manifest;
 mod once;
+pub mod owner;
 pub mod replace;
 pub mod restore;
 mod resume;

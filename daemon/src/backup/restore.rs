@@ -29,6 +29,20 @@ pub enum Scope {
     Session(String),
 }
 
+impl Scope {
+    fn reads(&self, part: Part) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Sessions | Self::Session(_) => part == Part::State,
+            Self::Cron => part.is_cron(),
+        }
+    }
+
+    fn replaces(&self, part: Part) -> bool {
+        self.reads(part) && !matches!(self, Self::Session(_))
+    }
+}
+
 pub struct Request {
     pub source: Source,
     pub scope: Scope,
@@ -58,12 +72,7 @@ pub fn run(
     let turn = Area::of(&daemon.root).take_turn(job)?;
     let unpacked = request.source.unpack(&turn, &profile.name, job, |_| ())?;
     for part in Part::ALL {
-        let wanted = match request.scope {
-            Scope::Everything => true,
-            Scope::Sessions | Scope::Session(_) => part == Part::State,
-            Scope::Cron => part.is_cron(),
-        };
-        if !wanted || !Part::of(&profile.name).any(|own| own == part) {
+        if !request.scope.reads(part) || !Part::of(&profile.name).any(|own| own == part) {
             stream::remove(&unpacked.path(part))?;
         }
     }
@@ -87,13 +96,10 @@ pub fn run(
             repair::mend_copy(&unpacked.path(part), part, job)?;
         }
     }
-    // An earlier restore that cannot be finished must not stand in the way of this one.
-    if !request.dry_run && resume(daemon, profile, &turn, true, job).is_err() {
-        job.step("Closing an unfinished restore", 0, 0)?;
-        Journal::find(&turn, &profile.name)?
-            .map(|journal| journal.close(&turn, job))
-            .transpose()?;
-    }
+    let given_up = match request.dry_run {
+        true => None,
+        false => settle_earlier(daemon, profile, &turn, &request.scope, job)?,
+    };
     if let Scope::Session(id) = &request.scope {
         let mut report = one_session(daemon, profile, &turn, &unpacked, id, request.dry_run, job)?;
         report.notes.extend(refusal);
@@ -105,7 +111,7 @@ pub fn run(
         restored: checked.counts,
         replaced: Some(Counts::default()),
         cron_jobs: parts.contains(&Part::Jobs).then_some(checked.cron_jobs),
-        notes: checked.notes.into_iter().chain(refusal).collect(),
+        notes: checked.notes.into_iter().chain(refusal).chain(given_up).collect(),
         ..Restored::default()
     };
     if let Some(store) = store_of(profile, Part::State)?.filter(|_| parts.contains(&Part::State)) {
@@ -131,6 +137,32 @@ pub fn run(
             .extend(report.cron_jobs.and_then(|_| crate::cron::resting_note(daemon, profile)));
     }
     Ok(report)
+}
+
+/// Finishes an earlier restore or repair. One that cannot be finished gives way to a restore of all the
+/// files that it had left to do, and to no other. Returns a note if it did.
+fn settle_earlier(
+    daemon: &Arc<Daemon>,
+    profile: &Arc<Profile>,
+    turn: &Turn,
+    scope: &Scope,
+    job: &Job,
+) -> Result<Option<String>> {
+    let Err(cause) = resume(daemon, profile, turn, true, job) else { return Ok(None) };
+    let Some(journal) = Journal::find(turn, &profile.name)? else { return Ok(None) };
+    let plan = &journal.plan;
+    if !plan.to_do.iter().all(|&part| scope.replaces(part)) {
+        let message = format!("{} is unfinished: {}", plan.purpose, cause.message);
+        return Err(Error::new(Reason::Conflict, message).remedy(format!(
+            "Remove the cause, then run `{} sessions repair`. Or restore a whole backup in its place.",
+            super::hermesctl(&profile.name)
+        )));
+    }
+    let note = (!plan.to_do.is_empty())
+        .then(|| format!("This takes the place of unfinished work: {}.", plan.purpose));
+    job.step("Closing an unfinished restore", 0, 0)?;
+    journal.close(turn, job)?;
+    Ok(note)
 }
 
 fn refuse_under_gateway(

@@ -1,5 +1,7 @@
 //! Which backups make way for a new one.
 
+use std::collections::BTreeSet;
+
 use super::manifest::{Kind, Manifest, Part};
 use super::settings::Settings;
 use super::target::Stored;
@@ -12,6 +14,9 @@ const SAFETY_SECONDS: f64 = 30.0 * 86400.0;
 /// Nobody asks for the copies before a migration or a deletion, so they could fill the disk. Of each
 /// kind, the oldest and this many of the newest are exempt.
 const NEWEST_UNASKED: usize = 3;
+
+/// When room is short, manual backups beyond this many of the newest go before any other.
+const NEWEST_MANUAL: usize = 2;
 
 /// Whether a store has so much less in it than before that history may have been lost.
 pub fn shrank(before: &Manifest, now: &Manifest) -> bool {
@@ -50,26 +55,47 @@ pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) ->
         last_of_schema(newest.schema_version - 1),
     ];
 
-    let mut bytes: u64 = own
-        .iter()
-        .filter(|(stored, _)| stored.id == newest.id)
-        .map(|(stored, _)| stored.size_bytes)
-        .sum();
-    let mut count = 1;
-    let mut surplus = Vec::new();
-    for (stored, manifest) in own.iter().copied().filter(|(stored, _)| stored.id != newest.id) {
-        if manifest.is_safety_copy() && is_young(manifest) && !too_many.contains(&&stored.id) {
-            continue;
-        }
-        count += 1;
-        bytes = bytes.saturating_add(stored.size_bytes);
-        let over =
-            count > settings.keep.get() || bytes > settings.max_size_mb.saturating_mul(1 << 20);
-        if over && !exempt.contains(&Some(stored.id.as_str())) {
-            surplus.push(stored);
+    let mut counted = own.clone();
+    counted.retain(|(_, it)| {
+        it.id == newest.id || !it.is_safety_copy() || !is_young(it) || too_many.contains(&&it.id)
+    });
+    counted.sort_by_key(|(_, it)| it.id != newest.id);
+    let mut surplus = beyond_limits(&counted, settings);
+    surplus.retain(|it| it.id != newest.id && !exempt.contains(&Some(it.id.as_str())));
+    surplus
+}
+
+/// Those over `keep` or `max_size_mb`. `backups` is newest first. A run of manual backups holds one
+/// moment many times over, and must not push out the days before it.
+fn beyond_limits<'a>(backups: &[(&'a Stored, &Manifest)], settings: &Settings) -> Vec<&'a Stored> {
+    let keep = settings.keep.get();
+    let (mut scheduled, mut manual, mut days) = (0, 0, BTreeSet::new());
+    let (mut beyond, mut first_served, mut last_served) = (Vec::new(), Vec::new(), Vec::new());
+    for (later, &(stored, manifest)) in backups.iter().enumerate() {
+        let is_over = match manifest.is(Kind::Scheduled) {
+            true => scheduled >= keep || days.len() > keep,
+            false => later >= keep,
+        };
+        scheduled += usize::from(manifest.is(Kind::Scheduled));
+        manual += usize::from(manifest.is(Kind::Manual));
+        days.insert((manifest.created_at / 86400.0).floor() as i64);
+        if is_over {
+            beyond.push(stored);
+        } else if manifest.is(Kind::Manual) && manual > NEWEST_MANUAL {
+            last_served.push(stored);
+        } else {
+            first_served.push(stored);
         }
     }
-    surplus
+    let mut bytes = 0_u64;
+    for stored in first_served.into_iter().chain(last_served) {
+        bytes = bytes.saturating_add(stored.size_bytes);
+        if bytes > settings.max_size_mb.saturating_mul(1 << 20) {
+            beyond.push(stored);
+        }
+    }
+    beyond.sort_by(|a, b| b.created_at.total_cmp(&a.created_at));
+    beyond
 }
 
 #[cfg(test)]

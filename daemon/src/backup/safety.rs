@@ -10,6 +10,7 @@ use rusqlite::Connection;
 use super::area::Area;
 use super::create::{Outcome, Request};
 use super::manifest::{Kind, LastMessage, Manifest};
+use super::owner::Owner;
 use super::target::{Address, Shelf};
 use super::{Job, served};
 use crate::findings::Severity;
@@ -170,13 +171,13 @@ impl Safety<'_> {
 
     fn find(&self, need: &Need, job: &Job) -> Cover {
         let area = Area::of(&self.daemon.root);
-        let origin = area.memory().origin;
+        let owner = Owner::of(&area, &self.store.profile);
         let look_in = |address: &Address| -> Cover {
             let shelf = Shelf::open(address, &self.store.profile, job.settings)?;
             for stored in shelf.list()? {
                 if let Some(description) = &stored.description
                     && let manifest = &description.manifest
-                    && manifest.origin == origin
+                    && owner.took(manifest)
                     && (0.0..RECENT).contains(&(clock::now() - manifest.created_at))
                     && manifest.files.iter().any(|file| file.path == self.store.kind.file())
                     && description.archive_size_bytes == stored.size_bytes

@@ -8,6 +8,7 @@ use rusqlite::Connection;
 use super::area::{Area, Summary, Turn};
 use super::create::{self, Outcome, Request, Subject};
 use super::manifest::Part;
+use super::owner::Owner;
 use super::target::{Address, Shelf};
 use super::{Job, dbfile, hermesctl, store_of};
 use crate::findings::{Finding, Severity};
@@ -37,14 +38,18 @@ pub fn configured_target(daemon: &Daemon) -> Address {
 /// Reads no bucket: for one, it tells what the last backup saw there.
 pub fn state(daemon: &Daemon, profile: &Profile) -> Result<State> {
     let settings = daemon.settings();
-    let address = configured_target(daemon);
+    let (area, address) = (Area::of(&daemon.root), configured_target(daemon));
+    let owner = Owner::of(&area, &profile.name);
     let Summary { latest, count, bytes, .. } = match &address {
         Address::Folder(_) => {
-            Summary::of(&address, &Shelf::open(&address, &profile.name, &settings.backup)?.list()?)
+            let shelf = Shelf::open(&address, &profile.name, &settings.backup)?;
+            Summary::of(&owner, &address, shelf.list()?)
         }
         Address::Bucket { .. } => {
-            let remembered = Area::of(&daemon.root).memory().buckets.remove(&profile.name);
-            remembered.filter(|summary| summary.target == address.to_string()).unwrap_or_default()
+            let remembered = area.memory().buckets.remove(&profile.name);
+            remembered
+                .filter(|it| it.target == address.to_string() && it.profile_id == owner.profile_id)
+                .unwrap_or_default()
         }
     };
     let enabled = settings.backup.enabled;

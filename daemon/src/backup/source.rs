@@ -30,6 +30,8 @@ pub struct Unpacked {
     /// The backup's id, or the path given.
     pub name: String,
     pub folder: TempDir,
+    /// Whether hermesd packed it, so that its files are known to be Hermes's.
+    pub is_archive: bool,
 }
 
 /// What checking an unpacked source showed.
@@ -84,7 +86,8 @@ impl Source {
         if contents::parts_in(folder.path()).is_empty() {
             return Err(foreign::not_hermes(path));
         }
-        Ok(Unpacked { name: self.name.clone(), folder })
+        let is_archive = archive::looks_like_one(&start);
+        Ok(Unpacked { name: self.name.clone(), folder, is_archive })
     }
 }
 
@@ -128,6 +131,13 @@ impl Unpacked {
                 Verdict::Broken(problem) => {
                     return Err(damaged(format!("{}: {}", part.path(), problem.detail)));
                 }
+            }
+            if !self.is_archive
+                && foreign::is_of_another_program(&dbfile::open(&self.path(part), job)?, part)?
+            {
+                let message = format!("the {} in {} is not Hermes's", part.path(), self.name);
+                return Err(Error::invalid(message)
+                    .remedy("Check the path, or leave that file out with `--only`."));
             }
         }
         let cron_jobs = contents::cron_jobs(self.folder.path())?;

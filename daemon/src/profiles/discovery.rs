@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 
 use super::{Profile, Profiles};
 use crate::{
-    Result, files,
+    Result,
+    backup::{area::Area, owner},
+    files,
     notifier::{Interest, Subscription},
     store::{self, Cancel},
     wakeup,
@@ -105,7 +107,12 @@ impl Profiles {
             profile.close();
             self.env.findings.clear_where(|finding| finding.profile == name);
         }
-        store::forget_stores(root, |profile| !root.home_of(profile).exists());
+        for name in store::forget_stores(root, |profile| !root.home_of(profile).exists()) {
+            // A link to a drive that is not mounted is still the same profile.
+            if !root.home_of(&name).is_symlink() {
+                owner::end_profile(&Area::of(root), &name);
+            }
+        }
 
         for name in present {
             let profile = Arc::clone(self.known.lock().entry(name).or_insert_with_key(|name| {

@@ -13,7 +13,7 @@ use crate::backup::contents::{self, Verdict};
 use crate::backup::epoch::Epoch;
 use crate::backup::journal::Journal;
 use crate::backup::source::Unpacked;
-use crate::backup::{Job, Kind, Part, dbfile, install, replace, stream};
+use crate::backup::{Job, Part, dbfile, install, replace, stream};
 use crate::daemon::Daemon;
 use crate::doctor::integrity::Depth;
 use crate::error::{Error, Reason, Result};
@@ -162,8 +162,7 @@ fn latest_backup(
             .iter()
             .map(|error| format!("The backup target could not be read: {error}.")),
     );
-    let usable = catalog.backups().filter(|backup| !backup.is(Kind::PreRestore));
-    for backup in usable.take(BACKUPS_TRIED) {
+    for backup in catalog.history().take(BACKUPS_TRIED) {
         let unpacked = catalog.unpack(backup, turn, None, job).and_then(|unpacked| {
             let path = unpacked.path(part);
             let sound = path.exists()

@@ -69,8 +69,10 @@ impl pb::backups_server::Backups for Rpc {
                 .map(Recipient::try_from)
                 .collect::<Result<_, _>>()
                 .map_err(Error::invalid)?;
+            // This is how `hermesctl setup` asks a running daemon for its backup.
+            let is_setup = all_profiles && !target.is_empty() && label == Kind::Setup.name();
             let request = create::Request {
-                kind: Kind::Manual,
+                kind: if is_setup { Kind::Setup } else { Kind::Manual },
                 label: create::label(label)?,
                 target: address(target)?.unwrap_or_else(|| backup::configured_target(daemon)),
                 recipients: if recipients.is_empty() {

@@ -1,7 +1,7 @@
 //! What the daemon remembers about a database between runs: small files, named after it, in
 //! folders of `<root>/hermesd`. Nothing of this is kept inside Hermes's own files.
 
-use std::{fs, path::PathBuf};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 use hermesd_proto::layout::Root;
 
@@ -60,15 +60,21 @@ impl Store {
 }
 
 /// Drops the markers of profiles that are gone, so that a later one of the same name starts afresh.
-pub fn forget_stores(root: &Root, is_gone: impl Fn(&str) -> bool) {
+/// Returns the names of those that had any.
+pub fn forget_stores(root: &Root, is_gone: impl Fn(&str) -> bool) -> BTreeSet<String> {
+    let mut forgotten = BTreeSet::new();
     for marker in [Marker::Seen, Marker::Converted, Marker::RollbackJournal, Marker::Damaged] {
         for entry in fs::read_dir(marker.folder(root)).into_iter().flatten().flatten() {
             let name = entry.file_name();
             let profile =
                 name.to_str().and_then(|name| name.strip_prefix("profiles+")?.split('+').next());
-            if profile.is_some_and(&is_gone) {
-                _ = fs::remove_file(entry.path());
+            if let Some(profile) = profile
+                && is_gone(profile)
+                && fs::remove_file(entry.path()).is_ok()
+            {
+                forgotten.insert(profile.to_owned());
             }
         }
     }
+    forgotten
 }

@@ -103,6 +103,11 @@ impl Stored {
     }
 }
 
+pub fn sort_newest_first(backups: &mut [Stored]) {
+    backups.sort_by(|a, b| b.created_at.total_cmp(&a.created_at));
+    backups.sort_by_cached_key(Stored::is_misdated);
+}
+
 fn archive_name(id: &str, encrypted: bool) -> String {
     format!("{id}{}", if encrypted { ENCRYPTED } else { PLAIN })
 }
@@ -144,8 +149,7 @@ impl Shelf {
                 description,
             ));
         }
-        backups.sort_by(|a, b| b.created_at.total_cmp(&a.created_at));
-        backups.sort_by_cached_key(Stored::is_misdated);
+        sort_newest_first(&mut backups);
         Ok(backups)
     }
 
