@@ -83,8 +83,8 @@ fn run(daemon: &Daemon, alarm: &Alarm) {
     }
 }
 
-/// Backs the profile up if that is due, and returns how long it is until the next time.
-fn tend(daemon: &Daemon, profile: &Profile, interval: Duration) -> Duration {
+/// How long it is until the profile's next backup. `None` if that is due.
+fn until_due(daemon: &Daemon, profile: &Profile, interval: Duration) -> Option<Duration> {
     let latest = served::state(daemon, profile)
         .ok()
         .and_then(|state| state.latest)
@@ -93,7 +93,12 @@ fn tend(daemon: &Daemon, profile: &Profile, interval: Duration) -> Duration {
     let now = clock::now();
     let times = [latest, daemon.backups.last_covered(&profile.name)].into_iter();
     let age = now - times.filter(|&time| time <= now).fold(0.0, f64::max);
-    if let Ok(wait) = Duration::try_from_secs_f64(interval.as_secs_f64() - age) {
+    Duration::try_from_secs_f64(interval.as_secs_f64() - age).ok()
+}
+
+/// Backs the profile up if that is due, and returns how long it is until the next time.
+fn tend(daemon: &Daemon, profile: &Profile, interval: Duration) -> Duration {
+    if let Some(wait) = until_due(daemon, profile, interval) {
         return wait;
     }
     let settings = daemon.settings();
@@ -106,7 +111,11 @@ fn tend(daemon: &Daemon, profile: &Profile, interval: Duration) -> Duration {
         if_changed: true,
     };
     let outcome = match Area::of(&daemon.root).take_turn(&job) {
-        Ok(turn) => served::back_up(daemon, profile, &turn, &request, &job),
+        // The job that had the turn until now may have been a backup of this profile.
+        Ok(turn) => match until_due(daemon, profile, interval) {
+            Some(wait) => return wait,
+            None => served::back_up(daemon, profile, &turn, &request, &job),
+        },
         Err(error) => {
             served::record(daemon, profile, &Err(error.clone()));
             Err(error)
