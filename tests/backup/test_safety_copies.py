@@ -145,6 +145,16 @@ def test_damage_met_on_the_way_to_a_backup_does_not_hang_a_transaction(stopped):
     assert query(ledger, "SELECT * FROM sound") == [(1, None)]
 
 
+def test_a_new_ledger_is_migrated_without_another_copy_of_the_sessions(daemon):
+    daemon.ctl("sessions", "create")
+    daemon.ctl("backup", "create")
+    (daemon.home / "cron").mkdir(exist_ok=True)
+    ledger = daemon.home / "cron/executions.db"
+    script = "CREATE TABLE runs (a); INSERT INTO runs VALUES (1); ALTER TABLE runs ADD COLUMN b"
+    hermes().bridged().python(daemon.home, f"import sqlite3; sqlite3.connect('{ledger}').executescript('{script}')")
+    assert [backup["kind"] for backup in daemon.json("backup", "list")] == ["manual"]
+
+
 def test_what_counts_as_a_migration(daemon):
     daemon.ctl("sql", "--write", ALTER)
     add_session(daemon, "first", 0)

@@ -179,7 +179,9 @@ impl Safety<'_> {
                     && let manifest = &description.manifest
                     && owner.took(manifest)
                     && (0.0..RECENT).contains(&(clock::now() - manifest.created_at))
-                    && manifest.files.iter().any(|file| file.path == self.store.kind.file())
+                    // A lesser database that the backup lacks is newer than it, and holds little.
+                    && (self.store.kind != store::Kind::State
+                        || manifest.files.iter().any(|file| file.path == self.store.kind.file()))
                     && description.archive_size_bytes == stored.size_bytes
                     && (need.is_met_by)(manifest)?
                     && (shelf.is_remote() || shelf.is_intact(&stored, job)?)

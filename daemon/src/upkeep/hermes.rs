@@ -55,7 +55,7 @@ pub fn schema_allows_compact(version: i64) -> bool {
 }
 
 /// The store must have been opened by such a Hermes. That one may since have been downgraded, so
-/// the interpreter that setup recorded is asked too.
+/// the interpreter now in use is asked too.
 pub fn require_compact_support(schema: i64, python: Option<&Path>) -> Result<()> {
     let cause = match python {
         _ if !schema_allows_compact(schema) => {

@@ -112,7 +112,9 @@ fn compact(job: &mut Job<'_>, vacuum: bool, outcome: &mut Outcome) -> Result<()>
         job.store.read(job.cancel, |conn| {
             newer_schema::refuse(conn, "`hermes sessions optimize-storage`")
         })?;
-        let python = job.daemon.root.setup().and_then(|setup| setup.python);
+        // After an upgrade into a new environment, the Python that setup recorded is the old one.
+        let in_use = || crate::cron::hermes(job.daemon)?.importing_python();
+        let python = job.daemon.root.setup().and_then(|setup| in_use().or(setup.python));
         hermes::require_compact_support(job.read(hermes::schema_version)?, python.as_deref())?;
     }
     if vacuum {

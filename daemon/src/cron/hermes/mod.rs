@@ -162,6 +162,11 @@ impl PartialEq for Hermes {
 }
 
 impl Hermes {
+    /// Its Python, unless that needs the standard install's launcher to import Hermes.
+    pub fn importing_python(&self) -> Option<PathBuf> {
+        (self.arguments == ["-c", RUN_PROGRAM]).then(|| self.python.clone())
+    }
+
     /// Whether systemd runs the daemon.
     pub fn under_systemd(&self) -> bool {
         self.setup.service.starts_with("systemd") && std::env::var_os("INVOCATION_ID").is_some()
