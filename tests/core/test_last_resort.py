@@ -54,7 +54,8 @@ def await_state(daemon, state, name="state.db"):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_an_unbridged_hermes_keeps_its_turn(daemon, version):
-    hermes(version).chat(daemon.home, "remember the lantern")
+    # Stock 0.22.2 can crash as it exits, while its thread for titles is still at work.
+    assert "echo: remember" in hermes(version).chat(daemon.home, "remember the lantern", status=None).stdout
     saved = query(daemon.db, "SELECT role, content FROM messages ORDER BY id")
     assert [role for role, _ in saved] == ["user", "assistant"] and "remember the lantern" in saved[0][1]
     assert "is a Hermes without the bridge" in daemon.log
