@@ -130,7 +130,7 @@ outcomes = {}
 try:
     for name in sys.argv[2:]:
         outcomes[name] = attempt(globals()[name])
-    # From 0.21 on, a gateway that is told to stop can exit before it has recorded that it stopped.
+    # A gateway of 0.21.5 that is told to stop can exit before it has recorded that it stopped.
     outcomes["findings"] = sorted({found["id"] for found in ctl("status", check=False)["findings"]} - {"gateway_dead"})
 finally:
     run(sys.argv[1], "daemon", "stop", check=False)
