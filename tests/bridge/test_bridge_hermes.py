@@ -64,6 +64,8 @@ def test_insights_doctor_and_maintenance_commands(daemon, tmp_path, version):
     if version != "0.13.0":
         run("sessions", "optimize")
         assert query(daemon.db, "PRAGMA freelist_count") == [(0,)]
+        # As with stock Hermes, what the deleted messages held in the index has gone too.
+        assert query(daemon.db, "SELECT sum(length(block)) < 10000 FROM messages_fts_trigram_data") == [(1,)]
     assert_sound(daemon)
 
 

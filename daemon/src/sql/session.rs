@@ -46,6 +46,8 @@ pub struct Session {
     safeguard: Safeguard,
     /// The statement that began the open transaction, for as long as no other has run in it.
     bare_begin: Option<String>,
+    /// The client has asked for a merge of the search indexes, which was left to the background.
+    merge_asked: bool,
     transactions: Transactions,
 }
 
@@ -77,6 +79,7 @@ impl Session {
             landed: None,
             safeguard: Safeguard::default(),
             bare_begin: None,
+            merge_asked: false,
             transactions: Transactions::new(&conn, interrupts, open.read_only, receipt)?,
             conn,
         };
@@ -401,10 +404,12 @@ impl Session {
             Verb::Vacuum { .. } if self.conn.is_autocommit() && self.cursors.is_empty() => {
                 // It waits for other upkeep, which may be waiting to write.
                 self.transactions.exclusive = Exclusive::No;
-                upkeep::vacuum(&self.daemon, store, &work.call.cancel)?;
+                let merge_first = std::mem::take(&mut self.merge_asked);
+                upkeep::vacuum(&self.daemon, store, merge_first, &work.call.cancel)?;
                 return nothing();
             }
             _ if compiled.merges_search_index && !self.read_only => {
+                self.merge_asked = true;
                 upkeep::request_merge(&self.daemon, store);
                 return nothing();
             }

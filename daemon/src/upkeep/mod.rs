@@ -151,6 +151,16 @@ pub fn mend_index(
 }
 
 /// Checks the room and the file, then vacuums. Other writes wait, and none fails.
-pub fn vacuum(daemon: &Arc<Daemon>, store: &Arc<Store>, cancel: &Cancel) -> Result<()> {
+///
+/// With `merge_first`, the search indexes are merged before, so that the pages this frees go too.
+pub fn vacuum(
+    daemon: &Arc<Daemon>,
+    store: &Arc<Store>,
+    merge_first: bool,
+    cancel: &Cancel,
+) -> Result<()> {
+    if merge_first && !crate::newer_schema::holds_back(daemon, store)? {
+        job::run(daemon, store, "an index merge", cancel, &mut |_, _, _| {}, rebuild::merge_all)?;
+    }
     perform(daemon, store, Task::Vacuum, cancel, &mut |_, _, _| {}).map(drop)
 }

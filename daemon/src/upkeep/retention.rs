@@ -119,12 +119,15 @@ pub struct Retention {
 
 impl Retention {
     /// Applies the rules that are due. Returns the time until the next is.
+    ///
+    /// A pass is dated by its start: if the clock jumps meanwhile, the next is due at once.
     pub fn apply(&mut self, daemon: &Arc<Daemon>, store: &Arc<Store>) -> Result<Option<Duration>> {
         let now = clock::now();
         if (now - self.read_at).abs() >= REREAD || self.due_at.is_some_and(|due| due <= now) {
             let rules = Rules::of(daemon, store)?;
-            let own = self.apply_own(daemon, store, &rules.by_source)?;
-            let hermes = rules.hermes.map(|rule| apply_hermes(daemon, store, &rule)).transpose()?;
+            let own = self.apply_own(daemon, store, &rules.by_source, now)?;
+            let hermes =
+                rules.hermes.map(|rule| apply_hermes(daemon, store, &rule, now)).transpose()?;
             (self.read_at, self.due_at) = (now, own.into_iter().chain(hermes).reduce(f64::min));
         }
         Ok(self
@@ -137,11 +140,12 @@ impl Retention {
         daemon: &Arc<Daemon>,
         store: &Arc<Store>,
         rules: &BTreeMap<String, NonZeroU32>,
+        now: f64,
     ) -> Result<Option<f64>> {
         if rules.is_empty() {
             return Ok(None);
         }
-        if (clock::now() - self.applied_at).abs() >= DAY {
+        if (now - self.applied_at).abs() >= DAY {
             for (source, days) in rules {
                 let filter = Filter { source: source.clone(), ..older_than(days.get().into()) };
                 remove(
@@ -151,14 +155,19 @@ impl Retention {
                     &Prune { filter, include_abandoned: true, ..Prune::default() },
                 )?;
             }
-            self.applied_at = clock::now();
+            self.applied_at = now;
         }
         Ok(Some(self.applied_at + DAY))
     }
 }
 
 /// Returns when it is next due.
-fn apply_hermes(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &HermesRule) -> Result<f64> {
+fn apply_hermes(
+    daemon: &Arc<Daemon>,
+    store: &Arc<Store>,
+    rule: &HermesRule,
+    now: f64,
+) -> Result<f64> {
     let cancel = &daemon.shutdown;
     // A time in the future comes from a clock that was wrong, and must not put the work off.
     let past = |time: &i64| *time as f64 <= clock::now() + HOUR;
@@ -167,7 +176,7 @@ fn apply_hermes(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &HermesRule) -> 
     };
     let stamp = |key| {
         store.write(Who::daemon("retention"), move |conn| {
-            Ok(index::set_meta(conn, key, clock::now() as i64)?)
+            Ok(index::set_meta(conn, key, now as i64)?)
         })
     };
     let interval = rule.interval.max(HOUR);
@@ -184,7 +193,7 @@ fn apply_hermes(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: &HermesRule) -> 
         super::perform(daemon, store, Task::Merge { vacuum: false }, cancel, &mut |_, _, _| {})?;
         let pages = store.read(cancel, |conn| Ok(Pages::of(conn)?))?;
         if pages.free_bytes > pages.total_bytes / 4 {
-            super::vacuum(daemon, store, cancel)?;
+            super::vacuum(daemon, store, false, cancel)?;
             stamp(LAST_VACUUM)?;
         }
     }
