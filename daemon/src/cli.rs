@@ -1,11 +1,14 @@
 //! The command line of `hermesd`.
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::Parser;
-use hermesd_proto::layout::{self, Root};
+use layout::Root;
 
-use crate::{Result, backup, cron, install, profiles, server, store::Kind, sys};
+use crate::store::Kind;
+use crate::{Result, backup, cron, install, profiles, server, sys};
 
 /// The only writer of Hermes Agent's state. Runs in the foreground, and is ready once its socket answers.
 #[derive(Parser)]

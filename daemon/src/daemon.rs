@@ -1,26 +1,22 @@
 //! The daemon's parts, and the order in which they start and stop.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use hermesd_proto::layout::Root;
+use layout::Root;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
+use crate::clients::Clients;
+use crate::findings::{Finding, Findings, Severity};
+use crate::notifier::Notifier;
+use crate::profiles::Profiles;
+use crate::server::logging;
+use crate::settings::Settings;
+use crate::store::{self, Cancel, Triage};
+use crate::watch::Feed;
 use crate::{
-    Result, alerts, backup,
-    clients::Clients,
-    clock, cron,
-    findings::{Finding, Findings, Severity},
-    insights, install, leases,
-    notifier::Notifier,
-    profiles::Profiles,
-    server::logging,
-    sessions,
-    settings::Settings,
-    sql, status,
-    store::{self, Cancel, Triage},
-    upkeep,
-    watch::Feed,
+    Result, alerts, backup, clock, cron, insights, install, leases, sessions, sql, status, upkeep,
 };
 
 const SETTINGS_INVALID: &str = "settings_invalid";

@@ -1,6 +1,7 @@
 //! The daemon's one error type: a stable reason, what happened, and what to do next.
 
-use std::{fmt, io, path::Path};
+use std::path::Path;
+use std::{fmt, io};
 
 use rusqlite::{ErrorCode, ffi};
 

@@ -1,12 +1,10 @@
 //! Durable file operations, shared by everything that writes outside SQLite.
 
-use std::{
-    fs::{self, DirBuilder, File, TryLockError},
-    io::{self, Seek, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 

@@ -1,14 +1,13 @@
 //! Hermes's own settings, from a home's `config.yaml`.
 
-use std::{fs, io, path::Path};
+use std::path::Path;
+use std::{fs, io};
 
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use crate::{
-    error::{At, Error, Result},
-    findings::{Finding, Findings, Severity},
-};
+use crate::error::{At, Error, Result};
+use crate::findings::{Finding, Findings, Severity};
 
 const UNREADABLE: &str = "hermes_config_unreadable";
 

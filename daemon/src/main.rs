@@ -34,8 +34,8 @@ mod upkeep;
 mod wakeup;
 mod watch;
 
-use daemon::Daemon;
-use error::{Error, Reason, Result};
+use self::daemon::Daemon;
+use self::error::{Error, Reason, Result};
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -2,24 +2,18 @@
 
 use std::fmt;
 
-use prometheus_client::{
-    collector::Collector,
-    encoding::{DescriptorEncoder, EncodeMetric, text},
-    metrics::{
-        MetricType,
-        counter::ConstCounter,
-        family::Family,
-        gauge::{ConstGauge, Gauge},
-        histogram::Histogram,
-    },
-    registry::Registry,
-};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
 
-use crate::{
-    Daemon, Error, Result,
-    findings::Severity,
-    store::{State, Store},
-};
+use crate::findings::Severity;
+use crate::store::{State, Store};
+use crate::{Daemon, Error, Result};
 
 /// Reads file sizes, so it blocks.
 pub fn render(daemon: &Daemon) -> Result<String> {

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use rusqlite::Connection;
 
-use crate::{
-    Daemon, Error, Reason, Result, findings::Severity, store::Store, upkeep::hermes::schema_version,
-};
+use crate::findings::Severity;
+use crate::store::Store;
+use crate::upkeep::hermes::schema_version;
+use crate::{Daemon, Error, Reason, Result};
 
 pub const NEWEST_KNOWN: i64 = 33;
 

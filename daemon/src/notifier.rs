@@ -1,20 +1,16 @@
 //! Calls back when files change, so that nothing has to poll them.
 
-use std::{
-    collections::HashMap,
-    ffi::OsStr,
-    path::Path,
-    sync::{Arc, Weak},
-};
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use crate::error::{At, Result};
 pub use crate::sys::Interest;
-use crate::{
-    error::{At, Result},
-    sys::{FileEvents, WatchId},
-    wakeup,
-};
+use crate::sys::{FileEvents, WatchId};
+use crate::wakeup;
 
 type Callback = dyn Fn(Option<&OsStr>) + Send + Sync;
 

@@ -1,14 +1,13 @@
 //! The daemon's own settings, from `<root>/hermesd/config.toml`.
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
 
 use serde::Deserialize;
 
-use crate::{
-    alerts, backup, cron,
-    error::{At, Error, Result},
-    upkeep,
-};
+use crate::error::{At, Error, Result};
+use crate::{alerts, backup, cron, upkeep};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

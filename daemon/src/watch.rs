@@ -1,6 +1,7 @@
 //! The change feed: a bounded ring of recent changes that watchers read at their own pace.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;

@@ -1,4 +1,4 @@
-// Where a Hermes root's daemon listens. The rules are those of `proto/src/layout.rs`.
+// Where a Hermes root's daemon listens. The rules are those of `proto/layout`.
 
 import { createHash } from "node:crypto";
 import { existsSync, readFileSync, realpathSync } from "node:fs";

@@ -1,17 +1,16 @@
 //! The two ways in which findings leave the daemon: the user's command, and Hermes's own delivery.
 
-use std::{
-    io::{BufRead, BufReader, Read, Write},
-    os::unix::process::CommandExt,
-    process::{Child, Command, ExitStatus, Stdio},
-    sync::mpsc,
-    thread,
-    time::{Duration, Instant},
-};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::{Daemon, Error, Reason, Result, cron, findings::Finding, sys, wakeup};
+use crate::findings::Finding;
+use crate::{Daemon, Error, Reason, Result, cron, sys, wakeup};
 
 const DELIVER: &str = include_str!("deliver.py");
 

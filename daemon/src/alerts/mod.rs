@@ -4,19 +4,15 @@ mod channel;
 mod sent;
 mod settings;
 
-use std::{
-    sync::Arc,
-    thread,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
+use self::channel::Channel;
+use self::sent::Sent;
 pub use self::settings::Settings;
-use self::{channel::Channel, sent::Sent};
-use crate::{
-    Daemon, Error, Reason, Result,
-    findings::{Finding, Severity},
-    wakeup,
-};
+use crate::findings::{Finding, Severity};
+use crate::{Daemon, Error, Reason, Result, wakeup};
 
 const FAILED: &str = "alert_failed";
 

@@ -1,15 +1,14 @@
 //! Which findings have been sent. `hermesd/alerts.json` keeps that, so that a restart repeats none.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, clock, files, findings::Finding};
+use crate::findings::Finding;
+use crate::{Result, clock, files};
 
 /// A finding that comes and goes is sent this often in a day, and no more.
 const MOST_IN_A_DAY: usize = 3;

@@ -1,6 +1,6 @@
 //! The `[alerts]` table of the daemon's settings.
 
-use hermesd_proto::layout::{self, DEFAULT_PROFILE};
+use layout::DEFAULT_PROFILE;
 use serde::{Deserialize, Deserializer, de};
 
 use super::channel::Channel;

@@ -1,7 +1,9 @@
 //! The files in `cron/admissions/`. Schema 32's cron writes one for each run that it hands to the
 //! gateway, and removes it once the result is delivered.
 
-use std::{fs, io::ErrorKind, path::Path};
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
 
 use super::manifest::Part;
 use super::{Job, stream};

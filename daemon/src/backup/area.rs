@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use hermesd_proto::layout::Root;
+use layout::Root;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 

@@ -4,7 +4,8 @@
 //! nothing under one. Each start of a gateway raises `runtime_epoch`, and a worker may write only
 //! under the present number. If that went back, a worker from before the restore could write again.
 
-use std::{fs, sync::Arc};
+use std::fs;
+use std::sync::Arc;
 
 use rusqlite::Connection;
 

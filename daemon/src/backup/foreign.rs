@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
-use hermesd_proto::layout::DEFAULT_PROFILE;
+use layout::DEFAULT_PROFILE;
 use rusqlite::Connection;
 
 use super::manifest::{Part, damaged};

@@ -3,9 +3,8 @@
 // age deprecates classic keys, which are what `age-keygen` makes unless given `-pq`.
 #![allow(deprecated)]
 
-use std::fmt;
-use std::fs;
 use std::path::Path;
+use std::{fmt, fs};
 
 use age::{pq, x25519};
 use serde::Deserialize;

@@ -1,6 +1,6 @@
 //! What a backup says about itself. This is a stored format: see `docs/backup.md`.
 
-use hermesd_proto::layout::DEFAULT_PROFILE;
+use layout::DEFAULT_PROFILE;
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hermesd_proto::layout::{DEFAULT_PROFILE, Root};
+use layout::{DEFAULT_PROFILE, Root};
 use rusqlite::OpenFlags;
 
 use super::area::Area;

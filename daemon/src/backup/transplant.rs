@@ -7,7 +7,8 @@ use rusqlite::{Connection, OptionalExtension, params_from_iter};
 
 use super::dbfile::Counts;
 use crate::error::{Error, Reason, Result};
-use crate::sessions::{layout::Layout, local_chat, session, tombstones};
+use crate::sessions::layout::Layout;
+use crate::sessions::{local_chat, session, tombstones};
 use crate::upkeep::index::quoted;
 
 /// A session in a backup, and the sessions without which it would be incomplete.

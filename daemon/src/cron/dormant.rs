@@ -1,11 +1,12 @@
 //! The jobs that nothing is running now, which setup names before it starts the daemon.
 
-use hermesd_proto::layout::{DEFAULT_PROFILE, Root};
+use layout::{DEFAULT_PROFILE, Root};
 use serde_json::{Value, json};
 
 use super::jobs::home::Home;
 use super::{conditions, time};
-use crate::{Result, hermes_config, profiles, settings::Settings, status};
+use crate::settings::Settings;
+use crate::{Result, hermes_config, profiles, status};
 
 /// An array of `{profile, id, name, schedule, state}`. The state says what a daemon would do with
 /// the job: `overdue`, `scheduled`, or `resting` if it is another home's.

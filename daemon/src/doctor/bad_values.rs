@@ -1,19 +1,16 @@
 //! Replaces the values that `rows` finds with ones that Hermes can read, after saving the old ones.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use rusqlite::{
-    Connection, OptionalExtension,
-    types::{Value, ValueRef},
-};
+use rusqlite::types::{Value, ValueRef};
+use rusqlite::{Connection, OptionalExtension};
 use serde_json::json;
 
 use super::rows::{self, BadCell, Fault, TIMES};
-use crate::{
-    Result, clock, files,
-    store::{Cancel, Store, Who},
-    upkeep::{self, index::quoted},
-};
+use crate::store::{Cancel, Store, Who};
+use crate::upkeep::index::quoted;
+use crate::{Result, clock, files, upkeep};
 
 /// Returns how many values were replaced, and the file that has the old ones. It takes the first
 /// [`rows::MAX_CELLS`].

@@ -1,17 +1,13 @@
 //! Examines what a store holds: bad cells, leftovers, and the rules that delete from it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::{
-    Diagnosis,
-    rows::{self, BadCell, Scan},
-};
-use crate::{
-    Daemon, Result, clock,
-    findings::{Finding, Severity},
-    store::{Cancel, Store},
-    upkeep,
-};
+use super::Diagnosis;
+use super::rows::{self, BadCell, Scan};
+use crate::findings::{Finding, Severity};
+use crate::store::{Cancel, Store};
+use crate::{Daemon, Result, clock, upkeep};
 
 pub const BAD_ROWS: &str = "bad_rows";
 

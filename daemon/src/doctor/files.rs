@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use super::{Diagnosis, holders};
-use crate::{
-    Daemon,
-    findings::Severity,
-    store::{JournalMode, Kind, State, Store},
-    upkeep::room::{self, size},
-};
+use crate::Daemon;
+use crate::findings::Severity;
+use crate::store::{JournalMode, Kind, State, Store};
+use crate::upkeep::room::{self, size};
 
 pub const WAL_LARGE: &str = "wal_large";
 

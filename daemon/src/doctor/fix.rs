@@ -2,22 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{
-    Fix, bad_values,
-    contents::BAD_ROWS,
-    files::WAL_LARGE,
-    structure::{CJK_STALE, FRAGMENTED, REBUILDING},
-};
-use crate::{
-    Daemon, Reason, Result,
-    findings::{Finding, Severity},
-    store::{Cancel, Store},
-    upkeep::{
-        self, INDEX_DAMAGED, Report, Task,
-        checkpoint::{self, Verdict},
-        index::Condition,
-    },
-};
+use super::contents::BAD_ROWS;
+use super::files::WAL_LARGE;
+use super::structure::{CJK_STALE, FRAGMENTED, REBUILDING};
+use super::{Fix, bad_values};
+use crate::findings::{Finding, Severity};
+use crate::store::{Cancel, Store};
+use crate::upkeep::checkpoint::{self, Verdict};
+use crate::upkeep::index::Condition;
+use crate::upkeep::{self, INDEX_DAMAGED, Report, Task};
+use crate::{Daemon, Reason, Result};
 
 /// `None` if the finding has no such cure. A cure that fails is reported, not raised.
 pub fn treat(

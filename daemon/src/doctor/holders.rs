@@ -1,12 +1,10 @@
 //! Who has a database open: the daemon, its clients, and processes outside it.
 
-use std::{fmt, time::Instant};
+use std::fmt;
+use std::time::Instant;
 
-use crate::{
-    Daemon,
-    store::{JournalMode, Kind, State, Store},
-    sys,
-};
+use crate::store::{JournalMode, Kind, State, Store};
+use crate::{Daemon, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

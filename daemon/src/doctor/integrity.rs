@@ -1,12 +1,14 @@
 //! Checks a database and says where each problem lies, so that a hurt search index, which can be
 //! rebuilt, is never mistaken for a hurt transcript, nor the other way round.
 
-use std::{collections::HashMap, fmt};
+use std::collections::HashMap;
+use std::fmt;
 
 use rusqlite::{Connection, ErrorCode, Result, ffi};
 
 use super::trigram;
-use crate::upkeep::index::{Family, Index, merge::Structure, quoted, trash};
+use crate::upkeep::index::merge::Structure;
+use crate::upkeep::index::{Family, Index, quoted, trash};
 
 /// The tables that hold what was said.
 const TRANSCRIPT: [&str; 3] = ["messages", "sessions", "system_prompts"];

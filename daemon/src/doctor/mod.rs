@@ -12,15 +12,14 @@ mod structure;
 mod surroundings;
 mod trigram;
 
-use std::{cmp::Reverse, sync::Arc};
+use std::cmp::Reverse;
+use std::sync::Arc;
 
-use crate::{
-    Daemon, Reason, Result,
-    findings::{Finding, Severity},
-    profiles::Profile,
-    store::{Cancel, Kind, Store},
-    upkeep::Report,
-};
+use crate::findings::{Finding, Severity};
+use crate::profiles::Profile;
+use crate::store::{Cancel, Kind, Store};
+use crate::upkeep::Report;
+use crate::{Daemon, Reason, Result};
 
 #[derive(Default)]
 pub struct Diagnosis {

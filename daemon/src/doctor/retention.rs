@@ -1,17 +1,15 @@
 //! Says what is deleted by age: by the daemon's rules, and by Hermes's, whose default differs by release.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{
-    Daemon, hermes_config, newer_schema,
-    store::{Cancel, Store},
-    upkeep::{
-        hermes::{self, Defaults},
-        retention::{DEFAULT_DAYS, Rules},
-    },
-};
+use crate::store::{Cancel, Store};
+use crate::upkeep::hermes::{self, Defaults};
+use crate::upkeep::retention::{DEFAULT_DAYS, Rules};
+use crate::{Daemon, hermes_config, newer_schema};
 
 /// The schema of the first release that prunes by default, 0.21.3.
 const PRUNING_SCHEMA: i64 = 30;
@@ -81,7 +79,7 @@ fn pruning_release(
 fn known_pythons(daemon: &Daemon) -> BTreeSet<PathBuf> {
     let setup = daemon.root.setup().unwrap_or_default();
     // An upgrade can point the same command at a new environment.
-    let behind_command = setup.hermes.and_then(|it| hermesd_proto::launcher::interpreter(&it));
+    let behind_command = setup.hermes.and_then(|it| layout::launcher::interpreter(&it));
     let bridged = setup.environments.into_iter().map(|environment| environment.python);
     let on_path = daemon.upkeep.python_on_path.lock().clone();
     setup.python.into_iter().chain(on_path).chain(behind_command).chain(bridged).collect()

@@ -1,13 +1,12 @@
 //! Finds cells that do not hold what their column promises. It names rows and never changes them.
 
-use std::{
-    collections::BTreeSet,
-    fmt,
-    ops::RangeInclusive,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, Result, types::ValueRef};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Result};
 use serde::de::IgnoredAny;
 
 /// The times that Hermes trusts: 1970 to about 2103.

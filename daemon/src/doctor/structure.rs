@@ -2,22 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{
-    Diagnosis,
-    files::selector,
-    integrity::{self, Depth, Problem, Provenance},
-};
-use crate::{
-    Result,
-    findings::{Finding, Severity},
-    store::{Cancel, Kind, Store},
-    upkeep::{
-        self, INDEX_DAMAGED,
-        index::{Condition, Index, merge::Structure},
-        room::size,
-        usage::Pages,
-    },
-};
+use super::Diagnosis;
+use super::files::selector;
+use super::integrity::{self, Depth, Problem, Provenance};
+use crate::Result;
+use crate::findings::{Finding, Severity};
+use crate::store::{Cancel, Kind, Store};
+use crate::upkeep::index::merge::Structure;
+use crate::upkeep::index::{Condition, Index};
+use crate::upkeep::room::size;
+use crate::upkeep::usage::Pages;
+use crate::upkeep::{self, INDEX_DAMAGED};
 
 pub const CJK_STALE: &str = "fts_cjk_stale";
 pub const FRAGMENTED: &str = "fts_fragmented";

@@ -1,10 +1,13 @@
 //! Examines what stands around a profile's stores: backups, the bridge, the service and cron.
 //! Those parts raise their own findings; this adds what only an examination can say.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::Diagnosis;
-use crate::{Daemon, Result, backup, clock, cron, install, profiles::Profile, upkeep::room::size};
+use crate::profiles::Profile;
+use crate::upkeep::room::size;
+use crate::{Daemon, Result, backup, clock, cron, install};
 
 pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     diagnosis.attempt("backups", |diagnosis| backups(daemon, profile, diagnosis))?;

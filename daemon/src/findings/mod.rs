@@ -5,18 +5,17 @@
 
 mod saved;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use hermesd_proto::layout::{DEFAULT_PROFILE, Root};
+use layout::{DEFAULT_PROFILE, Root};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::saved::Saved;
-use crate::{
-    Error, Reason, Result, clock,
-    wakeup::Wakeup,
-    watch::{Change, Feed, Op, Topic},
-};
+use crate::wakeup::Wakeup;
+use crate::watch::{Change, Feed, Op, Topic};
+use crate::{Error, Reason, Result, clock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,26 +1,20 @@
 //! The findings that wait to be dismissed, and `hermesd/findings.json`, which keeps them across restarts.
 
-use std::{
-    collections::BTreeMap,
-    fs, io,
-    path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Key, Severity};
-use crate::{
-    Result,
-    error::At,
-    files,
-    wakeup::{self, Wakeup},
-};
+use crate::error::At;
+use crate::wakeup::{self, Wakeup};
+use crate::{Result, files};
 
 /// With more findings of one id, the oldest of them makes way. So a flood of one kind hides no other.
 const MOST_OF_ONE_ID: usize = 100;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use super::{stats::Counter, tally::Tally};
+use super::stats::Counter;
+use super::tally::Tally;
 use crate::watch::{Feed, Op, Topic};
 
 /// The most sessions whose tallies a profile keeps.

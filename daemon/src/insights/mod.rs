@@ -12,16 +12,14 @@ use std::collections::HashMap;
 use jiff::tz::TimeZone;
 use rusqlite::Connection;
 
-pub use self::{memo::Memos, report::Report, stats::Stats};
-use self::{
-    memo::{MAX_TALLIES, Memo},
-    tally::Tally,
-    window::Window,
-};
-use crate::{
-    Daemon, Error, Result,
-    store::{Cancel, State},
-};
+pub use self::memo::Memos;
+use self::memo::{MAX_TALLIES, Memo};
+pub use self::report::Report;
+pub use self::stats::Stats;
+use self::tally::Tally;
+use self::window::Window;
+use crate::store::{Cancel, State};
+use crate::{Daemon, Error, Result};
 
 /// The counts, and the database's size in bytes.
 pub fn stats(daemon: &Daemon, cancel: &Cancel, profile: &str) -> Result<(Stats, i64)> {

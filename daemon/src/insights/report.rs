@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{Timestamp, ZonedDateTime, civil::Date, tz::TimeZone};
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 
-use super::{
-    tally::{SkillUse, Tally},
-    usage::Usage,
-    window::Session,
-};
+use super::tally::{SkillUse, Tally};
+use super::usage::Usage;
+use super::window::Session;
 
 #[derive(Debug, Default)]
 pub struct Report {

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
 
-use crate::{
-    Result,
-    sessions::{cell, pending::VISIBLE, source},
-    store::schema::Schema,
-    watch::{Change, Op, Topic},
-};
+use crate::Result;
+use crate::sessions::pending::VISIBLE;
+use crate::sessions::{cell, source};
+use crate::store::schema::Schema;
+use crate::watch::{Change, Op, Topic};
 
 /// With more changed sessions than this, all are read again.
 const MAX_CHANGED: usize = 10_000;

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use rusqlite::Connection;
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
-use crate::{Result, sessions::cell};
+use crate::Result;
+use crate::sessions::cell;
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {

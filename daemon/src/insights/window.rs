@@ -5,15 +5,11 @@ use std::collections::HashMap;
 use rusqlite::{Connection, params};
 
 use super::usage::{Usage, amount};
-use crate::{
-    Result,
-    sessions::{
-        cell::{self, Cells, TIMES},
-        pending::VISIBLE,
-        source,
-    },
-    store::schema::Schema,
-};
+use crate::Result;
+use crate::sessions::cell::{self, Cells, TIMES};
+use crate::sessions::pending::VISIBLE;
+use crate::sessions::source;
+use crate::store::schema::Schema;
 
 const SPENT: &str =
     "api_call_count, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,

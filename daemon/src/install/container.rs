@@ -1,10 +1,8 @@
 //! Says what a daemon in a container cannot see.
 
-use crate::{
-    Daemon,
-    doctor::holders,
-    findings::{Finding, Severity},
-};
+use crate::Daemon;
+use crate::doctor::holders;
+use crate::findings::{Finding, Severity};
 
 pub const PID_NAMESPACE: &str = "pid_namespace";
 

@@ -1,11 +1,16 @@
 //! Returns the databases that the daemon switched to WAL to the journal mode that Hermes chose.
 
-use std::{fs, io::Write, path::Path, time::Duration};
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
 
-use hermesd_proto::layout::Root;
+use layout::Root;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::{Error, Reason, Result, error::At, server::Claim};
+use crate::error::At;
+use crate::server::Claim;
+use crate::{Error, Reason, Result};
 
 /// For a reader that is just leaving.
 const BUSY_WAIT: Duration = Duration::from_secs(5);

@@ -1,15 +1,11 @@
 //! Compares what is installed with what setup recorded.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use hermesd_proto::{
-    environments::{self, LOADER},
-    layout::{Root, Setup},
-};
+use layout::environments::{self, LOADER};
+use layout::{Root, Setup};
 
 use crate::findings::{Finding, Severity};
 

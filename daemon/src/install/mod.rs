@@ -7,29 +7,23 @@ mod inspect;
 mod restore;
 mod watches;
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-pub use hand_back::hand_back;
-use hermesd_proto::environments::{self, LOADER};
-pub use inspect::unbridged_homes;
+use layout::environments::{self, LOADER};
 use parking_lot::Mutex;
 
-use self::{
-    container::PID_NAMESPACE,
-    inspect::{BRIDGE_MISSING, SERVICE_STALE},
-};
-use crate::{
-    Daemon, Result, clock,
-    findings::Finding,
-    wakeup::{self, Wakeup},
-};
+use self::container::PID_NAMESPACE;
+pub use self::hand_back::hand_back;
+pub use self::inspect::unbridged_homes;
+use self::inspect::{BRIDGE_MISSING, SERVICE_STALE};
+use crate::findings::Finding;
+use crate::wakeup::{self, Wakeup};
+use crate::{Daemon, Result, clock};
 
 /// How long a profile stays unchanged before it gets a loader. It may be in the middle of being
 /// copied or removed, which a new folder in it would make fail.

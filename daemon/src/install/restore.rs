@@ -1,11 +1,16 @@
 //! Puts the bridge back by running hermesctl, which carries it.
 
-use std::{env, path::Path, process::Stdio, time::Duration};
+use std::env;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
 
 use tokio::process::Command;
 
 use super::inspect;
-use crate::{Daemon, Error, Reason, Result, error::At, sys::service};
+use crate::error::At;
+use crate::sys::service;
+use crate::{Daemon, Error, Reason, Result};
 
 const TIME_LIMIT: Duration = Duration::from_secs(180);
 

@@ -1,22 +1,16 @@
 //! The file watches that tell when a profile, the bridge, the program or its service definition changes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ffi::OsString,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use hermesd_proto::{
-    environments::{self, LOADER, NATIVE_MODULE},
-    layout::Root,
-};
+use layout::Root;
+use layout::environments::{self, LOADER, NATIVE_MODULE};
 
 use super::inspect;
-use crate::{
-    Daemon,
-    notifier::{Interest, Subscription},
-};
+use crate::Daemon;
+use crate::notifier::{Interest, Subscription};
 
 /// A name that stands for every entry of its folder.
 const ANY: &str = "*";

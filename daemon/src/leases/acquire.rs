@@ -3,18 +3,14 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{
-    holder::{Caller, NOTE, whole_number},
-    lease::{Entry, Lease},
-    registry::{Held, Registry},
-    stored,
-};
-use crate::{
-    Error, Reason, Result, clock,
-    profiles::Profile,
-    store::{Cancel, Kind},
-    sys::process,
-};
+use super::holder::{Caller, NOTE, whole_number};
+use super::lease::{Entry, Lease};
+use super::registry::{Held, Registry};
+use super::stored;
+use crate::profiles::Profile;
+use crate::store::{Cancel, Kind};
+use crate::sys::process;
+use crate::{Error, Reason, Result, clock};
 
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_METADATA_BYTES: usize = 64 << 10;

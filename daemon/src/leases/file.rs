@@ -1,16 +1,15 @@
 //! `runtime/active_sessions.json`, and the lock that Hermes takes to change it.
 
-use std::{
-    fs::{self, File},
-    io::ErrorKind,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 
 use super::lease::Entry;
-use crate::{Error, Reason, Result, error::At, files};
+use crate::error::At;
+use crate::{Error, Reason, Result, files};
 
 pub const FOLDER: &str = "runtime";
 pub const NAME: &str = "active_sessions.json";

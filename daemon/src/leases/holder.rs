@@ -3,7 +3,8 @@
 //! A pid means something only in its own pid namespace, and only with its start time. When a record
 //! arrives over the socket, the kernel says who sent it; that is noted in the record under [`NOTE`].
 
-use std::{future::pending, time::Duration};
+use std::future::pending;
+use std::time::Duration;
 
 use futures_util::future::select_all;
 use serde::{Deserialize, Serialize};

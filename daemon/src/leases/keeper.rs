@@ -1,15 +1,15 @@
 //! Ends a profile's leases when their processes do. It sleeps until the kernel reports an exit or a change of the file.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 
-use super::{
-    file::{FOLDER, NAME},
-    holder::Exits,
-    registry::Registry,
-};
-use crate::{Reason, notifier::Subscription};
+use super::file::{FOLDER, NAME};
+use super::holder::Exits;
+use super::registry::Registry;
+use crate::Reason;
+use crate::notifier::Subscription;
 
 const RETRY: Duration = Duration::from_secs(5);
 

@@ -3,10 +3,8 @@
 use serde_json::{Map, Value};
 
 use super::holder::{Holder, Liveness, Started};
-use crate::{
-    sessions::cell::TIMES,
-    watch::{Change, Op, Topic},
-};
+use crate::sessions::cell::TIMES;
+use crate::watch::{Change, Op, Topic};
 
 /// Fields that the daemon does not know are kept.
 pub type Entry = Map<String, Value>;

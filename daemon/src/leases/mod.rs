@@ -11,22 +11,16 @@ mod stored;
 
 use std::sync::Arc;
 
-pub use self::{
-    acquire::Request,
-    lease::{Kind, Lease},
-};
-use self::{
-    holder::{Caller, NOTE},
-    lease::Entry,
-    registry::Registry,
-    resident::Residents,
-};
-use crate::{
-    Daemon, Error, Reason, Result,
-    store::{self, Cancel, Who},
-    sys::process,
-    watch::Op,
-};
+pub use self::acquire::Request;
+use self::holder::{Caller, NOTE};
+use self::lease::Entry;
+pub use self::lease::{Kind, Lease};
+use self::registry::Registry;
+use self::resident::Residents;
+use crate::store::{self, Cancel, Who};
+use crate::sys::process;
+use crate::watch::Op;
+use crate::{Daemon, Error, Reason, Result};
 
 pub type Leases = Residents<Registry>;
 

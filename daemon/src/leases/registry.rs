@@ -3,18 +3,18 @@
 //! The file is the truth, since a Hermes without the bridge may write it too. Every change is made
 //! under Hermes's own lock on it, which is what makes a limit hold across all writers.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{
-    file::{Contents, LeaseFile, WAIT},
-    holder::Liveness,
-    keeper,
-    lease::{Entry, Lease},
-    resident::{Resident, Site},
-};
-use crate::{Error, Reason, Result, watch::Op};
+use super::file::{Contents, LeaseFile, WAIT};
+use super::holder::Liveness;
+use super::keeper;
+use super::lease::{Entry, Lease};
+use super::resident::{Resident, Site};
+use crate::watch::Op;
+use crate::{Error, Reason, Result};
 
 pub struct Registry {
     pub site: Site,

@@ -1,19 +1,19 @@
 //! What leases and the gateway's status both need: one value for each profile, with a task that looks
 //! after it for as long as the profile is there.
 
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    Daemon, Result,
-    findings::{Finding, Findings, Severity},
-    notifier::{Interest, Notifier, Subscription},
-    profiles::Profile,
-    watch::{Change, Feed},
-};
+use crate::findings::{Finding, Findings, Severity};
+use crate::notifier::{Interest, Notifier, Subscription};
+use crate::profiles::Profile;
+use crate::watch::{Change, Feed};
+use crate::{Daemon, Result};
 
 pub trait Resident: Send + Sync + 'static {
     /// Touches no disk.

@@ -5,11 +5,11 @@
 
 use rusqlite::{Connection, OptionalExtension, Row};
 
-use super::{
-    holder::{Holder, Liveness, Started},
-    lease::{Kind, Lease},
-};
-use crate::{Result, clock, sessions::cell, store::schema::Schema, sys};
+use super::holder::{Holder, Liveness, Started};
+use super::lease::{Kind, Lease};
+use crate::sessions::cell;
+use crate::store::schema::Schema;
+use crate::{Result, clock, sys};
 
 /// Each kind's name in a lease id, its table, and the column that names the session.
 const TABLES: [(Kind, &str, &str, &str); 2] = [

@@ -5,23 +5,18 @@
 
 mod strays;
 
-use std::{
-    fs::{self, File},
-    io::{self, BufRead, BufReader},
-    os::unix::fs::symlink,
-    path::Path,
-    sync::Arc,
-};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::sync::Arc;
 
-use hermesd_proto::layout::{DAEMON_DIR_PLACE, Root};
+use layout::{DAEMON_DIR_PLACE, Root};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::{
-    Daemon, Result,
-    error::At,
-    files,
-    findings::{Finding, Severity},
-};
+use crate::error::At;
+use crate::findings::{Finding, Severity};
+use crate::{Daemon, Result, files};
 
 /// Creates the folder if need be, and moves it. The caller has claimed the root.
 pub fn hide(root: &Root) -> Result<()> {

@@ -3,26 +3,20 @@
 //! A clone has one if it is old, or if a Hermes without the bridge made it. Such a copy is moved to
 //! `<root>/hermesd/strays/`, and only the user deletes it.
 
-use std::{
-    ffi::OsStr,
-    fs::{self, File, TryLockError},
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::ffi::OsStr;
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use hermesd_proto::layout::{DAEMON_DIR, is_daemon_link};
+use layout::{DAEMON_DIR, is_daemon_link};
 
-use crate::{
-    Daemon, Result, clock,
-    error::At,
-    files,
-    findings::{Finding, Severity},
-    notifier::{Interest, Subscription},
-    profiles,
-    wakeup::{self, Wakeup},
-};
+use crate::error::At;
+use crate::findings::{Finding, Severity};
+use crate::notifier::{Interest, Subscription};
+use crate::wakeup::{self, Wakeup};
+use crate::{Daemon, Result, clock, files, profiles};
 
 const STRAY: &str = "stray_copy";
 const KEPT: &str = "strays";

@@ -1,19 +1,21 @@
 //! Keeps the set of profiles and stores in step with the folders on disk.
 
-use std::{collections::BTreeSet, ffi::OsStr, fs, path::Path, sync::Arc, thread, time::Duration};
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, thread};
 
-use hermesd_proto::layout::{self, DEFAULT_PROFILE, Root};
+use layout::{DEFAULT_PROFILE, Root};
 use parking_lot::Mutex;
 
 use super::{Profile, Profiles};
-use crate::{
-    Result,
-    backup::{area::Area, owner},
-    files,
-    notifier::{Interest, Subscription},
-    store::{self, Cancel},
-    wakeup,
-};
+use crate::backup::area::Area;
+use crate::backup::owner;
+use crate::notifier::{Interest, Subscription};
+use crate::store::{self, Cancel};
+use crate::{Result, files, wakeup};
 
 /// A folder under `profiles/` is a profile once it holds one of these.
 const MARKS: [&str; 6] =

@@ -2,22 +2,18 @@
 
 mod discovery;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
-use hermesd_proto::layout::{self, DEFAULT_PROFILE};
+use layout::DEFAULT_PROFILE;
 use parking_lot::Mutex;
 
 pub use self::discovery::folder_names;
-use crate::{
-    Error, Reason, Result, hermes_config,
-    store::{Env, Kind, Store},
-    wakeup::Wakeup,
-};
+use crate::store::{Env, Kind, Store};
+use crate::wakeup::Wakeup;
+use crate::{Error, Reason, Result, hermes_config};
 
 /// How long a closing store waits for the writes that it has accepted.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(8);

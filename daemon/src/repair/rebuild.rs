@@ -17,10 +17,9 @@ use crate::backup::{Job, Part, dbfile, install, replace, stream};
 use crate::daemon::Daemon;
 use crate::doctor::integrity::Depth;
 use crate::error::{Error, Reason, Result};
-use crate::files;
 use crate::profiles::Profile;
 use crate::store::{STATE_SCHEMA, Store};
-use crate::upkeep;
+use crate::{files, upkeep};
 
 /// The name of the error that says salvage cannot help, rather than that it could not run.
 pub const UNMENDABLE: &str = "UNMENDABLE";

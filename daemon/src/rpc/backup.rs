@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use hermesd_proto::v1::{self as pb, backups_server::BackupsServer};
-use tonic::{Request, Response, Status, service::RoutesBuilder};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::backups_server::BackupsServer;
+use tonic::service::RoutesBuilder;
+use tonic::{Request, Response, Status};
 
 use super::{ReplyStream, Rpc, serve};
 use crate::backup::area::Area;

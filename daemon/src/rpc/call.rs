@@ -1,22 +1,18 @@
 //! Running a call's blocking work off the async runtime.
 
-use std::{
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio_stream::Stream;
 use tokio_util::sync::DropGuard;
 use tonic::{Request, Response, Status};
 
-use crate::{
-    Daemon, Error, Reason, Result,
-    clients::Peer,
-    store::{self, Cancel, Who},
-};
+use crate::clients::Peer;
+use crate::store::{self, Cancel, Who};
+use crate::{Daemon, Error, Reason, Result};
 
 /// Replies that a stream may have in hand before its producer waits.
 const BUFFERED_REPLIES: usize = 2;

@@ -2,10 +2,8 @@
 
 use hermesd_proto::v1 as pb;
 
-use crate::{
-    findings::{Finding, Severity},
-    store::{State, Store},
-};
+use crate::findings::{Finding, Severity};
+use crate::store::{State, Store};
 
 impl From<Finding> for pb::Finding {
     fn from(finding: Finding) -> Self {

@@ -5,8 +5,8 @@ mod convert;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::cron_server::{Cron, CronServer};
-use hermesd_proto::v1::{self as pb};
 use jiff::tz::TimeZone;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};

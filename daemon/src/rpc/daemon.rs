@@ -1,16 +1,13 @@
 //! The `Daemon` service.
 
-use hermesd_proto::{
-    layout,
-    v1::{
-        self as pb,
-        daemon_server::{self, DaemonServer},
-    },
-};
-use tonic::{Request, Response, Status, service::RoutesBuilder};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::daemon_server::{self, DaemonServer};
+use tonic::service::RoutesBuilder;
+use tonic::{Request, Response, Status};
 
 use super::{Rpc, serve};
-use crate::{Daemon, Error, alerts, findings::Finding};
+use crate::findings::Finding;
+use crate::{Daemon, Error, alerts};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, DaemonServer, rpc);

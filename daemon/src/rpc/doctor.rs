@@ -1,14 +1,14 @@
 //! The `Doctor` service.
 
-use hermesd_proto::v1::{
-    self as pb,
-    doctor_server::{Doctor, DoctorServer},
-    run_doctor_response::Event,
-};
-use tonic::{Request, Response, Status, service::RoutesBuilder};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::doctor_server::{Doctor, DoctorServer};
+use hermesd_proto::v1::run_doctor_response::Event;
+use tonic::service::RoutesBuilder;
+use tonic::{Request, Response, Status};
 
 use super::{ReplyStream, Rpc, serve};
-use crate::doctor::{self, Diagnosis, Fix, holders::Holder};
+use crate::doctor::holders::Holder;
+use crate::doctor::{self, Diagnosis, Fix};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, DoctorServer, rpc);

@@ -6,10 +6,8 @@ use hermesd_proto::v1 as pb;
 use tonic::{Request, Response, Status};
 
 use super::Rpc;
-use crate::{
-    clock,
-    insights::{self, Report},
-};
+use crate::clock;
+use crate::insights::{self, Report};
 
 const DEFAULT_DAYS: u32 = 30;
 const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];

@@ -1,20 +1,15 @@
 //! The `Leases` service.
 
-use hermesd_proto::v1::{
-    self as pb,
-    leases_server::{Leases, LeasesServer},
-    release_lease_request,
-};
-use tonic::{Request, Response, Status, service::RoutesBuilder};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::leases_server::{Leases, LeasesServer};
+use hermesd_proto::v1::release_lease_request;
+use tonic::service::RoutesBuilder;
+use tonic::{Request, Response, Status};
 
 use super::{Rpc, peer_pid, serve, who};
-use crate::{
-    Error,
-    leases::{
-        self, Kind, Lease, Target,
-        holder::{Caller, Liveness},
-    },
-};
+use crate::Error;
+use crate::leases::holder::{Caller, Liveness};
+use crate::leases::{self, Kind, Lease, Target};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, LeasesServer, rpc);

@@ -2,23 +2,17 @@
 
 use std::sync::Arc;
 
-use hermesd_proto::v1::{
-    self as pb,
-    maintenance_server::{Maintenance, MaintenanceServer},
-};
-use tonic::{Request, Response, Status, service::RoutesBuilder};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::maintenance_server::{Maintenance, MaintenanceServer};
+use tonic::service::RoutesBuilder;
+use tonic::{Request, Response, Status};
 
 use super::{ReplyStream, Rpc, serve, who};
-use crate::{
-    Daemon, Error, Reason, Result, files, metrics,
-    store::{Kind, Store},
-    upkeep::{
-        self, Outcome, Task,
-        checkpoint::{self, Verdict},
-        journal, room,
-        usage::{self, Share, Text},
-    },
-};
+use crate::store::{Kind, Store};
+use crate::upkeep::checkpoint::{self, Verdict};
+use crate::upkeep::usage::{self, Share, Text};
+use crate::upkeep::{self, Outcome, Task, journal, room};
+use crate::{Daemon, Error, Reason, Result, files, metrics};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, MaintenanceServer, rpc);

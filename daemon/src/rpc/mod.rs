@@ -19,16 +19,16 @@ mod watch;
 
 use std::sync::Arc;
 
-pub use call::{Replies, ReplyStream, Rpc, peer_pid, who};
 use tonic::service::{Routes, RoutesBuilder};
 
+pub use self::call::{Replies, ReplyStream, Rpc, peer_pid, who};
 use crate::{Daemon, Error, Result};
 
 /// Serves `Rpc` as one generated service, such as `serve!(routes, SessionsServer, rpc)`.
 macro_rules! serve {
     ($routes:expr, $server:ident, $rpc:expr) => {
         _ = $routes.add_service(
-            $server::new($rpc.clone()).max_decoding_message_size(hermesd_proto::MAX_FRAME_BYTES),
+            $server::new($rpc.clone()).max_decoding_message_size(layout::limits::MAX_FRAME_BYTES),
         )
     };
 }

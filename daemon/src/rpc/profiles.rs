@@ -1,10 +1,9 @@
 //! The `Profiles` service.
 
-use hermesd_proto::v1::{
-    self as pb,
-    profiles_server::{Profiles, ProfilesServer},
-};
-use tonic::{Request, Response, Status, service::RoutesBuilder};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::profiles_server::{Profiles, ProfilesServer};
+use tonic::service::RoutesBuilder;
+use tonic::{Request, Response, Status};
 
 use super::{ReplyStream, Rpc, serve};
 

@@ -1,26 +1,27 @@
 //! The `Sql` service.
 
-use std::{ffi::OsString, os::unix::ffi::OsStringExt, pin::pin, sync::Arc, time::Duration};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
-use hermesd_proto::v1::{
-    self as pb,
-    run_sql_request::Action as Wire,
-    sql_server::{Sql, SqlServer},
-    sql_value,
-};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::run_sql_request::Action as Wire;
+use hermesd_proto::v1::sql_server::{Sql, SqlServer};
+use hermesd_proto::v1::sql_value;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming, service::RoutesBuilder};
+use tonic::service::RoutesBuilder;
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{Rpc, peer_pid, serve};
-use crate::{
-    Daemon, Error, Reason,
-    sql::{
-        self, Stream,
-        request::{self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting, Value},
-    },
-    store::Kind,
+use crate::sql::request::{
+    self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting, Value,
 };
+use crate::sql::{self, Stream};
+use crate::store::Kind;
+use crate::{Daemon, Error, Reason};
 
 /// A client that leaves this many responses unread loses its stream.
 const UNREAD_RESPONSES: usize = 8;

@@ -1,18 +1,17 @@
 //! The `Status` service.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use hermesd_proto::v1::{
-    self as pb,
-    status_server::{self, StatusServer},
-};
-use tonic::{Request, Response, Status, service::RoutesBuilder};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::status_server::{self, StatusServer};
+use tonic::service::RoutesBuilder;
+use tonic::{Request, Response, Status};
 
-use super::{Rpc, leases::caller, serve};
-use crate::{
-    Error,
-    status::{self, Board, Gateway, Platform},
-};
+use super::leases::caller;
+use super::{Rpc, serve};
+use crate::Error;
+use crate::status::{self, Board, Gateway, Platform};
 
 const DEFAULT_FLUSH_SECONDS: f64 = 2.0;
 const MAX_FLUSH_SECONDS: f64 = 60.0;

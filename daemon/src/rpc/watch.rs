@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use hermesd_proto::v1::{
-    self as pb,
-    watch_server::{Watch, WatchServer},
-};
-use tonic::{Request, Response, Status, service::RoutesBuilder};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::watch_server::{Watch, WatchServer};
+use tonic::service::RoutesBuilder;
+use tonic::{Request, Response, Status};
 
 use super::{Replies, ReplyStream, Rpc, serve};
-use crate::{
-    Result,
-    watch::{Event, Feed, Op, Topic},
-};
+use crate::Result;
+use crate::watch::{Event, Feed, Op, Topic};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, WatchServer, rpc);

@@ -2,10 +2,16 @@
 
 use std::collections::HashSet;
 
-use rusqlite::{Connection, params_from_iter, types::Value};
+use rusqlite::types::Value;
+use rusqlite::{Connection, params_from_iter};
 
-use super::{Order, filter::Condition, plan::Pass, query::Query, text::Text};
-use crate::{Result, sessions::cell};
+use super::Order;
+use super::filter::Condition;
+use super::plan::Pass;
+use super::query::Query;
+use super::text::Text;
+use crate::Result;
+use crate::sessions::cell;
 
 /// Matches are ranked this many at a time, newest first. Scoring a match costs a lookup, and a
 /// word found in more messages than this says little about which of them is meant.

@@ -1,12 +1,12 @@
 //! Which messages a search may return, as SQL over `messages AS m`.
 
-use rusqlite::{Connection, types::Value};
+use rusqlite::Connection;
+use rusqlite::types::Value;
 
-use crate::{
-    Result,
-    sessions::{cell::TIMES, source},
-    store::schema::Schema,
-};
+use crate::Result;
+use crate::sessions::cell::TIMES;
+use crate::sessions::source;
+use crate::store::schema::Schema;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {

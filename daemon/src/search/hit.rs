@@ -2,14 +2,12 @@
 
 use rusqlite::{Connection, Row};
 
-use super::{query::Query, snippet::Snippet, text::Text};
-use crate::{
-    Result,
-    sessions::{
-        cell::{self, Cells},
-        content,
-    },
-};
+use super::query::Query;
+use super::snippet::Snippet;
+use super::text::Text;
+use crate::Result;
+use crate::sessions::cell::{self, Cells};
+use crate::sessions::content;
 
 const CONTEXT_CHARACTERS: usize = 200;
 

@@ -2,10 +2,8 @@
 
 use rusqlite::Connection;
 
-use crate::{
-    Result,
-    store::schema::{FtsLayout, Schema},
-};
+use crate::Result;
+use crate::store::schema::{FtsLayout, Schema};
 
 pub const WORDS: &str = "messages_fts";
 pub const TRIGRAMS: &str = "messages_fts_trigram";

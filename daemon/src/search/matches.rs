@@ -3,19 +3,19 @@
 //! Compaction copies the last messages of a transcript forward, into the same session or into its
 //! continuation, and not always with their times. Of such copies the newest is kept.
 
-use std::{
-    collections::HashMap,
-    hash::{BuildHasher, RandomState},
-};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
-use rusqlite::{CachedStatement, Connection, OptionalExtension, params_from_iter, types::Value};
+use rusqlite::types::Value;
+use rusqlite::{CachedStatement, Connection, OptionalExtension, params_from_iter};
 
-use super::{filter::Condition, query::Query, text::Text};
-use crate::{
-    Result,
-    sessions::{cell, pending::VISIBLE},
-    store::schema::Schema,
-};
+use super::filter::Condition;
+use super::query::Query;
+use super::text::Text;
+use crate::Result;
+use crate::sessions::cell;
+use crate::sessions::pending::VISIBLE;
+use crate::store::schema::Schema;
 
 const MAX_CHAIN: usize = 1000;
 

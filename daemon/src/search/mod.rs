@@ -21,19 +21,16 @@ use std::sync::Arc;
 
 use rusqlite::Connection;
 
-use self::{
-    candidates::Candidates,
-    indexes::{DAMAGED, Indexes},
-    matches::Matches,
-    query::Query,
-};
-pub use self::{filter::Filter, hit::Hit};
-use crate::{
-    Daemon, Error, Reason, Result,
-    sessions::source,
-    store::{Cancel, schema::Schema},
-    upkeep,
-};
+use self::candidates::Candidates;
+pub use self::filter::Filter;
+pub use self::hit::Hit;
+use self::indexes::{DAMAGED, Indexes};
+use self::matches::Matches;
+use self::query::Query;
+use crate::sessions::source;
+use crate::store::Cancel;
+use crate::store::schema::Schema;
+use crate::{Daemon, Error, Reason, Result, upkeep};
 
 const DEFAULT_LIMIT: usize = 20;
 
@@ -118,7 +115,7 @@ fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page>
         parse_cursor(&request.cursor)?
     };
     let limit = if request.limit == 0 { DEFAULT_LIMIT } else { request.limit };
-    let most = hermesd_proto::max_search_page(skip);
+    let most = layout::limits::max_search_page(skip);
     if limit > most {
         return Err(Error::invalid(format!("this page holds at most {most} hits"))
             .remedy("Page with the cursor."));

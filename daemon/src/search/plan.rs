@@ -5,14 +5,13 @@
 
 use rusqlite::Connection;
 
-use super::{
-    chars::{fold, folded, is_word},
-    indexes::{CJK, Indexes, TRIGRAMS, WORDS},
-    query::Query,
-    term::Term,
-    text::escape,
-};
-use crate::{Result, store::cjk::is_cjk};
+use super::chars::{fold, folded, is_word};
+use super::indexes::{CJK, Indexes, TRIGRAMS, WORDS};
+use super::query::Query;
+use super::term::Term;
+use super::text::escape;
+use crate::Result;
+use crate::store::cjk::is_cjk;
 
 /// A text that starts more trigrams than this is common enough for a scan to find at once.
 const MAX_TRIGRAMS: usize = 200;

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use super::{
-    chars::{fold, folded},
-    query::Query,
-    text::Text,
-};
+use super::chars::{fold, folded};
+use super::query::Query;
+use super::text::Text;
 
 /// Characters shown before the first match, and after it.
 const BEFORE: usize = 40;

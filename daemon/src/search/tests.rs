@@ -1,9 +1,11 @@
 //! The query language by example, and seeded properties of the parser and of the plans.
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use rusqlite::params;
 
-use super::{chars::folded, *};
+use super::chars::folded;
+use super::*;
 use crate::store::STATE_SCHEMA;
 
 fn finds(query: &str, text: &str) -> bool {

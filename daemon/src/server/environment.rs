@@ -3,28 +3,22 @@
 //! An environment that a unit, a container or a person chose for the daemon stays. Any other, such
 //! as that of the chat that first needed the daemon, is left behind by starting the program afresh.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    ffi::OsString,
-    os::unix::process::CommandExt,
-    path::{self, Path},
-    process::Command,
-    sync::OnceLock,
-};
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{self, Path};
+use std::process::Command;
+use std::sync::OnceLock;
 
-use hermesd_proto::{
-    layout::{Root, Setup},
-    variables,
-};
-use rustix::{fs::Mode, process::umask};
+use layout::{Root, Setup, variables};
+use rustix::fs::Mode;
+use rustix::process::umask;
 
-use crate::{
-    Result,
-    error::At,
-    settings::Settings,
-    sys::{inherited, service},
-};
+use crate::Result;
+use crate::error::At;
+use crate::settings::Settings;
+use crate::sys::{inherited, service};
 
 /// Holds the daemon's pid once it has started afresh.
 pub const SETTLED: &str = "HERMESD_SETTLED";

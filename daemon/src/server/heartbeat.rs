@@ -2,20 +2,16 @@
 //!
 //! There, and only there, the daemon writes `owner.json` again every few seconds.
 
-use std::{
-    fs,
-    sync::Arc,
-    thread::{self, JoinHandle},
-    time::{Duration, Instant},
-};
+use std::fs;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use hermesd_proto::layout::{Owner, Root};
+use layout::{Owner, Root};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Daemon, Error, Reason, Result, clock, files,
-    wakeup::{self, Wakeup},
-};
+use crate::wakeup::{self, Wakeup};
+use crate::{Daemon, Error, Reason, Result, clock, files};
 
 const PERIOD: Duration = Duration::from_secs(2);
 /// A record written this recently has a live daemon behind it.

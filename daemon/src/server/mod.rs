@@ -9,15 +9,20 @@ mod signals;
 mod socket;
 mod supervision;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-use hermesd_proto::layout::Root;
+use layout::Root;
 use rustix::process::{Resource, Rlimit};
 use tokio::time::{sleep, timeout};
 
 pub use self::owner::Claim;
-use self::{signals::Signals, socket::Socket};
-use crate::{Daemon, Error, Result, own_folder, rpc, settings::Settings, sys::service};
+use self::signals::Signals;
+use self::socket::Socket;
+use crate::settings::Settings;
+use crate::sys::service;
+use crate::{Daemon, Error, Result, own_folder, rpc};
 
 /// How long a stop waits for calls under way.
 const DRAIN: Duration = Duration::from_secs(10);

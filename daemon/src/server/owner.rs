@@ -1,24 +1,19 @@
 //! Who the daemon of a root is. A kernel lock decides; `owner.json` only tells clients, except
 //! on a mount where locks mean nothing (see `heartbeat`).
 
-use std::{
-    fs::{self, File, TryLockError},
-    os::unix::fs::MetadataExt,
-    thread,
-    time::Duration,
-};
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::thread;
+use std::time::Duration;
 
-use hermesd_proto::layout::{Owner, Root};
+use layout::{Owner, Root};
 use rustix::fs::Access;
 
 use super::heartbeat::{self, Heartbeat};
-use crate::{
-    Daemon, Error, Reason, Result,
-    error::At,
-    files,
-    findings::{Finding, Severity},
-    sys::{self, FilesystemClass, process},
-};
+use crate::error::At;
+use crate::findings::{Finding, Severity};
+use crate::sys::{self, FilesystemClass, process};
+use crate::{Daemon, Error, Reason, Result, files};
 
 /// The right to serve a root, until dropped.
 pub struct Claim {

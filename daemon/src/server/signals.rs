@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::{Daemon, Result, sys::service, wakeup};
+use crate::sys::service;
+use crate::{Daemon, Result, wakeup};
 
 pub struct Signals(signal_hook::iterator::Signals);
 

@@ -1,28 +1,21 @@
 //! The Unix socket: binding it safely, and binding it again if someone deletes it.
 
-use std::{
-    fs::{self, Permissions},
-    io,
-    os::unix::{
-        fs::{FileTypeExt, MetadataExt, PermissionsExt},
-        net::{SocketAddr, UnixListener, UnixStream},
-    },
-    path::{self, Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
-use hermesd_proto::layout::Root;
+use layout::Root;
 use tokio::sync::{Notify, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::connection::Connection;
-use crate::{
-    Daemon, Error, Reason, Result,
-    error::At,
-    files,
-    notifier::{Interest, Subscription},
-};
+use crate::error::At;
+use crate::notifier::{Interest, Subscription};
+use crate::{Daemon, Error, Reason, Result, files};
 
 /// After a failed accept, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -1,8 +1,12 @@
 //! What the service manager hears while the daemon runs: a status line, and the watchdog.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Daemon, findings::Severity, sys::service, watch::Topic};
+use crate::Daemon;
+use crate::findings::Severity;
+use crate::sys::service;
+use crate::watch::Topic;
 
 pub fn start(daemon: &Arc<Daemon>) {
     if service::is_supervised() {

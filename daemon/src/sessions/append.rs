@@ -3,14 +3,10 @@
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::value::RawValue;
 
-use super::{
-    cell, content, decode, edit,
-    layout::{Layout, Table},
-    lineage::{CARRIED_ON, Conversation},
-    pending,
-    record::{self, Record, Value},
-    session,
-};
+use super::layout::{Layout, Table};
+use super::lineage::{CARRIED_ON, Conversation};
+use super::record::{self, Record, Value};
+use super::{cell, content, decode, edit, pending, session};
 use crate::{Error, Reason, Result};
 
 pub const MAX_MESSAGES: usize = 10_000;

@@ -6,10 +6,8 @@
 
 use rusqlite::Connection;
 
-use super::{
-    layout::{Column, Layout, Table},
-    record::{Record, Value},
-};
+use super::layout::{Column, Layout, Table};
+use super::record::{Record, Value};
 use crate::Result;
 
 const TEXT: &str = "TEXT";

@@ -2,19 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::value::RawValue;
 
-use super::{
-    cell, content,
-    encode::{STORED, Stored},
-    layout::{Form, Table},
-    record::{Record, Value},
-};
-use crate::{
-    clock,
-    error::{Error, Result},
-};
+use super::encode::{STORED, Stored};
+use super::layout::{Form, Table};
+use super::record::{Record, Value};
+use super::{cell, content};
+use crate::clock;
+use crate::error::{Error, Result};
 
 /// An object whose values are not parsed yet, so that nested JSON keeps its exact spelling.
 pub type Fields = BTreeMap<String, Box<RawValue>>;

@@ -1,27 +1,20 @@
 //! Deletes the conversations that a client names.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use rusqlite::Connection;
 
-use super::{
-    cell,
-    filter::Spare,
-    guards,
-    job::{Claim, Job, Removed, Report},
-    layout::Layout,
-    lineage::{self, LISTED},
-    local_chat,
-    session::{self, Kind, Session},
-    tombstones::Cause,
-};
-use crate::{
-    Daemon, Error, Reason, Result, newer_schema,
-    store::{Cancel, Store, Who, receipts::Once},
-};
+use super::filter::Spare;
+use super::job::{Claim, Job, Removed, Report};
+use super::layout::Layout;
+use super::lineage::{self, LISTED};
+use super::session::{self, Kind, Session};
+use super::tombstones::Cause;
+use super::{cell, guards, local_chat};
+use crate::store::receipts::Once;
+use crate::store::{Cancel, Store, Who};
+use crate::{Daemon, Error, Reason, Result, newer_schema};
 
 /// `DeleteSessionsRequest` in `sessions.proto` describes the fields.
 pub struct Delete {

@@ -4,20 +4,14 @@ use std::collections::HashSet;
 
 use rusqlite::Connection;
 
-use super::{
-    cell,
-    columns::Needed,
-    content,
-    layout::Layout,
-    lineage::{self, Conversation},
-    record::{self, Record, Value},
-    session::{self, Kind},
-    title, tombstones,
-};
-use crate::{
-    clock,
-    error::{Error, Reason, Result},
-};
+use super::columns::Needed;
+use super::layout::Layout;
+use super::lineage::{self, Conversation};
+use super::record::{self, Record, Value};
+use super::session::{self, Kind};
+use super::{cell, content, title, tombstones};
+use crate::clock;
+use crate::error::{Error, Reason, Result};
 
 const MAX_ID_BYTES: usize = 256;
 

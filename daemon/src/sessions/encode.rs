@@ -5,21 +5,17 @@
 
 use std::borrow::Cow;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use rusqlite::{
-    Connection, OptionalExtension, Row,
-    types::{Value as Owned, ValueRef},
-};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rusqlite::types::{Value as Owned, ValueRef};
+use rusqlite::{Connection, OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{
-    cell, content,
-    get::View,
-    layout::{Form, Layout, Table},
-    redact,
-    session::Markers,
-};
+use super::get::View;
+use super::layout::{Form, Layout, Table};
+use super::session::Markers;
+use super::{cell, content, redact};
 use crate::Result;
 
 /// The key of the exact copies.

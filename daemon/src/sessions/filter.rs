@@ -2,11 +2,9 @@
 
 use rusqlite::Connection;
 
-use super::{
-    layout::Layout,
-    lineage::{CARRIED_ON, Conversation},
-    session,
-};
+use super::layout::Layout;
+use super::lineage::{CARRIED_ON, Conversation};
+use super::session;
 use crate::{Error, Result};
 
 /// What to do with archived sessions.

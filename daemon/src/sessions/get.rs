@@ -2,13 +2,9 @@
 
 use rusqlite::Connection;
 
-use super::{
-    encode,
-    layout::Layout,
-    lineage, preview,
-    session::{self, Kind, Session},
-    title,
-};
+use super::layout::Layout;
+use super::session::{self, Kind, Session};
+use super::{encode, lineage, preview, title};
 use crate::{Error, Reason, Result};
 
 const MAX_CHILDREN: usize = 1000;

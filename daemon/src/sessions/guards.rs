@@ -2,7 +2,9 @@
 
 use rusqlite::Connection;
 
-use super::{filter::Spare, layout::Layout, tombstones};
+use super::filter::Spare;
+use super::layout::Layout;
+use super::tombstones;
 use crate::{Result, clock};
 
 /// Hermes's own leases, by table and the column that names the session. They expire after five minutes.

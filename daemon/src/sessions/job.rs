@@ -1,28 +1,21 @@
 //! A long change, made in short writes: what its slices share, and the removal of what it parks.
 
-use std::{
-    collections::{HashSet, VecDeque},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use super::{
-    filter::Spare,
-    layout::Layout,
-    pending::{self, Purged},
-    tombstones::{self, Cause},
-    transcripts,
-};
-use crate::{
-    Daemon, Error, Result,
-    findings::Severity,
-    newer_schema,
-    store::{Cancel, Store, Who},
-    upkeep::index::merge,
-};
+use super::filter::Spare;
+use super::layout::Layout;
+use super::pending::{self, Purged};
+use super::tombstones::{self, Cause};
+use super::transcripts;
+use crate::findings::Severity;
+use crate::store::{Cancel, Store, Who};
+use crate::upkeep::index::merge;
+use crate::{Daemon, Error, Result, newer_schema};
 
 /// A slice starts no further statement after this long, which bounds how long other writes wait.
 pub const SLICE: Duration = Duration::from_millis(12);

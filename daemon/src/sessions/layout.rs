@@ -1,12 +1,14 @@
 //! The columns that this store's `sessions` and `messages` have, and what each holds.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::{session, tombstones};
-use crate::{Error, Reason, Result, store::schema::Schema};
+use crate::store::schema::Schema;
+use crate::{Error, Reason, Result};
 
 const REMEMBERED: usize = 16;
 

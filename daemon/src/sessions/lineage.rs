@@ -4,10 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use rusqlite::Connection;
 
-use super::{
-    layout::Layout,
-    session::{self, Kind, Session},
-};
+use super::layout::Layout;
+use super::session::{self, Kind, Session};
 use crate::Result;
 
 /// Says whether a session belongs to its parent's conversation.

@@ -1,24 +1,20 @@
 //! Pages through conversations by start or by last activity, reading only the rows it needs.
 
-use std::{
-    cmp::Ordering,
-    collections::{BinaryHeap, HashSet},
-};
+use std::cmp::Ordering;
+use std::collections::{BinaryHeap, HashSet};
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    filter::{Archived, contains},
-    get::View,
-    layout::Layout,
-    lineage::{Conversation, LISTED},
-    listed, local_chat,
-    recency::{NO_TIME, Times},
-    session::{self, Kind, Session},
-    source,
-};
+use super::filter::{Archived, contains};
+use super::get::View;
+use super::layout::Layout;
+use super::lineage::{Conversation, LISTED};
+use super::recency::{NO_TIME, Times};
+use super::session::{self, Kind, Session};
+use super::{listed, local_chat, source};
 use crate::{Error, Result};
 
 const DEFAULT_LIMIT: usize = 20;

@@ -2,13 +2,11 @@
 
 use rusqlite::Connection;
 
-use super::{
-    encode,
-    get::View,
-    layout::Layout,
-    lineage::Conversation,
-    session::{self, Session},
-};
+use super::encode;
+use super::get::View;
+use super::layout::Layout;
+use super::lineage::Conversation;
+use super::session::{self, Session};
 use crate::Result;
 
 /// The columns that a chain's row takes from its tip.

@@ -7,12 +7,10 @@
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::Value;
 
-use super::{
-    cell,
-    layout::Layout,
-    lineage::CARRIED_ON,
-    session::{self, Session},
-};
+use super::cell;
+use super::layout::Layout;
+use super::lineage::CARRIED_ON;
+use super::session::{self, Session};
 use crate::Result;
 
 pub const RECORD: &str = "gateway.local_policy.v1:";

@@ -1,13 +1,11 @@
 //! Reads transcripts.
 
-use rusqlite::{Connection, types::ValueRef};
+use rusqlite::Connection;
+use rusqlite::types::ValueRef;
 
-use super::{
-    cell::Cells,
-    content, encode,
-    layout::{Layout, Table},
-    lineage, session,
-};
+use super::cell::Cells;
+use super::layout::{Layout, Table};
+use super::{content, encode, lineage, session};
 use crate::Result;
 
 const DEFAULT_LIMIT: usize = 100;

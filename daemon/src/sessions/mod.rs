@@ -39,10 +39,8 @@ mod transcripts;
 
 use std::sync::Arc;
 
-use crate::{
-    Daemon, Result,
-    store::{Cancel, Kind, State, Store, Who},
-};
+use crate::store::{Cancel, Kind, State, Store, Who};
+use crate::{Daemon, Result};
 
 #[derive(Default)]
 pub struct Sessions {

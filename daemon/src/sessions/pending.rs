@@ -11,13 +11,11 @@
 
 use rusqlite::Connection;
 
-use super::{
-    cell, edit,
-    layout::Layout,
-    record::{Record, STATEMENT_BYTES, STATEMENT_ROWS, Value},
-    tombstones,
-};
-use crate::{clock, error::Result};
+use super::layout::Layout;
+use super::record::{Record, STATEMENT_BYTES, STATEMENT_ROWS, Value};
+use super::{cell, edit, tombstones};
+use crate::clock;
+use crate::error::Result;
 
 const KEY_PREFIX: &str = "hermesd.pending.";
 

@@ -1,23 +1,19 @@
 //! Deletes the conversations that a filter selects. Retention calls this too.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use rusqlite::Connection;
 
-use super::{
-    filter::{self, Choice, Filter, Selection, Spare, Verdict},
-    guards,
-    job::{Claim, Job, Outcome, Removed, Report},
-    layout::Layout,
-    lineage::{CARRIED_ON, Conversation},
-    local_chat,
-    session::{self, Kind, Session},
-    tombstones::{self, Cause},
-};
-use crate::{
-    Daemon, Result, clock, leases, newer_schema,
-    store::{Cancel, Store, Who},
-};
+use super::filter::{self, Choice, Filter, Selection, Spare, Verdict};
+use super::job::{Claim, Job, Outcome, Removed, Report};
+use super::layout::Layout;
+use super::lineage::{CARRIED_ON, Conversation};
+use super::session::{self, Kind, Session};
+use super::tombstones::{self, Cause};
+use super::{guards, local_chat};
+use crate::store::{Cancel, Store, Who};
+use crate::{Daemon, Result, clock, leases, newer_schema};
 
 const DAY: f64 = 86_400.0;
 const DEFAULT_AGE: f64 = 90.0 * DAY;

@@ -3,24 +3,18 @@
 //! It costs 16 bytes a session, is built by the first list that needs it, and follows the change
 //! feed. It only says where to look: every row that a list returns is read from the store.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params};
 
-use super::{
-    cell,
-    layout::Layout,
-    session::{self, NEWEST_MESSAGE},
-};
-use crate::{
-    error::Result,
-    store::schema,
-    watch::{Feed, Topic},
-};
+use super::cell;
+use super::layout::Layout;
+use super::session::{self, NEWEST_MESSAGE};
+use crate::error::Result;
+use crate::store::schema;
+use crate::watch::{Feed, Topic};
 
 /// Sorts a session with no readable time after all others.
 pub const NO_TIME: f64 = -1.0;

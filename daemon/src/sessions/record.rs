@@ -1,19 +1,15 @@
 //! Rows on their way into the store.
 
-use rusqlite::{
-    Connection, ToSql, params_from_iter,
-    types::{Assign, ValueRef},
-};
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Connection, ToSql, params_from_iter};
 use sha2::{Digest, Sha256};
 
-use super::{
-    content::JSON_PREFIX,
-    layout::{Layout, Table},
-};
+use super::content::JSON_PREFIX;
+use super::layout::{Layout, Table};
 use crate::{Error, Reason, Result, upkeep};
 
 /// The most that one message or session may hold, over all its columns.
-pub const MAX_ROW_BYTES: usize = hermesd_proto::MAX_MESSAGE_BYTES;
+pub const MAX_ROW_BYTES: usize = layout::limits::MAX_MESSAGE_BYTES;
 
 /// A statement ends at this many rows or bytes, so that its cost stays a few milliseconds.
 pub const STATEMENT_ROWS: usize = 16;

@@ -1,14 +1,14 @@
 //! One row of `sessions`, read the same way on every schema.
 
-use rusqlite::{Connection, Params, Row, types::ValueRef};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Params, Row};
 use serde_json::Value;
 
-use super::{
-    cell::{self, Cells},
-    layout::{Layout, Table},
-    source,
-};
-use crate::{Error, Reason, Result, store::schema::Schema};
+use super::cell::{self, Cells};
+use super::layout::{Layout, Table};
+use super::source;
+use crate::store::schema::Schema;
+use crate::{Error, Reason, Result};
 
 /// The end reason of a session that Hermes compressed.
 pub const COMPRESSION: &str = "compression";

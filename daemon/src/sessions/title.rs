@@ -2,13 +2,11 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::{
-    edit,
-    layout::Layout,
-    lineage::{self, CARRIED_ON},
-    record::{Record, Value},
-    session::{self, Session},
-};
+use super::edit;
+use super::layout::Layout;
+use super::lineage::{self, CARRIED_ON};
+use super::record::{Record, Value};
+use super::session::{self, Session};
 use crate::{Error, Reason, Result};
 
 pub const MAX_CHARS: usize = 100;

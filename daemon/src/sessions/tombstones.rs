@@ -8,11 +8,13 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use rusqlite::{Connection, types::ValueRef};
+use rusqlite::Connection;
+use rusqlite::types::ValueRef;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{cell, layout::Layout, local_chat};
+use super::layout::Layout;
+use super::{cell, local_chat};
 use crate::{Result, clock};
 
 /// The tables of requests and of workers, each with the column that names the session.

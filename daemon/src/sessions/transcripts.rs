@@ -3,14 +3,14 @@
 //! The write that takes sessions lists them in a row of `state_meta`, which stays until their files have
 //! gone. So the files go even if the daemon is killed in between.
 
-use std::{collections::HashSet, fs, sync::Arc};
+use std::collections::HashSet;
+use std::fs;
+use std::sync::Arc;
 
 use rusqlite::Connection;
 
-use crate::{
-    Result,
-    store::{Cancel, Store, Who},
-};
+use crate::Result;
+use crate::store::{Cancel, Store, Who};
 
 /// A key goes on with the job's token, a dot, and a number.
 const KEY_PREFIX: &str = "hermesd.transcripts.";

@@ -1,14 +1,13 @@
 //! Compiles a client's SQL under the policy, and keeps the statements that come again.
 
-use std::{collections::HashMap, rc::Rc};
+use std::collections::HashMap;
+use std::rc::Rc;
 
-use super::{
-    limit,
-    policy::{Answer, Effect, Policy},
-    request::{Failure, Misuse},
-    statement::{Source, Statement},
-    text::{self, Verb},
-};
+use super::limit;
+use super::policy::{Answer, Effect, Policy};
+use super::request::{Failure, Misuse};
+use super::statement::{Source, Statement};
+use super::text::{self, Verb};
 use crate::store::{Conn, Kind};
 
 const CACHED_STATEMENTS: usize = 128;

@@ -6,10 +6,12 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, functions::FunctionFlags};
+use rusqlite::Connection;
+use rusqlite::functions::FunctionFlags;
 
 use super::statement;
-use crate::{Result, store::Conn};
+use crate::Result;
+use crate::store::Conn;
 
 #[derive(Default)]
 struct Corrections {

@@ -8,10 +8,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use crate::{
-    Result,
-    store::{self, Cancel},
-};
+use crate::Result;
+use crate::store::{self, Cancel};
 
 pub struct Interrupts(Arc<Mutex<Option<Cancel>>>);
 

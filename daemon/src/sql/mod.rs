@@ -15,21 +15,17 @@ mod stream;
 mod text;
 mod transaction;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Weak},
-    time::Instant,
-};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-pub use stream::Stream;
 
 use self::receipt::Claims;
-use crate::{
-    Daemon, Error, Reason, Result,
-    findings::{Finding, Severity},
-};
+pub use self::stream::Stream;
+use crate::findings::{Finding, Severity};
+use crate::{Daemon, Error, Reason, Result};
 
 const MAX_STREAMS: usize = 2048;
 

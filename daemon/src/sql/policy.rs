@@ -5,10 +5,8 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rusqlite::{
-    Connection,
-    hooks::{AuthAction, AuthContext, Authorization},
-};
+use rusqlite::Connection;
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
 use crate::Result;
 

@@ -1,18 +1,14 @@
 //! The record, inside each commit, of how far a client's request had come.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use crate::{
-    Error, Reason, Result,
-    store::{Cancel, Conn, Kind, receipts},
-};
+use crate::store::{Cancel, Conn, Kind, receipts};
+use crate::{Error, Reason, Result};
 
 const MAX_ID_BYTES: usize = 64;
 

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use rusqlite::ffi;
 
-use crate::{Error, Reason, store::Kind};
+use crate::store::Kind;
+use crate::{Error, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

@@ -2,16 +2,14 @@
 
 use rusqlite::ffi;
 
-use super::{
-    request::{Failure, Reply, Value},
-    statement::Statement,
-};
+use super::request::{Failure, Reply, Value};
+use super::statement::Statement;
 
 /// Nearly every result fits one batch, and so holds no snapshot while its client reads it.
 const BATCH_BYTES: usize = 4 << 20;
 
 /// Leaves room in the message for the rest of the reply.
-const MAX_REPLY_BYTES: usize = hermesd_proto::MAX_FRAME_BYTES - (8 << 20);
+const MAX_REPLY_BYTES: usize = layout::limits::MAX_FRAME_BYTES - (8 << 20);
 
 /// Returns whether the statement stopped at the end of a batch. One that writes is read to its end.
 pub fn read(statement: &mut Statement, reply: &mut Reply) -> Result<bool, Failure> {

@@ -3,24 +3,16 @@
 //!
 //! Every Hermes starts both outside a transaction, so that others can write during the backup.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::{
-    policy::{Effect, Table},
-    request::Value,
-};
-use crate::{
-    Daemon, Reason, Result,
-    backup::safety::Safety,
-    store::{Kind, Store},
-    upkeep::{
-        deletion::Deletion,
-        retention::{self, LAST_PRUNE},
-    },
-};
+use super::policy::{Effect, Table};
+use super::request::Value;
+use crate::backup::safety::Safety;
+use crate::store::{Kind, Store};
+use crate::upkeep::deletion::Deletion;
+use crate::upkeep::retention::{self, LAST_PRUNE};
+use crate::{Daemon, Reason, Result};
 
 /// A migration or a prune is over once its connection has been quiet for this long.
 const QUIET: Duration = Duration::from_secs(60);

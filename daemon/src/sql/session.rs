@@ -1,32 +1,25 @@
 //! One client's connection: carries out its requests, one at a time.
 
-use std::{
-    collections::HashMap,
-    rc::Rc,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rusqlite::ffi;
 
-use super::{
-    compiler::{Compiled, Compiler},
-    interrupts::Interrupts,
-    policy::{Answer, Effect, Policy},
-    receipt::{Progress, Receipt},
-    request::{Action, Execute, Failure, Misuse, Open, Reply, Request, Resume, Setting},
-    rows,
-    safeguard::{self, Occasion, Safeguard},
-    statement::{self, Source},
-    text::{self, Verb},
-    transaction::{Call, Exclusive, Transactions},
-};
-use crate::{
-    Daemon, Error, Reason, Result,
-    backup::safety::Safety,
-    store::{Cancel, Conn, JournalMode, OUTSIDE_LOCK_WAIT, Slot, without_triage},
-    upkeep,
-};
+use super::compiler::{Compiled, Compiler};
+use super::interrupts::Interrupts;
+use super::policy::{Answer, Effect, Policy};
+use super::receipt::{Progress, Receipt};
+use super::request::{Action, Execute, Failure, Misuse, Open, Reply, Request, Resume, Setting};
+use super::rows;
+use super::safeguard::{self, Occasion, Safeguard};
+use super::statement::{self, Source};
+use super::text::{self, Verb};
+use super::transaction::{Call, Exclusive, Transactions};
+use crate::backup::safety::Safety;
+use crate::store::{Cancel, Conn, JournalMode, OUTSIDE_LOCK_WAIT, Slot, without_triage};
+use crate::{Daemon, Error, Reason, Result, upkeep};
 
 const MAX_OPEN_CURSORS: usize = 64;
 

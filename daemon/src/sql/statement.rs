@@ -4,12 +4,10 @@
 //! neither text that is not UTF-8 nor where a statement ended in a script.
 #![allow(unsafe_code)]
 
-use std::{
-    ffi::{CStr, CString, c_char, c_int},
-    ptr::{self, NonNull},
-    rc::Rc,
-    slice,
-};
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr::{self, NonNull};
+use std::rc::Rc;
+use std::slice;
 
 use rusqlite::ffi;
 

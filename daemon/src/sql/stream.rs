@@ -1,28 +1,19 @@
 //! The thread that serves one stream, and takes the write slot back from a client that has stalled.
 
-use std::{
-    ffi::OsStr,
-    path::Path,
-    sync::{
-        Arc,
-        mpsc::{self, RecvTimeoutError},
-    },
-    time::{Duration, Instant},
-};
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::{
-    Listing,
-    request::{Database, Open, Reply, Request},
-    session::Session,
-};
-use crate::{
-    Daemon, Error, Reason, Result,
-    findings::Severity,
-    store::{Cancel, Kind, Store, Who},
-    sys, wakeup,
-};
+use super::Listing;
+use super::request::{Database, Open, Reply, Request};
+use super::session::Session;
+use crate::findings::Severity;
+use crate::store::{Cancel, Kind, Store, Who};
+use crate::{Daemon, Error, Reason, Result, sys, wakeup};
 
 /// A client that holds the write slot loses it once it has been silent this long and another waits.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);

@@ -3,23 +3,20 @@
 //! The slot is held exactly while SQLite's write lock is. A write outside a transaction gets one of
 //! its own, so that its receipt commits with it.
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
+use std::time::Duration;
 
 use rusqlite::ffi;
 
-use super::{
-    compiler::Compiled,
-    counters::Counters,
-    interrupts::Interrupts,
-    receipt::{Progress, Receipt},
-    request::Failure,
-    statement::{self, Statement},
-    text::{self, Verb},
-};
-use crate::{
-    Reason, Result,
-    store::{Cancel, Conn, JournalMode, Reservation, Slot, Ticket, Wait, schema},
-};
+use super::compiler::Compiled;
+use super::counters::Counters;
+use super::interrupts::Interrupts;
+use super::receipt::{Progress, Receipt};
+use super::request::Failure;
+use super::statement::{self, Statement};
+use super::text::{self, Verb};
+use crate::store::{Cancel, Conn, JournalMode, Reservation, Slot, Ticket, Wait, schema};
+use crate::{Reason, Result};
 
 /// The request that is being served.
 pub struct Call {

@@ -1,28 +1,20 @@
 //! One profile's gateway record, in memory. Publishing and reading never wait for the disk.
 
-use std::{
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{
-    file::{self, Stored},
-    gateway::Record,
-    inherited, keeper,
-};
-use crate::{
-    Error, Reason, Result,
-    leases::{
-        holder::{self, Caller},
-        resident::{Resident, Site},
-    },
-    watch::{Change, Op, Topic},
-};
+use super::file::{self, Stored};
+use super::gateway::Record;
+use super::{inherited, keeper};
+use crate::leases::holder::{self, Caller};
+use crate::leases::resident::{Resident, Site};
+use crate::watch::{Change, Op, Topic};
+use crate::{Error, Reason, Result};
 
 /// The file is written once updates pause for this long, or the oldest has waited for `LONGEST`.
 const QUIET: Duration = Duration::from_millis(500);

@@ -1,9 +1,12 @@
 //! `gateway_state.json`, which other programs write too, with no lock.
 
-use std::{fs, io::ErrorKind, io::Write, path::Path};
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
 
 use super::gateway::Record;
-use crate::{Result, error::At, files};
+use crate::error::At;
+use crate::{Result, files};
 
 pub const NAME: &str = "gateway_state.json";
 /// How often a write starts over because the file changed meanwhile, before it goes ahead anyway.

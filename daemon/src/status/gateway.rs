@@ -1,13 +1,13 @@
 //! What a gateway's record says, set against whether its process runs.
 
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
 
 use super::inherited;
-use crate::{
-    leases::holder::{Holder, Liveness, Started, whole_number},
-    sessions::cell::TIMES,
-};
+use crate::leases::holder::{Holder, Liveness, Started, whole_number};
+use crate::sessions::cell::TIMES;
 
 /// The content of `gateway_state.json`. Fields that the daemon does not know are kept.
 pub type Record = Map<String, Value>;

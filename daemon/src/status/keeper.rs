@@ -1,13 +1,13 @@
 //! Keeps a board and its file in step, and notices when the gateway dies. It sleeps between events.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::task::spawn_blocking;
 
-use super::{board::Board, file, gateway::Gateway};
+use super::board::Board;
+use super::file;
+use super::gateway::Gateway;
 use crate::leases::holder::{Exits, Liveness};
 
 /// A read or write of the file that takes longer than this is reported.

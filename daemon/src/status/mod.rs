@@ -6,15 +6,18 @@ mod gateway;
 mod inherited;
 mod keeper;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
-pub use self::{
-    board::Board,
-    gateway::{Gateway, Platform},
-};
-use crate::{Daemon, Result, leases::resident::Residents, sys::process};
+pub use self::board::Board;
+pub use self::gateway::{Gateway, Platform};
+use crate::leases::resident::Residents;
+use crate::sys::process;
+use crate::{Daemon, Result};
 
 /// How long a stopping daemon waits for the files.
 const LAST_WRITE: Duration = Duration::from_secs(2);

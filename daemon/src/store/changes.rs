@@ -3,15 +3,16 @@
 //! Temporary triggers do the recording. They live in the connection, not in the file; unlike
 //! SQLite's update hook they see the keys of deleted rows, REPLACE and delete-all.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, functions::FunctionFlags, types::ValueRef};
+use rusqlite::Connection;
+use rusqlite::functions::FunctionFlags;
+use rusqlite::types::ValueRef;
 
-use crate::{
-    Result,
-    watch::{Change, Op, Topic},
-};
+use crate::Result;
+use crate::watch::{Change, Op, Topic};
 
 /// A transaction that changes more rows is published as one change of the whole store.
 const MAX_CHANGES: usize = 2048;

@@ -1,8 +1,10 @@
 //! Moving the WAL into the main file, so that it stays small without holding writers up.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::{JournalMode, Store, Wait, Who, live::Live};
+use super::live::Live;
+use super::{JournalMode, Store, Wait, Who};
 use crate::{Error, Reason, Result};
 
 /// How long a checkpoint that holds the write slot waits for readers to move on.

@@ -5,11 +5,9 @@
 
 #![allow(unsafe_code)]
 
-use std::{
-    ffi::{c_char, c_int, c_void},
-    ops::Range,
-    ptr, slice,
-};
+use std::ffi::{c_char, c_int, c_void};
+use std::ops::Range;
+use std::{ptr, slice};
 
 use rusqlite::{Connection, ErrorCode, ffi};
 

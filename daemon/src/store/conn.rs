@@ -1,25 +1,19 @@
 //! Read-write connections, and the write slot that one of them holds at a time.
 
-use std::{
-    cell::Cell,
-    ops::{Deref, DerefMut},
-    path::Path,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::{
-    Cancel, JournalMode, Store, Ticket, Wait, Who,
-    changes::{self, Recorder},
-    cjk,
-    gate::{Reservation, Turn},
-    lifecycle,
-    live::{self, Live},
-    locks::Permit,
-    pulse, schema, vfs,
-};
+use super::changes::{self, Recorder};
+use super::gate::{Reservation, Turn};
+use super::live::{self, Live};
+use super::locks::Permit;
+use super::{Cancel, JournalMode, Store, Ticket, Wait, Who, cjk, lifecycle, pulse, schema, vfs};
 use crate::{Error, Result};
 
 /// Virtual-machine steps between two calls of a progress handler.

@@ -1,14 +1,15 @@
 //! Making a new database, and telling a new one from one that has lost its contents.
 
-use std::{
-    fs, io, thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use rusqlite::OpenFlags;
 
-use super::{Kind, Store, conn::open_plain, markers::Marker};
-use crate::{Error, Reason, Result, files, findings::Severity};
+use super::conn::open_plain;
+use super::markers::Marker;
+use super::{Kind, Store};
+use crate::findings::Severity;
+use crate::{Error, Reason, Result, files};
 
 /// The schema of a new `state.db`. Hermes 0.13 and later open it as their own and migrate it.
 pub const STATE_SCHEMA: &str = include_str!("schema.sql");

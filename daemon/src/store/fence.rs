@@ -3,13 +3,14 @@
 //! Closing any descriptor on a file drops the process's POSIX locks on it, so the descriptors here
 //! must outlive every connection, and nothing else in the daemon opens a live database or `-shm`.
 
-use std::{fs::File, io, path::Path, sync::Arc};
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
 
-use super::{
-    JournalMode,
-    live::journal_mode,
-    locks::{Fenced, Locks},
-};
+use super::JournalMode;
+use super::live::journal_mode;
+use super::locks::{Fenced, Locks};
 use crate::sys::{Lock, bytes, set_lock};
 
 pub struct Fence {

@@ -1,15 +1,14 @@
 //! The write gate: a bounded, first-come-first-served queue for a database's one write slot.
 
-use std::{
-    collections::VecDeque,
-    sync::Arc,
-    thread::{self, ThreadId},
-    time::{Duration, Instant},
-};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{Cancel, WRITE_WAIT, Who, pulse::Pulse};
+use super::pulse::Pulse;
+use super::{Cancel, WRITE_WAIT, Who};
 use crate::{Error, Reason, Result};
 
 const MAX_WAITERS: usize = 4096;

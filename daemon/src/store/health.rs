@@ -1,14 +1,20 @@
 //! When a store counts as damaged, and what its errors tell the user.
 
-use std::{cell::Cell, fs, sync::Arc, time::Duration};
+use std::cell::Cell;
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
 
 use rusqlite::OpenFlags;
 
-use super::{
-    Store, conn::open_plain, lifecycle::Phase, markers::Marker, rescue::is_sound, stamp::Stamp,
-    temporary, vfs,
-};
-use crate::{Error, Reason, findings::Severity};
+use super::conn::open_plain;
+use super::lifecycle::Phase;
+use super::markers::Marker;
+use super::rescue::is_sound;
+use super::stamp::Stamp;
+use super::{Store, temporary, vfs};
+use crate::findings::Severity;
+use crate::{Error, Reason};
 
 pub const DAMAGED: &str = "store_damaged";
 const DISK_FULL: &str = "disk_full";

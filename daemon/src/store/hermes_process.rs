@@ -2,10 +2,8 @@
 
 use std::path::PathBuf;
 
-use hermesd_proto::{
-    invocation::{Invocation, is_hermes},
-    launcher::is_python,
-};
+use layout::invocation::{Invocation, is_hermes};
+use layout::launcher::is_python;
 
 use crate::sys;
 

@@ -1,23 +1,19 @@
 //! Each store's background thread: checkpoints, checks on its files, and scans for holders.
 //! It sleeps with no timer unless something has just happened, or an outside writer is there.
 
-use std::{
-    collections::BTreeSet,
-    mem,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{Checkpoint, Checkpointed, Store, live::WAL_SIZE_LIMIT};
-use crate::{
-    Reason, Result, files,
-    findings::Severity,
-    notifier::{Interest, Subscription},
-    sys,
-    wakeup::Wakeup,
-};
+use super::live::WAL_SIZE_LIMIT;
+use super::{Checkpoint, Checkpointed, Store};
+use crate::findings::Severity;
+use crate::notifier::{Interest, Subscription};
+use crate::wakeup::Wakeup;
+use crate::{Reason, Result, files, sys};
 
 /// WAL frames between checkpoints: 8 MB, at Hermes's page size.
 const CHECKPOINT_FRAMES: u32 = 2000;

@@ -1,18 +1,17 @@
 //! Opening a store, taking it offline for work on its files, and closing it.
 
-use std::{
-    fs::File,
-    path::Path,
-    sync::Arc,
-    thread,
-    time::{Duration, Instant},
-};
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use super::{
-    Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, fence, gate::Turn, live::Live,
-    stamp::Stamp,
-};
-use crate::{Error, Reason, Result, wakeup, watch::Op};
+use super::gate::Turn;
+use super::live::Live;
+use super::stamp::Stamp;
+use super::{Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, fence};
+use crate::watch::Op;
+use crate::{Error, Reason, Result, wakeup};
 
 /// How long revoked connections get to close.
 const CLOSE_WAIT: Duration = Duration::from_secs(10);

@@ -1,33 +1,25 @@
 //! One opening of a database: its descriptors, fence and long-lived connections.
 
-use std::{
-    fs::{self, File, Permissions},
-    io,
-    os::unix::fs::{FileExt, PermissionsExt},
-    path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
-    },
-    thread,
-    time::{Duration, Instant},
-};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, OpenFlags, config::DbConfig};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags};
 
-use super::{
-    Cancel, JournalMode, Store, cjk,
-    conn::Handle,
-    fence::{self, Fence},
-    locks::{FileLocks, Locks, Permit},
-    pulse,
-    readers::Pool,
-    schema,
-    stamp::{self, Stamp, Tampering},
-    syncer::Syncer,
-    vfs,
-};
+use super::conn::Handle;
+use super::fence::{self, Fence};
+use super::locks::{FileLocks, Locks, Permit};
+use super::readers::Pool;
+use super::stamp::{self, Stamp, Tampering};
+use super::syncer::Syncer;
+use super::{Cancel, JournalMode, Store, cjk, pulse, schema, vfs};
 use crate::{Error, Reason, Result, files};
 
 /// How long a connection waits for a lock that a process outside the daemon holds.

@@ -3,15 +3,12 @@
 //! The fence's locks refuse the daemon's own connections too, so the VFS sends their requests here.
 //! Each function takes the real `unix` VFS call as a closure and returns SQLite's result code.
 
-use std::{
-    ffi::c_int,
-    fs::File,
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::ffi::c_int;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use rusqlite::ffi::{

@@ -1,9 +1,11 @@
 //! What the daemon remembers about a database between runs: small files, named after it, in
 //! folders of `<root>/hermesd`. Nothing of this is kept inside Hermes's own files.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
 
-use hermesd_proto::layout::Root;
+use layout::Root;
 
 use super::Store;
 use crate::{Result, files};

@@ -30,39 +30,41 @@ pub mod temporary;
 mod vfs;
 mod writer;
 
-use std::{
-    borrow::Cow,
-    fmt,
-    path::PathBuf,
-    sync::{Arc, OnceLock, atomic::AtomicBool},
-    time::Duration,
-};
+use std::borrow::Cow;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-pub use checkpoint::{Checkpoint, Checkpointed};
-pub use conn::{Conn, PROGRESS_STEPS, Slot, open_plain};
-pub use create::STATE_SCHEMA;
-pub use gate::{Reservation, SlotHolder, Wait};
-pub use health::without_triage;
-use hermesd_proto::layout::Root;
-pub use live::OUTSIDE_LOCK_WAIT;
-pub use markers::forget_stores;
-pub use outsiders::Settings;
+use layout::Root;
 use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-#[cfg(test)]
-pub use pulse::Pulse;
-pub use pulse::beat;
-pub use readers::end_of_read;
-pub use syncer::Ticket;
 
-use self::{gate::Gate, keeper::Keeper, lifecycle::Phase, outsiders::Outsiders, writer::Queue};
-use crate::{
-    Error, files,
-    findings::{Finding, Findings, Severity},
-    notifier::Notifier,
-    sys::{self, Filesystem},
-    watch::{Change, Feed, Op, Topic},
-};
+pub use self::checkpoint::{Checkpoint, Checkpointed};
+pub use self::conn::{Conn, PROGRESS_STEPS, Slot, open_plain};
+pub use self::create::STATE_SCHEMA;
+use self::gate::Gate;
+pub use self::gate::{Reservation, SlotHolder, Wait};
+pub use self::health::without_triage;
+use self::keeper::Keeper;
+use self::lifecycle::Phase;
+pub use self::live::OUTSIDE_LOCK_WAIT;
+pub use self::markers::forget_stores;
+use self::outsiders::Outsiders;
+pub use self::outsiders::Settings;
+pub use self::pulse::beat;
+pub use self::readers::end_of_read;
+pub use self::syncer::Ticket;
+use self::writer::Queue;
+use crate::findings::{Finding, Findings, Severity};
+use crate::notifier::Notifier;
+use crate::sys::{self, Filesystem};
+use crate::watch::{Change, Feed, Op, Topic};
+use crate::{Error, files};
+
+#[cfg(test)]
+pub use self::pulse::Pulse;
 
 /// Stops a query or a job when cancelled.
 pub type Cancel = tokio_util::sync::CancellationToken;

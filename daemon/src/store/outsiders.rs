@@ -5,24 +5,21 @@
 //! shares with a Hermes that has no bridge, until that process ends: Hermes opens and closes its
 //! databases many times, and would otherwise lose its turns.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
-use super::{
-    JournalMode, Kind, Store, WRITE_WAIT, Wait, Who, hermes_process::HermesProcess, live::Live,
-    stamp::Stamp,
-};
-use crate::{
-    Result,
-    findings::Severity,
-    sys::{self, Holder},
-    watch::Op,
-};
+use super::hermes_process::HermesProcess;
+use super::live::Live;
+use super::stamp::Stamp;
+use super::{JournalMode, Kind, Store, WRITE_WAIT, Wait, Who};
+use crate::Result;
+use crate::findings::Severity;
+use crate::sys::{self, Holder};
+use crate::watch::Op;
 
 pub const SHARED: &str = "store_shared";
 const OUTSIDE_WRITER: &str = "outside_writer";

@@ -1,9 +1,7 @@
 //! Tells a busy thread from a wedged one: a thread that is getting somewhere keeps beating.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 thread_local! {
     static OWN: Pulse = Pulse::default();

@@ -1,15 +1,15 @@
 //! The pool of read-only connections, opened on demand.
 
-use std::{cell::RefCell, sync::Arc, time::Duration};
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use super::{
-    Cancel, Store,
-    conn::PROGRESS_STEPS,
-    lifecycle::{self, REOPEN_TRIES},
-};
+use super::conn::PROGRESS_STEPS;
+use super::lifecycle::{self, REOPEN_TRIES};
+use super::{Cancel, Store};
 use crate::{Error, Reason, Result};
 
 /// High enough that slow queries do not make quick ones wait.

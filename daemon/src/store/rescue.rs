@@ -1,24 +1,22 @@
 //! What the daemon does when files are removed or replaced under it: it saves what it still holds
 //! through its descriptors, then carries on or says what to do.
 
-use std::{
-    path::Path,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    thread,
-    time::Duration,
-};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::{
-    Checkpoint, Store, Wait, Who,
-    conn::open_plain,
-    gate::Turn,
-    lifecycle::Phase,
-    live::Live,
-    stamp::{self, Stamp, Tampering},
-};
-use crate::{Error, Reason, Result, files, findings::Severity};
+use super::conn::open_plain;
+use super::gate::Turn;
+use super::lifecycle::Phase;
+use super::live::Live;
+use super::stamp::{self, Stamp, Tampering};
+use super::{Checkpoint, Store, Wait, Who};
+use crate::findings::Severity;
+use crate::{Error, Reason, Result, files};
 
 /// Long enough for `rm -r` or `mv` of a whole profile to show itself as that.
 const SETTLE: Duration = Duration::from_millis(300);

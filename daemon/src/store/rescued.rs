@@ -2,11 +2,16 @@
 //! and the values that doctor replaced.
 //! Nothing there is ever deleted by the daemon.
 
-use std::{fs::File, path::PathBuf, time::Duration};
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use rusqlite::{OpenFlags, backup::Backup};
+use rusqlite::OpenFlags;
+use rusqlite::backup::Backup;
 
-use super::{Store, conn::open_plain, live::Live};
+use super::Store;
+use super::conn::open_plain;
+use super::live::Live;
 use crate::{Result, files};
 
 impl Store {

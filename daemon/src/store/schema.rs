@@ -1,7 +1,8 @@
 //! What a store's schema has. Hermes adds columns and tables without raising its version number, so
 //! code asks for features and never for versions.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rusqlite::Connection;

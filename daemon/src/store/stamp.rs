@@ -1,12 +1,10 @@
 //! Notices files removed, replaced or overwritten under the daemon. Locks stop SQLite, not `cp`.
 
-use std::{
-    fs::{File, Metadata},
-    hash::{DefaultHasher, Hasher},
-    io,
-    os::unix::fs::{FileExt, MetadataExt},
-    path::Path,
-};
+use std::fs::{File, Metadata};
+use std::hash::{DefaultHasher, Hasher};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 
 /// What happened to the files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,18 +3,17 @@
 //! There is no thread. The first caller to need a sync performs it for all who wait, then publishes
 //! their changes in commit order.
 
-use std::{
-    collections::VecDeque,
-    fs::File,
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Store, stamp};
-use crate::{Error, Reason, Result, watch::Change};
+use crate::watch::Change;
+use crate::{Error, Reason, Result};
 
 /// A sync that takes longer is given up on by those who wait for it.
 const SYNC_WAIT: Duration = Duration::from_secs(300);

@@ -2,13 +2,13 @@
 
 use rusqlite::OpenFlags;
 
-use super::{
-    JournalMode, Store,
-    conn::open_plain,
-    live::{self, Live},
-    markers::Marker,
-};
-use crate::{Error, Reason, Result, findings::Severity, hermes_config, sys::FilesystemClass};
+use super::conn::open_plain;
+use super::live::{self, Live};
+use super::markers::Marker;
+use super::{JournalMode, Store};
+use crate::findings::Severity;
+use crate::sys::FilesystemClass;
+use crate::{Error, Reason, Result, hermes_config};
 
 const UNSAFE_WAL: &str = "wal_on_unsafe_filesystem";
 const ROLLBACK_JOURNAL: &str = "rollback_journal";

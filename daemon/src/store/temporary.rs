@@ -1,19 +1,15 @@
 //! Where SQLite puts its temporary files: the undo logs of statements, sorts, and a vacuum's copy.
 //! Each can be as large as a store.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    sync::OnceLock,
-};
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rusqlite::OpenFlags;
 use rustix::fs::Access;
 
-use crate::{
-    Result, files,
-    sys::{self, FilesystemClass},
-};
+use crate::sys::{self, FilesystemClass};
+use crate::{Result, files};
 
 pub const REMEDY: &str =
     "Free some space there, or start the daemon with SQLITE_TMPDIR set to a larger folder.";

@@ -3,22 +3,19 @@
 //! completed read, write and sync.
 #![allow(unsafe_code)]
 
-use std::{
-    cell::Cell,
-    ffi::{CStr, c_char, c_int, c_void},
-    path::Path,
-    ptr,
-    sync::OnceLock,
-    time::{Duration, Instant},
-};
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::path::Path;
+use std::ptr;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rusqlite::{
-    Connection, OpenFlags,
-    ffi::{self, sqlite3_file, sqlite3_io_methods, sqlite3_vfs},
-};
+use rusqlite::ffi::{self, sqlite3_file, sqlite3_io_methods, sqlite3_vfs};
+use rusqlite::{Connection, OpenFlags};
 
-use super::{locks::FileLocks, pulse};
+use super::locks::FileLocks;
+use super::pulse;
 use crate::{Error, Result};
 
 const NAME: &CStr = c"hermesd";

@@ -1,20 +1,16 @@
 //! Typed writes. One thread runs them, and those that arrive together share a commit and a sync.
 
-use std::{
-    collections::VecDeque,
-    panic::{self, AssertUnwindSafe},
-    sync::{Arc, mpsc},
-    time::{Duration, Instant},
-};
+use std::collections::VecDeque;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use super::{
-    JournalMode, Store, Ticket, Wait, Who,
-    conn::Handle,
-    lifecycle::{self, REOPEN_TRIES},
-};
+use super::conn::Handle;
+use super::lifecycle::{self, REOPEN_TRIES};
+use super::{JournalMode, Store, Ticket, Wait, Who};
 use crate::{Error, Reason, Result};
 
 const MAX_QUEUED: usize = 4096;

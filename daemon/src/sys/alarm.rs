@@ -4,18 +4,14 @@ pub use imp::Alarm;
 
 #[cfg(target_os = "linux")]
 mod imp {
-    use std::{
-        io,
-        os::fd::OwnedFd,
-        time::{Duration, SystemTime, UNIX_EPOCH},
-    };
+    use std::io;
+    use std::os::fd::OwnedFd;
+    use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-    use rustix::{
-        event::{EventfdFlags, PollFd, PollFlags, eventfd, poll},
-        time::{
-            Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
-            timerfd_settime,
-        },
+    use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+    use rustix::time::{
+        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+        timerfd_settime,
     };
 
     pub struct Alarm {
@@ -68,10 +64,8 @@ mod imp {
 
 #[cfg(not(target_os = "linux"))]
 mod imp {
-    use std::{
-        io,
-        time::{Duration, Instant, SystemTime},
-    };
+    use std::io;
+    use std::time::{Duration, Instant, SystemTime};
 
     use crate::wakeup::Wakeup;
 

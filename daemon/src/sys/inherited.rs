@@ -1,19 +1,15 @@
 //! What a process inherits besides its environment: descriptors, limits, signal settings, a terminal.
 #![allow(unsafe_code)]
 
-use std::{
-    ffi::{CStr, OsStr, OsString},
-    fs,
-    mem::MaybeUninit,
-    os::unix::{ffi::OsStrExt, process::CommandExt},
-    process::Command,
-    ptr,
-};
+use std::ffi::{CStr, OsStr, OsString};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{fs, ptr};
 
-use rustix::{
-    fs::Mode,
-    process::{Resource, Rlimit, getrlimit, setrlimit},
-};
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The user's entry in the system's list of accounts.
 pub struct Account {

@@ -3,20 +3,14 @@
 //! Orphans are handed to process 1, and stay zombies unless it waits for them. Waiting for any
 //! child would steal the exit statuses of the daemon's own, so the daemon runs one level down.
 
-use std::{
-    env, io,
-    os::unix::process::CommandExt,
-    process::{Command, ExitCode},
-};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::{env, io};
 
-use rustix::{
-    io::Errno,
-    process::{Pid, Signal, WaitOptions, kill_process, wait},
-};
-use signal_hook::{
-    consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM},
-    iterator::Signals,
-};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 /// As process 1, runs this program again as a child, passes signals on, collects orphans, and
 /// returns the child's exit status. Anywhere else it returns `None` at once.

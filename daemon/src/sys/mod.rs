@@ -16,14 +16,15 @@ mod ofd;
 
 use std::fmt;
 
-pub use alarm::Alarm;
-pub use hermesd_proto::invocation::Invocation;
-pub use ofd::{Lock, set_lock};
+pub use layout::invocation::Invocation;
 pub use platform::{
     FileEvents, WatchId, birth_time, filesystem, holders, machine_id, process, release_memory,
     service,
 };
 use serde::Serialize;
+
+pub use self::alarm::Alarm;
+pub use self::ofd::{Lock, set_lock};
 
 /// What to be told about a watched path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,10 @@
 //! survive the closing of another descriptor on the same file.
 #![allow(unsafe_code)]
 
-use std::{fs::File, io, ops::Range, os::fd::AsRawFd};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Lock {

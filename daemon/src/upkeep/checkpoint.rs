@@ -1,13 +1,13 @@
 //! A checkpoint on request, reported by what it measured.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 
-use super::{room, usage::Pages};
-use crate::{
-    Daemon, Result,
-    doctor::holders,
-    store::{Checkpoint, JournalMode, Store},
-};
+use super::room;
+use super::usage::Pages;
+use crate::doctor::holders;
+use crate::store::{Checkpoint, JournalMode, Store};
+use crate::{Daemon, Result};
 
 /// A reader in the middle of one short query is no reason to give up.
 const TRIES: usize = 3;

@@ -1,25 +1,18 @@
 //! Decides what a report of corruption means: a search index to replace, or a store to stop writing.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rusqlite::ffi;
 
-use super::{
-    index::Index,
-    job::{interrupt_when, long_read},
-    rebuild,
-    tending::Chore,
-};
-use crate::{
-    Daemon, Error, Reason, Result,
-    doctor::integrity::{self, Depth, Problem},
-    findings::Severity,
-    newer_schema,
-    store::{Cancel, Kind, Store, Wait, Who},
-};
+use super::index::Index;
+use super::job::{interrupt_when, long_read};
+use super::rebuild;
+use super::tending::Chore;
+use crate::doctor::integrity::{self, Depth, Problem};
+use crate::findings::Severity;
+use crate::store::{Cancel, Kind, Store, Wait, Who};
+use crate::{Daemon, Error, Reason, Result, newer_schema};
 
 /// A failure this soon after a cure is taken to have met the index that was replaced.
 const JUST_CURED: Duration = Duration::from_secs(1);

@@ -6,12 +6,10 @@ use std::sync::Arc;
 use rusqlite::Connection;
 
 use super::index;
-use crate::{
-    Daemon, Result,
-    backup::safety::{self, Cover, Safety},
-    findings::Severity,
-    store::{Store, Who},
-};
+use crate::backup::safety::{self, Cover, Safety};
+use crate::findings::Severity;
+use crate::store::{Store, Who};
+use crate::{Daemon, Result};
 
 const DELETED: &str = "retention_deleted";
 

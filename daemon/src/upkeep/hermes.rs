@@ -1,19 +1,17 @@
 //! Asks an installed Hermes what differs between releases: its retention defaults, and whether it
 //! understands the compact index layout. An older one would fail to search that, and could corrupt it.
 
-use std::{
-    io,
-    path::Path,
-    process::{Command, Stdio},
-    thread,
-    time::{Duration, Instant},
-};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use rusqlite::Connection;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Error, Reason, Result, error::At, sys};
+use crate::error::At;
+use crate::{Error, Reason, Result, sys};
 
 /// The first schema that is known to come with layout 3.
 const COMPACT_SCHEMA: i64 = 31;

@@ -1,18 +1,14 @@
 //! One long piece of upkeep on one store: its turn, its progress, and the slices that it writes in.
 
-use std::{
-    sync::Arc,
-    thread,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
 use super::tending::Tending;
-use crate::{
-    Daemon, Error, Result,
-    store::{Cancel, Conn, JournalMode, Store, Wait, Who},
-};
+use crate::store::{Cancel, Conn, JournalMode, Store, Wait, Who};
+use crate::{Daemon, Error, Result};
 
 /// How long a slice aims to hold the write slot. FTS5 can overrun it by the length of one term's
 /// list of documents, about 40 ms at 200,000 messages.

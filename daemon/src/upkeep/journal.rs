@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::{
-    Daemon, Error, Reason, Result, hermes_config,
-    store::{Cancel, JournalMode, Store, Who},
-};
+use crate::store::{Cancel, JournalMode, Store, Who};
+use crate::{Daemon, Error, Reason, Result, hermes_config};
 
 pub struct Change {
     pub previous: JournalMode,

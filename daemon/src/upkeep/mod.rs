@@ -18,21 +18,22 @@ mod tending;
 pub mod usage;
 mod vacuum;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-pub use damage::{act_on_damage, check_for_damage, stop_writes_if_endangered};
-pub use job::{Report, long_read};
-pub use optimize::{Outcome, Task, perform};
 use parking_lot::Mutex;
-pub use rebuild::{INDEX_DAMAGED, cjk_loadable};
-pub use retention::Settings;
 
+pub use self::damage::{act_on_damage, check_for_damage, stop_writes_if_endangered};
+pub use self::job::{Report, long_read};
+pub use self::optimize::{Outcome, Task, perform};
+pub use self::rebuild::{INDEX_DAMAGED, cjk_loadable};
+pub use self::retention::Settings;
 use self::tending::{Chore, Tending};
-use crate::{
-    Daemon, Result,
-    store::{Cancel, Kind, Store},
-    watch::Topic,
-};
+use crate::store::{Cancel, Kind, Store};
+use crate::watch::Topic;
+use crate::{Daemon, Result};
 
 /// How long changes are gathered before upkeep looks at them.
 const GATHER: Duration = Duration::from_millis(500);

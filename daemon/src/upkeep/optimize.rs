@@ -1,18 +1,15 @@
 //! The jobs that a user asks for, each with a measured account of what it did.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
-use super::{
-    hermes,
-    index::{Condition, Index, merge::Structure},
-    job::{self, Job, Report},
-    rebuild, room,
-    usage::Pages,
-};
-use crate::{
-    Daemon, Result, newer_schema,
-    store::{Cancel, Checkpoint, Store},
-};
+use super::index::merge::Structure;
+use super::index::{Condition, Index};
+use super::job::{self, Job, Report};
+use super::usage::Pages;
+use super::{hermes, rebuild, room};
+use crate::store::{Cancel, Checkpoint, Store};
+use crate::{Daemon, Result, newer_schema};
 
 #[derive(Debug, Default)]
 pub struct Outcome {

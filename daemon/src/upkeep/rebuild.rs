@@ -1,27 +1,18 @@
 //! Drives the stages of an index rebuild, and the merging of segments, on a live store.
 
-use std::{env, path::PathBuf};
+use std::env;
+use std::path::PathBuf;
 
-use super::{
-    damage,
-    index::{
-        Condition, automerge, backfill,
-        merge::{self, Goal, Structure},
-        reset, trash,
-    },
-    job::{Job, long_read},
-    room,
-    tending::Chore,
-    usage::Pages,
-    vacuum,
-};
-use crate::{
-    Daemon, Result,
-    doctor::integrity::{self, Depth},
-    findings::Severity,
-    hermes_config,
-    store::{Conn, Slot, Store, Wait, Who},
-};
+use super::index::merge::{self, Goal, Structure};
+use super::index::{Condition, automerge, backfill, reset, trash};
+use super::job::{Job, long_read};
+use super::tending::Chore;
+use super::usage::Pages;
+use super::{damage, room, vacuum};
+use crate::doctor::integrity::{self, Depth};
+use crate::findings::Severity;
+use crate::store::{Conn, Slot, Store, Wait, Who};
+use crate::{Daemon, Result, hermes_config};
 
 pub const INDEX_DAMAGED: &str = "fts_index";
 pub const WHAT: &str = "an index rebuild";

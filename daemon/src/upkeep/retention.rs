@@ -1,27 +1,22 @@
 //! Deletes old conversations by the rules in the daemon's settings and in Hermes's. There are none
 //! unless someone wrote them, but newer Hermes applies its own by default.
 
-use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    Task,
-    deletion::{Deletion, Doomed, Rule},
-    index,
-    usage::Pages,
-};
-use crate::{
-    Daemon, Error, Result,
-    backup::safety::Safety,
-    clock, hermes_config,
-    sessions::{
-        filter::Filter,
-        prune::{self, Prune},
-    },
-    store::{Store, Who},
-};
+use super::deletion::{Deletion, Doomed, Rule};
+use super::usage::Pages;
+use super::{Task, index};
+use crate::backup::safety::Safety;
+use crate::sessions::filter::Filter;
+use crate::sessions::prune::{self, Prune};
+use crate::store::{Store, Who};
+use crate::{Daemon, Error, Result, clock, hermes_config};
 
 const HOUR: f64 = 3600.0;
 const DAY: f64 = 24.0 * HOUR;

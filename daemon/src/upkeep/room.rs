@@ -1,16 +1,11 @@
 //! Refuses a job that the disk has no room for, before it starts.
 
-use std::{
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use crate::{
-    Error, Reason, Result,
-    error::At,
-    files,
-    store::{Store, temporary},
-};
+use crate::error::At;
+use crate::store::{Store, temporary};
+use crate::{Error, Reason, Result, files};
 
 /// What every job leaves free for the WAL and for everyone else's writes.
 pub const RESERVE: u64 = 32 << 20;

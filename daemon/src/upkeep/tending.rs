@@ -1,25 +1,20 @@
 //! The background upkeep of one store. Its thread exists only while there is something to do, or a
 //! time to wait for.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{
-    damage,
-    index::{self, Condition, Index},
-    job::{self, Job},
-    rebuild,
-    retention::Retention,
-};
-use crate::{
-    Daemon, Reason, Result, doctor::integrity::Depth, findings::Severity, newer_schema,
-    store::Store, wakeup,
-};
+use super::index::{self, Condition, Index};
+use super::job::{self, Job};
+use super::retention::Retention;
+use super::{damage, rebuild};
+use crate::doctor::integrity::Depth;
+use crate::findings::Severity;
+use crate::store::Store;
+use crate::{Daemon, Reason, Result, newer_schema, wakeup};
 
 const FAILING: &str = "upkeep_failing";
 

@@ -1,11 +1,14 @@
 //! Says where the bytes of a database are.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use rusqlite::{Connection, Result, types::ValueRef};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Result};
 
 use super::index::{Family, exists};
-use crate::{sessions::source, store::schema::Schema};
+use crate::sessions::source;
+use crate::store::schema::Schema;
 
 const LARGEST_SESSIONS: usize = 10;
 

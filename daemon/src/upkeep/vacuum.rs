@@ -1,20 +1,16 @@
 //! Rewrites a database without its free pages: the one step of upkeep that cannot be sliced.
 
-use std::{sync::mpsc, thread, time::Duration};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
-use super::{
-    damage,
-    index::trash,
-    job::{Job, long_read},
-    room,
-    usage::Pages,
-};
-use crate::{
-    Error, Reason, Result,
-    doctor::integrity::{self, Depth, Provenance},
-    files,
-    store::{Checkpoint, Conn, JournalMode, Wait, Who},
-};
+use super::index::trash;
+use super::job::{Job, long_read};
+use super::usage::Pages;
+use super::{damage, room};
+use crate::doctor::integrity::{self, Depth, Provenance};
+use crate::store::{Checkpoint, Conn, JournalMode, Wait, Who};
+use crate::{Error, Reason, Result, files};
 
 const WHAT: &str = "a vacuum";
 

@@ -5,8 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hermesd_proto::layout::Root;
-use hermesd_proto::{launcher, variables};
+use layout::{Root, launcher, variables};
 
 use super::Hermes;
 use crate::server::environment;

@@ -10,9 +10,8 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hermesd_proto::environments::bridge_entry;
-use hermesd_proto::launcher;
-use hermesd_proto::layout::{Root, Setup};
+use layout::environments::bridge_entry;
+use layout::{Root, Setup, launcher};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::{env, fs};
 
-use hermesd_proto::layout::{DEFAULT_PROFILE, Root};
 use jiff::Timestamp;
+use layout::{DEFAULT_PROFILE, Root};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -158,7 +158,7 @@ impl<'a> Home<'a> {
 /// The other profile that a job in `profile` was cloned from. `None` if it has always been in a
 /// profile of this name, as in a home that was copied or moved whole.
 pub fn cloned_from(job: &Job, profile: &str) -> Option<String> {
-    let source = hermesd_proto::layout::profile_name(&stamp_of(job)?.profile)?;
+    let source = layout::profile_name(&stamp_of(job)?.profile)?;
     (source != profile).then_some(source)
 }
 

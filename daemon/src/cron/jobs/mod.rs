@@ -10,6 +10,6 @@ pub mod merge;
 #[cfg(test)]
 mod tests;
 
-pub use book::{Book, Shelf, Write};
-pub use document::{Document, python_json};
-pub use job::{Job, complete, is_folder_name, set};
+pub use self::book::{Book, Shelf, Write};
+pub use self::document::{Document, python_json};
+pub use self::job::{Job, complete, is_folder_name, set};

@@ -6,9 +6,8 @@ use hermesd_proto::v1 as pb;
 use jiff::Timestamp;
 
 use crate::cron::jobs::edit::Fields;
-use crate::cron::jobs::failures;
 use crate::cron::jobs::merge::RecordChange;
-use crate::cron::jobs::{Document, Job, python_json};
+use crate::cron::jobs::{Document, Job, failures, python_json};
 use crate::cron::runs::Run;
 use crate::cron::scheduler::Listed;
 use crate::cron::{Scheduler, Status, time};

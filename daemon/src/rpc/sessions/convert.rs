@@ -1,19 +1,18 @@
 //! Conversions for the messages of `sessions.proto`.
 
-use hermesd_proto::v1::{self as pb, export_record, new_message};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::{export_record, new_message};
 
-use crate::sessions::{
-    append::{Body, NewMessage},
-    edit::NewSession,
-    export::{Piece, Record},
-    filter::{Archived, Bounds, Filter, Match, Spare},
-    get::View,
-    import::{Import, Imported},
-    job::Removed,
-    list,
-    messages::{self, Message, State},
-    session::Kind,
-};
+use crate::sessions::append::{Body, NewMessage};
+use crate::sessions::edit::NewSession;
+use crate::sessions::export::{Piece, Record};
+use crate::sessions::filter::{Archived, Bounds, Filter, Match, Spare};
+use crate::sessions::get::View;
+use crate::sessions::import::{Import, Imported};
+use crate::sessions::job::Removed;
+use crate::sessions::list;
+use crate::sessions::messages::{self, Message, State};
+use crate::sessions::session::Kind;
 
 pub fn all<T: Into<U>, U>(items: Vec<T>) -> Vec<U> {
     items.into_iter().map(Into::into).collect()

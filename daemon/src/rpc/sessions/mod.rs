@@ -5,25 +5,21 @@ mod streams;
 
 use std::mem::take;
 
-use hermesd_proto::v1::{
-    self as pb,
-    sessions_server::{Sessions, SessionsServer},
-};
-use serde::{Serialize, de::DeserializeOwned};
-use tonic::{Request, Response, Status, Streaming, service::RoutesBuilder};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::sessions_server::{Sessions, SessionsServer};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tonic::service::RoutesBuilder;
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{ReplyStream, Rpc, insights, search, serve, who};
-use crate::{
-    sessions::{
-        self,
-        append::Batch,
-        edit::{self, Flag},
-        get::{self, View},
-        layout::Layout,
-        messages,
-    },
-    store::{Who, receipts::Once},
-};
+use crate::sessions::append::Batch;
+use crate::sessions::edit::{self, Flag};
+use crate::sessions::get::{self, View};
+use crate::sessions::layout::Layout;
+use crate::sessions::{self, messages};
+use crate::store::Who;
+use crate::store::receipts::Once;
 
 type Reply<T> = Result<Response<T>, Status>;
 

@@ -1,30 +1,24 @@
 //! The calls of the `Sessions` service that stream.
 
-use std::{
-    fs::File,
-    io::Write,
-    time::{Duration, Instant},
-};
+use std::fs::File;
+use std::io::Write;
+use std::time::{Duration, Instant};
 
-use hermesd_proto::v1::{
-    self as pb, delete_sessions_response::Event as DeleteEvent,
-    import_sessions_response::Event as ImportEvent, prune_sessions_response::Event as PruneEvent,
-};
+use hermesd_proto::v1 as pb;
+use hermesd_proto::v1::delete_sessions_response::Event as DeleteEvent;
+use hermesd_proto::v1::import_sessions_response::Event as ImportEvent;
+use hermesd_proto::v1::prune_sessions_response::Event as PruneEvent;
 use tonic::Streaming;
 
 use super::{Reply, convert};
-use crate::{
-    Daemon, Error, Reason, Result,
-    rpc::{Replies, ReplyStream, Rpc},
-    sessions::{
-        delete::{self, Delete},
-        export::{self, Export},
-        filter::{self, Selection},
-        import::{self, Import},
-        prune::{self, Prune},
-    },
-    store::{Cancel, Who},
-};
+use crate::rpc::{Replies, ReplyStream, Rpc};
+use crate::sessions::delete::{self, Delete};
+use crate::sessions::export::{self, Export};
+use crate::sessions::filter::{self, Selection};
+use crate::sessions::import::{self, Import};
+use crate::sessions::prune::{self, Prune};
+use crate::store::{Cancel, Who};
+use crate::{Daemon, Error, Reason, Result};
 
 const MATCHES_PER_REPLY: usize = 1000;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);

@@ -2,24 +2,20 @@
 
 mod timings;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use rusqlite::Connection;
 
 use self::timings::Timings;
-use super::{
-    encode,
-    get::View,
-    layout::Layout,
-    messages::{self, Message, State},
-    recency::NO_TIME,
-    redact,
-    session::{self, Session},
-};
-use crate::{
-    Error, Result,
-    store::{Cancel, Store},
-};
+use super::get::View;
+use super::layout::Layout;
+use super::messages::{self, Message, State};
+use super::recency::NO_TIME;
+use super::session::{self, Session};
+use super::{encode, redact};
+use crate::store::{Cancel, Store};
+use crate::{Error, Result};
 
 /// The key of a session's rows of `session_model_usage`.
 pub const MODEL_USAGE: &str = "_model_usage";

@@ -2,9 +2,11 @@
 
 use rusqlite::types::ValueRef;
 use serde::Serialize;
-use serde_json::{Map, Value, json, value::RawValue};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
-use crate::sessions::{cell::Cells, layout::Table};
+use crate::sessions::cell::Cells;
+use crate::sessions::layout::Table;
 
 #[derive(Default)]
 pub struct Timings {

@@ -1,15 +1,17 @@
 //! Tells whether skipping a session that the store already has would leave messages out.
 
-use std::{collections::HashMap, fs::File};
+use std::collections::HashMap;
+use std::fs::File;
 
 use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
-use super::{lines, rows::Rows, survey::Entry};
-use crate::{
-    Result,
-    sessions::{layout::Layout, record::Value},
-};
+use super::lines;
+use super::rows::Rows;
+use super::survey::Entry;
+use crate::Result;
+use crate::sessions::layout::Layout;
+use crate::sessions::record::Value;
 
 /// How many of the line's messages have a content that the stored session lacks. Ids and times are not
 /// compared, since an import may have changed them.

@@ -1,21 +1,19 @@
 //! Reads a JSONL export line by line, holding one message in memory at a time.
 
-use std::{
-    cell::Cell,
-    fmt,
-    fs::File,
-    io::{self, BufRead, BufReader, Read},
-    ops::Range,
-    os::unix::fs::FileExt,
-};
+use std::cell::Cell;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::{error::Category, value::RawValue};
+use serde_json::error::Category;
+use serde_json::value::RawValue;
 
-use crate::{
-    Error, Reason, Result,
-    sessions::{decode::Fields, record::MAX_ROW_BYTES},
-};
+use crate::sessions::decode::Fields;
+use crate::sessions::record::MAX_ROW_BYTES;
+use crate::{Error, Reason, Result};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 

@@ -9,21 +9,22 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::{fs::File, ops::RangeInclusive, sync::Arc};
+use std::fs::File;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use rusqlite::Connection;
 
-use self::{notes::Notes, rows::Rows, steps::Steps, survey::Entry};
-use super::{
-    columns::{self, Needed},
-    job::{Job, Report},
-    layout::Layout,
-    session,
-};
-use crate::{
-    Daemon, Error, Reason, Result, newer_schema,
-    store::{Cancel, Store, Who},
-};
+use self::notes::Notes;
+use self::rows::Rows;
+use self::steps::Steps;
+use self::survey::Entry;
+use super::columns::{self, Needed};
+use super::job::{Job, Report};
+use super::layout::Layout;
+use super::session;
+use crate::store::{Cancel, Store, Who};
+use crate::{Daemon, Error, Reason, Result, newer_schema};
 
 const MAX_LOSSES_NAMED: usize = 8;
 

@@ -1,17 +1,13 @@
 //! Fits the objects of an export to this store's columns, and notes what does not fit.
 
 use super::notes::Notes;
-use crate::{
-    Error, Result, clock,
-    sessions::{
-        columns::Needed,
-        content,
-        decode::{self, Fields},
-        export::MODEL_USAGE,
-        layout::{Layout, Table},
-        record::{Record, Value},
-    },
-};
+use crate::sessions::columns::Needed;
+use crate::sessions::content;
+use crate::sessions::decode::{self, Fields};
+use crate::sessions::export::MODEL_USAGE;
+use crate::sessions::layout::{Layout, Table};
+use crate::sessions::record::{Record, Value};
+use crate::{Error, Result, clock};
 
 /// Fields that Hermes derives for an export or a list, and that no column holds.
 #[rustfmt::skip]

@@ -1,21 +1,19 @@
 //! Stores an import in short writes: park a conversation's sessions, fill them, show them together.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use rusqlite::Connection;
 
-use super::{notes::Notes, rows::Head, survey::Stub};
-use crate::{
-    Error, Reason, Result, clock,
-    sessions::{
-        job::{Job, SLICE},
-        layout::Layout,
-        pending,
-        record::{self, Record, Value},
-        session, title, tombstones,
-    },
-    store::Cancel,
-};
+use super::notes::Notes;
+use super::rows::Head;
+use super::survey::Stub;
+use crate::sessions::job::{Job, SLICE};
+use crate::sessions::layout::Layout;
+use crate::sessions::record::{self, Record, Value};
+use crate::sessions::{pending, session, title, tombstones};
+use crate::store::Cancel;
+use crate::{Error, Reason, Result, clock};
 
 /// Steps are gathered up to this size, so that small sessions share a write.
 const QUEUE_BYTES: usize = 512 << 10;

@@ -1,21 +1,19 @@
 //! Checks a whole import before any of it is stored, and orders its sessions.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    fs::File,
-    ops::RangeInclusive,
-};
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::ops::RangeInclusive;
 
-use super::{
-    lines::{self, Line},
-    notes::Notes,
-    rows::Rows,
-};
-use crate::{
-    Error, Reason, Result,
-    sessions::{columns::Needed, job::Report, layout::Layout, record::Value, session::COMPRESSION},
-    store::Cancel,
-};
+use super::lines::{self, Line};
+use super::notes::Notes;
+use super::rows::Rows;
+use crate::sessions::columns::Needed;
+use crate::sessions::job::Report;
+use crate::sessions::layout::Layout;
+use crate::sessions::record::Value;
+use crate::sessions::session::COMPRESSION;
+use crate::store::Cancel;
+use crate::{Error, Reason, Result};
 
 const MAX_LINES_NAMED: usize = 100;
 

@@ -1,6 +1,7 @@
 //! Finds secrets by the name that they are given: in a shell, a .env file, YAML, JSON, Python or a header.
 
-use std::{ops::Range, sync::LazyLock};
+use std::ops::Range;
+use std::sync::LazyLock;
 
 use regex::Regex;
 

@@ -1,6 +1,7 @@
 //! Finds secrets by their own shape, or by their place in a URL or header.
 
-use std::{ops::Range, sync::LazyLock};
+use std::ops::Range;
+use std::sync::LazyLock;
 
 use regex::Regex;
 

@@ -1,20 +1,16 @@
 //! Finds who has a database open or locked, from `/proc` alone: the files are never opened.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    ops::Range,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use procfs::{LockKind, LockType};
 
 use super::process;
-use crate::{
-    files,
-    sys::{Holder, bytes},
-};
+use crate::files;
+use crate::sys::{Holder, bytes};
 
 const SUFFIXES: [&str; 3] = ["", "-wal", "-shm"];
 

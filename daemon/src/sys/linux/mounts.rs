@@ -1,16 +1,14 @@
 //! Which filesystem holds a path.
 
-use std::{
-    ffi::OsString,
-    fs,
-    os::unix::ffi::OsStringExt,
-    path::{Path, PathBuf},
-};
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use crate::sys::Filesystem;
 
 pub fn filesystem(path: &Path) -> Filesystem {
-    let path = hermesd_proto::layout::resolve(path).unwrap_or_else(|_| path.to_path_buf());
+    let path = layout::resolve(path).unwrap_or_else(|_| path.to_path_buf());
     let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
     Filesystem::named(&type_at(&table, &path).unwrap_or_else(|| "unknown".to_owned()))
 }
@@ -50,7 +48,8 @@ fn unescape(mut field: &[u8]) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 

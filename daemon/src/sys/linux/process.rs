@@ -1,10 +1,13 @@
 //! Facts about other processes. A pid alone is no identity: pair it with the start time.
 
-use std::{collections::BTreeMap, fs, io, os::fd::OwnedFd};
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::{fs, io};
 
 use procfs::process::Process;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use crate::sys::Invocation;
 

@@ -1,6 +1,8 @@
 //! The service manager: systemd's notifications, socket activation and journal.
 
-use std::{io, os::unix::net::UnixListener, time::Duration};
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::time::Duration;
 
 use sd_notify::NotifyState;
 use tracing_subscriber::{Layer, Registry};

@@ -7,21 +7,19 @@
 //! Nothing reports that a file was opened or closed. The nearest thing, which is what the takeover
 //! of a database waits for, is the end of a process that held it when the watch began.
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    ffi::{OsStr, OsString},
-    fs::{self, File},
-    io,
-    os::{
-        fd::AsRawFd,
-        unix::fs::{DirEntryExt, MetadataExt, OpenOptionsExt},
-    },
-    path::{Path, PathBuf},
-};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirEntryExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
-use super::{holders, kqueue::Kqueue};
+use super::holders;
+use super::kqueue::Kqueue;
 use crate::sys::Interest;
 
 const WATCHED_IN_PLACE: [&str; 3] = ["json", "toml", "yaml"];

@@ -3,10 +3,12 @@
 //! Holders come without their locks. macOS has no table of them, and `F_GETLK` needs a descriptor,
 //! whose closing would drop the daemon's own SQLite locks.
 
-use std::{os::unix::fs::MetadataExt, path::Path};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use super::{libproc, process};
-use crate::{files, sys::Holder};
+use crate::files;
+use crate::sys::Holder;
 
 /// Every process but this one that holds `database` or its side files.
 pub fn holders(database: &Path) -> Vec<Holder> {

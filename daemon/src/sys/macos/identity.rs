@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::{path::Path, time::SystemTime};
+use std::path::Path;
+use std::time::SystemTime;
 
 /// The hardware's UUID.
 pub fn machine_id() -> Option<Vec<u8>> {

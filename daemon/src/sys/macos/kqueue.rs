@@ -1,11 +1,8 @@
 //! A kernel event queue.
 #![allow(unsafe_code)]
 
-use std::{
-    io,
-    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
-    ptr,
-};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::{io, ptr};
 
 pub struct Kqueue(OwnedFd);
 

@@ -1,7 +1,11 @@
 //! What the kernel tells about processes: libproc and `sysctl`.
 #![allow(unsafe_code)]
 
-use std::{ffi::OsStr, mem::MaybeUninit, os::unix::ffi::OsStrExt, path::PathBuf, ptr};
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::ptr;
 
 use libc::c_int;
 

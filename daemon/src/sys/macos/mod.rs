@@ -10,10 +10,10 @@ mod mounts;
 pub mod process;
 pub mod service;
 
-pub use file_events::{FileEvents, WatchId};
-pub use holders::holders;
-pub use identity::{birth_time, machine_id};
-pub use mounts::filesystem;
+pub use self::file_events::{FileEvents, WatchId};
+pub use self::holders::holders;
+pub use self::identity::{birth_time, machine_id};
+pub use self::mounts::filesystem;
 
 /// The system's allocator returns freed pages by itself.
 pub fn release_memory() {}

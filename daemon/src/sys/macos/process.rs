@@ -1,10 +1,14 @@
 //! Facts about other processes. A pid alone is no identity: pair it with the start time.
 
-use std::{collections::BTreeMap, io, path::PathBuf};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
 
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
-use super::{kqueue::Kqueue, libproc};
+use super::kqueue::Kqueue;
+use super::libproc;
 use crate::sys::Invocation;
 
 /// When a process started, in both forms that Hermes records.

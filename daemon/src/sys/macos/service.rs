@@ -1,7 +1,9 @@
 //! The service manager. launchd takes no notifications, has no watchdog, and keeps standard error
 //! in a file; the agent's definition leaves the socket to the daemon.
 
-use std::{io, os::unix::net::UnixListener, time::Duration};
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::time::Duration;
 
 use tracing_subscriber::{Layer, Registry};
 

@@ -20,8 +20,8 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, Result};
 
-pub use catalog::{Condition, Family, Index};
-pub use ddl::skip_attachments;
+pub use self::catalog::{Condition, Family, Index};
+pub use self::ddl::skip_attachments;
 
 /// Rebuilds every index of a database that nobody else is using, such as a salvaged copy.
 pub fn rebuild_offline(conn: &Connection) -> Result<()> {

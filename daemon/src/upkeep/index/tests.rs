@@ -1,21 +1,18 @@
 //! Rebuilds and merges on real SQLite files, with writes between the slices.
 
-use std::{
-    fs::OpenOptions,
-    os::unix::fs::FileExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::fs::OpenOptions;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
-use super::{
-    merge::{Goal, Structure},
-    reset::Plan,
-    *,
-};
+use super::merge::{Goal, Structure};
+use super::reset::Plan;
+use super::*;
 use crate::doctor::integrity::{self, Depth, Provenance};
 
 const COMPACT: Plan = Plan { compact: true, cjk_loadable: false };

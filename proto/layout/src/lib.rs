@@ -1,4 +1,12 @@
 //! Where a Hermes root, its profiles, the daemon's own files and its socket are.
+//!
+//! The daemon and its clients share this crate. It knows nothing of gRPC.
+
+pub mod environments;
+pub mod invocation;
+pub mod launcher;
+pub mod limits;
+pub mod variables;
 
 use std::{
     collections::BTreeMap,

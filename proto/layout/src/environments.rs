@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::layout::{self, Root};
+use crate::Root;
 
 /// The file that Hermes runs as it starts, in a profile's home.
 pub const LOADER: &str = "plugins/model-providers/hermesd/__init__.py";
@@ -40,7 +40,7 @@ pub fn has_package(root: &Root) -> bool {
 pub fn homes(root: &Root) -> Vec<PathBuf> {
     let is_profile = |home: &PathBuf| {
         let name = home.file_name().unwrap_or_default().to_string_lossy();
-        home.is_dir() && layout::profile_name(&name).is_some_and(|proper| proper == name)
+        home.is_dir() && crate::profile_name(&name).is_some_and(|proper| proper == name)
     };
     let named = entries(&root.profiles_dir()).into_iter().filter(is_profile);
     [root.path().to_path_buf()].into_iter().chain(named).collect()
