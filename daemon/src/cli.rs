@@ -4,11 +4,12 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use base::{Result, sys};
 use clap::Parser;
 use layout::Root;
 
 use crate::store::Kind;
-use crate::{Result, backup, cron, install, profiles, server, sys};
+use crate::{backup, cron, install, profiles, server};
 
 /// The only writer of Hermes Agent's state. Runs in the foreground, and is ready once its socket answers.
 #[derive(Parser)]

@@ -3,40 +3,23 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base::findings::{Finding, Severity};
+use base::{Result, Services};
 use layout::Root;
 use parking_lot::Mutex;
-use tokio_util::task::TaskTracker;
 
-use crate::clients::Clients;
-use crate::findings::{Finding, Findings, Severity};
-use crate::notifier::Notifier;
 use crate::profiles::Profiles;
 use crate::server::logging;
 use crate::settings::Settings;
-use crate::store::{self, Cancel, Triage};
-use crate::watch::Feed;
-use crate::{
-    Result, alerts, backup, clock, cron, insights, install, leases, sessions, sql, status, upkeep,
-};
+use crate::store::{self, Triage};
+use crate::{alerts, backup, cron, insights, install, leases, sessions, sql, status, upkeep};
 
 const SETTINGS_INVALID: &str = "settings_invalid";
 
 pub struct Daemon {
-    pub root: Root,
+    pub services: Arc<Services>,
     pub socket: PathBuf,
-    pub started_at: f64,
     pub profiles: Arc<Profiles>,
-    pub findings: Arc<Findings>,
-    pub feed: Arc<Feed>,
-    pub notifier: Arc<Notifier>,
-    pub clients: Arc<Clients>,
-    /// Cancelled when the daemon begins to stop.
-    pub shutdown: Cancel,
-    /// Calls under way. A stop waits for them, within a bound.
-    pub calls: TaskTracker,
-    /// For threads that need to start async work.
-    pub runtime: tokio::runtime::Handle,
-
     pub backups: backup::Backups,
     pub cron: cron::Cron,
     pub insights: insights::Memos,
@@ -59,14 +42,9 @@ impl Daemon {
         settings: Settings,
         runtime: tokio::runtime::Handle,
     ) -> Result<Arc<Self>> {
-        let feed = Arc::new(Feed::default());
-        let findings = Arc::new(Findings::start(&root, Arc::clone(&feed))?);
-        let notifier = Notifier::start()?;
+        let services = Services::start(root, runtime)?;
         let stores = Arc::new(store::Env {
-            root: root.clone(),
-            findings: Arc::clone(&findings),
-            feed: Arc::clone(&feed),
-            notifier: Arc::clone(&notifier),
+            services: Arc::clone(&services),
             force,
             admit_hermes: settings.fence.admit_unbridged_hermes.into(),
             on_unbridged_hermes: Default::default(),
@@ -74,17 +52,9 @@ impl Daemon {
             triage: Default::default(),
         });
         Ok(Arc::new(Self {
-            root,
+            services,
             socket,
-            started_at: clock::now(),
             profiles: Profiles::new(Arc::clone(&stores)),
-            findings,
-            feed,
-            notifier,
-            clients: Arc::default(),
-            shutdown: Cancel::new(),
-            calls: TaskTracker::new(),
-            runtime,
             backups: Default::default(),
             cron: Default::default(),
             insights: Default::default(),
@@ -101,7 +71,7 @@ impl Daemon {
 
     /// Runs before the first call is served, on a thread that may block.
     pub fn start(self: &Arc<Self>) -> Result<()> {
-        store::temporary::prefer_if_larger(&self.root.daemon_dir())?;
+        store::temporary::prefer_if_larger(&self.services.root.daemon_dir())?;
         let daemon = Arc::downgrade(self);
         _ = self.stores.on_unbridged_hermes.set(Box::new(move |python| {
             if let Some(daemon) = daemon.upgrade() {
@@ -112,7 +82,7 @@ impl Daemon {
         _ = self.stores.before_sharing.set(Box::new(move |store| {
             daemon.upgrade().map_or(Ok(()), |daemon| backup::unbridged::watch(daemon, store))
         }));
-        self.profiles.start(self.shutdown.clone())?;
+        self.profiles.start(self.services.shutdown.clone())?;
         // An interrupted restore is finished before anything else looks at the stores.
         backup::start(self)?;
         upkeep::start(self)?;
@@ -135,7 +105,7 @@ impl Daemon {
         upkeep::stop(self);
         backup::stop(self);
         self.profiles.close();
-        self.findings.stop();
+        self.services.findings.stop();
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -145,14 +115,15 @@ impl Daemon {
     /// Reads the settings again. If they have a mistake, the old ones stay.
     pub fn reload(self: &Arc<Self>) -> Result<()> {
         self.profiles.review_configs();
-        let settings = Settings::load(&self.root.settings_file()).inspect_err(|error| {
-            let message = format!("the earlier settings stay in force: {error}");
-            self.findings.raise(
-                Finding::new(SETTINGS_INVALID, Severity::Warning, message)
-                    .remedy(error.what_to_do()),
-            );
-        })?;
-        self.findings.clear(SETTINGS_INVALID, "");
+        let settings =
+            Settings::load(&self.services.root.settings_file()).inspect_err(|error| {
+                let message = format!("the earlier settings stay in force: {error}");
+                self.services.findings.raise(
+                    Finding::new(SETTINGS_INVALID, Severity::Warning, message)
+                        .remedy(error.what_to_do()),
+                );
+            })?;
+        self.services.findings.clear(SETTINGS_INVALID, "");
         logging::set_level(settings.log.level.0);
         let admit = settings.fence.admit_unbridged_hermes;
         self.stores.admit_hermes.store(admit, std::sync::atomic::Ordering::Relaxed);

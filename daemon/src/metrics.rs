@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use base::findings::Severity;
+use base::{Error, Result};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::MetricType;
@@ -11,15 +13,18 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::findings::Severity;
+use crate::Daemon;
 use crate::store::{State, Store};
-use crate::{Daemon, Error, Result};
 
 /// Reads file sizes, so it blocks.
 pub fn render(daemon: &Daemon) -> Result<String> {
     let mut registry = Registry::with_prefix("hermesd");
     let gauge = |value: usize| ConstGauge::new(value as u64);
-    registry.register("clients", "Connections to the socket", gauge(daemon.clients.count()));
+    registry.register(
+        "clients",
+        "Connections to the socket",
+        gauge(daemon.services.clients.count()),
+    );
     registry.register("sql_streams", "Open SQL connections", gauge(daemon.sql.streams().len()));
     let evictions = ConstCounter::new(daemon.sql.evictions());
     registry.register(
@@ -34,10 +39,10 @@ pub fn render(daemon: &Daemon) -> Result<String> {
     registry.register(
         "start_time_seconds",
         "When the daemon started",
-        ConstGauge::new(daemon.started_at),
+        ConstGauge::new(daemon.services.started_at),
     );
 
-    let open = daemon.findings.all();
+    let open = daemon.services.findings.all();
     let findings = Family::<[(&str, &str); 1], Gauge>::default();
     for severity in [Severity::Info, Severity::Warning, Severity::Error] {
         let count = open.iter().filter(|finding| finding.severity == severity).count();

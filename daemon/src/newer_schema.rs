@@ -6,12 +6,13 @@
 
 use std::sync::Arc;
 
+use base::findings::Severity;
+use base::{Error, Reason, Result};
 use rusqlite::Connection;
 
-use crate::findings::Severity;
+use crate::Daemon;
 use crate::store::Store;
 use crate::upkeep::hermes::schema_version;
-use crate::{Daemon, Error, Reason, Result};
 
 pub const NEWEST_KNOWN: i64 = 33;
 
@@ -31,8 +32,8 @@ fn describe(version: i64) -> String {
 
 /// Whether the daemon must leave the store as it is. Keeps the finding up to date.
 pub fn holds_back(daemon: &Daemon, store: &Arc<Store>) -> Result<bool> {
-    let Some(version) = store.read(&daemon.shutdown, unknown_version)? else {
-        daemon.findings.clear(FINDING, &store.name);
+    let Some(version) = store.read(&daemon.services.shutdown, unknown_version)? else {
+        daemon.services.findings.clear(FINDING, &store.name);
         return Ok(false);
     };
     let message = format!(
@@ -40,7 +41,10 @@ pub fn holds_back(daemon: &Daemon, store: &Arc<Store>) -> Result<bool> {
         describe(version)
     );
     let remedy = "Upgrade hermesd. Until then, delete and prune with `hermes sessions`.";
-    daemon.findings.raise(store.finding(FINDING, Severity::Warning, message).remedy(remedy));
+    daemon
+        .services
+        .findings
+        .raise(store.finding(FINDING, Severity::Warning, message).remedy(remedy));
     Ok(true)
 }
 

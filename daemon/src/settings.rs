@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
+use base::{At, Error, Result};
 use serde::Deserialize;
 
-use crate::error::{At, Error, Result};
 use crate::{alerts, backup, cron, upkeep};
 
 #[derive(Clone, Debug, Default, Deserialize)]

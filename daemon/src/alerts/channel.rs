@@ -7,10 +7,11 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use base::findings::Finding;
+use base::{Error, Reason, Result, sys, wakeup};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::findings::Finding;
-use crate::{Daemon, Error, Reason, Result, cron, sys, wakeup};
+use crate::{Daemon, cron};
 
 const DELIVER: &str = include_str!("deliver.py");
 
@@ -59,11 +60,11 @@ impl Channel<'_> {
 /// The finding travels in variables, so that no text of it is ever read by the shell as code.
 fn shell(daemon: &Daemon, line: &str, finding: &Finding) -> Command {
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", line]).current_dir(daemon.root.path()).process_group(0);
+    command.args(["-c", line]).current_dir(daemon.services.root.path()).process_group(0);
     for name in sys::service::PRIVATE_VARIABLES {
         command.env_remove(name);
     }
-    command.env("HERMES_HOME", daemon.root.path());
+    command.env("HERMES_HOME", daemon.services.root.path());
     for (name, value) in [
         ("ID", finding.id),
         ("SEVERITY", finding.severity.word()),
@@ -122,7 +123,7 @@ fn wait(daemon: &Daemon, child: &mut Child) -> Result<ExitStatus> {
     loop {
         match child.try_wait()? {
             Some(status) => return Ok(status),
-            None if daemon.shutdown.is_cancelled() => return Err(Error::cancelled()),
+            None if daemon.services.shutdown.is_cancelled() => return Err(Error::cancelled()),
             None if Instant::now() >= deadline => {
                 let message = format!("it had not ended after {} s", PATIENCE.as_secs());
                 return Err(Error::new(Reason::Io, message));

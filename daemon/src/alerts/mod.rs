@@ -8,11 +8,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use base::findings::{Finding, Severity};
+use base::{Error, Reason, Result, wakeup};
+
 use self::channel::Channel;
 use self::sent::Sent;
 pub use self::settings::Settings;
-use crate::findings::{Finding, Severity};
-use crate::{Daemon, Error, Reason, Result, wakeup};
+use crate::Daemon;
 
 const FAILED: &str = "alert_failed";
 
@@ -29,11 +31,11 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
 }
 
 pub fn reload(daemon: &Daemon) {
-    daemon.findings.changed.wake();
+    daemon.services.findings.changed.wake();
 }
 
 pub fn stop(daemon: &Daemon) {
-    daemon.findings.changed.stop();
+    daemon.services.findings.changed.stop();
 }
 
 /// Sends a trial finding through each channel, and returns their names.
@@ -56,14 +58,14 @@ pub fn test(daemon: &Daemon) -> Result<Vec<String>> {
 }
 
 fn run(daemon: &Daemon) {
-    let mut sent = Sent::load(daemon.root.daemon_dir().join("alerts.json"));
+    let mut sent = Sent::load(daemon.services.root.daemon_dir().join("alerts.json"));
     let mut retry = None;
     loop {
         retry = match send_new(daemon, &mut sent) {
             true => None,
             false => Some(retry.map_or(FIRST_RETRY, |last: Duration| LAST_RETRY.min(2 * last))),
         };
-        if !daemon.findings.changed.wait(retry.map(|pause| Instant::now() + pause)) {
+        if !daemon.services.findings.changed.wait(retry.map(|pause| Instant::now() + pause)) {
             return;
         }
     }
@@ -73,19 +75,19 @@ fn run(daemon: &Daemon) {
 fn send_new(daemon: &Daemon, sent: &mut Sent) -> bool {
     let settings = daemon.settings();
     let channels = settings.alerts.channels();
-    daemon.findings.clear_where(|finding| {
+    daemon.services.findings.clear_where(|finding| {
         finding.id == FAILED && channels.iter().all(|channel| channel.name() != finding.subject)
     });
     if channels.is_empty() {
         return true;
     }
-    let before = daemon.findings.all();
+    let before = daemon.services.findings.all();
     sent.keep_only(&before);
     if !before.is_empty() {
         thread::sleep(SETTLE);
     }
     // One that arose meanwhile has woken this thread again, and settles in the next round.
-    let mut findings = daemon.findings.all();
+    let mut findings = daemon.services.findings.all();
     findings.retain(|finding| {
         finding.severity >= settings.alerts.severity
             && before.iter().any(|old| (old.id, &old.subject) == (finding.id, &finding.subject))
@@ -94,7 +96,7 @@ fn send_new(daemon: &Daemon, sent: &mut Sent) -> bool {
     let mut all_sent = true;
     for channel in channels {
         match send_through(daemon, channel, &findings, sent) {
-            Ok(()) => daemon.findings.clear(FAILED, channel.name()),
+            Ok(()) => daemon.services.findings.clear(FAILED, channel.name()),
             Err(error) if error.reason == Reason::Cancelled => {}
             Err(error) => {
                 all_sent = false;
@@ -129,16 +131,16 @@ fn send_through(
 
 fn report(daemon: &Daemon, channel: Channel<'_>, error: &Error) {
     // The first cause stands: a new text each time would wake this thread for another try at once.
-    if !daemon.findings.has(FAILED, channel.name()) {
+    if !daemon.services.findings.has(FAILED, channel.name()) {
         let message = format!("findings cannot be sent by `{}`: {error}", channel.name());
         let finding = Finding::new(FAILED, Severity::Warning, message).subject(channel.name());
-        daemon.findings.raise(finding.remedy(correct_settings(daemon)));
+        daemon.services.findings.raise(finding.remedy(correct_settings(daemon)));
     }
 }
 
 fn correct_settings(daemon: &Daemon) -> String {
     format!(
         "See to `[alerts]` in {}, then run `hermesctl daemon reload` and `hermesctl daemon test-alert`.",
-        daemon.root.settings_file().display()
+        daemon.services.root.settings_file().display()
     )
 }

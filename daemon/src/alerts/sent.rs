@@ -5,10 +5,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use base::findings::Finding;
+use base::{Result, clock, files};
 use serde::{Deserialize, Serialize};
-
-use crate::findings::Finding;
-use crate::{Result, clock, files};
 
 /// A finding that comes and goes is sent this often in a day, and no more.
 const MOST_IN_A_DAY: usize = 3;

@@ -1,10 +1,10 @@
 //! The `[alerts]` table of the daemon's settings.
 
+use base::findings::Severity;
 use layout::DEFAULT_PROFILE;
 use serde::{Deserialize, Deserializer, de};
 
 use super::channel::Channel;
-use crate::findings::Severity;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

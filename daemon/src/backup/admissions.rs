@@ -5,9 +5,10 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use base::{At, Result};
+
 use super::manifest::Part;
 use super::{Job, stream};
-use crate::error::{At, Result};
 
 /// More would not fit in a manifest.
 const MAX_FILES: usize = 4000;

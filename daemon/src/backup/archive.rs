@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 
+use base::{At, Error, Reason, Result};
 use sha2::{Digest, Sha256};
 
 use super::Job;
 use super::keys::{self, Identity, Recipient};
 use super::manifest::{self, Manifest, Part, damaged};
 use super::stream::{self, Output};
-use crate::error::{At, Error, Reason, Result};
 
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use base::{At, Error, Reason, Result, files};
 use layout::Root;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -16,8 +17,6 @@ use super::manifest::Kind;
 use super::owner::Owner;
 use super::target::{Address, Stored};
 use super::{Job, stream};
-use crate::error::{At, Error, Reason, Result};
-use crate::files;
 
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 const RETRY: Duration = Duration::from_millis(50);

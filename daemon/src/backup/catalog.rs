@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
+use base::{Error, Reason, Result};
+
 use super::area::{Area, Turn};
 use super::manifest::Kind;
 use super::owner::Owner;
 use super::source::{Unpacked, unpack_archive};
 use super::target::{Address, Shelf, Stored};
 use super::{Job, Settings, stream};
-use crate::error::{Error, Reason, Result};
 
 /// The backups of one profile, newest first.
 pub struct Catalog {

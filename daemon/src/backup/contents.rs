@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::Path;
 
+use base::{At, Result, files};
+
 use super::dbfile::{self, Counts};
 use super::manifest::{FileEntry, LastMessage, Manifest, Part};
 use super::{Job, admissions, stream};
 use crate::cron::jobs::Document;
 use crate::doctor::integrity::{Depth, Problem, Provenance};
-use crate::error::{At, Result};
-use crate::files;
 use crate::repair::examine;
 use crate::upkeep::hermes;
 

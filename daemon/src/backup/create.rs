@@ -3,6 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use base::{Error, Reason, Result, clock, files};
+
 use super::area::{Summary, Turn};
 use super::contents::{self, Verdict};
 use super::keys::Recipient;
@@ -11,8 +13,6 @@ use super::owner::Owner;
 use super::target::{Address, Shelf, Stored, sort_newest_first};
 use super::{Job, admissions, archive, dbfile, rotation, stream};
 use crate::doctor::integrity::Depth;
-use crate::error::{Error, Reason, Result};
-use crate::{clock, files};
 
 const MAX_LABEL_CHARS: usize = 200;
 /// A file changed this recently could change again without its time moving.
@@ -205,8 +205,10 @@ fn copy_parts(subject: &Subject, into: &Path, notes: &mut Vec<String>, job: &Job
                 continue;
             }
             Ok(Some(Verdict::Broken(problem))) => {
-                let remedy =
-                    format!("Run `{} sessions repair`.", super::hermesctl(subject.profile));
+                let remedy = format!(
+                    "Run `{} sessions repair`.",
+                    base::findings::hermesctl(subject.profile)
+                );
                 Error::new(
                     Reason::StoreDamaged,
                     format!("{} is damaged: {}", part.path(), problem.detail),

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use base::{At, Error, Reason, Result};
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, OpenFlags};
 
 use super::manifest::damaged;
 use super::{Job, stream};
-use crate::error::{At, Error, Reason, Result};
 use crate::store;
 
 pub const HEADER_LEN: usize = 100;
@@ -115,7 +115,7 @@ pub fn copy_pages(
             StepResult::Done => return Ok(()),
             StepResult::More => {
                 // Copying runs no statement, so the watchdog would take the writer for wedged.
-                store::beat();
+                base::pulse::beat();
                 let progress = backup.progress();
                 between(
                     (progress.pagecount - progress.remaining) as u64,
@@ -185,7 +185,7 @@ mod tests {
     fn a_long_copy_shows_the_watchdog_that_it_is_alive() {
         let [from, mut to] = [(); 2].map(|()| Connection::open_in_memory().unwrap());
         from.execute_batch("CREATE TABLE t AS SELECT zeroblob(9000000)").unwrap();
-        let pulse = store::Pulse::of_this_thread();
+        let pulse = base::pulse::Pulse::of_this_thread();
         let before = pulse.count();
         copy_pages(&from, &mut to, |_, _| Ok(())).unwrap();
         assert_eq!(pulse.count() - before, 2);

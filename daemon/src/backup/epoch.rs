@@ -7,14 +7,15 @@
 use std::fs;
 use std::sync::Arc;
 
+use base::{Error, Reason, Result, clock};
 use rusqlite::Connection;
 
 use super::Job;
+use crate::Daemon;
 use crate::leases::holder::Liveness;
 use crate::profiles::Profile;
 use crate::status::{self, Gateway};
 use crate::store::Store;
-use crate::{Daemon, Error, Reason, Result, clock};
 
 const TABLE: &str = "runtime_epoch";
 

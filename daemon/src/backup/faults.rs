@@ -1,12 +1,14 @@
 //! What follows from a backup that met damage: the live stores are checked, and the user is told.
 
+use base::Result;
+use base::findings::{Finding, Severity, hermesctl};
+
 use super::area::{Area, Turn};
 use super::create::Outcome;
-use super::{Job, Kind, dbfile, hermesctl};
+use super::{Job, Kind, dbfile};
 use crate::doctor::integrity::Depth;
-use crate::findings::{Finding, Severity};
 use crate::profiles::Profile;
-use crate::{Daemon, Result, upkeep};
+use crate::{Daemon, upkeep};
 
 const HAD_FAULTS: &str = "backup_had_faults";
 
@@ -30,10 +32,10 @@ pub fn follow_up(
         .map(|notes| format!("backup {} of profile {name} had faults: {notes}", backup.id));
     match &message {
         Some(message) => {
-            daemon.findings.raise(finding(name, message));
+            daemon.services.findings.raise(finding(name, message));
             check_stores(profile, kind, job);
         }
-        None => daemon.findings.clear(HAD_FAULTS, name),
+        None => daemon.services.findings.clear(HAD_FAULTS, name),
     }
     if turn.area.memory().faults.get(name) != message.as_ref() {
         let remembered = turn.remember(|memory| match message {
@@ -47,10 +49,10 @@ pub fn follow_up(
 
 /// The finding outlasts restarts, until a backup has no faults.
 pub fn recall(daemon: &Daemon) {
-    let faults = Area::of(&daemon.root).memory().faults;
+    let faults = Area::of(&daemon.services.root).memory().faults;
     for profile in daemon.profiles.all() {
         if let Some(message) = faults.get(&profile.name) {
-            daemon.findings.raise(finding(&profile.name, message));
+            daemon.services.findings.raise(finding(&profile.name, message));
         }
     }
 }

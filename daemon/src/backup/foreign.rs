@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
+use base::files::sidecar;
+use base::{At, Error, Reason, Result};
 use layout::DEFAULT_PROFILE;
 use rusqlite::Connection;
 
 use super::manifest::{Part, damaged};
 use super::stream::{self, Output};
 use super::{Job, admissions, dbfile};
-use crate::error::{At, Error, Reason, Result};
-use crate::files::sidecar;
 
 /// Where a zip's files may start: people also zip the folder itself.
 const ZIP_ROOTS: [&str; 3] = ["", ".hermes/", "hermes/"];

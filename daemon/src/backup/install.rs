@@ -4,18 +4,19 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base::findings::{Finding, Severity};
+use base::{At, Error, Reason, Result, files};
+
 use super::area::Turn;
 use super::dbfile::{self, Counts};
 use super::journal::Journal;
 use super::manifest::Part;
 use super::{Job, admissions, replace, stream};
+use crate::cron;
 use crate::daemon::Daemon;
-use crate::error::{At, Error, Reason, Result};
-use crate::findings::{Finding, Severity};
 use crate::profiles::Profile;
 use crate::repair::{kept, verdict};
 use crate::store::{Store, Who};
-use crate::{cron, files};
 
 const INTERRUPTED: &str = "restore_interrupted";
 
@@ -63,8 +64,10 @@ pub fn conclude(
         Err(error) => return journal.discard().and(Err(error)),
     };
     match &closed {
-        Ok(_) => daemon.findings.clear(INTERRUPTED, &profile.name),
-        Err(error) => daemon.findings.raise(interrupted(profile, turn, &purpose, &error.message)),
+        Ok(_) => daemon.services.findings.clear(INTERRUPTED, &profile.name),
+        Err(error) => {
+            daemon.services.findings.raise(interrupted(profile, turn, &purpose, &error.message))
+        }
     }
     closed
 }
@@ -153,7 +156,7 @@ pub(super) fn interrupted(profile: &Profile, turn: &Turn, purpose: &str, why: &s
     let message = format!("{purpose} is unfinished: {why}. Its files are in {}", folder.display());
     let remedy = format!(
         "Remove the cause, then run `{} sessions repair`.",
-        super::hermesctl(&profile.name)
+        base::findings::hermesctl(&profile.name)
     );
     Finding::new(INTERRUPTED, Severity::Error, message)
         .subject(&profile.name)

@@ -4,11 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use base::{At, Cancel, Error, Reason, Result};
 use rusqlite::Connection;
 
 use super::Settings;
-use crate::error::{At, Error, Reason, Result};
-use crate::store::Cancel;
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 const STEPS_BETWEEN_CHECKS: i32 = 10_000;
@@ -77,7 +76,7 @@ impl<'a> Job<'a> {
         let message = format!(
             "not enough disk space: {} MB is free at {}, and this needs {} MB and leaves {} MB spare",
             free / MB,
-            crate::files::parent(existing).display(),
+            base::files::parent(existing).display(),
             bytes.div_ceil(MB),
             reserve.div_ceil(MB),
         );

@@ -7,6 +7,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use base::{At, Result, files};
 use serde::{Deserialize, Serialize};
 
 use super::area::Turn;
@@ -14,8 +15,6 @@ use super::manifest::{Kind, Part};
 use super::owner::Owner;
 use super::target::Shelf;
 use super::{Job, admissions, contents, create, stream};
-use crate::error::{At, Result};
-use crate::files;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

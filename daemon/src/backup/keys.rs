@@ -7,9 +7,8 @@ use std::path::Path;
 use std::{fmt, fs};
 
 use age::{pq, x25519};
+use base::{At, Error, Result};
 use serde::Deserialize;
-
-use crate::error::{At, Error, Result};
 
 /// An identity file holds a few lines; anything larger is some other file.
 const MAX_IDENTITY_FILE: u64 = 1 << 20;

@@ -1,10 +1,10 @@
 //! What a backup says about itself. This is a stored format: see `docs/backup.md`.
 
+use base::{Error, Reason, Result};
 use layout::DEFAULT_PROFILE;
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Reason, Result};
 use crate::store;
 
 pub const NAME: &str = "manifest.json";

@@ -34,6 +34,8 @@ pub mod verify;
 
 use std::sync::Arc;
 
+use base::Result;
+
 use self::area::Area;
 pub use self::job::Job;
 pub use self::keys::Recipient;
@@ -43,17 +45,16 @@ pub use self::resume::resume;
 pub use self::schedule::Backups;
 pub use self::served::{back_up, configured_target, overdue, state};
 pub use self::settings::Settings;
-pub use crate::findings::hermesctl;
 use crate::profiles::Profile;
 use crate::store::Store;
-use crate::{Daemon, Result, repair};
+use crate::{Daemon, repair};
 
 /// Settles what a crash left, before any client is served, and starts the schedule.
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     repair::verdict::recall(daemon);
-    let area = Area::of(&daemon.root);
+    let area = Area::of(&daemon.services.root);
     let settings = daemon.settings();
-    let job = Job::new(&settings.backup, &daemon.shutdown, &|_, _, _| ());
+    let job = Job::new(&settings.backup, &daemon.services.shutdown, &|_, _, _| ());
     // A failure here is a finding, and no reason to leave the other profiles unserved.
     match area.has_leftovers().then(|| area.take_turn(&job)).transpose() {
         Ok(None) => {}

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use base::{Cancel, Error, Reason, Result, files};
 use layout::{DEFAULT_PROFILE, Root};
 use rusqlite::OpenFlags;
 
@@ -10,8 +11,7 @@ use super::create::{self, Outcome, Request, Subject};
 use super::manifest::{Kind, Part};
 use super::{Job, dbfile};
 use crate::settings::Settings;
-use crate::store::{self, Cancel};
-use crate::{Error, Reason, Result, files, profiles};
+use crate::{profiles, store};
 
 /// Says a line for each profile, and fails at the end if one could not be backed up.
 /// The backups are local and plain whatever the settings say, so that they need no network or key.

@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::PathBuf;
 
+use base::{Result, files};
+
 use super::area::{Area, Turn};
 use super::manifest::{Kind, Manifest};
 use super::target::{Address, Stored};
-use crate::{Result, files};
 
 /// One profile of this installation.
 pub struct Owner {

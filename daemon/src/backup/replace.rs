@@ -7,6 +7,8 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
+use base::watch::Op;
+use base::{At, Error, Reason, Result, files};
 use rusqlite::{Connection, OptionalExtension};
 
 use super::contents::{self, Verdict};
@@ -16,10 +18,7 @@ use super::journal::{Journal, Step};
 use super::manifest::Part;
 use super::{Job, stream};
 use crate::doctor::integrity::Depth;
-use crate::error::{At, Error, Reason, Result};
-use crate::files;
 use crate::store::{Checkpoint, Conn, Slot, State, Store, Wait, Who};
-use crate::watch::Op;
 
 /// The rows of `state_meta` that say which store this is.
 const IDENTITY_KEYS: [&str; 2] = ["db_file_generation", "store_instance_id"];

@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base::{Error, Reason, Result};
 use rusqlite::Connection;
 
 use super::area::{Area, Turn};
@@ -16,7 +17,6 @@ use super::transplant::Conversation;
 use super::{Job, contents, install, replace, resume, store_of, stream};
 use crate::daemon::Daemon;
 use crate::doctor::integrity::Depth;
-use crate::error::{Error, Reason, Result};
 use crate::profiles::Profile;
 use crate::repair;
 use crate::store::Slot;
@@ -69,7 +69,7 @@ pub fn run(
     job: &Job,
 ) -> Result<Restored> {
     refuse_live_files(daemon, &request.source)?;
-    let turn = Area::of(&daemon.root).take_turn(job)?;
+    let turn = Area::of(&daemon.services.root).take_turn(job)?;
     let unpacked = request.source.unpack(&turn, &profile.name, job, |_| ())?;
     for part in Part::ALL {
         if !request.scope.reads(part) || !Part::of(&profile.name).any(|own| own == part) {
@@ -155,7 +155,7 @@ fn settle_earlier(
         let message = format!("{} is unfinished: {}", plan.purpose, cause.message);
         return Err(Error::new(Reason::Conflict, message).remedy(format!(
             "Remove the cause, then run `{} sessions repair`. Or restore a whole backup in its place.",
-            super::hermesctl(&profile.name)
+            base::findings::hermesctl(&profile.name)
         )));
     }
     let note = (!plan.to_do.is_empty())

@@ -5,13 +5,14 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use base::Result;
+
 use super::area::Turn;
 use super::dbfile::{self, Header};
 use super::install::{self, conclude, interrupted, offline};
 use super::journal::Journal;
 use super::{Job, replace, store_of};
 use crate::daemon::Daemon;
-use crate::error::Result;
 use crate::profiles::Profile;
 use crate::repair::{kept, verdict};
 
@@ -26,8 +27,9 @@ pub fn resume(
     asked: bool,
     job: &Job,
 ) -> Result<()> {
-    let report =
-        |purpose: &str, why: &str| daemon.findings.raise(interrupted(profile, turn, purpose, why));
+    let report = |purpose: &str, why: &str| {
+        daemon.services.findings.raise(interrupted(profile, turn, purpose, why))
+    };
     let found = Journal::find(turn, &profile.name)
         .inspect_err(|error| report("a restore or repair", &error.message))?;
     let Some(mut journal) = found else { return Ok(()) };

@@ -100,8 +100,8 @@ fn beyond_limits<'a>(backups: &[(&'a Stored, &Manifest)], settings: &Settings) -
 
 #[cfg(test)]
 mod tests {
-    use crate::backup::manifest::Description;
     use super::*;
+    use crate::backup::manifest::Description;
 
     /// Ten daily backups of 1 MB, newest first, each named for its age in days.
     fn removed(settings: &str, change: impl Fn(usize, &mut Manifest)) -> Vec<usize> {

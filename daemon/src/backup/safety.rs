@@ -5,6 +5,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::findings::Severity;
+use base::{Cancel, Error, Reason, Result, clock, files};
 use rusqlite::Connection;
 
 use super::area::Area;
@@ -13,10 +15,9 @@ use super::manifest::{Kind, LastMessage, Manifest};
 use super::owner::Owner;
 use super::target::{Address, Shelf};
 use super::{Job, served};
-use crate::findings::Severity;
-use crate::store::{self, Cancel, JournalMode, Store};
-use crate::upkeep::{hermes, room};
-use crate::{Daemon, Error, Reason, Result, clock};
+use crate::Daemon;
+use crate::store::{self, JournalMode, Store};
+use crate::upkeep::hermes;
 
 /// The bridge shows its message to the user of a Hermes that waits.
 const UNDER_WAY: &str = "backing_up_first";
@@ -101,7 +102,7 @@ impl Safety<'_> {
              the migration. Remove the cause, then run `{hermesctl} backup create`."
         );
         let finding = self.store.finding(MIGRATED_WITHOUT, Severity::Warning, message);
-        self.daemon.findings.raise(finding.remedy(remedy).until_dismissed());
+        self.daemon.services.findings.raise(finding.remedy(remedy).until_dismissed());
         Ok(true)
     }
 
@@ -160,17 +161,20 @@ impl Safety<'_> {
         }
         let message = format!(
             "taking a backup ({}) {}; that goes on when the backup is done",
-            room::size(store.info().size_bytes),
+            files::size_text(store.info().size_bytes),
             need.label
         );
-        daemon.findings.raise(store.finding(UNDER_WAY, Severity::Info, message).remedy("Wait."));
+        daemon
+            .services
+            .findings
+            .raise(store.finding(UNDER_WAY, Severity::Info, message).remedy("Wait."));
         let cover = self.take(need, &job);
-        daemon.findings.clear(UNDER_WAY, &store.name);
+        daemon.services.findings.clear(UNDER_WAY, &store.name);
         cover
     }
 
     fn find(&self, need: &Need, job: &Job) -> Cover {
-        let area = Area::of(&self.daemon.root);
+        let area = Area::of(&self.daemon.services.root);
         let owner = Owner::of(&area, &self.store.profile);
         let look_in = |address: &Address| -> Cover {
             let shelf = Shelf::open(address, &self.store.profile, job.settings)?;
@@ -198,7 +202,7 @@ impl Safety<'_> {
 
     fn take(&self, need: &Need, job: &Job) -> Cover {
         let (area, waiting, since) =
-            (Area::of(&self.daemon.root), self.cancel.child_token(), Instant::now());
+            (Area::of(&self.daemon.services.root), self.cancel.child_token(), Instant::now());
         let give_up = |_: &str, _, _| {
             if since.elapsed() >= TURN_WAIT {
                 waiting.cancel();

@@ -5,15 +5,16 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
+use base::sys::Alarm;
+use base::{Result, clock, wakeup};
 use parking_lot::Mutex;
 
 use super::area::Area;
 use super::create::Request;
 use super::manifest::Kind;
 use super::{Job, served};
+use crate::Daemon;
 use crate::profiles::Profile;
-use crate::sys::Alarm;
-use crate::{Daemon, Result, clock, wakeup};
 
 /// A start is a busy time, and a daemon in a restart loop must not take a backup on each round.
 const START_DELAY: Duration = Duration::from_secs(600);
@@ -66,7 +67,7 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
 
 fn run(daemon: &Daemon, alarm: &Alarm) {
     let started = Instant::now();
-    while !daemon.shutdown.is_cancelled() {
+    while !daemon.services.shutdown.is_cancelled() {
         let settings = daemon.settings();
         let interval = settings.backup.interval_hours.0;
         let wait = settings.backup.enabled.then(|| {
@@ -102,7 +103,7 @@ fn tend(daemon: &Daemon, profile: &Profile, interval: Duration) -> Duration {
         return wait;
     }
     let settings = daemon.settings();
-    let job = Job::new(&settings.backup, &daemon.shutdown, &|_, _, _| ());
+    let job = Job::new(&settings.backup, &daemon.services.shutdown, &|_, _, _| ());
     let request = Request {
         kind: Kind::Scheduled,
         label: String::new(),
@@ -110,7 +111,7 @@ fn tend(daemon: &Daemon, profile: &Profile, interval: Duration) -> Duration {
         recipients: settings.backup.recipients.clone(),
         if_changed: true,
     };
-    let outcome = match Area::of(&daemon.root).take_turn(&job) {
+    let outcome = match Area::of(&daemon.services.root).take_turn(&job) {
         // The job that had the turn until now may have been a backup of this profile.
         Ok(turn) => match until_due(daemon, profile, interval) {
             Some(wait) => return wait,

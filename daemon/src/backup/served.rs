@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use base::findings::{Finding, Severity, hermesctl};
+use base::{Reason, Result, clock, files};
 use rusqlite::Connection;
 
 use super::area::{Area, Summary, Turn};
@@ -10,10 +12,9 @@ use super::create::{self, Outcome, Request, Subject};
 use super::manifest::Part;
 use super::owner::Owner;
 use super::target::{Address, Shelf};
-use super::{Job, dbfile, hermesctl, store_of};
-use crate::findings::{Finding, Severity};
+use super::{Job, dbfile, store_of};
 use crate::profiles::Profile;
-use crate::{Daemon, Reason, Result, clock, files, upkeep};
+use crate::{Daemon, upkeep};
 
 const FAILED: &str = "backup_failed";
 const OVERDUE: &str = "backup_overdue";
@@ -32,13 +33,18 @@ pub struct State {
 }
 
 pub fn configured_target(daemon: &Daemon) -> Address {
-    daemon.settings().backup.target.clone().unwrap_or_else(|| Area::of(&daemon.root).address())
+    daemon
+        .settings()
+        .backup
+        .target
+        .clone()
+        .unwrap_or_else(|| Area::of(&daemon.services.root).address())
 }
 
 /// Reads no bucket: for one, it tells what the last backup saw there.
 pub fn state(daemon: &Daemon, profile: &Profile) -> Result<State> {
     let settings = daemon.settings();
-    let (area, address) = (Area::of(&daemon.root), configured_target(daemon));
+    let (area, address) = (Area::of(&daemon.services.root), configured_target(daemon));
     let owner = Owner::of(&area, &profile.name);
     let Summary { latest, count, bytes, .. } = match &address {
         Address::Folder(_) => {
@@ -70,7 +76,7 @@ pub fn overdue(daemon: &Daemon, profile: &Profile, state: &State) -> Option<Find
 
     let (severity, why) = if !is_old(covered) {
         return None;
-    } else if state.enabled && daemon.findings.has(FAILED, &profile.name) {
+    } else if state.enabled && daemon.services.findings.has(FAILED, &profile.name) {
         (Severity::Error, "backups fail")
     } else {
         let unchanged = file.modified().is_ok_and(|time| seconds(time) < covered)
@@ -78,7 +84,7 @@ pub fn overdue(daemon: &Daemon, profile: &Profile, state: &State) -> Option<Find
         if unchanged || file.created().is_ok_and(|time| !is_old(seconds(time))) {
             return None;
         }
-        match (state.enabled, is_old(daemon.started_at)) {
+        match (state.enabled, is_old(daemon.services.started_at)) {
             (true, true) => (Severity::Error, "the one that is due has not finished"),
             (true, false) => (Severity::Warning, "the next is due soon"),
             (false, _) => (Severity::Warning, "the schedule is off"),
@@ -139,13 +145,13 @@ pub fn record(daemon: &Daemon, profile: &Profile, outcome: &Result<Outcome>) {
         Err(error) => {
             let remedy = format!("{} Then run `{hermesctl} backup create`.", error.what_to_do());
             let message = format!("the backup of profile {name} failed: {error}");
-            daemon.findings.raise(finding(FAILED, message, remedy));
+            daemon.services.findings.raise(finding(FAILED, message, remedy));
             // A target that cannot be listed holds no backup that the user could get at.
             let state = state(daemon, profile).unwrap_or(State { enabled: daemon.settings().backup.enabled, ..State::default() });
             let overdue = overdue(daemon, profile, &state).filter(|it| it.severity == Severity::Error);
-            return overdue.into_iter().for_each(|finding| daemon.findings.raise(finding));
+            return overdue.into_iter().for_each(|finding| daemon.services.findings.raise(finding));
         }
-        Ok(Outcome::Created { fuller: Some(fuller), .. }) => daemon.findings.raise(finding(
+        Ok(Outcome::Created { fuller: Some(fuller), .. }) => daemon.services.findings.raise(finding(
             SHRANK,
             format!(
                 "a backup found profile {name} with less than half the messages that it had at backup {fuller}"
@@ -154,10 +160,10 @@ pub fn record(daemon: &Daemon, profile: &Profile, outcome: &Result<Outcome>) {
                 "If that is a loss, run `{hermesctl} backup restore {fuller}`."
             ),
         ).until_dismissed()),
-        Ok(Outcome::Created { .. }) => daemon.findings.clear(SHRANK, name),
+        Ok(Outcome::Created { .. }) => daemon.services.findings.clear(SHRANK, name),
         Ok(Outcome::Unchanged(_) | Outcome::Empty) => {}
     }
-    daemon.findings.clear(FAILED, name);
-    daemon.findings.clear(OVERDUE, name);
+    daemon.services.findings.clear(FAILED, name);
+    daemon.services.findings.clear(OVERDUE, name);
     daemon.backups.covered(name);
 }

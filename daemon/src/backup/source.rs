@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use base::{At, Error, Reason, Result};
 use tempfile::TempDir;
 
 use super::area::Turn;
@@ -14,7 +15,6 @@ use super::manifest::{Part, damaged};
 use super::target::Address;
 use super::{Job, archive, foreign, keys, stream};
 use crate::doctor::integrity::Depth;
-use crate::error::{At, Error, Reason, Result};
 
 /// The user's choice.
 #[derive(Default)]

@@ -5,11 +5,10 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use base::{At, Error, Result, files};
 use sha2::{Digest, Sha256};
 
 use super::Job;
-use crate::error::{At, Error, Result};
-use crate::files;
 
 const CHUNK: usize = 1 << 20;
 

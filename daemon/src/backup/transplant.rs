@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use base::{Error, Reason, Result};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
 
 use super::dbfile::Counts;
-use crate::error::{Error, Reason, Result};
 use crate::sessions::layout::Layout;
 use crate::sessions::{local_chat, session, tombstones};
 use crate::upkeep::index::quoted;

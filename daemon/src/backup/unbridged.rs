@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use base::{Result, wakeup};
 use rusqlite::Connection;
 
 use super::safety::Safety;
+use crate::Daemon;
 use crate::store::{Conn, Store, Who};
 use crate::upkeep::hermes;
-use crate::{Daemon, Result, wakeup};
 
 /// Hermes migrates as soon as it has opened a store. The WAL cannot be emptied during this time.
 const WATCH_FOR: Duration = Duration::from_secs(10);

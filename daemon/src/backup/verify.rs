@@ -1,10 +1,12 @@
 //! Checks that a backup could be restored, by doing all that a restore does before it changes anything.
 
+use base::Result;
+
 use super::area::Area;
 use super::source::{Checked, Source};
 use super::{Job, manifest, restore};
+use crate::Daemon;
 use crate::doctor::integrity::Depth;
-use crate::{Daemon, Result};
 
 /// Returns the backup's name, and what it holds or why it cannot be restored.
 pub fn run(
@@ -14,7 +16,7 @@ pub fn run(
     job: &Job,
 ) -> Result<(String, Result<Checked, String>)> {
     restore::refuse_live_files(daemon, source)?;
-    let turn = Area::of(&daemon.root).take_turn(job)?;
+    let turn = Area::of(&daemon.services.root).take_turn(job)?;
     let mut name = String::new();
     let checked = source
         .unpack(&turn, profile, job, |chosen| chosen.clone_into(&mut name))

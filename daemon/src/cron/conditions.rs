@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
+use base::hermes_config::whole_number;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::stamp::Stamp;
-use crate::leases::holder::whole_number;
 use crate::profiles::Profile;
 
 #[derive(Clone)]

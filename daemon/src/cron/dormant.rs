@@ -1,12 +1,13 @@
 //! The jobs that nothing is running now, which setup names before it starts the daemon.
 
+use base::{Result, hermes_config};
 use layout::{DEFAULT_PROFILE, Root};
 use serde_json::{Value, json};
 
 use super::jobs::home::Home;
 use super::{conditions, time};
 use crate::settings::Settings;
-use crate::{Result, hermes_config, profiles, status};
+use crate::{profiles, status};
 
 /// An array of `{profile, id, name, schedule, state}`. The state says what a daemon would do with
 /// the job: `overdue`, `scheduled`, or `resting` if it is another home's.

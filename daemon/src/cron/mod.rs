@@ -17,6 +17,10 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use base::findings::{Finding, Severity};
+use base::notifier::{Interest, Subscription};
+use base::watch::Topic;
+use base::{Error, Reason, Result};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -27,11 +31,7 @@ use self::hermes::Finder;
 pub use self::hermes::Hermes;
 pub use self::scheduler::{Scheduler, Status};
 use crate::Daemon;
-use crate::error::{Error, Reason, Result};
-use crate::findings::{Finding, Severity};
-use crate::notifier::{Interest, Subscription};
 use crate::profiles::Profile;
-use crate::watch::Topic;
 
 /// The `[cron]` table of the daemon's settings.
 #[derive(Clone, Debug, Deserialize)]
@@ -91,18 +91,25 @@ impl Cron {
 
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     let watcher = Arc::clone(daemon);
-    let watch = daemon.notifier.watch(&daemon.root.daemon_dir(), Interest::Entries, move |name| {
-        if name.is_none_or(|name| name == "setup.json") {
-            watcher.cron.wake_all();
-        }
-    });
+    let watch = daemon.services.notifier.watch(
+        &daemon.services.root.daemon_dir(),
+        Interest::Entries,
+        move |name| {
+            if name.is_none_or(|name| name == "setup.json") {
+                watcher.cron.wake_all();
+            }
+        },
+    );
     // Without the watch, a Hermes that turns up later is still found while jobs are overdue.
     _ = watch.map(|watch| daemon.cron.setup_watch.set(watch));
-    daemon.runtime.spawn(follow_changes(Arc::clone(daemon), daemon.feed.revision()));
+    daemon
+        .services
+        .runtime
+        .spawn(follow_changes(Arc::clone(daemon), daemon.services.feed.revision()));
     let listener = Arc::clone(daemon);
     daemon.profiles.on_change(move || {
         let daemon = Arc::clone(&listener);
-        listener.runtime.spawn_blocking(move || {
+        listener.services.runtime.spawn_blocking(move || {
             serve_all(&daemon);
             // A clone's finding depends on whether its source is still there.
             daemon.cron.wake_all();
@@ -146,7 +153,7 @@ pub fn scheduler(daemon: &Arc<Daemon>, name: &str) -> Result<Arc<Scheduler>> {
 
 /// The Hermes that runs jobs. The first call after a change to it starts a process, and blocks.
 pub fn hermes(daemon: &Daemon) -> Option<Arc<Hermes>> {
-    daemon.cron.finder.find(&daemon.root)
+    daemon.cron.finder.find(&daemon.services.root)
 }
 
 /// Whether a profile's jobs are firing, which come next, and which are overdue and why.
@@ -187,7 +194,10 @@ fn serve_all(daemon: &Arc<Daemon>) {
                     format!("cron jobs are not firing: their clock could not start: {error}");
                 let finding = Finding::new("cron_not_firing", Severity::Error, message)
                     .remedy("Run `hermesctl daemon reload`.");
-                daemon.findings.raise(finding.profile(&profile.name).subject(&profile.name));
+                daemon
+                    .services
+                    .findings
+                    .raise(finding.profile(&profile.name).subject(&profile.name));
             }
             _ => {}
         }
@@ -196,10 +206,10 @@ fn serve_all(daemon: &Arc<Daemon>) {
 
 /// Hermes writes runs through SQL, and a ledger can be restored; the change feed tells of both.
 async fn follow_changes(daemon: Arc<Daemon>, mut seen: u64) {
-    let mut latest = daemon.feed.subscribe();
+    let mut latest = daemon.services.feed.subscribe();
     loop {
-        let revision = daemon.feed.revision();
-        let events = daemon.feed.since(seen);
+        let revision = daemon.services.feed.revision();
+        let events = daemon.services.feed.since(seen);
         seen = revision;
         for event in events.iter().flatten().filter(|event| event.change.topic == Topic::Run) {
             daemon
@@ -216,7 +226,7 @@ async fn follow_changes(daemon: Arc<Daemon>, mut seen: u64) {
         }
         tokio::select! {
             _ = latest.changed() => {}
-            () = daemon.shutdown.cancelled() => return,
+            () = daemon.services.shutdown.cancelled() => return,
         }
     }
 }

@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base::{Cancel, Result, clock, files};
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::json;
 
 use super::rows::{self, BadCell, Fault, TIMES};
-use crate::store::{Cancel, Store, Who};
+use crate::store::{Store, Who};
+use crate::upkeep;
 use crate::upkeep::index::quoted;
-use crate::{Result, clock, files, upkeep};
 
 /// Returns how many values were replaced, and the file that has the old ones. It takes the first
 /// [`rows::MAX_CELLS`].

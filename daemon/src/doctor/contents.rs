@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::findings::{Finding, Severity};
+use base::{Cancel, Result, clock};
+
 use super::Diagnosis;
 use super::rows::{self, BadCell, Scan};
-use crate::findings::{Finding, Severity};
-use crate::store::{Cancel, Store};
-use crate::{Daemon, Result, clock, upkeep};
+use crate::store::Store;
+use crate::{Daemon, upkeep};
 
 pub const BAD_ROWS: &str = "bad_rows";
 

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use base::files::size_text;
+use base::findings::Severity;
+
 use super::{Diagnosis, holders};
 use crate::Daemon;
-use crate::findings::Severity;
 use crate::store::{JournalMode, Kind, State, Store};
-use crate::upkeep::room::{self, size};
+use crate::upkeep::room;
 
 pub const WAL_LARGE: &str = "wal_large";
 
@@ -27,14 +29,14 @@ pub fn examine(daemon: &Daemon, store: &Store, diagnosis: &mut Diagnosis) {
         Some(JournalMode::Delete) => "rollback journal mode",
         None => "cannot be opened",
     };
-    diagnosis.checked("database", format!("{name}: {mode} ({})", size(info.size_bytes)));
+    diagnosis.checked("database", format!("{name}: {mode} ({})", size_text(info.size_bytes)));
     let state = match info.state {
         State::Owned => "owned by the daemon",
         State::Shared => "shared with another writer",
         State::Damaged => "damaged",
     };
     let wal = if info.journal_mode == Some(JournalMode::Wal) {
-        format!(", WAL {}", size(info.wal_bytes))
+        format!(", WAL {}", size_text(info.wal_bytes))
     } else {
         String::new()
     };
@@ -59,7 +61,7 @@ pub fn examine(daemon: &Daemon, store: &Store, diagnosis: &mut Diagnosis) {
                 "Let that read end, or stop the process. The WAL then shrinks by itself."
                     .to_owned(),
             ),
-            None if holders::some_may_be_unseen() => (
+            None if base::sys::hides_processes() => (
                 "and a process outside the daemon's container may pin it".to_owned(),
                 format!(
                     "Run `{} db checkpoint{}`; if that is blocked, end the long read on the host.",
@@ -72,21 +74,21 @@ pub fn examine(daemon: &Daemon, store: &Store, diagnosis: &mut Diagnosis) {
                 format!("Run `{} db checkpoint{}`.", store.hermesctl(), selector(store)),
             ),
         };
-        let message = format!("the WAL is {}, {cause}", size(info.wal_bytes));
+        let message = format!("the WAL is {}, {cause}", size_text(info.wal_bytes));
         diagnosis.findings.push(store.finding(WAL_LARGE, severity, message).remedy(remedy));
     }
 
     if store.kind == Kind::State
-        && let Ok(free) = crate::files::free_space(&room::folder(store))
+        && let Ok(free) = base::files::free_space(&room::folder(store))
     {
         diagnosis.disk_free_bytes = free;
-        diagnosis.checked("disk", format!("{} free", size(free)));
+        diagnosis.checked("disk", format!("{} free", size_text(free)));
         if free < DISK_LOW {
             let severity = if free < room::RESERVE { Severity::Error } else { Severity::Warning };
             let finding = store.finding(
                 "disk_low",
                 severity,
-                format!("only {} is free on its disk", size(free)),
+                format!("only {} is free on its disk", size_text(free)),
             );
             let remedy = format!(
                 "Free some space. `{} db usage` shows what the store takes.",

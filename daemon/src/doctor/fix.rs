@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use base::findings::{Finding, Severity};
+use base::{Cancel, Reason, Result};
+
 use super::contents::BAD_ROWS;
 use super::files::WAL_LARGE;
 use super::structure::{CJK_STALE, FRAGMENTED, REBUILDING};
 use super::{Fix, bad_values};
-use crate::findings::{Finding, Severity};
-use crate::store::{Cancel, Store};
+use crate::Daemon;
+use crate::store::Store;
 use crate::upkeep::checkpoint::{self, Verdict};
 use crate::upkeep::index::Condition;
 use crate::upkeep::{self, INDEX_DAMAGED, Report, Task};
-use crate::{Daemon, Reason, Result};
 
 /// `None` if the finding has no such cure. A cure that fails is reported, not raised.
 pub fn treat(

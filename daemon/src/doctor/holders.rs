@@ -3,8 +3,10 @@
 use std::fmt;
 use std::time::Instant;
 
+use base::sys;
+
+use crate::Daemon;
 use crate::store::{JournalMode, Kind, State, Store};
-use crate::{Daemon, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -102,7 +104,7 @@ pub fn of(daemon: &Daemon, store: &Store) -> Vec<Holder> {
         });
     }
     // A connection is not bound to a profile until it makes a call.
-    for peer in daemon.clients.all().iter().filter(|_| store.kind == Kind::State) {
+    for peer in daemon.services.clients.all().iter().filter(|_| store.kind == Kind::State) {
         if !streams.iter().any(|stream| stream.pid == peer.pid)
             && !holders.iter().any(|known| known.pid == peer.pid)
         {
@@ -129,12 +131,6 @@ pub fn of(daemon: &Daemon, store: &Store) -> Vec<Holder> {
         holders.push(Holder { locks: outside.locks, ..holder(role, outside.pid, activity) });
     }
     holders
-}
-
-/// Whether the daemon is in a pid namespace other than the one that the kernel starts with.
-pub fn some_may_be_unseen() -> bool {
-    const FIRST_NAMESPACE: u64 = 0xEFFF_FFFC;
-    sys::pid_namespace().is_some_and(|namespace| namespace != FIRST_NAMESPACE)
 }
 
 /// Says what keeps the WAL from being emptied, or `None` if no holder does.

@@ -15,11 +15,13 @@ mod trigram;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use crate::findings::{Finding, Severity};
+use base::findings::{Finding, Severity};
+use base::{Cancel, Reason, Result};
+
+use crate::Daemon;
 use crate::profiles::Profile;
-use crate::store::{Cancel, Kind, Store};
+use crate::store::{Kind, Store};
 use crate::upkeep::Report;
-use crate::{Daemon, Reason, Result};
 
 #[derive(Default)]
 pub struct Diagnosis {
@@ -104,13 +106,13 @@ pub fn examine(
         }
         files::examine(daemon, store, &mut diagnosis);
     }
-    if holders::some_may_be_unseen() {
+    if base::sys::hides_processes() {
         let limit = "the daemon is in a container, so processes outside it cannot be listed";
         diagnosis.checked("holders", limit.to_owned());
     }
     surroundings::examine(daemon, profile, &mut diagnosis)?;
 
-    for open in daemon.findings.all() {
+    for open in daemon.services.findings.all() {
         if open.concerns(&profile.name)
             && !diagnosis
                 .findings

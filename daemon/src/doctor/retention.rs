@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base::{Cancel, hermes_config};
 use serde_json::Value;
 
-use crate::store::{Cancel, Store};
+use crate::store::Store;
 use crate::upkeep::hermes::{self, Defaults};
 use crate::upkeep::retention::{DEFAULT_DAYS, Rules};
-use crate::{Daemon, hermes_config, newer_schema};
+use crate::{Daemon, newer_schema};
 
 /// The schema of the first release that prunes by default, 0.21.3.
 const PRUNING_SCHEMA: i64 = 30;
@@ -77,7 +78,7 @@ fn pruning_release(
 }
 
 fn known_pythons(daemon: &Daemon) -> BTreeSet<PathBuf> {
-    let setup = daemon.root.setup().unwrap_or_default();
+    let setup = daemon.services.root.setup().unwrap_or_default();
     // An upgrade can point the same command at a new environment.
     let behind_command = setup.hermes.and_then(|it| layout::launcher::interpreter(&it));
     let bridged = setup.environments.into_iter().map(|environment| environment.python);

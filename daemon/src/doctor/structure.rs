@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use base::files::size_text;
+use base::findings::{Finding, Severity};
+use base::{Cancel, Result};
+
 use super::Diagnosis;
 use super::files::selector;
 use super::integrity::{self, Depth, Problem, Provenance};
-use crate::Result;
-use crate::findings::{Finding, Severity};
-use crate::store::{Cancel, Kind, Store};
+use crate::store::{Kind, Store};
 use crate::upkeep::index::merge::Structure;
 use crate::upkeep::index::{Condition, Index};
-use crate::upkeep::room::size;
 use crate::upkeep::usage::Pages;
 use crate::upkeep::{self, INDEX_DAMAGED};
 
@@ -168,8 +169,11 @@ fn search_indexes(
     }
     if pages.free_bytes > WORTH_RECLAIMING.max(pages.total_bytes / 4) && !condition.is_rebuilding()
     {
-        let message =
-            format!("{} of its {} is free pages", size(pages.free_bytes), size(pages.total_bytes));
+        let message = format!(
+            "{} of its {} is free pages",
+            size_text(pages.free_bytes),
+            size_text(pages.total_bytes)
+        );
         raise("space_reclaimable", Severity::Info, message, "db vacuum");
     }
     Ok(())

@@ -4,10 +4,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use base::files::size_text;
+use base::{Result, clock};
+
 use super::Diagnosis;
 use crate::profiles::Profile;
-use crate::upkeep::room::size;
-use crate::{Daemon, Result, backup, clock, cron, install};
+use crate::{Daemon, backup, cron, install};
 
 pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     diagnosis.attempt("backups", |diagnosis| backups(daemon, profile, diagnosis))?;
@@ -22,7 +24,7 @@ fn backups(daemon: &Daemon, profile: &Profile, diagnosis: &mut Diagnosis) -> Res
         None => "none yet".to_owned(),
         Some((id, time)) => {
             let hours = ((clock::now() - time) / 3600.0).max(0.0).floor();
-            format!("{} ({}), the newest {id}, {hours} h old,", state.count, size(state.bytes))
+            format!("{} ({}), the newest {id}, {hours} h old,", state.count, size_text(state.bytes))
         }
     };
     diagnosis.checked("backups", format!("{held} in {}{schedule}", state.target));
@@ -34,14 +36,14 @@ fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
     let problems = install::check(daemon);
     let users = daemon.sql.streams().iter().map(|stream| stream.pid).collect::<BTreeSet<_>>().len();
     let in_use = format!("processes with a SQL connection: {users}");
-    let Some(setup) = daemon.root.setup() else {
+    let Some(setup) = daemon.services.root.setup() else {
         diagnosis.checked("bridge", format!("not installed by setup; {in_use}"));
         diagnosis
             .checked("service", "none; `hermesctl setup` installs one, and the bridge".to_owned());
         return;
     };
     let has = |id| problems.iter().any(|problem| problem.id == id);
-    let bridge = match install::unbridged_homes(&daemon.root).len() {
+    let bridge = match install::unbridged_homes(&daemon.services.root).len() {
         0 => "every profile has the loader".to_owned(),
         lacking => format!("profiles without the loader: {lacking}"),
     };

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
+use base::watch::{Feed, Op, Topic};
 use parking_lot::Mutex;
 
 use super::stats::Counter;
 use super::tally::Tally;
-use crate::watch::{Feed, Op, Topic};
 
 /// The most sessions whose tallies a profile keeps.
 pub const MAX_TALLIES: usize = 16_000;

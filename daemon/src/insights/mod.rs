@@ -9,6 +9,7 @@ mod window;
 
 use std::collections::HashMap;
 
+use base::{Cancel, Error, Result};
 use jiff::tz::TimeZone;
 use rusqlite::Connection;
 
@@ -18,8 +19,8 @@ pub use self::report::Report;
 pub use self::stats::Stats;
 use self::tally::Tally;
 use self::window::Window;
-use crate::store::{Cancel, State};
-use crate::{Daemon, Error, Result};
+use crate::Daemon;
+use crate::store::State;
 
 /// The counts, and the database's size in bytes.
 pub fn stats(daemon: &Daemon, cancel: &Cancel, profile: &str) -> Result<(Stats, i64)> {
@@ -79,7 +80,7 @@ fn read<T>(
     query: impl FnOnce(&Connection, &mut Memo) -> Result<T>,
 ) -> Result<T> {
     let store = daemon.profiles.get(profile)?.state()?;
-    let mut memo = daemon.insights.take(&daemon.feed, &store.profile);
+    let mut memo = daemon.insights.take(&daemon.services.feed, &store.profile);
     // Behind the fence every write reaches the feed. Otherwise nothing can be kept.
     if store.info().state != State::Owned {
         return store.read(cancel, |conn| query(conn, &mut Memo::default()));

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use base::Result;
+use base::watch::{Change, Op, Topic};
 use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
 
-use crate::Result;
 use crate::sessions::pending::VISIBLE;
 use crate::sessions::{cell, source};
 use crate::store::schema::Schema;
-use crate::watch::{Change, Op, Topic};
 
 /// With more changed sessions than this, all are read again.
 const MAX_CHANGED: usize = 10_000;

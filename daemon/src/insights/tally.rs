@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use base::Result;
 use rusqlite::Connection;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::Result;
 use crate::sessions::cell;
 
 #[derive(Clone, Debug, Default)]

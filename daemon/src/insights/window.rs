@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use base::Result;
 use rusqlite::{Connection, params};
 
 use super::usage::{Usage, amount};
-use crate::Result;
 use crate::sessions::cell::{self, Cells, TIMES};
 use crate::sessions::pending::VISIBLE;
 use crate::sessions::source;

@@ -5,12 +5,11 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
+use base::{At, Error, Reason, Result};
 use layout::Root;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::error::At;
 use crate::server::Claim;
-use crate::{Error, Reason, Result};
 
 /// For a reader that is just leaving.
 const BUSY_WAIT: Duration = Duration::from_secs(5);

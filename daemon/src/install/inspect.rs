@@ -4,10 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use base::findings::{Finding, Severity};
 use layout::environments::{self, LOADER};
 use layout::{Root, Setup};
-
-use crate::findings::{Finding, Severity};
 
 pub const BRIDGE_MISSING: &str = "bridge_missing";
 pub const SERVICE_STALE: &str = "service_stale";

@@ -14,6 +14,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::findings::Finding;
+use base::wakeup::{self, Wakeup};
+use base::{Result, clock};
 use layout::environments::{self, LOADER};
 use parking_lot::Mutex;
 
@@ -21,9 +24,7 @@ use self::container::PID_NAMESPACE;
 pub use self::hand_back::hand_back;
 pub use self::inspect::unbridged_homes;
 use self::inspect::{BRIDGE_MISSING, SERVICE_STALE};
-use crate::findings::Finding;
-use crate::wakeup::{self, Wakeup};
-use crate::{Daemon, Result, clock};
+use crate::Daemon;
 
 /// How long a profile stays unchanged before it gets a loader. It may be in the middle of being
 /// copied or removed, which a new folder in it would make fail.
@@ -55,13 +56,14 @@ pub fn stop(daemon: &Arc<Daemon>) {
 
 /// Brings this part's findings up to date, and returns them. It blocks, for a few `stat` calls.
 pub fn check(daemon: &Daemon) -> Vec<Finding> {
-    let mut findings = inspect::findings(&daemon.root, daemon.install.failure.lock().as_deref());
+    let mut findings =
+        inspect::findings(&daemon.services.root, daemon.install.failure.lock().as_deref());
     findings.extend(container::finding(daemon));
-    daemon.findings.clear_where(|open| {
+    daemon.services.findings.clear_where(|open| {
         [BRIDGE_MISSING, SERVICE_STALE, PID_NAMESPACE].contains(&open.id)
             && !findings.iter().any(|found| (found.id, &found.subject) == (open.id, &open.subject))
     });
-    findings.iter().cloned().for_each(|finding| daemon.findings.raise(finding));
+    findings.iter().cloned().for_each(|finding| daemon.services.findings.raise(finding));
     findings
 }
 
@@ -76,10 +78,10 @@ fn keep(daemon: &Daemon) {
     let Install { wakeup, failure, unbridged } = &daemon.install;
     let mut subscriptions = Vec::new();
     let mut retries = RETRIES.into_iter();
-    let mut is_older = inspect::is_bridge_older(&daemon.root);
+    let mut is_older = inspect::is_bridge_older(&daemon.services.root);
     loop {
         watches::renew(daemon, &mut subscriptions);
-        let is_due = || is_older || inspect::needs_restoring(&daemon.root);
+        let is_due = || is_older || inspect::needs_restoring(&daemon.services.root);
         if is_due() {
             if !settle(daemon) {
                 return;
@@ -117,10 +119,12 @@ fn settle(daemon: &Daemon) -> bool {
         }
         let since = clock::now() - QUIET.as_secs_f64();
         let is_changing = |home: &Path| {
-            home != daemon.root.path() && !home.join(LOADER).exists() && has_changed(home, since)
+            home != daemon.services.root.path()
+                && !home.join(LOADER).exists()
+                && has_changed(home, since)
         };
         if deadline >= latest
-            || !environments::homes(&daemon.root).iter().any(|home| is_changing(home))
+            || !environments::homes(&daemon.services.root).iter().any(|home| is_changing(home))
         {
             return true;
         }

@@ -5,18 +5,20 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use base::sys::service;
+use base::{At, Error, Reason, Result};
 use tokio::process::Command;
 
 use super::inspect;
-use crate::error::At;
-use crate::sys::service;
-use crate::{Daemon, Error, Reason, Result};
+use crate::Daemon;
 
 const TIME_LIMIT: Duration = Duration::from_secs(180);
 
 /// `python` is one more interpreter to give a `hermesd.pth`.
 pub fn run(daemon: &Daemon, python: Option<&Path>) -> Result<()> {
-    let Some(setup) = daemon.root.setup().filter(|_| inspect::is_installed(&daemon.root)) else {
+    let Some(setup) =
+        daemon.services.root.setup().filter(|_| inspect::is_installed(&daemon.services.root))
+    else {
         return Err(Error::new(Reason::Io, "this home is not set up"));
     };
     // The record of an `external` service names no program.
@@ -25,7 +27,7 @@ pub fn run(daemon: &Daemon, python: Option<&Path>) -> Result<()> {
         None => env::current_exe()?.with_file_name("hermesctl"),
     };
     let mut command = Command::new(hermesctl);
-    command.arg("--home").arg(daemon.root.path()).args(["setup", "--restore"]);
+    command.arg("--home").arg(daemon.services.root.path()).args(["setup", "--restore"]);
     if let Some(python) = python {
         command.arg("--python").arg(python);
     }
@@ -33,12 +35,12 @@ pub fn run(daemon: &Daemon, python: Option<&Path>) -> Result<()> {
     for variable in service::PRIVATE_VARIABLES {
         command.env_remove(variable);
     }
-    let output = daemon.runtime.block_on(async {
+    let output = daemon.services.runtime.block_on(async {
         tokio::select! {
             output = tokio::time::timeout(TIME_LIMIT, command.output()) => {
                 output.map_err(|_| Error::new(Reason::Io, "hermesctl did not finish"))?.at(hermesctl)
             }
-            () = daemon.shutdown.cancelled() => Err(Error::cancelled()),
+            () = daemon.services.shutdown.cancelled() => Err(Error::cancelled()),
         }
     })?;
     // A loader that cannot be written is only a warning there.

@@ -5,12 +5,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base::notifier::{Interest, Subscription};
 use layout::Root;
 use layout::environments::{self, LOADER, NATIVE_MODULE};
 
 use super::inspect;
 use crate::Daemon;
-use crate::notifier::{Interest, Subscription};
 
 /// A name that stands for every entry of its folder.
 const ANY: &str = "*";
@@ -19,7 +19,7 @@ const ANY: &str = "*";
 pub fn renew(daemon: &Daemon, subscriptions: &mut Vec<Subscription>) {
     let mut paths = Vec::new();
     // A folder that appears before its parent is watched would go unnoticed.
-    while let Some(now) = Some(paths_to_watch(&daemon.root)).filter(|now| *now != paths) {
+    while let Some(now) = Some(paths_to_watch(&daemon.services.root)).filter(|now| *now != paths) {
         *subscriptions = subscribe(daemon, &now);
         paths = now;
     }
@@ -42,7 +42,7 @@ fn subscribe(daemon: &Daemon, paths: &[PathBuf]) -> Vec<Subscription> {
                 wakeup.wake();
             }
         };
-        daemon.notifier.watch(folder, Interest::Entries, on_entry).ok()
+        daemon.services.notifier.watch(folder, Interest::Entries, on_entry).ok()
     });
     subscriptions.collect()
 }

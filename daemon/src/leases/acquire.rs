@@ -1,16 +1,17 @@
 //! Grants a session lease by Hermes's rules: one holder for a session, and a limit on all of them.
 
+use base::hermes_config::whole_number;
+use base::sys::process;
+use base::{Cancel, Error, Reason, Result, clock};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::holder::{Caller, NOTE, whole_number};
+use super::holder::{Caller, NOTE};
 use super::lease::{Entry, Lease};
 use super::registry::{Held, Registry};
 use super::stored;
 use crate::profiles::Profile;
-use crate::store::{Cancel, Kind};
-use crate::sys::process;
-use crate::{Error, Reason, Result, clock};
+use crate::store::Kind;
 
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_METADATA_BYTES: usize = 64 << 10;

@@ -5,11 +5,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use base::{At, Error, Reason, Result, files};
 use serde_json::{Map, Value};
 
 use super::lease::Entry;
-use crate::error::At;
-use crate::{Error, Reason, Result, files};
 
 pub const FOLDER: &str = "runtime";
 pub const NAME: &str = "active_sessions.json";

@@ -6,11 +6,11 @@
 use std::future::pending;
 use std::time::Duration;
 
+use base::hermes_config::whole_number;
+use base::sys::process::{self, Exit, Start};
 use futures_util::future::select_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-
-use crate::sys::process::{self, Exit, Start};
 
 pub const NOTE: &str = "hermesd_holder";
 /// Hermes's own tolerance for start times in seconds.
@@ -129,12 +129,6 @@ impl Holder {
 
 pub fn pid_of(record: &Map<String, Value>) -> Option<u32> {
     u32::try_from(whole_number(record.get("pid")?)?).ok().filter(|pid| *pid > 0)
-}
-
-/// Also `12.0` and `"12"`, as Python's `int` reads them.
-pub fn whole_number(value: &Value) -> Option<u64> {
-    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
-    (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
 }
 
 /// Waits for the first of some processes to end.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::Reason;
+use base::notifier::Subscription;
 use tokio::task::spawn_blocking;
 
 use super::file::{FOLDER, NAME};
 use super::holder::Exits;
 use super::registry::Registry;
-use crate::Reason;
-use crate::notifier::Subscription;
 
 const RETRY: Duration = Duration::from_secs(5);
 

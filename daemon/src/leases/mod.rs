@@ -11,16 +11,18 @@ mod stored;
 
 use std::sync::Arc;
 
+use base::sys::process;
+use base::watch::Op;
+use base::{Cancel, Error, Reason, Result};
+
 pub use self::acquire::Request;
 use self::holder::{Caller, NOTE};
 use self::lease::Entry;
 pub use self::lease::{Kind, Lease};
 use self::registry::Registry;
 use self::resident::Residents;
-use crate::store::{self, Cancel, Who};
-use crate::sys::process;
-use crate::watch::Op;
-use crate::{Daemon, Error, Reason, Result};
+use crate::Daemon;
+use crate::store::{self, Who};
 
 pub type Leases = Residents<Registry>;
 

@@ -6,6 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::watch::Op;
+use base::{Error, Reason, Result};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::file::{Contents, LeaseFile, WAIT};
@@ -13,8 +15,6 @@ use super::holder::Liveness;
 use super::keeper;
 use super::lease::{Entry, Lease};
 use super::resident::{Resident, Site};
-use crate::watch::Op;
-use crate::{Error, Reason, Result};
 
 pub struct Registry {
     pub site: Site,

@@ -5,15 +5,16 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use base::Result;
+use base::findings::{Finding, Findings, Severity};
+use base::notifier::{Interest, Notifier, Subscription};
+use base::watch::{Change, Feed};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::findings::{Finding, Findings, Severity};
-use crate::notifier::{Interest, Notifier, Subscription};
+use crate::Daemon;
 use crate::profiles::Profile;
-use crate::watch::{Change, Feed};
-use crate::{Daemon, Result};
 
 pub trait Resident: Send + Sync + 'static {
     /// Touches no disk.
@@ -59,7 +60,8 @@ impl<T: Resident> Residents<T> {
             return Arc::clone(&known.resident);
         }
         let resident = Arc::new(T::new(Site::new(daemon, profile)));
-        let task = AbortOnDropHandle::new(daemon.runtime.spawn(Arc::clone(&resident).keep()));
+        let task =
+            AbortOnDropHandle::new(daemon.services.runtime.spawn(Arc::clone(&resident).keep()));
         let lodging =
             Lodging { profile: Arc::clone(profile), resident: Arc::clone(&resident), _task: task };
         all.insert(profile.name.clone(), lodging);
@@ -90,9 +92,9 @@ impl Site {
         Self {
             profile: Arc::clone(profile),
             changed: Arc::default(),
-            notifier: Arc::clone(&daemon.notifier),
-            feed: Arc::clone(&daemon.feed),
-            findings: Arc::clone(&daemon.findings),
+            notifier: Arc::clone(&daemon.services.notifier),
+            feed: Arc::clone(&daemon.services.feed),
+            findings: Arc::clone(&daemon.services.findings),
         }
     }
 

@@ -3,13 +3,13 @@
 //! Hermes takes and renews them through SQL. They are read here so that a holder that is stuck can
 //! be seen and removed.
 
+use base::{Result, clock, sys};
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::holder::{Holder, Liveness, Started};
 use super::lease::{Kind, Lease};
 use crate::sessions::cell;
 use crate::store::schema::Schema;
-use crate::{Result, clock, sys};
 
 /// Each kind's name in a lease id, its table, and the column that names the session.
 const TABLES: [(Kind, &str, &str, &str); 2] = [

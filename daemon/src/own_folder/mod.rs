@@ -11,12 +11,12 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
 
+use base::findings::{Finding, Severity};
+use base::{At, Result, files};
 use layout::{DAEMON_DIR_PLACE, Root};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::error::At;
-use crate::findings::{Finding, Severity};
-use crate::{Daemon, Result, files};
+use crate::Daemon;
 
 /// Creates the folder if need be, and moves it. The caller has claimed the root.
 pub fn hide(root: &Root) -> Result<()> {
@@ -55,6 +55,7 @@ pub fn start(daemon: &Arc<Daemon>, hidden: Result<()>) -> Result<()> {
         );
         let remedy = "Keep the Hermes root and its `profiles` folder on one local filesystem.";
         daemon
+            .services
             .findings
             .raise(Finding::new("folder_exposed", Severity::Info, message).remedy(remedy));
     }

@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::findings::{Finding, Severity};
+use base::notifier::{Interest, Subscription};
+use base::wakeup::{self, Wakeup};
+use base::{At, Result, clock, files};
 use layout::{DAEMON_DIR, is_daemon_link};
 
-use crate::error::At;
-use crate::findings::{Finding, Severity};
-use crate::notifier::{Interest, Subscription};
-use crate::wakeup::{self, Wakeup};
-use crate::{Daemon, Result, clock, files, profiles};
+use crate::{Daemon, profiles};
 
 const STRAY: &str = "stray_copy";
 const KEPT: &str = "strays";
@@ -31,7 +31,7 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     let (daemon, wakeup) = (Arc::clone(daemon), Arc::new(Wakeup::default()));
     wakeup::spawn("strays", move || {
         let mut watches = Vec::new();
-        while !daemon.shutdown.is_cancelled() {
+        while !daemon.services.shutdown.is_cancelled() {
             // Watches come first, so that nothing can appear unseen between them and the sweep.
             drop(std::mem::replace(&mut watches, watch(&daemon, &wakeup)));
             let unfinished = sweep(&daemon, &mut watches, &wakeup);
@@ -42,7 +42,7 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
 }
 
 fn watch(daemon: &Daemon, wakeup: &Arc<Wakeup>) -> Vec<Subscription> {
-    let root = &daemon.root;
+    let root = &daemon.services.root;
     let mut watches = Vec::new();
     watches.extend(subscribe(daemon, wakeup, root.path(), Some("profiles")));
     watches.extend(subscribe(daemon, wakeup, &root.profiles_dir(), None));
@@ -65,15 +65,15 @@ fn subscribe(
             wakeup.wake();
         }
     };
-    daemon.notifier.watch(folder, Interest::Entries, on_entry).ok()
+    daemon.services.notifier.watch(folder, Interest::Entries, on_entry).ok()
 }
 
 /// Returns whether a copy has to be looked at again.
 fn sweep(daemon: &Daemon, watches: &mut Vec<Subscription>, wakeup: &Arc<Wakeup>) -> bool {
-    let kept = daemon.root.daemon_dir().join(KEPT);
+    let kept = daemon.services.root.daemon_dir().join(KEPT);
     let (mut unfinished, mut copies) = (false, Vec::new());
-    for profile in profiles::folder_names(&daemon.root) {
-        let home = daemon.root.home_of(&profile);
+    for profile in profiles::folder_names(&daemon.services.root) {
+        let home = daemon.services.root.home_of(&profile);
         let copy = home.join(DAEMON_DIR);
         if is_changing(&copy) {
             unfinished = true;
@@ -101,7 +101,7 @@ fn sweep(daemon: &Daemon, watches: &mut Vec<Subscription>, wakeup: &Arc<Wakeup>)
 }
 
 fn report(daemon: &Daemon, copies: &[(PathBuf, String)]) {
-    daemon.findings.clear_where(|finding| {
+    daemon.services.findings.clear_where(|finding| {
         finding.id == STRAY && !copies.iter().any(|(copy, _)| copy == Path::new(&finding.subject))
     });
     for (copy, what) in copies {
@@ -116,7 +116,7 @@ fn report(daemon: &Daemon, copies: &[(PathBuf, String)]) {
             shlex::try_quote(&path).unwrap_or_default()
         );
         let finding = Finding::new(STRAY, Severity::Warning, message);
-        daemon.findings.raise(finding.subject(path).remedy(remedy));
+        daemon.services.findings.raise(finding.subject(path).remedy(remedy));
     }
 }
 

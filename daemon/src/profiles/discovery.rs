@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
+use base::notifier::{Interest, Subscription};
+use base::{Cancel, Result, files, wakeup};
 use layout::{DEFAULT_PROFILE, Root};
 use parking_lot::Mutex;
 
 use super::{Profile, Profiles};
 use crate::backup::area::Area;
 use crate::backup::owner;
-use crate::notifier::{Interest, Subscription};
-use crate::store::{self, Cancel};
-use crate::{Result, files, wakeup};
+use crate::store;
 
 /// A folder under `profiles/` is a profile once it holds one of these.
 const MARKS: [&str; 6] =
@@ -38,7 +38,7 @@ impl Profiles {
         wakeup::spawn("discovery", move || {
             while profiles.discovery.wait(None) {
                 thread::sleep(SETTLE);
-                if !profiles.env.root.path().exists() {
+                if !profiles.env.services.root.path().exists() {
                     tracing::warn!("the Hermes root is gone");
                     return gone.cancel();
                 }
@@ -52,7 +52,7 @@ impl Profiles {
     }
 
     fn watch_folders(self: &Arc<Self>) -> Vec<Subscription> {
-        let root = &self.env.root;
+        let root = &self.env.services.root;
         let homes = folder_names(root)
             .into_iter()
             .chain([DEFAULT_PROFILE.to_owned()])
@@ -73,24 +73,27 @@ impl Profiles {
                 }
             };
             // A folder that does not exist yet shows up in its parent.
-            self.env.notifier.watch(&folder, Interest::Entries, on_entry).ok()
+            self.env.services.notifier.watch(&folder, Interest::Entries, on_entry).ok()
         });
         // The kernel reports nothing about a deleted folder for as long as the daemon holds it open.
         let (profiles, own_name) =
             (Arc::downgrade(self), root.path().file_name().map(ToOwned::to_owned));
-        let above =
-            self.env.notifier.watch(files::parent(root.path()), Interest::Entries, move |name| {
+        let above = self.env.services.notifier.watch(
+            files::parent(root.path()),
+            Interest::Entries,
+            move |name| {
                 if let Some(profiles) = profiles.upgrade().filter(|_| name == own_name.as_deref()) {
                     profiles.discovery.wake();
                 }
-            });
+            },
+        );
         watches.chain(above.ok()).collect()
     }
 
     /// A folder that a client has `asked` for by name counts even while it is still empty.
     pub(super) fn rescan(&self, asked: Option<&str>) {
         let released = self.changing.lock();
-        let root = &self.env.root;
+        let root = &self.env.services.root;
         let mut present = folder_names(root);
         present.retain(|name| {
             let known = self.known.lock().contains_key(name);
@@ -107,7 +110,7 @@ impl Profiles {
         for (name, profile) in gone {
             tracing::info!(profile = name, "letting go of the profile");
             profile.close();
-            self.env.findings.clear_where(|finding| finding.profile == name);
+            self.env.services.findings.clear_where(|finding| finding.profile == name);
         }
         for name in store::forget_stores(root, |profile| !root.home_of(profile).exists()) {
             // A link to a drive that is not mounted is still the same profile.

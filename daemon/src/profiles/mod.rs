@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::wakeup::Wakeup;
+use base::{Error, Reason, Result, hermes_config};
 use layout::DEFAULT_PROFILE;
 use parking_lot::Mutex;
 
 pub use self::discovery::folder_names;
 use crate::store::{Env, Kind, Store};
-use crate::wakeup::Wakeup;
-use crate::{Error, Reason, Result, hermes_config};
 
 /// How long a closing store waits for the writes that it has accepted.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(8);
@@ -133,7 +133,7 @@ impl Profiles {
 
     /// The store for a database path, created if need be, or `None` if the daemon does not serve it.
     pub fn store_at(&self, path: &Path) -> Result<Option<Arc<Store>>> {
-        let (root, path) = (&self.env.root, layout::resolve(path)?);
+        let (root, path) = (&self.env.services.root, layout::resolve(path)?);
         let same = |candidate: PathBuf| {
             layout::resolve(&candidate).is_ok_and(|candidate| candidate == path)
         };
@@ -166,7 +166,7 @@ impl Profiles {
     pub fn review_configs(&self) {
         let all = self.all();
         let homes = all.iter().map(|profile| (profile.name.as_str(), profile.home.as_path()));
-        hermes_config::review(&self.env.findings, homes);
+        hermes_config::review(&self.env.services.findings, homes);
     }
 
     /// Calls `listener` after a profile has appeared or gone. It must not block.

@@ -1,10 +1,10 @@
 //! Everything that must hold for a database to be called healthy.
 
+use base::{Error, Reason, Result};
 use rusqlite::Connection;
 
 use crate::backup::Part;
 use crate::doctor::integrity::{self, Depth, Problem, Provenance};
-use crate::error::{Error, Reason, Result};
 use crate::upkeep::index::Condition;
 
 /// Compiling these compiles every trigger that Hermes's writes fire. Nothing is run.

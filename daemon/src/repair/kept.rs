@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use base::{Error, Reason, Result, files};
 use sha2::{Digest, Sha256};
 
 use crate::backup::area::Turn;
 use crate::backup::{Job, dbfile, stream};
-use crate::error::{Error, Reason, Result};
-use crate::files;
 use crate::store::Store;
 
 /// The suffixes and paths of the store's files that hold anything.

@@ -11,6 +11,8 @@ pub mod verdict;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base::{Error, Reason, Result};
+
 pub use self::rebuild::mend_copy;
 use self::rebuild::{Rebuilt, UNMENDABLE};
 pub use self::salvage::Tally;
@@ -20,7 +22,6 @@ use crate::backup::dbfile::{self, Counts};
 use crate::backup::{Job, Part, resume, store_of};
 use crate::daemon::Daemon;
 use crate::doctor::integrity::{Depth, Problem, Provenance};
-use crate::error::{Error, Reason, Result};
 use crate::profiles::Profile;
 use crate::store::{Store, Who};
 use crate::{cron, upkeep};
@@ -58,7 +59,7 @@ pub fn run(
     job: &Job,
     each: &dyn Fn(Report) -> Result<()>,
 ) -> Result<()> {
-    let turn = (!check_only).then(|| Area::of(&daemon.root).take_turn(job)).transpose()?;
+    let turn = (!check_only).then(|| Area::of(&daemon.services.root).take_turn(job)).transpose()?;
     if let Some(turn) = &turn {
         resume(daemon, profile, turn, true, job)?;
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base::{Error, Reason, Result, files};
 use rusqlite::Connection;
 
 use super::salvage::{self, Lender, Salvaged};
@@ -16,10 +17,9 @@ use crate::backup::source::Unpacked;
 use crate::backup::{Job, Part, dbfile, install, replace, stream};
 use crate::daemon::Daemon;
 use crate::doctor::integrity::Depth;
-use crate::error::{Error, Reason, Result};
 use crate::profiles::Profile;
 use crate::store::{STATE_SCHEMA, Store};
-use crate::{files, upkeep};
+use crate::upkeep;
 
 /// The name of the error that says salvage cannot help, rather than that it could not run.
 pub const UNMENDABLE: &str = "UNMENDABLE";

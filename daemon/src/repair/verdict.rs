@@ -1,11 +1,11 @@
 //! The lasting record that a database could not be repaired.
 
+use base::Result;
+use base::findings::{Finding, Severity, hermesctl};
+
 use super::{Action, Report};
 use crate::backup::area::{Area, Turn, Verdict};
-use crate::backup::hermesctl;
 use crate::daemon::Daemon;
-use crate::error::Result;
-use crate::findings::{Finding, Severity};
 use crate::store::Store;
 
 const FAILED: &str = "repair_failed";
@@ -26,21 +26,21 @@ pub(super) fn condemn(
     report.action = Action::Failed;
     report.remedy.clone_from(&finding.remedy);
     report.notes.push(format!("It cannot be repaired: {}.", verdict.why));
-    daemon.findings.raise(finding);
+    daemon.services.findings.raise(finding);
     turn.remember(|memory| _ = memory.verdicts.insert(store.name.clone(), verdict))
 }
 
 /// Withdraws the verdict on a store that is sound again.
 pub fn acquit(daemon: &Daemon, turn: &Turn, store: &Store) -> Result<()> {
-    daemon.findings.clear(FAILED, &store.name);
+    daemon.services.findings.clear(FAILED, &store.name);
     turn.remember(|memory| _ = memory.verdicts.remove(&store.name))
 }
 
 /// A verdict outlasts restarts.
 pub fn recall(daemon: &Daemon) {
-    for (name, verdict) in Area::of(&daemon.root).memory().verdicts {
-        if daemon.root.path().join(&name).exists() {
-            daemon.findings.raise(failed(&name, &verdict));
+    for (name, verdict) in Area::of(&daemon.services.root).memory().verdicts {
+        if daemon.services.root.path().join(&name).exists() {
+            daemon.services.findings.raise(failed(&name, &verdict));
         }
     }
 }

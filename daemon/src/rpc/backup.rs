@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
+use base::{Error, Result};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::backups_server::BackupsServer;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use super::{ReplyStream, Rpc, serve};
 use crate::backup::area::Area;
 use crate::backup::catalog::Catalog;
@@ -16,7 +19,6 @@ use crate::backup::source::Source;
 use crate::backup::target::{Address, Stored};
 use crate::backup::{self, Job, Kind, Recipient, verify};
 use crate::repair::{self, Action};
-use crate::{Error, Result};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, BackupsServer, rpc);
@@ -84,7 +86,7 @@ impl pb::backups_server::Backups for Rpc {
                 },
                 if_changed,
             };
-            let turn = Area::of(&daemon.root).take_turn(&job)?;
+            let turn = Area::of(&daemon.services.root).take_turn(&job)?;
             for profile in profiles {
                 match backup::back_up(daemon, &profile, &turn, &request, &job) {
                     Err(error) if !all_profiles => return Err(error),
@@ -103,7 +105,7 @@ impl pb::backups_server::Backups for Rpc {
         self.blocking(move |daemon, _| {
             let profile = daemon.profiles.get(&profile)?;
             let catalog = Catalog::read(
-                &Area::of(&daemon.root),
+                &Area::of(&daemon.services.root),
                 &profile.name,
                 address(target)?.as_ref(),
                 &daemon.settings().backup,

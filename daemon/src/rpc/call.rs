@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use base::clients::Peer;
+use base::{Cancel, Error, Reason, Result};
 use tokio::sync::mpsc;
 use tokio_stream::Stream;
 use tokio_util::sync::DropGuard;
 use tonic::{Request, Response, Status};
 
-use crate::clients::Peer;
-use crate::store::{self, Cancel, Who};
-use crate::{Daemon, Error, Reason, Result};
+use super::error::to_status;
+use crate::Daemon;
+use crate::store::{self, Who};
 
 /// Replies that a stream may have in hand before its producer waits.
 const BUFFERED_REPLIES: usize = 2;
@@ -45,10 +47,14 @@ impl Rpc {
         &self,
         work: impl FnOnce(&Arc<Daemon>, &Cancel) -> Result<T> + Send + 'static,
     ) -> Result<Response<T>, Status> {
-        let (daemon, cancel) = (self.accepting()?, Cancel::new());
+        let (daemon, cancel) = (self.accepting().map_err(to_status)?, Cancel::new());
         let _guard = cancel.clone().drop_guard();
-        let done = self.daemon.calls.spawn_blocking(move || work(&daemon, &cancel)).await;
-        Ok(Response::new(done.map_err(|_| Error::internal("the call panicked"))??))
+        let done = self.daemon.services.calls.spawn_blocking(move || work(&daemon, &cancel)).await;
+        Ok(Response::new(
+            done.map_err(|_| Error::internal("the call panicked"))
+                .map_err(to_status)?
+                .map_err(to_status)?,
+        ))
     }
 
     /// Runs `work` on a thread and streams what it sends; its error ends the stream. Its token is
@@ -57,17 +63,18 @@ impl Rpc {
         &self,
         work: impl FnOnce(&Arc<Daemon>, &Cancel, &Replies<T>) -> Result<()> + Send + 'static,
     ) -> Result<Response<ReplyStream<T>>, Status> {
-        let daemon = self.accepting()?;
+        let daemon = self.accepting().map_err(to_status)?;
         let (replies, stream) = self.channel();
         let (cancel, last) = (replies.cancel.clone(), replies.sender.clone());
-        let task = self.daemon.calls.spawn_blocking(move || work(&daemon, &cancel, &replies));
-        let shutdown = self.daemon.shutdown.clone();
+        let task =
+            self.daemon.services.calls.spawn_blocking(move || work(&daemon, &cancel, &replies));
+        let shutdown = self.daemon.services.shutdown.clone();
         tokio::spawn(async move {
             if let Err(error) =
                 task.await.unwrap_or_else(|_| Err(Error::internal("the call panicked")))
             {
                 let stopped = error.reason == Reason::Cancelled && shutdown.is_cancelled();
-                _ = last.send(Err(if stopped { stopping() } else { error }.into())).await;
+                _ = last.send(Err(to_status(if stopped { stopping() } else { error }))).await;
             }
         });
         Ok(Response::new(stream))
@@ -76,13 +83,13 @@ impl Rpc {
     /// Both ends of a streamed reply, for a producer that is async.
     pub fn channel<T>(&self) -> (Replies<T>, ReplyStream<T>) {
         let (sender, receiver) = mpsc::channel(BUFFERED_REPLIES);
-        let cancel = self.daemon.shutdown.child_token();
+        let cancel = self.daemon.services.shutdown.child_token();
         let stream = ReplyStream { receiver, _cancel: cancel.clone().drop_guard() };
-        (Replies { sender, cancel, runtime: self.daemon.runtime.clone() }, stream)
+        (Replies { sender, cancel, runtime: self.daemon.services.runtime.clone() }, stream)
     }
 
     fn accepting(&self) -> Result<Arc<Daemon>> {
-        if self.daemon.shutdown.is_cancelled() {
+        if self.daemon.services.shutdown.is_cancelled() {
             Err(stopping())
         } else {
             Ok(Arc::clone(&self.daemon))
@@ -123,7 +130,7 @@ impl<T> Replies<T> {
     /// Resolves when the client has gone or the daemon stops; in the second case it tells the client.
     pub async fn ended(&self) {
         self.cancel.cancelled().await;
-        _ = self.sender.try_send(Err(stopping().into()));
+        _ = self.sender.try_send(Err(to_status(stopping())));
     }
 }
 

@@ -1,12 +1,12 @@
 //! Conversions for the messages of `common.proto`.
 
+use base::findings::{Finding, Severity};
 use hermesd_proto::v1 as pb;
 
-use crate::findings::{Finding, Severity};
 use crate::store::{State, Store};
 
-impl From<Finding> for pb::Finding {
-    fn from(finding: Finding) -> Self {
+impl ConvertFrom<Finding> for pb::Finding {
+    fn convert_from(finding: Finding) -> Self {
         let Finding { id, subject, profile, severity, message, remedy, since, until_dismissed } =
             finding;
         let severity = match severity {
@@ -28,8 +28,8 @@ impl From<Finding> for pb::Finding {
 }
 
 /// Reads file sizes, so it belongs in blocking work.
-impl From<&Store> for pb::StoreInfo {
-    fn from(store: &Store) -> Self {
+impl ConvertFrom<&Store> for pb::StoreInfo {
+    fn convert_from(store: &Store) -> Self {
         let info = store.info();
         let state = match info.state {
             State::Owned => pb::StoreState::Owned,
@@ -50,3 +50,17 @@ impl From<&Store> for pb::StoreInfo {
         }
     }
 }
+
+/// `From`, between a part's type and a wire type. Rust allows `From` only in the crate of one of them.
+pub trait ConvertFrom<T> {
+    fn convert_from(value: T) -> Self;
+}
+
+/// The `Into` of [`ConvertFrom`].
+pub trait Convert: Sized {
+    fn convert<T: ConvertFrom<Self>>(self) -> T {
+        T::convert_from(self)
+    }
+}
+
+impl<T> Convert for T {}

@@ -5,17 +5,19 @@ mod convert;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::{Error, Reason, Result};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::cron_server::{Cron, CronServer};
 use jiff::tz::TimeZone;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
+use super::common::{Convert};
+use super::error::to_status;
 use super::{ReplyStream, Rpc, peer_pid, serve};
 use crate::cron::jobs::failures::Failure;
 use crate::cron::scheduler::Adoption;
 use crate::cron::{self, Scheduler, time};
-use crate::{Error, Reason, Result};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -175,7 +177,7 @@ impl Cron for Rpc {
         let wait = Duration::try_from_secs_f64(request.get_ref().wait_seconds.min(60.0))
             .unwrap_or_default();
         let (deadline, mut changes) =
-            (tokio::time::Instant::now() + wait, self.daemon.feed.subscribe());
+            (tokio::time::Instant::now() + wait, self.daemon.services.feed.subscribe());
         loop {
             let again = Request::new(request.get_ref().clone());
             let reply = with_scheduler!(self, again, |cron| {
@@ -202,7 +204,7 @@ impl Cron for Rpc {
             tokio::select! {
                 biased;
                 () = tokio::time::sleep_until(deadline) => return Ok(reply),
-                () = self.daemon.shutdown.cancelled() => return Ok(reply),
+                () = self.daemon.services.shutdown.cancelled() => return Ok(reply),
                 _ = changes.changed() => {}
             }
         }
@@ -212,7 +214,7 @@ impl Cron for Rpc {
         &self,
         request: Request<pb::GetCronStatusRequest>,
     ) -> Reply<pb::GetCronStatusResponse> {
-        with_scheduler!(self, request, |cron| Ok(cron.status().into()))
+        with_scheduler!(self, request, |cron| Ok(cron.status().convert()))
     }
 
     async fn run_due_jobs(
@@ -301,7 +303,7 @@ impl Cron for Rpc {
         &self,
         request: Request<pb::ListenForRunsRequest>,
     ) -> Reply<Self::ListenForRunsStream> {
-        let pid = visible_pid(&request)?;
+        let pid = visible_pid(&request).map_err(to_status)?;
         let mut offers = with_scheduler!(self, request, |cron| Ok(cron.listen(pid)))?.into_inner();
         let (replies, stream) = self.channel();
         tokio::spawn(async move {
@@ -319,7 +321,7 @@ impl Cron for Rpc {
     }
 
     async fn take_run(&self, request: Request<pb::TakeRunRequest>) -> Reply<pb::TakeRunResponse> {
-        let pid = visible_pid(&request)?;
+        let pid = visible_pid(&request).map_err(to_status)?;
         with_scheduler!(self, request, |cron| {
             let job = cron.take_run(&request.run_id, &request.process_id, pid, request.decline)?;
             Ok(pb::TakeRunResponse { job_json: job.map(|job| job.to_string()).unwrap_or_default() })

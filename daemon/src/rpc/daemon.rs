@@ -1,13 +1,16 @@
 //! The `Daemon` service.
 
+use base::Error;
+use base::findings::Finding;
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::daemon_server::{self, DaemonServer};
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use super::{Rpc, serve};
-use crate::findings::Finding;
-use crate::{Daemon, Error, alerts};
+use crate::{Daemon, alerts};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, DaemonServer, rpc);
@@ -18,9 +21,9 @@ impl From<&Daemon> for pb::DaemonInfo {
         Self {
             version: hermesd_proto::VERSION.to_owned(),
             pid: std::process::id(),
-            root: daemon.root.path().display().to_string(),
+            root: daemon.services.root.path().display().to_string(),
             socket: daemon.socket.display().to_string(),
-            started_at: daemon.started_at,
+            started_at: daemon.services.started_at,
             sqlite_version: rusqlite::version().to_owned(),
         }
     }
@@ -39,7 +42,8 @@ impl daemon_server::Daemon for Rpc {
         &self,
         _: Request<pb::ListFindingsRequest>,
     ) -> Result<Response<pb::ListFindingsResponse>, Status> {
-        let findings = self.daemon.findings.all().into_iter().map(Into::into).collect();
+        let findings =
+            self.daemon.services.findings.all().into_iter().map(Convert::convert).collect();
         Ok(Response::new(pb::ListFindingsResponse { findings }))
     }
 
@@ -58,8 +62,9 @@ impl daemon_server::Daemon for Rpc {
                 finding.concerns(&profile)
                     && subject.as_ref().is_none_or(|it| *it == finding.subject)
             };
-            let dismissed = daemon.findings.dismiss((!all).then_some(&ids[..]), in_scope)?;
-            let dismissed = dismissed.into_iter().map(Into::into).collect();
+            let dismissed =
+                daemon.services.findings.dismiss((!all).then_some(&ids[..]), in_scope)?;
+            let dismissed = dismissed.into_iter().map(Convert::convert).collect();
             Ok(pb::DismissFindingsResponse { dismissed })
         })
         .await
@@ -84,7 +89,7 @@ impl daemon_server::Daemon for Rpc {
         &self,
         _: Request<pb::StopDaemonRequest>,
     ) -> Result<Response<pb::StopDaemonResponse>, Status> {
-        self.daemon.shutdown.cancel();
+        self.daemon.services.shutdown.cancel();
         Ok(Response::new(pb::StopDaemonResponse { pid: std::process::id() }))
     }
 }

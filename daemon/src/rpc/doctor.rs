@@ -6,6 +6,8 @@ use hermesd_proto::v1::run_doctor_response::Event;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use super::{ReplyStream, Rpc, serve};
 use crate::doctor::holders::Holder;
 use crate::doctor::{self, Diagnosis, Fix};
@@ -24,7 +26,7 @@ impl Doctor for Rpc {
         self.blocking(move |daemon, cancel| {
             let profile = daemon.profiles.get(&request.profile)?;
             let diagnosis = doctor::examine(daemon, &profile, false, cancel, &mut |_, _, _| {})?;
-            Ok(pb::GetDiagnosisResponse { diagnosis: Some(diagnosis.into()) })
+            Ok(pb::GetDiagnosisResponse { diagnosis: Some(diagnosis.convert()) })
         })
         .await
     }
@@ -51,13 +53,13 @@ impl Doctor for Rpc {
                         total,
                     })));
                 })?;
-            replies.send(reply(Event::Diagnosis(diagnosis.into())))
+            replies.send(reply(Event::Diagnosis(diagnosis.convert())))
         })
     }
 }
 
-impl From<Diagnosis> for pb::Diagnosis {
-    fn from(diagnosis: Diagnosis) -> Self {
+impl ConvertFrom<Diagnosis> for pb::Diagnosis {
+    fn convert_from(diagnosis: Diagnosis) -> Self {
         let healthy = diagnosis.is_healthy();
         let Diagnosis { profile, deep, findings, checks, stores, holders, fixes, disk_free_bytes } =
             diagnosis;
@@ -72,18 +74,18 @@ impl From<Diagnosis> for pb::Diagnosis {
             profile,
             healthy,
             deep,
-            findings: findings.into_iter().map(Into::into).collect(),
+            findings: findings.into_iter().map(Convert::convert).collect(),
             checks: checks.into_iter().map(check).collect(),
-            databases: stores.iter().map(|store| store.as_ref().into()).collect(),
-            holders: holders.into_iter().map(Into::into).collect(),
+            databases: stores.iter().map(|store| store.as_ref().convert()).collect(),
+            holders: holders.into_iter().map(Convert::convert).collect(),
             fixes: fixes.into_iter().map(fix).collect(),
             disk_free_bytes,
         }
     }
 }
 
-impl From<Holder> for pb::DatabaseHolder {
-    fn from(
+impl ConvertFrom<Holder> for pb::DatabaseHolder {
+    fn convert_from(
         Holder { database, role, pid, command, locks, activity, transaction_since }: Holder,
     ) -> Self {
         let transaction_seconds = transaction_since.map(|since| since.elapsed().as_secs_f64());

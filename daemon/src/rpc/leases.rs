@@ -1,13 +1,15 @@
 //! The `Leases` service.
 
+use base::Error;
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::leases_server::{Leases, LeasesServer};
 use hermesd_proto::v1::release_lease_request;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use super::{Rpc, peer_pid, serve, who};
-use crate::Error;
 use crate::leases::holder::{Caller, Liveness};
 use crate::leases::{self, Kind, Lease, Target};
 
@@ -34,7 +36,7 @@ impl Leases for Rpc {
         self.blocking(move |daemon, cancel| {
             let listing =
                 leases::list(daemon, cancel, &request.profile, request.session_leases_only)?;
-            let leases = listing.leases.into_iter().map(Into::into).collect();
+            let leases = listing.leases.into_iter().map(Convert::convert).collect();
             Ok(pb::ListLeasesResponse { leases, max_concurrent_sessions: listing.limit })
         })
         .await
@@ -59,7 +61,7 @@ impl Leases for Rpc {
             leases::Request { session_id, surface, pid, metadata_json, request_id, caller };
         self.blocking(move |daemon, cancel| {
             Ok(pb::AcquireLeaseResponse {
-                lease: Some(leases::acquire(daemon, cancel, &profile, &request)?.into()),
+                lease: Some(leases::acquire(daemon, cancel, &profile, &request)?.convert()),
             })
         })
         .await
@@ -74,12 +76,12 @@ impl Leases for Rpc {
         let target = match request.target {
             Some(release_lease_request::Target::LeaseId(id)) => Target::Lease(id),
             Some(release_lease_request::Target::SessionId(id)) => Target::Session(id),
-            None => return Err(Error::invalid("name a lease or a session").into()),
+            None => return Err(to_status(Error::invalid("name a lease or a session"))),
         };
         self.blocking(move |daemon, cancel| {
             let released = leases::release(daemon, cancel, who, &request.profile, &target)?;
             Ok(pb::ReleaseLeaseResponse {
-                released: released.into_iter().map(Into::into).collect(),
+                released: released.into_iter().map(Convert::convert).collect(),
             })
         })
         .await
@@ -100,8 +102,8 @@ impl Leases for Rpc {
     }
 }
 
-impl From<Liveness> for pb::Liveness {
-    fn from(liveness: Liveness) -> Self {
+impl ConvertFrom<Liveness> for pb::Liveness {
+    fn convert_from(liveness: Liveness) -> Self {
         match liveness {
             Liveness::Alive => Self::Alive,
             Liveness::Dead => Self::Dead,
@@ -110,8 +112,8 @@ impl From<Liveness> for pb::Liveness {
     }
 }
 
-impl From<Lease> for pb::Lease {
-    fn from(lease: Lease) -> Self {
+impl ConvertFrom<Lease> for pb::Lease {
+    fn convert_from(lease: Lease) -> Self {
         let kind = match lease.kind {
             Kind::Session => pb::LeaseKind::Session,
             Kind::Turn => pb::LeaseKind::Turn,
@@ -123,7 +125,7 @@ impl From<Lease> for pb::Lease {
             kind: kind.into(),
             surface: lease.surface,
             pid: lease.holder.map_or(0, |holder| holder.pid),
-            liveness: pb::Liveness::from(lease.liveness).into(),
+            liveness: pb::Liveness::convert_from(lease.liveness).into(),
             started_at: lease.started_at,
             updated_at: lease.updated_at,
             expires_at: lease.expires_at,

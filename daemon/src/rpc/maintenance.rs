@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use base::{Error, Reason, Result, files};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::maintenance_server::{Maintenance, MaintenanceServer};
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use super::{ReplyStream, Rpc, serve, who};
 use crate::store::{Kind, Store};
 use crate::upkeep::checkpoint::{self, Verdict};
 use crate::upkeep::usage::{self, Share, Text};
 use crate::upkeep::{self, Outcome, Task, journal, room};
-use crate::{Daemon, Error, Reason, Result, files, metrics};
+use crate::{Daemon, metrics};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, MaintenanceServer, rpc);

@@ -19,10 +19,11 @@ mod watch;
 
 use std::sync::Arc;
 
+use base::{Error, Result};
 use tonic::service::{Routes, RoutesBuilder};
 
 pub use self::call::{Replies, ReplyStream, Rpc, peer_pid, who};
-use crate::{Daemon, Error, Result};
+use crate::Daemon;
 
 /// Serves `Rpc` as one generated service, such as `serve!(routes, SessionsServer, rpc)`.
 macro_rules! serve {

@@ -5,6 +5,8 @@ use hermesd_proto::v1::profiles_server::{Profiles, ProfilesServer};
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use super::{ReplyStream, Rpc, serve};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
@@ -21,7 +23,7 @@ impl Profiles for Rpc {
             let profiles = daemon.profiles.current().into_iter().map(|profile| pb::Profile {
                 name: profile.name.clone(),
                 home: profile.home.display().to_string(),
-                stores: profile.stores().iter().map(|store| store.as_ref().into()).collect(),
+                stores: profile.stores().iter().map(|store| store.as_ref().convert()).collect(),
             });
             Ok(pb::ListProfilesResponse { profiles: profiles.collect() })
         })
@@ -38,7 +40,7 @@ impl Profiles for Rpc {
         self.streaming(move |daemon, _, replies| {
             let _released = daemon.profiles.release(&name)?;
             replies.send(pb::ReleaseProfileResponse {})?;
-            daemon.runtime.block_on(replies.ended());
+            daemon.services.runtime.block_on(replies.ended());
             Ok(())
         })
     }

@@ -4,6 +4,8 @@ use hermesd_proto::v1 as pb;
 use tonic::{Request, Response, Status};
 
 use super::Rpc;
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use crate::search::{self, Filter, Hit, Mode, Order};
 
 pub async fn search_messages(
@@ -13,14 +15,14 @@ pub async fn search_messages(
     let mut request = request.into_inner();
     let profile = std::mem::take(&mut request.profile);
     rpc.blocking(move |daemon, cancel| {
-        let page = search::run(daemon, cancel, &profile, &request.into())?;
+        let page = search::run(daemon, cancel, &profile, &request.convert())?;
         let mode = match page.mode {
             Mode::Words => pb::SearchMode::Words,
             Mode::Substring => pb::SearchMode::Substring,
             Mode::AnyTerm => pb::SearchMode::AnyTerm,
         };
         Ok(pb::SearchMessagesResponse {
-            hits: page.hits.into_iter().map(Into::into).collect(),
+            hits: page.hits.into_iter().map(Convert::convert).collect(),
             next_cursor: page.next_cursor.unwrap_or_default(),
             mode: mode.into(),
             warnings: page.warnings,
@@ -29,8 +31,8 @@ pub async fn search_messages(
     .await
 }
 
-impl From<pb::SearchMessagesRequest> for search::Request {
-    fn from(request: pb::SearchMessagesRequest) -> Self {
+impl ConvertFrom<pb::SearchMessagesRequest> for search::Request {
+    fn convert_from(request: pb::SearchMessagesRequest) -> Self {
         Self {
             mode: match request.mode() {
                 pb::SearchMode::Unspecified => None,
@@ -62,8 +64,8 @@ impl From<pb::SearchMessagesRequest> for search::Request {
     }
 }
 
-impl From<Hit> for pb::SearchHit {
-    fn from(hit: Hit) -> Self {
+impl ConvertFrom<Hit> for pb::SearchHit {
+    fn convert_from(hit: Hit) -> Self {
         let highlights = hit.snippet.highlights.into_iter();
         let context = hit.context.into_iter();
         Self {

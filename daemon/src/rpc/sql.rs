@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::{Error, Reason};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::run_sql_request::Action as Wire;
 use hermesd_proto::v1::sql_server::{Sql, SqlServer};
@@ -15,13 +16,15 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use super::{Rpc, peer_pid, serve};
+use crate::Daemon;
 use crate::sql::request::{
     self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting, Value,
 };
 use crate::sql::{self, Stream};
 use crate::store::Kind;
-use crate::{Daemon, Error, Reason};
 
 /// A client that leaves this many responses unread loses its stream.
 const UNREAD_RESPONSES: usize = 8;
@@ -45,11 +48,11 @@ impl Sql for Rpc {
     ) -> Result<Response<Self::RunSqlStream>, Status> {
         let (daemon, pid) = (Arc::clone(&self.daemon), peer_pid(&request));
         let (responses, receiver) = mpsc::channel(UNREAD_RESPONSES);
-        self.daemon.calls.spawn(async move {
+        self.daemon.services.calls.spawn(async move {
             let outcome = tokio::select! {
                 outcome = relay(&daemon, pid, request.into_inner(), &responses) => outcome,
                 () = responses.closed() => Ok(()),
-                () = async { daemon.shutdown.cancelled().await; tokio::time::sleep(GRACE).await } => Err(closed()),
+                () = async { daemon.services.shutdown.cancelled().await; tokio::time::sleep(GRACE).await } => Err(closed()),
             };
             if let Err(status) = outcome {
                 _ = responses.try_send(Err(status));
@@ -64,7 +67,7 @@ impl Sql for Rpc {
     ) -> Result<Response<pb::ReportMissingHooksResponse>, Status> {
         let report = request.into_inner();
         let hooks = report.hooks.into_iter().map(|hook| (hook.module, hook.problem)).collect();
-        sql::report_missing_hooks(&self.daemon, &report.python, hooks)?;
+        sql::report_missing_hooks(&self.daemon, &report.python, hooks).map_err(to_status)?;
         Ok(Response::new(pb::ReportMissingHooksResponse {}))
     }
 
@@ -82,7 +85,7 @@ impl Sql for Rpc {
 }
 
 fn closed() -> Status {
-    Error::new(Reason::Unavailable, "the daemon is stopping, or reopening the store").into()
+    to_status(Error::new(Reason::Unavailable, "the daemon is stopping, or reopening the store"))
 }
 
 /// Passes requests to the stream's thread. It keeps reading while one runs, to see an interrupt.
@@ -95,26 +98,28 @@ async fn relay(
     let Some(pb::RunSqlRequest { profile, action: Some(Wire::Open(first)), .. }) =
         requests.message().await?
     else {
-        return Err(Error::invalid("the first request of a stream must be `open`").into());
+        return Err(to_status(Error::invalid("the first request of a stream must be `open`")));
     };
-    if daemon.shutdown.is_cancelled() {
+    if daemon.services.shutdown.is_cancelled() {
         return Err(closed());
     }
     let sender = responses.clone();
-    let send = move |reply: Reply| sender.try_send(Ok(reply.into())).is_ok();
-    let mut stream = Stream::open(daemon, pid, open(profile, first)?, send).await?;
+    let send = move |reply: Reply| sender.try_send(Ok(reply.convert())).is_ok();
+    let mut stream = Stream::open(daemon, pid, open(profile, first).map_err(to_status)?, send)
+        .await
+        .map_err(to_status)?;
     let (mut ended, mut stopping, mut draining) =
-        (pin!(stream.ended()), pin!(daemon.shutdown.cancelled()), false);
+        (pin!(stream.ended()), pin!(daemon.services.shutdown.cancelled()), false);
     loop {
         tokio::select! {
             request = requests.message() => match request? {
-                Some(request) => pass_on(&mut stream, request)?,
+                Some(request) => pass_on(&mut stream, request).map_err(to_status)?,
                 None => break,
             },
             () = &mut ended => return Err(closed()),
             () = &mut stopping, if !draining => {
                 draining = true;
-                stream.drain()?;
+                stream.drain().map_err(to_status)?;
             }
         }
     }
@@ -122,7 +127,7 @@ async fn relay(
     Ok(())
 }
 
-fn pass_on(stream: &mut Stream, request: pb::RunSqlRequest) -> crate::Result<()> {
+fn pass_on(stream: &mut Stream, request: pb::RunSqlRequest) -> base::Result<()> {
     let pb::RunSqlRequest { sequence, impatient, trace, action, .. } = request;
     let action = match action {
         Some(Wire::Execute(execute)) => Action::Execute(Execute {
@@ -145,7 +150,7 @@ fn pass_on(stream: &mut Stream, request: pb::RunSqlRequest) -> crate::Result<()>
     stream.request(request::Request { sequence, impatient, trace, action })
 }
 
-fn open(profile: String, open: pb::SqlOpen) -> crate::Result<Open> {
+fn open(profile: String, open: pb::SqlOpen) -> base::Result<Open> {
     let kind = match pb::SqlDatabase::try_from(open.database)
         .map_err(|_| Error::invalid("unknown database"))?
     {
@@ -199,8 +204,8 @@ fn row(values: Vec<Value>) -> pb::SqlRow {
     }
 }
 
-impl From<Reply> for pb::RunSqlResponse {
-    fn from(reply: Reply) -> Self {
+impl ConvertFrom<Reply> for pb::RunSqlResponse {
+    fn convert_from(reply: Reply) -> Self {
         let misuse = |misuse| match misuse {
             None => pb::SqlMisuse::Unspecified,
             Some(Misuse::SeveralStatements) => pb::SqlMisuse::SeveralStatements,

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::Error;
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::status_server::{self, StatusServer};
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use super::leases::caller;
 use super::{Rpc, serve};
-use crate::Error;
 use crate::status::{self, Board, Gateway, Platform};
 
 const DEFAULT_FLUSH_SECONDS: f64 = 2.0;
@@ -30,12 +32,13 @@ impl status_server::Status for Rpc {
         &self,
         request: Request<pb::GetGatewayRequest>,
     ) -> Result<Response<pb::GetGatewayResponse>, Status> {
-        let record = board(self, request.into_inner().profile).await?.loaded().await?;
+        let record =
+            board(self, request.into_inner().profile).await?.loaded().await.map_err(to_status)?;
         self.blocking(move |_, _| {
             let record_json =
                 record.as_ref().map(serde_json::to_string).transpose()?.unwrap_or_default();
             Ok(pb::GetGatewayResponse {
-                gateway: Some(Gateway::of(record.as_ref()).into()),
+                gateway: Some(Gateway::of(record.as_ref()).convert()),
                 record_json,
             })
         })
@@ -62,10 +65,9 @@ impl status_server::Status for Rpc {
         let request = request.into_inner();
         let seconds = request.timeout_seconds.unwrap_or(DEFAULT_FLUSH_SECONDS);
         if !(0.0..=MAX_FLUSH_SECONDS).contains(&seconds) {
-            return Err(Error::invalid(format!(
+            return Err(to_status(Error::invalid(format!(
                 "the timeout must be from 0 to {MAX_FLUSH_SECONDS} seconds"
-            ))
-            .into());
+            ))));
         }
         let flushed =
             board(self, request.profile).await?.flush(Duration::from_secs_f64(seconds)).await;
@@ -87,8 +89,8 @@ impl status_server::Status for Rpc {
     }
 }
 
-impl From<Gateway> for pb::Gateway {
-    fn from(gateway: Gateway) -> Self {
+impl ConvertFrom<Gateway> for pb::Gateway {
+    fn convert_from(gateway: Gateway) -> Self {
         let platforms = gateway.platforms.into_iter().map(|platform| {
             let Platform { name, state, error_code, error_message, updated_at } = platform;
             pb::GatewayPlatform { name, state, error_code, error_message, updated_at }
@@ -96,7 +98,7 @@ impl From<Gateway> for pb::Gateway {
         Self {
             state: gateway.state,
             recorded_state: gateway.recorded_state,
-            liveness: gateway.liveness.map_or(pb::Liveness::Unspecified, Into::into).into(),
+            liveness: gateway.liveness.map_or(pb::Liveness::Unspecified, Convert::convert).into(),
             pid: gateway.holder.map_or(0, |holder| holder.pid),
             exit_reason: gateway.exit_reason,
             desired_state: gateway.desired_state,

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use base::Result;
+use base::watch::{Event, Feed, Op, Topic};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::watch_server::{Watch, WatchServer};
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use super::{Replies, ReplyStream, Rpc, serve};
-use crate::Result;
-use crate::watch::{Event, Feed, Op, Topic};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, WatchServer, rpc);
@@ -30,7 +32,7 @@ impl Watch for Rpc {
             .await?
             .into_inner();
         let (replies, stream) = self.channel();
-        let feed = Arc::clone(&self.daemon.feed);
+        let feed = Arc::clone(&self.daemon.services.feed);
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -65,14 +67,14 @@ async fn follow(
             .into_iter()
             .flatten()
             .filter(|event| is_wanted(request, event))
-            .map(Into::into)
+            .map(Convert::convert)
             .collect();
         if std::mem::take(&mut first) || resync || !changes.is_empty() {
             let position = Some(pb::Position { epoch: feed.epoch().to_owned(), revision });
             replies.send_async(pb::WatchChangesResponse { changes, position, resync }).await?;
         }
         position = Some(revision);
-        revisions.changed().await.map_err(crate::Error::internal)?;
+        revisions.changed().await.map_err(base::Error::internal)?;
     }
 }
 
@@ -97,8 +99,8 @@ fn wire_topic(topic: Topic) -> pb::Topic {
     }
 }
 
-impl From<Event> for pb::Change {
-    fn from(Event { revision, profile, change, time }: Event) -> Self {
+impl ConvertFrom<Event> for pb::Change {
+    fn convert_from(Event { revision, profile, change, time }: Event) -> Self {
         let operation = match change.op {
             Op::Created => pb::Operation::Created,
             Op::Updated => pb::Operation::Updated,

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use base::Result;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
@@ -10,7 +11,6 @@ use super::filter::Condition;
 use super::plan::Pass;
 use super::query::Query;
 use super::text::Text;
-use crate::Result;
 use crate::sessions::cell;
 
 /// Matches are ranked this many at a time, newest first. Scoring a match costs a lookup, and a

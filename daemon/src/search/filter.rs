@@ -1,9 +1,9 @@
 //! Which messages a search may return, as SQL over `messages AS m`.
 
+use base::Result;
 use rusqlite::Connection;
 use rusqlite::types::Value;
 
-use crate::Result;
 use crate::sessions::cell::TIMES;
 use crate::sessions::source;
 use crate::store::schema::Schema;

@@ -1,11 +1,11 @@
 //! What is reported of a message that matched.
 
+use base::Result;
 use rusqlite::{Connection, Row};
 
 use super::query::Query;
 use super::snippet::Snippet;
 use super::text::Text;
-use crate::Result;
 use crate::sessions::cell::{self, Cells};
 use crate::sessions::content;
 

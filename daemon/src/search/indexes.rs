@@ -1,8 +1,8 @@
 //! Which of Hermes's search indexes a store has, and how far they can be trusted.
 
+use base::Result;
 use rusqlite::Connection;
 
-use crate::Result;
 use crate::store::schema::{FtsLayout, Schema};
 
 pub const WORDS: &str = "messages_fts";

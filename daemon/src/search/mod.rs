@@ -19,6 +19,7 @@ mod text;
 
 use std::sync::Arc;
 
+use base::{Cancel, Error, Reason, Result};
 use rusqlite::Connection;
 
 use self::candidates::Candidates;
@@ -28,9 +29,8 @@ use self::indexes::{DAMAGED, Indexes};
 use self::matches::Matches;
 use self::query::Query;
 use crate::sessions::source;
-use crate::store::Cancel;
 use crate::store::schema::Schema;
-use crate::{Daemon, Error, Reason, Result, upkeep};
+use crate::{Daemon, upkeep};
 
 const DEFAULT_LIMIT: usize = 20;
 

@@ -3,6 +3,7 @@
 //! A pass only proposes messages; the query itself has the last word on each. So a pass may propose
 //! too much, but the passes together must not propose too little.
 
+use base::Result;
 use rusqlite::Connection;
 
 use super::chars::{fold, folded, is_word};
@@ -10,7 +11,6 @@ use super::indexes::{CJK, Indexes, TRIGRAMS, WORDS};
 use super::query::Query;
 use super::term::Term;
 use super::text::escape;
-use crate::Result;
 use crate::store::cjk::is_cjk;
 
 /// A text that starts more trigrams than this is common enough for a scan to find at once.

@@ -1,7 +1,8 @@
 //! Turns what someone typed into terms. Nothing is a syntax error: what is not syntax is text to find.
 
+use base::{Error, Result};
+
 use super::term::Term;
-use crate::{Error, Result};
 
 const MAX_CHARACTERS: usize = 2048;
 const MAX_TERMS: usize = 64;

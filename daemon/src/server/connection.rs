@@ -5,10 +5,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use base::clients::{Clients, Peer, Registration};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixStream;
-
-use crate::clients::{Clients, Peer, Registration};
 
 pub struct Connection {
     stream: UnixStream,

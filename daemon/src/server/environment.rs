@@ -9,32 +9,15 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path};
 use std::process::Command;
-use std::sync::OnceLock;
 
+use base::environment::{JOBS_UMASK, SERVICE_UMASK, SETTLED, is_arranged_by, runtime_folder};
+use base::sys::{inherited, service};
+use base::{At, Result};
 use layout::{Root, Setup, variables};
 use rustix::fs::Mode;
 use rustix::process::umask;
 
-use crate::Result;
-use crate::error::At;
 use crate::settings::Settings;
-use crate::sys::{inherited, service};
-
-/// Holds the daemon's pid once it has started afresh.
-pub const SETTLED: &str = "HERMESD_SETTLED";
-const SERVICE_UMASK: Mode = Mode::from_raw_mode(0o022);
-
-static JOBS_UMASK: OnceLock<Mode> = OnceLock::new();
-
-/// The daemon's own is tighter, but a job's files should come out as they do in Hermes.
-pub fn jobs_umask() -> Mode {
-    JOBS_UMASK.get().copied().unwrap_or(SERVICE_UMASK)
-}
-
-/// Whether setup, rather than the user, arranged how the daemon starts.
-pub fn is_arranged_by(setup: &Setup) -> bool {
-    !matches!(setup.service.as_str(), "" | "external")
-}
 
 /// Returns once the process has the environment to serve with. Call this before any thread starts.
 pub fn settle(root: &Root, socket: Option<&Path>, force: bool) -> Result<()> {
@@ -98,9 +81,4 @@ fn users_variables(setup: &Setup) -> BTreeMap<String, String> {
         return variables::to_record();
     }
     setup.variables.clone()
-}
-
-/// Where the user's systemd manager and session bus listen, if there are any.
-pub fn runtime_folder() -> path::PathBuf {
-    format!("/run/user/{}", rustix::process::getuid().as_raw()).into()
 }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use base::wakeup::{self, Wakeup};
+use base::{Error, Reason, Result, clock, files};
 use layout::{Owner, Root};
 use serde::{Deserialize, Serialize};
 
-use crate::wakeup::{self, Wakeup};
-use crate::{Daemon, Error, Reason, Result, clock, files};
+use crate::Daemon;
 
 const PERIOD: Duration = Duration::from_secs(2);
 /// A record written this recently has a live daemon behind it.
@@ -79,7 +80,7 @@ impl Heartbeat {
     pub fn start(owner: Owner, daemon: &Daemon) -> Result<Self> {
         let wakeup = Arc::new(Wakeup::default());
         let (timer, root, shutdown) =
-            (Arc::clone(&wakeup), daemon.root.clone(), daemon.shutdown.clone());
+            (Arc::clone(&wakeup), daemon.services.root.clone(), daemon.services.shutdown.clone());
         let mut beat = Beat { owner, refreshed_at: 0.0 };
         let thread = wakeup::spawn("heartbeat", move || {
             let mut failing = false;

@@ -13,6 +13,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::sys::service;
+use base::{Error, Result};
 use layout::Root;
 use rustix::process::{Resource, Rlimit};
 use tokio::time::{sleep, timeout};
@@ -21,8 +23,7 @@ pub use self::owner::Claim;
 use self::signals::Signals;
 use self::socket::Socket;
 use crate::settings::Settings;
-use crate::sys::service;
-use crate::{Daemon, Error, Result, own_folder, rpc};
+use crate::{Daemon, own_folder, rpc};
 
 /// How long a stop waits for calls under way.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -65,7 +66,7 @@ pub fn run(root: Root, socket: Option<PathBuf>, force: bool) -> Result<()> {
             .and_then(|()| daemon.start())
     };
     let outcome = outcome.and_then(|()| runtime.block_on(serve(&daemon, socket)));
-    daemon.shutdown.cancel();
+    daemon.services.shutdown.cancel();
     daemon.stop();
     runtime.shutdown_background();
     tracing::info!("stopped");
@@ -78,17 +79,17 @@ async fn serve(daemon: &Arc<Daemon>, socket: Socket) -> Result<()> {
         .initial_connection_window_size(4 * WINDOW_BYTES)
         .max_frame_size(1 << 20)
         .add_routes(rpc::routes(daemon).await?)
-        .serve_with_incoming_shutdown(socket.accept(daemon)?, daemon.shutdown.cancelled());
+        .serve_with_incoming_shutdown(socket.accept(daemon)?, daemon.services.shutdown.cancelled());
     supervision::start(daemon);
     service::ready();
-    tracing::info!(root = %daemon.root.path().display(), socket = %daemon.socket.display(), "ready");
+    tracing::info!(root = %daemon.services.root.path().display(), socket = %daemon.socket.display(), "ready");
 
     let drained = async {
-        daemon.shutdown.cancelled().await;
+        daemon.services.shutdown.cancelled().await;
         service::stopping();
-        daemon.calls.close();
-        if timeout(DRAIN, daemon.calls.wait()).await.is_err() {
-            tracing::warn!(calls = daemon.calls.len(), "stopping with calls unfinished");
+        daemon.services.calls.close();
+        if timeout(DRAIN, daemon.services.calls.wait()).await.is_err() {
+            tracing::warn!(calls = daemon.services.calls.len(), "stopping with calls unfinished");
         }
     };
     tokio::pin!(server, drained);
@@ -99,7 +100,7 @@ async fn serve(daemon: &Arc<Daemon>, socket: Socket) -> Result<()> {
             Ok(())
         }
         ended = &mut server => {
-            daemon.shutdown.cancel();
+            daemon.services.shutdown.cancel();
             drained.await;
             ended.map_err(Error::internal)
         }

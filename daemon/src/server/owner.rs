@@ -6,14 +6,14 @@ use std::os::unix::fs::MetadataExt;
 use std::thread;
 use std::time::Duration;
 
+use base::findings::{Finding, Severity};
+use base::sys::{self, FilesystemClass, process};
+use base::{At, Error, Reason, Result, files};
 use layout::{Owner, Root};
 use rustix::fs::Access;
 
 use super::heartbeat::{self, Heartbeat};
-use crate::error::At;
-use crate::findings::{Finding, Severity};
-use crate::sys::{self, FilesystemClass, process};
-use crate::{Daemon, Error, Reason, Result, files};
+use crate::Daemon;
 
 /// The right to serve a root, until dropped.
 pub struct Claim {
@@ -69,7 +69,7 @@ impl Claim {
             root: self.root.path().to_path_buf(),
             socket: daemon.socket.clone(),
             version: hermesd_proto::VERSION.to_owned(),
-            started_at: daemon.started_at,
+            started_at: daemon.services.started_at,
         };
         let json = serde_json::to_vec_pretty(&owner)?;
         match files::create_dirs(&self.root.daemon_dir())
@@ -78,7 +78,10 @@ impl Claim {
             Err(error) if error.reason == Reason::DiskFull => {
                 let finding =
                     Finding::new("owner_not_recorded", Severity::Warning, error.to_string());
-                daemon.findings.raise(finding.remedy("Free some space, then restart the daemon."));
+                daemon
+                    .services
+                    .findings
+                    .raise(finding.remedy("Free some space, then restart the daemon."));
             }
             written => written?,
         }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use base::sys::service;
+use base::{Result, wakeup};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::sys::service;
-use crate::{Daemon, Result, wakeup};
+use crate::Daemon;
 
 pub struct Signals(signal_hook::iterator::Signals);
 
@@ -19,7 +20,7 @@ impl Signals {
     pub fn forward(mut self, daemon: &Arc<Daemon>) -> Result<()> {
         let daemon = Arc::clone(daemon);
         wakeup::spawn("signals", move || {
-            let _context = daemon.runtime.enter();
+            let _context = daemon.services.runtime.enter();
             for signal in self.0.forever() {
                 match signal {
                     SIGHUP => {
@@ -28,7 +29,7 @@ impl Signals {
                         _ = daemon.reload();
                         service::ready();
                     }
-                    SIGTERM | SIGINT => daemon.shutdown.cancel(),
+                    SIGTERM | SIGINT => daemon.services.shutdown.cancel(),
                     _ => {}
                 }
             }

@@ -8,14 +8,14 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::notifier::{Interest, Subscription};
+use base::{At, Error, Reason, Result, files};
 use layout::Root;
 use tokio::sync::{Notify, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::connection::Connection;
-use crate::error::At;
-use crate::notifier::{Interest, Subscription};
-use crate::{Daemon, Error, Reason, Result, files};
+use crate::Daemon;
 
 /// After a failed accept, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -93,13 +93,13 @@ impl Socket {
     pub fn accept(self, daemon: &Arc<Daemon>) -> Result<ReceiverStream<io::Result<Connection>>> {
         let (accepted, connections) = mpsc::channel(64);
         let daemon = Arc::clone(daemon);
-        daemon.calls.clone().spawn(async move {
+        daemon.services.calls.clone().spawn(async move {
             let mut socket = Some(self);
             while let Some(current) = socket.take() {
                 socket =
                     current.accept_while_named(&daemon, &accepted).await.unwrap_or_else(|error| {
                         tracing::error!(%error, "cannot listen any more");
-                        daemon.shutdown.cancel();
+                        daemon.services.shutdown.cancel();
                         None
                     });
             }
@@ -120,11 +120,11 @@ impl Socket {
         let _watch = file.watch(daemon, &lost);
         loop {
             tokio::select! {
-                () = daemon.shutdown.cancelled() => return Ok(None),
+                () = daemon.services.shutdown.cancelled() => return Ok(None),
                 () = lost.notified() => break,
                 incoming = listener.accept() => match incoming {
                     Ok((stream, _)) => {
-                        if let Some(connection) = Connection::admit(stream, &daemon.clients) {
+                        if let Some(connection) = Connection::admit(stream, &daemon.services.clients) {
                             _ = accepted.send(Ok(connection)).await;
                         }
                     }
@@ -155,8 +155,11 @@ impl SocketFile {
                 lost.notify_one();
             }
         };
-        let watch =
-            daemon.notifier.watch(files::parent(&self.path), Interest::Entries, check.clone());
+        let watch = daemon.services.notifier.watch(
+            files::parent(&self.path),
+            Interest::Entries,
+            check.clone(),
+        );
         check(None);
         watch
             .inspect_err(

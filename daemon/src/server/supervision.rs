@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::findings::Severity;
+use base::sys::service;
+use base::watch::Topic;
+
 use crate::Daemon;
-use crate::findings::Severity;
-use crate::sys::service;
-use crate::watch::Topic;
 
 pub fn start(daemon: &Arc<Daemon>) {
     if service::is_supervised() {
@@ -18,7 +19,7 @@ pub fn start(daemon: &Arc<Daemon>) {
 }
 
 async fn report_status(daemon: Arc<Daemon>) {
-    let mut revisions = daemon.feed.subscribe();
+    let mut revisions = daemon.services.feed.subscribe();
     let mut said = String::new();
     loop {
         let seen = *revisions.borrow_and_update();
@@ -28,7 +29,7 @@ async fn report_status(daemon: Arc<Daemon>) {
             said = line;
         }
         let mut checked = seen;
-        while let Some(events) = daemon.feed.since(checked)
+        while let Some(events) = daemon.services.feed.since(checked)
             && !events
                 .iter()
                 .any(|event| matches!(event.change.topic, Topic::Finding | Topic::Store))
@@ -43,7 +44,7 @@ async fn report_status(daemon: Arc<Daemon>) {
 
 fn status_line(daemon: &Daemon) -> String {
     let serving = format!("Serving {} databases", daemon.profiles.stores().len());
-    let findings = daemon.findings.all();
+    let findings = daemon.services.findings.all();
     let mut problems: Vec<_> =
         findings.iter().filter(|it| it.severity > Severity::Info).map(|it| it.id).collect();
     problems.dedup();

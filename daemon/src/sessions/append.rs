@@ -1,5 +1,6 @@
 //! Adds messages to a transcript.
 
+use base::{Error, Reason, Result};
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::value::RawValue;
 
@@ -7,7 +8,6 @@ use super::layout::{Layout, Table};
 use super::lineage::{CARRIED_ON, Conversation};
 use super::record::{self, Record, Value};
 use super::{cell, content, decode, edit, pending, session};
-use crate::{Error, Reason, Result};
 
 pub const MAX_MESSAGES: usize = 10_000;
 

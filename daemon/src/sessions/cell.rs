@@ -10,7 +10,7 @@ pub const TIMES: RangeInclusive<f64> = 0.0..=4.2e9;
 
 /// The time to store for one that a client gave.
 pub fn time_or_now(time: Option<f64>) -> f64 {
-    time.filter(|time| TIMES.contains(time)).unwrap_or_else(crate::clock::now)
+    time.filter(|time| TIMES.contains(time)).unwrap_or_else(base::clock::now)
 }
 
 /// Any cell as text; NULL is empty.

@@ -4,11 +4,11 @@
 //! missing, and an older one overlooks those that it does not know, so both go on working. Columns
 //! that an older release would have to obey, such as `archived` and `active`, are never added.
 
+use base::Result;
 use rusqlite::Connection;
 
 use super::layout::{Column, Layout, Table};
 use super::record::{Record, Value};
-use crate::Result;
 
 const TEXT: &str = "TEXT";
 const REAL: &str = "REAL";

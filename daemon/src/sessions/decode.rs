@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base::{Error, Result, clock};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::value::RawValue;
@@ -10,8 +11,6 @@ use super::encode::{STORED, Stored};
 use super::layout::{Form, Table};
 use super::record::{Record, Value};
 use super::{cell, content};
-use crate::clock;
-use crate::error::{Error, Result};
 
 /// An object whose values are not parsed yet, so that nested JSON keeps its exact spelling.
 pub type Fields = BTreeMap<String, Box<RawValue>>;

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use base::{Cancel, Error, Reason, Result};
 use rusqlite::Connection;
 
 use super::filter::Spare;
@@ -13,8 +14,8 @@ use super::session::{self, Kind, Session};
 use super::tombstones::Cause;
 use super::{cell, guards, local_chat};
 use crate::store::receipts::Once;
-use crate::store::{Cancel, Store, Who};
-use crate::{Daemon, Error, Reason, Result, newer_schema};
+use crate::store::{Store, Who};
+use crate::{Daemon, newer_schema};
 
 /// `DeleteSessionsRequest` in `sessions.proto` describes the fields.
 pub struct Delete {

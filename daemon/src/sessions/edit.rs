@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use base::{Error, Reason, Result, clock};
 use rusqlite::Connection;
 
 use super::columns::Needed;
@@ -10,8 +11,6 @@ use super::lineage::{self, Conversation};
 use super::record::{self, Record, Value};
 use super::session::{self, Kind};
 use super::{cell, content, title, tombstones};
-use crate::clock;
-use crate::error::{Error, Reason, Result};
 
 const MAX_ID_BYTES: usize = 256;
 

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use base::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rusqlite::types::{Value as Owned, ValueRef};
@@ -16,7 +17,6 @@ use super::get::View;
 use super::layout::{Form, Layout, Table};
 use super::session::Markers;
 use super::{cell, content, redact};
-use crate::Result;
 
 /// The key of the exact copies.
 pub const STORED: &str = "_stored";

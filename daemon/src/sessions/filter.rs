@@ -1,11 +1,11 @@
 //! Selects whole conversations for prune, archive and export.
 
+use base::{Error, Result};
 use rusqlite::Connection;
 
 use super::layout::Layout;
 use super::lineage::{CARRIED_ON, Conversation};
 use super::session;
-use crate::{Error, Result};
 
 /// What to do with archived sessions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,11 +1,11 @@
 //! Finds the session that a person means, and describes it with its lineage.
 
+use base::{Error, Reason, Result};
 use rusqlite::Connection;
 
 use super::layout::Layout;
 use super::session::{self, Kind, Session};
 use super::{encode, lineage, preview, title};
-use crate::{Error, Reason, Result};
 
 const MAX_CHILDREN: usize = 1000;
 const MAX_REFERENCE_BYTES: usize = 4096;

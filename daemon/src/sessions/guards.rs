@@ -1,11 +1,11 @@
 //! What stands in the way of removing a session.
 
+use base::{Result, clock};
 use rusqlite::Connection;
 
 use super::filter::Spare;
 use super::layout::Layout;
 use super::tombstones;
-use crate::{Result, clock};
 
 /// Hermes's own leases, by table and the column that names the session. They expire after five minutes.
 const LEASES: [(&str, &str); 2] =

@@ -4,6 +4,8 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::findings::Severity;
+use base::{Cancel, Error, Result};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
@@ -12,10 +14,9 @@ use super::layout::Layout;
 use super::pending::{self, Purged};
 use super::tombstones::{self, Cause};
 use super::transcripts;
-use crate::findings::Severity;
-use crate::store::{Cancel, Store, Who};
+use crate::store::{Store, Who};
 use crate::upkeep::index::merge;
-use crate::{Daemon, Error, Result, newer_schema};
+use crate::{Daemon, newer_schema};
 
 /// A slice starts no further statement after this long, which bounds how long other writes wait.
 pub const SLICE: Duration = Duration::from_millis(12);
@@ -143,7 +144,7 @@ impl<'a> Job<'a> {
 
     /// Removes what jobs that crashed or failed left parked.
     pub fn sweep(&self) -> Result<()> {
-        let mut parked = self.store.read(&self.daemon.shutdown, pending::all)?;
+        let mut parked = self.store.read(&self.daemon.services.shutdown, pending::all)?;
         parked.retain(|(_, token)| !self.daemon.sessions.running.0.lock().contains(token));
         if !parked.is_empty() && !newer_schema::holds_back(self.daemon, self.store)? {
             tracing::info!(
@@ -159,7 +160,7 @@ impl<'a> Job<'a> {
             };
             self.slices(nothing, start, &Cancel::new(), |_| ())?;
         }
-        self.daemon.findings.clear(UNFINISHED, &self.store.name);
+        self.daemon.services.findings.clear(UNFINISHED, &self.store.name);
         self.remove_files();
         Ok(())
     }
@@ -186,7 +187,7 @@ impl<'a> Job<'a> {
         if let Err(error) = self.sweep()
             && self
                 .store
-                .read(&self.daemon.shutdown, pending::all)
+                .read(&self.daemon.services.shutdown, pending::all)
                 .is_ok_and(|parked| !parked.is_empty())
         {
             let message = format!(
@@ -194,6 +195,7 @@ impl<'a> Job<'a> {
             );
             let remedy = "Mend the cause. The next delete, prune or import finishes the work, and so does a restart.";
             self.daemon
+                .services
                 .findings
                 .raise(self.store.finding(UNFINISHED, Severity::Warning, message).remedy(remedy));
         }
@@ -236,7 +238,7 @@ impl<'a> Job<'a> {
     ) -> Result<()> {
         let removal = Arc::new(removal);
         while !removal.is_done(&at) {
-            if cancel.is_cancelled() || self.daemon.shutdown.is_cancelled() {
+            if cancel.is_cancelled() || self.daemon.services.shutdown.is_cancelled() {
                 return Err(Error::cancelled());
             }
             let removal = Arc::clone(&removal);

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use base::{Error, Reason, Result};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::{session, tombstones};
 use crate::store::schema::Schema;
-use crate::{Error, Reason, Result};
 
 const REMEMBERED: usize = 16;
 

@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use base::Result;
 use rusqlite::Connection;
 
 use super::layout::Layout;
 use super::session::{self, Kind, Session};
-use crate::Result;
 
 /// Says whether a session belongs to its parent's conversation.
 pub type Link = fn(&Session) -> bool;

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::{BinaryHeap, HashSet};
 
+use base::{Error, Result};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rusqlite::Connection;
@@ -15,7 +16,6 @@ use super::lineage::{Conversation, LISTED};
 use super::recency::{NO_TIME, Times};
 use super::session::{self, Kind, Session};
 use super::{listed, local_chat, source};
-use crate::{Error, Result};
 
 const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 1000;

@@ -1,5 +1,6 @@
 //! The row that stands for a conversation in a list.
 
+use base::Result;
 use rusqlite::Connection;
 
 use super::encode;
@@ -7,7 +8,6 @@ use super::get::View;
 use super::layout::Layout;
 use super::lineage::Conversation;
 use super::session::{self, Session};
-use crate::Result;
 
 /// The columns that a chain's row takes from its tip.
 #[rustfmt::skip]

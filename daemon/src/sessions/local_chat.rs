@@ -4,6 +4,7 @@
 //! lists every session that a reset or a compression has added. Hermes cannot continue a chat that
 //! lacks one of them, so it lists, deletes and prunes them as one.
 
+use base::Result;
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::Value;
 
@@ -11,7 +12,6 @@ use super::cell;
 use super::layout::Layout;
 use super::lineage::CARRIED_ON;
 use super::session::{self, Session};
-use crate::Result;
 
 pub const RECORD: &str = "gateway.local_policy.v1:";
 

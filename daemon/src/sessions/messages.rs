@@ -1,12 +1,12 @@
 //! Reads transcripts.
 
+use base::Result;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
 use super::cell::Cells;
 use super::layout::{Layout, Table};
 use super::{content, encode, lineage, session};
-use crate::Result;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 10_000;
@@ -207,7 +207,7 @@ fn fill(conn: &Connection, layout: &Layout, query: &Query, mut wanted: Vec<i64>)
             let mut row = Vec::new();
             encode::open_object(&mut row, &layout.messages, cells)?;
             row.push(b'}');
-            message.row_json = String::from_utf8(row).map_err(crate::error::Error::internal)?;
+            message.row_json = String::from_utf8(row).map_err(base::Error::internal)?;
         }
         if query.max_text_bytes > 0 {
             message.truncate(query.max_text_bytes);

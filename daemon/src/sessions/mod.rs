@@ -39,8 +39,10 @@ mod transcripts;
 
 use std::sync::Arc;
 
-use crate::store::{Cancel, Kind, State, Store, Who};
-use crate::{Daemon, Result};
+use base::{Cancel, Result};
+
+use crate::Daemon;
+use crate::store::{Kind, State, Store, Who};
 
 #[derive(Default)]
 pub struct Sessions {
@@ -56,11 +58,11 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
             job::Job::begin(&handle, store, Who::daemon("finishing a delete")).abandon();
         }
     };
-    daemon.calls.spawn_blocking_on(sweep, &daemon.runtime);
+    daemon.services.calls.spawn_blocking_on(sweep, &daemon.services.runtime);
     Ok(())
 }
 
-/// Jobs watch `daemon.shutdown` and stop between two slices.
+/// Jobs watch `daemon.services.shutdown` and stop between two slices.
 pub fn stop(_daemon: &Arc<Daemon>) {}
 
 /// One page of a store's conversations.
@@ -70,14 +72,18 @@ pub fn list(
     query: &list::Query,
     cancel: &Cancel,
 ) -> Result<list::Page> {
-    let revision = daemon.feed.revision();
+    let revision = daemon.services.feed.revision();
     // The feed does not hear of what other processes write to a store that is not fenced yet.
     let followed = query.recent && store.info().state == State::Owned;
     store.read(cancel, |conn| {
         list::list(conn, query, |layout| match followed {
-            true => {
-                daemon.sessions.recency.times(conn, layout, &daemon.feed, &store.profile, revision)
-            }
+            true => daemon.sessions.recency.times(
+                conn,
+                layout,
+                &daemon.services.feed,
+                &store.profile,
+                revision,
+            ),
             false => {
                 daemon.sessions.recency.forget(&store.profile);
                 recency::scan(conn, layout)

@@ -9,13 +9,12 @@
 //! `source` and `model_config` stay, since the search index's triggers consult them. A row of
 //! `state_meta` names the job that parked it.
 
+use base::{Result, clock};
 use rusqlite::Connection;
 
 use super::layout::Layout;
 use super::record::{Record, STATEMENT_BYTES, STATEMENT_ROWS, Value};
 use super::{cell, edit, tombstones};
-use crate::clock;
-use crate::error::Result;
 
 const KEY_PREFIX: &str = "hermesd.pending.";
 

@@ -1,10 +1,10 @@
 //! The line that stands for a session in a list: the start of what the user first said.
 
+use base::Result;
 use rusqlite::Connection;
 
 use super::layout::Layout;
 use super::{cell, content};
-use crate::Result;
 
 const LENGTH: usize = 60;
 

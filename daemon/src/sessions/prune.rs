@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use base::{Cancel, Result, clock};
 use rusqlite::Connection;
 
 use super::filter::{self, Choice, Filter, Selection, Spare, Verdict};
@@ -12,8 +13,8 @@ use super::lineage::{CARRIED_ON, Conversation};
 use super::session::{self, Kind, Session};
 use super::tombstones::{self, Cause};
 use super::{guards, local_chat};
-use crate::store::{Cancel, Store, Who};
-use crate::{Daemon, Result, clock, leases, newer_schema};
+use crate::store::{Store, Who};
+use crate::{Daemon, leases, newer_schema};
 
 const DAY: f64 = 86_400.0;
 const DEFAULT_AGE: f64 = 90.0 * DAY;

@@ -6,15 +6,15 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use base::Result;
+use base::watch::{Feed, Topic};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params};
 
 use super::cell;
 use super::layout::Layout;
 use super::session::{self, NEWEST_MESSAGE};
-use crate::error::Result;
 use crate::store::schema;
-use crate::watch::{Feed, Topic};
 
 /// Sorts a session with no readable time after all others.
 pub const NO_TIME: f64 = -1.0;

@@ -1,12 +1,13 @@
 //! Rows on their way into the store.
 
+use base::{Error, Reason, Result};
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 use sha2::{Digest, Sha256};
 
 use super::content::JSON_PREFIX;
 use super::layout::{Layout, Table};
-use crate::{Error, Reason, Result, upkeep};
+use crate::upkeep;
 
 /// The most that one message or session may hold, over all its columns.
 pub const MAX_ROW_BYTES: usize = layout::limits::MAX_MESSAGE_BYTES;

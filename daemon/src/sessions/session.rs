@@ -1,5 +1,6 @@
 //! One row of `sessions`, read the same way on every schema.
 
+use base::{Error, Reason, Result};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Params, Row};
 use serde_json::Value;
@@ -8,7 +9,6 @@ use super::cell::{self, Cells};
 use super::layout::{Layout, Table};
 use super::source;
 use crate::store::schema::Schema;
-use crate::{Error, Reason, Result};
 
 /// The end reason of a session that Hermes compressed.
 pub const COMPRESSION: &str = "compression";

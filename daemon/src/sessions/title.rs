@@ -1,5 +1,6 @@
 //! Titles: what they may hold, and who may have each.
 
+use base::{Error, Reason, Result};
 use rusqlite::{Connection, OptionalExtension};
 
 use super::edit;
@@ -7,7 +8,6 @@ use super::layout::Layout;
 use super::lineage::{self, CARRIED_ON};
 use super::record::{Record, Value};
 use super::session::{self, Session};
-use crate::{Error, Reason, Result};
 
 pub const MAX_CHARS: usize = 100;
 

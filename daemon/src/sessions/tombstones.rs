@@ -7,6 +7,7 @@
 
 use std::sync::LazyLock;
 
+use base::{Result, clock};
 use regex::Regex;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
@@ -15,7 +16,6 @@ use sha2::{Digest, Sha256};
 
 use super::layout::Layout;
 use super::{cell, local_chat};
-use crate::{Result, clock};
 
 /// The tables of requests and of workers, each with the column that names the session.
 pub const WORK: [(&str, &str); 2] =

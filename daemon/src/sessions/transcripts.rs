@@ -7,10 +7,10 @@ use std::collections::HashSet;
 use std::fs;
 use std::sync::Arc;
 
+use base::{Cancel, Result};
 use rusqlite::Connection;
 
-use crate::Result;
-use crate::store::{Cancel, Store, Who};
+use crate::store::{Store, Who};
 
 /// A key goes on with the job's token, a dot, and a number.
 const KEY_PREFIX: &str = "hermesd.transcripts.";

@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
+use base::Result;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 
 use super::statement;
-use crate::Result;
 use crate::store::Conn;
 
 #[derive(Default)]

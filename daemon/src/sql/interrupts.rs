@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
+use base::{Cancel, Result};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use crate::Result;
-use crate::store::{self, Cancel};
+use crate::store;
 
 pub struct Interrupts(Arc<Mutex<Option<Cancel>>>);
 
@@ -18,7 +18,7 @@ impl Interrupts {
         let shared = Arc::new(Mutex::new(None));
         let current = Arc::clone(&shared);
         let stop = move || {
-            store::beat();
+            base::pulse::beat();
             current.lock().as_ref().is_some_and(Cancel::is_cancelled)
         };
         conn.progress_handler(store::PROGRESS_STEPS, Some(stop))?;

@@ -19,13 +19,14 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use base::findings::{Finding, Severity};
+use base::{Error, Reason, Result};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 
 use self::receipt::Claims;
 pub use self::stream::Stream;
-use crate::findings::{Finding, Severity};
-use crate::{Daemon, Error, Reason, Result};
+use crate::Daemon;
 
 const MAX_STREAMS: usize = 2048;
 
@@ -101,7 +102,8 @@ pub fn report_missing_hooks(
     for (module, problem) in hooks {
         modules.entry(module).or_default().push(problem);
     }
-    let known = daemon.findings.all().iter().filter(|finding| finding.id == HOOK_MISSING).count();
+    let known =
+        daemon.services.findings.all().iter().filter(|finding| finding.id == HOOK_MISSING).count();
     for (module, problems) in modules.into_iter().take(MAX_MISSING_HOOKS.saturating_sub(known)) {
         let message = format!(
             "the bridge does not fit the Hermes in {python}: {module} {}. That code runs without the daemon",
@@ -115,7 +117,7 @@ pub fn report_missing_hooks(
         }
         let remedy = "Update hermesd and run `hermesctl setup`, or go back to the earlier Hermes and restart the daemon.";
         let finding = Finding::new(HOOK_MISSING, Severity::Warning, message).remedy(remedy);
-        daemon.findings.raise(finding.subject(format!("{module} in {python}")));
+        daemon.services.findings.raise(finding.subject(format!("{module} in {python}")));
     }
     Ok(())
 }

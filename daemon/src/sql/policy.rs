@@ -4,11 +4,10 @@
 
 use std::sync::Arc;
 
+use base::Result;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
-
-use crate::Result;
 
 /// Setting these would weaken durability, take locks, or change the whole daemon. They report the
 /// value that stays in force.

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::{Cancel, Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use crate::store::{Cancel, Conn, Kind, receipts};
-use crate::{Error, Reason, Result};
+use crate::store::{Conn, Kind, receipts};
 
 const MAX_ID_BYTES: usize = 64;
 

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use base::{Error, Reason};
 use rusqlite::ffi;
 
 use crate::store::Kind;
-use crate::{Error, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

@@ -6,13 +6,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::{Reason, Result};
+
 use super::policy::{Effect, Table};
 use super::request::Value;
+use crate::Daemon;
 use crate::backup::safety::Safety;
 use crate::store::{Kind, Store};
 use crate::upkeep::deletion::Deletion;
 use crate::upkeep::retention::{self, LAST_PRUNE};
-use crate::{Daemon, Reason, Result};
 
 /// A migration or a prune is over once its connection has been quiet for this long.
 const QUIET: Duration = Duration::from_secs(60);
@@ -114,7 +116,7 @@ impl Safeguard {
             }
         };
         match outcome {
-            _ if safety.cancel.is_cancelled() => return Err(crate::Error::cancelled()),
+            _ if safety.cancel.is_cancelled() => return Err(base::Error::cancelled()),
             Err(error) if error.reason != Reason::Unavailable => {
                 tracing::warn!(store = safety.store.name, %error, "cannot tell whether a backup is needed")
             }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::{Cancel, Error, Reason, Result};
 use rusqlite::ffi;
 
 use super::compiler::{Compiled, Compiler};
@@ -18,8 +19,8 @@ use super::statement::{self, Source};
 use super::text::{self, Verb};
 use super::transaction::{Call, Exclusive, Transactions};
 use crate::backup::safety::Safety;
-use crate::store::{Cancel, Conn, JournalMode, OUTSIDE_LOCK_WAIT, Slot, without_triage};
-use crate::{Daemon, Error, Reason, Result, upkeep};
+use crate::store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Slot, without_triage};
+use crate::{Daemon, upkeep};
 
 const MAX_OPEN_CURSORS: usize = 64;
 

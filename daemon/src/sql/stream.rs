@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use base::findings::Severity;
+use base::{Cancel, Error, Reason, Result, sys, wakeup};
 use tokio::sync::oneshot;
 
 use super::Listing;
 use super::request::{Database, Open, Reply, Request};
 use super::session::Session;
-use crate::findings::Severity;
-use crate::store::{Cancel, Kind, Store, Who};
-use crate::{Daemon, Error, Reason, Result, sys, wakeup};
+use crate::Daemon;
+use crate::store::{Kind, Store, Who};
 
 /// A client that holds the write slot loses it once it has been silent this long and another waits.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
@@ -169,7 +170,7 @@ fn connect(
 
 fn store_at(daemon: &Daemon, path: &Path) -> Result<Arc<Store>> {
     // An empty folder is a profile once it is asked for by name, which a resolved link no longer shows.
-    if let Ok(inside) = path.strip_prefix(daemon.root.profiles_dir()) {
+    if let Ok(inside) = path.strip_prefix(daemon.services.root.profiles_dir()) {
         _ = inside.iter().next().and_then(OsStr::to_str).map(|name| daemon.profiles.get(name));
     }
     let unknown = || {
@@ -295,13 +296,13 @@ impl Server {
             .finding(EVICTED, Severity::Warning, message)
             .subject(&subject)
             .remedy(remedy);
-        self.daemon.findings.raise(finding);
+        self.daemon.services.findings.raise(finding);
         self.daemon.sql.evictions.inc();
         // Last, so that the write that goes next finds the finding.
         self.session.evict(&format!("it was idle for {seconds} s while others waited"));
         self.list_as_idle();
-        let findings = Arc::clone(&self.daemon.findings);
-        self.daemon.runtime.spawn(async move {
+        let findings = Arc::clone(&self.daemon.services.findings);
+        self.daemon.services.runtime.spawn(async move {
             tokio::time::sleep(EVICTION_SHOWN_FOR).await;
             findings.clear(EVICTED, &subject);
         });

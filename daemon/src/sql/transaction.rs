@@ -6,6 +6,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use base::{Cancel, Reason, Result};
 use rusqlite::ffi;
 
 use super::compiler::Compiled;
@@ -15,8 +16,7 @@ use super::receipt::{Progress, Receipt};
 use super::request::Failure;
 use super::statement::{self, Statement};
 use super::text::{self, Verb};
-use crate::store::{Cancel, Conn, JournalMode, Reservation, Slot, Ticket, Wait, schema};
-use crate::{Reason, Result};
+use crate::store::{Conn, JournalMode, Reservation, Slot, Ticket, Wait, schema};
 
 /// The request that is being served.
 pub struct Call {

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::watch::{Change, Op, Topic};
+use base::{Error, Reason, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -13,8 +15,6 @@ use super::gateway::Record;
 use super::{inherited, keeper};
 use crate::leases::holder::{self, Caller};
 use crate::leases::resident::{Resident, Site};
-use crate::watch::{Change, Op, Topic};
-use crate::{Error, Reason, Result};
 
 /// The file is written once updates pause for this long, or the oldest has waited for `LONGEST`.
 const QUIET: Duration = Duration::from_millis(500);

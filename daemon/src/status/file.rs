@@ -4,9 +4,9 @@ use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
+use base::{At, Result, files};
+
 use super::gateway::Record;
-use crate::error::At;
-use crate::{Result, files};
 
 pub const NAME: &str = "gateway_state.json";
 /// How often a write starts over because the file changed meanwhile, before it goes ahead anyway.

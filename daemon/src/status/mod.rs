@@ -11,13 +11,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::Result;
+use base::sys::process;
 use futures_util::future::join_all;
 
 pub use self::board::Board;
 pub use self::gateway::{Gateway, Platform};
+use crate::Daemon;
 use crate::leases::resident::Residents;
-use crate::sys::process;
-use crate::{Daemon, Result};
 
 /// How long a stopping daemon waits for the files.
 const LAST_WRITE: Duration = Duration::from_secs(2);
@@ -49,6 +50,7 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
 pub fn stop(daemon: &Arc<Daemon>) {
     let boards = daemon.status.all();
     if daemon
+        .services
         .runtime
         .block_on(join_all(boards.iter().map(|board| board.flush(LAST_WRITE))))
         .contains(&false)
@@ -66,7 +68,7 @@ pub fn board(daemon: &Daemon, profile: &str) -> Result<Arc<Board>> {
 /// By pid.
 pub fn clients(daemon: &Daemon) -> Vec<Client> {
     let mut clients = BTreeMap::new();
-    for peer in daemon.clients.all() {
+    for peer in daemon.services.clients.all() {
         let command = || peer.pid.and_then(process::command).unwrap_or_default();
         let first = || Client {
             pid: peer.pid,

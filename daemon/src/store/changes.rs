@@ -6,13 +6,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use base::Result;
+use base::watch::{Change, Op, Topic};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
-
-use crate::Result;
-use crate::watch::{Change, Op, Topic};
 
 /// A transaction that changes more rows is published as one change of the whole store.
 const MAX_CHANGES: usize = 2048;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::{Error, Reason, Result};
+
 use super::live::Live;
 use super::{JournalMode, Store, Wait, Who};
-use crate::{Error, Reason, Result};
 
 /// How long a checkpoint that holds the write slot waits for readers to move on.
 const READER_WAIT: Duration = Duration::from_millis(20);

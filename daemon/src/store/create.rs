@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use base::findings::Severity;
+use base::{Error, Reason, Result, files};
 use rusqlite::OpenFlags;
 
 use super::conn::open_plain;
 use super::markers::Marker;
 use super::{Kind, Store};
-use crate::findings::Severity;
-use crate::{Error, Reason, Result, files};
 
 /// The schema of a new `state.db`. Hermes 0.13 and later open it as their own and migrate it.
 pub const STATE_SCHEMA: &str = include_str!("schema.sql");
@@ -44,7 +44,7 @@ impl Store {
                     format!("found {found}, and began a new store"),
                 );
                 let remedy = format!("If it held history, see `{} backup list`.", self.hermesctl());
-                self.env.findings.raise(finding.remedy(remedy).until_dismissed());
+                self.env.services.findings.raise(finding.remedy(remedy).until_dismissed());
             }
         }
         if !seen && let Err(error) = self.mark(Marker::Seen) {

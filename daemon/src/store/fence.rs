@@ -8,10 +8,11 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use base::sys::{Lock, bytes, set_lock};
+
 use super::JournalMode;
 use super::live::journal_mode;
 use super::locks::{Fenced, Locks};
-use crate::sys::{Lock, bytes, set_lock};
 
 pub struct Fence {
     pub main: Arc<File>,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
+use base::pulse::Pulse;
+use base::{Cancel, Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 
-use super::pulse::Pulse;
-use super::{Cancel, WRITE_WAIT, Who};
-use crate::{Error, Reason, Result};
+use super::{WRITE_WAIT, Who};
 
 const MAX_WAITERS: usize = 4096;
 

@@ -5,6 +5,8 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::findings::Severity;
+use base::{Error, Reason};
 use rusqlite::OpenFlags;
 
 use super::conn::open_plain;
@@ -13,8 +15,6 @@ use super::markers::Marker;
 use super::rescue::is_sound;
 use super::stamp::Stamp;
 use super::{Store, temporary, vfs};
-use crate::findings::Severity;
-use crate::{Error, Reason};
 
 pub const DAMAGED: &str = "store_damaged";
 const DISK_FULL: &str = "disk_full";
@@ -65,7 +65,7 @@ impl Store {
     pub(super) fn clear_damage(&self) {
         *self.damage.lock() = None;
         self.unmark(Marker::Damaged);
-        self.env.findings.clear(DAMAGED, &self.name);
+        self.env.services.findings.clear(DAMAGED, &self.name);
     }
 
     /// Before the first opening: the damage that an earlier daemon found, unless the file has
@@ -86,7 +86,7 @@ impl Store {
         let what =
             cause.message.strip_prefix(&format!("{}: ", self.name)).unwrap_or(&cause.message);
         let finding = self.finding(DAMAGED, Severity::Error, format!("{what}; writes are refused"));
-        self.env.findings.raise(finding.remedy(cause.what_to_do()));
+        self.env.services.findings.raise(finding.remedy(cause.what_to_do()));
     }
 
     pub(super) fn sync_failed(&self, cause: &Error) {
@@ -127,7 +127,7 @@ impl Store {
         };
         let finding = self.finding(WRITES_FAILED, severity, format!("writes failed because {why}"));
         let remedy = "Turns from that time may be missing; Hermes's `logs/errors.log` names them.";
-        self.env.findings.raise(finding.remedy(remedy).until_dismissed());
+        self.env.services.findings.raise(finding.remedy(remedy).until_dismissed());
         self.keeper.after_next_write_clear(WRITES_FAILED);
     }
 
@@ -144,7 +144,7 @@ impl Store {
             _ => ("a write failed because the disk is full".to_owned(), error.what_to_do().into()),
         };
         let finding = self.finding(DISK_FULL, Severity::Error, message);
-        self.env.findings.raise(finding.remedy(remedy).until_dismissed());
+        self.env.services.findings.raise(finding.remedy(remedy).until_dismissed());
         self.keeper.after_next_write_clear(DISK_FULL);
         // That lets the WAL be reused, which may be all that is needed.
         self.keeper.checkpoint_now();

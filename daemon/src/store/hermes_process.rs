@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
+use base::sys;
 use layout::invocation::{Invocation, is_hermes};
 use layout::launcher::is_python;
-
-use crate::sys;
 
 pub struct HermesProcess {
     pub pid: u32,

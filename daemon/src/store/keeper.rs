@@ -6,14 +6,14 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::findings::Severity;
+use base::notifier::{Interest, Subscription};
+use base::wakeup::Wakeup;
+use base::{Reason, Result, files, sys};
 use parking_lot::{Condvar, Mutex};
 
 use super::live::WAL_SIZE_LIMIT;
 use super::{Checkpoint, Checkpointed, Store};
-use crate::findings::Severity;
-use crate::notifier::{Interest, Subscription};
-use crate::wakeup::Wakeup;
-use crate::{Reason, Result, files, sys};
 
 /// WAL frames between checkpoints: 8 MB, at Hermes's page size.
 const CHECKPOINT_FRAMES: u32 = 2000;
@@ -203,7 +203,7 @@ impl Store {
                 self.check_files();
             }
             for finding in keeper.take(|due| mem::take(&mut due.clear_now)) {
-                self.env.findings.clear(finding, &self.name);
+                self.env.services.findings.clear(finding, &self.name);
             }
             if keeper.take(|due| elapsed(&mut due.scan, Duration::ZERO)) {
                 self.scan_holders();
@@ -254,14 +254,18 @@ impl Store {
         let names = ["", "-wal", "-shm"]
             .map(|suffix| files::sidecar(&path, suffix).file_name().map(ToOwned::to_owned));
         let (on_entry, on_open) = (Arc::clone(&self.keeper), Arc::clone(&self.keeper));
-        let entries =
-            self.env.notifier.watch(files::parent(&path), Interest::Entries, move |name| {
+        let entries = self.env.services.notifier.watch(
+            files::parent(&path),
+            Interest::Entries,
+            move |name| {
                 if name.is_none() || names.iter().any(|ours| ours.as_deref() == name) {
                     on_entry.check_files();
                     on_entry.scan();
                 }
-            });
-        let opens = self.env.notifier.watch(&path, Interest::Opens, move |_| on_open.scan());
+            },
+        );
+        let opens =
+            self.env.services.notifier.watch(&path, Interest::Opens, move |_| on_open.scan());
         match [entries, opens]
             .into_iter()
             .take(if path.exists() { 2 } else { 1 })
@@ -274,7 +278,7 @@ impl Store {
                     Severity::Warning,
                     format!("changes to it go unnoticed ({error})"),
                 );
-                self.env.findings.raise(
+                self.env.services.findings.raise(
                     finding.remedy("Raise fs.inotify.max_user_watches, then restart the daemon."),
                 );
             }
@@ -297,7 +301,7 @@ impl Store {
         drop(live);
         match outcome {
             Ok(done) => {
-                self.env.findings.clear(CHECKPOINT_FAILING, &self.name);
+                self.env.services.findings.clear(CHECKPOINT_FAILING, &self.name);
                 if wipe && done.wal_bytes_after > 0 {
                     self.keeper
                         .take(|due| _ = due.wipe.get_or_insert(Instant::now() + PINNED_RETRY));
@@ -315,7 +319,7 @@ impl Store {
                     Severity::Warning,
                     format!("a checkpoint failed: {error}"),
                 );
-                self.env.findings.raise(finding.remedy(error.what_to_do()));
+                self.env.services.findings.raise(finding.remedy(error.what_to_do()));
                 if error.reason != Reason::DiskFull {
                     self.observe(&error);
                 }

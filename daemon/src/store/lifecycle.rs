@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use base::watch::Op;
+use base::{Error, Reason, Result, wakeup};
+
 use super::gate::Turn;
 use super::live::Live;
 use super::stamp::Stamp;
 use super::{Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, fence};
-use crate::watch::Op;
-use crate::{Error, Reason, Result, wakeup};
 
 /// How long revoked connections get to close.
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
@@ -272,7 +273,7 @@ impl Store {
             Err(error) => tracing::warn!(store = self.name, %error, "closed without a checkpoint"),
         }
         self.enter(Phase::Closed);
-        self.env.findings.clear_where(|finding| finding.subject == self.name);
+        self.env.services.findings.clear_where(|finding| finding.subject == self.name);
         self.announce(Op::Deleted);
     }
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use base::{Cancel, Error, Reason, Result, files, pulse};
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
@@ -19,8 +20,7 @@ use super::locks::{FileLocks, Locks, Permit};
 use super::readers::Pool;
 use super::stamp::{self, Stamp, Tampering};
 use super::syncer::Syncer;
-use super::{Cancel, JournalMode, Store, cjk, pulse, schema, vfs};
-use crate::{Error, Reason, Result, files};
+use super::{JournalMode, Store, cjk, schema, vfs};
 
 /// How long a connection waits for a lock that a process outside the daemon holds.
 pub const OUTSIDE_LOCK_WAIT: Duration = Duration::from_secs(60);

@@ -10,13 +10,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use base::sys::{Lock, bytes, set_lock};
 use parking_lot::Mutex;
 use rusqlite::ffi::{
     SQLITE_BUSY, SQLITE_LOCK_EXCLUSIVE, SQLITE_LOCK_RESERVED, SQLITE_LOCK_SHARED, SQLITE_OK,
     SQLITE_SHM_LOCK,
 };
-
-use crate::sys::{Lock, bytes, set_lock};
 
 /// The WAL index's lock slots 0 and 1, write and checkpoint, are the fenced ones.
 const FENCED_SLOTS: c_int = 2;

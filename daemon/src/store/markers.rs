@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
+use base::{Result, files};
 use layout::Root;
 
 use super::Store;
-use crate::{Result, files};
 
 #[derive(Clone, Copy)]
 pub enum Marker {
@@ -40,7 +40,7 @@ impl Store {
     }
 
     pub(super) fn marker(&self, marker: Marker) -> PathBuf {
-        marker.folder(&self.env.root).join(self.flat_name())
+        marker.folder(&self.env.services.root).join(self.flat_name())
     }
 
     pub(super) fn is_marked(&self, marker: Marker) -> bool {
@@ -52,7 +52,7 @@ impl Store {
     }
 
     pub(super) fn mark_with(&self, marker: Marker, content: &str) -> Result<()> {
-        files::create_dirs(&marker.folder(&self.env.root))?;
+        files::create_dirs(&marker.folder(&self.env.services.root))?;
         files::replace(&self.marker(marker), content.as_bytes())
     }
 

@@ -17,7 +17,6 @@ mod live;
 mod locks;
 mod markers;
 mod outsiders;
-mod pulse;
 mod readers;
 pub mod receipts;
 mod rescue;
@@ -37,7 +36,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use layout::Root;
+use base::findings::{Finding, Severity};
+use base::sys::{self, Filesystem};
+use base::watch::{Change, Op, Topic};
+use base::{Error, Services, files};
 use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
@@ -53,21 +55,9 @@ pub use self::live::OUTSIDE_LOCK_WAIT;
 pub use self::markers::forget_stores;
 use self::outsiders::Outsiders;
 pub use self::outsiders::Settings;
-pub use self::pulse::beat;
 pub use self::readers::end_of_read;
 pub use self::syncer::Ticket;
 use self::writer::Queue;
-use crate::findings::{Finding, Findings, Severity};
-use crate::notifier::Notifier;
-use crate::sys::{self, Filesystem};
-use crate::watch::{Change, Feed, Op, Topic};
-use crate::{Error, files};
-
-#[cfg(test)]
-pub use self::pulse::Pulse;
-
-/// Stops a query or a job when cancelled.
-pub type Cancel = tokio_util::sync::CancellationToken;
 
 /// How long a write waits for its turn, not counting the time that a long daemon job holds it.
 pub const WRITE_WAIT: Duration = Duration::from_secs(120);
@@ -153,14 +143,11 @@ pub type Triage = Box<dyn Fn(&Arc<Store>, &Error) -> bool + Send + Sync>;
 pub type OnUnbridgedHermes = Box<dyn Fn(Option<PathBuf>) + Send + Sync>;
 
 /// Called with the write slot held, just before such a Hermes may write to sessions that have a WAL.
-pub type BeforeSharing = Box<dyn Fn(&Arc<Store>) -> crate::Result<()> + Send + Sync>;
+pub type BeforeSharing = Box<dyn Fn(&Arc<Store>) -> base::Result<()> + Send + Sync>;
 
 /// What every store of a daemon shares.
 pub struct Env {
-    pub root: Root,
-    pub findings: Arc<Findings>,
-    pub feed: Arc<Feed>,
-    pub notifier: Arc<Notifier>,
+    pub services: Arc<Services>,
     /// Keep the fence up even though another process has the file open for writing.
     pub force: bool,
     /// Share a store with a Hermes that has no bridge, rather than refuse its writes.
@@ -211,13 +198,17 @@ pub struct Store {
 impl Store {
     /// A store that is not open yet: calls wait until [`Store::start`] has run.
     pub(crate) fn new(env: &Arc<Env>, profile: &str, kind: Kind) -> Arc<Self> {
-        let home = env.root.home_of(profile);
+        let home = env.services.root.home_of(profile);
         let path = home.join(kind.file());
         let histogram = || Histogram::new(exponential_buckets(0.000_25, 2.0, 16));
         Arc::new(Self {
             profile: profile.to_owned(),
             kind,
-            name: path.strip_prefix(env.root.path()).unwrap_or(&path).display().to_string(),
+            name: path
+                .strip_prefix(env.services.root.path())
+                .unwrap_or(&path)
+                .display()
+                .to_string(),
             filesystem: sys::filesystem(&path),
             path,
             home,
@@ -241,7 +232,7 @@ impl Store {
             Phase::Offline | Phase::Closing(_) | Phase::Closed => (None, None),
         };
         // The findings decide, so that whoever has seen a state also sees its finding, or its end.
-        let found = |id| self.env.findings.has(id, &self.name);
+        let found = |id| self.env.services.findings.has(id, &self.name);
         let state = match (found(health::DAMAGED), found(outsiders::SHARED)) {
             (true, _) => State::Damaged,
             (false, true) => State::Shared,
@@ -288,11 +279,11 @@ impl Store {
 
     /// `hermesctl`, with the option that selects this store's profile.
     pub fn hermesctl(&self) -> String {
-        crate::findings::hermesctl(&self.profile)
+        base::findings::hermesctl(&self.profile)
     }
 
     /// Tells watchers and caches to read again whatever came from this store.
     pub fn announce(&self, op: Op) {
-        self.env.feed.publish(&self.profile, Change::new(Topic::Store, op, &self.name));
+        self.env.services.feed.publish(&self.profile, Change::new(Topic::Store, op, &self.name));
     }
 }

@@ -10,16 +10,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use base::Result;
+use base::findings::Severity;
+use base::sys::{self, Holder};
+use base::watch::Op;
 use serde::Deserialize;
 
 use super::hermes_process::HermesProcess;
 use super::live::Live;
 use super::stamp::Stamp;
 use super::{JournalMode, Kind, Store, WRITE_WAIT, Wait, Who};
-use crate::Result;
-use crate::findings::Severity;
-use crate::sys::{self, Holder};
-use crate::watch::Op;
 
 pub const SHARED: &str = "store_shared";
 const OUTSIDE_WRITER: &str = "outside_writer";
@@ -92,7 +92,7 @@ impl Store {
         let (writers, sharers) = self.find_writers();
         if raised && sharers.is_empty() {
             self.report_refused(writers);
-            self.env.findings.clear(SHARED, &self.name);
+            self.env.services.findings.clear(SHARED, &self.name);
             return Ok(());
         }
         if sharers.is_empty() {
@@ -238,8 +238,11 @@ impl Store {
                 "Restart that Hermes when it suits you. If this comes back, run `hermesctl setup`.";
             (format!("{who} {message}"), remedy)
         };
-        self.env.findings.raise(self.finding(SHARED, Severity::Warning, message).remedy(remedy));
-        self.env.findings.clear(OUTSIDE_WRITER, &self.name);
+        self.env
+            .services
+            .findings
+            .raise(self.finding(SHARED, Severity::Warning, message).remedy(remedy));
+        self.env.services.findings.clear(OUTSIDE_WRITER, &self.name);
         self.keeper.follow_outsiders();
     }
 
@@ -247,7 +250,7 @@ impl Store {
         let refused = &mut self.outsiders.lock().refused;
         refused.retain(|&pid, _| writers.iter().any(|writer| writer.pid == Some(pid)));
         if writers.is_empty() {
-            return self.env.findings.clear(OUTSIDE_WRITER, &self.name);
+            return self.env.services.findings.clear(OUTSIDE_WRITER, &self.name);
         }
         let message =
             format!("{} has it open for writing; its writes are refused", names(&writers));
@@ -264,7 +267,10 @@ impl Store {
         }
         let loses_turns = refused.values().any(|refused| refused.is_hermes);
         let severity = if loses_turns { Severity::Error } else { Severity::Warning };
-        self.env.findings.raise(self.finding(OUTSIDE_WRITER, severity, message).remedy(RESTART_IT));
+        self.env
+            .services
+            .findings
+            .raise(self.finding(OUTSIDE_WRITER, severity, message).remedy(RESTART_IT));
         self.keeper.follow_outsiders();
     }
 
@@ -277,7 +283,7 @@ impl Store {
             self.hermesctl()
         );
         let finding = self.finding(TURNS_REFUSED, Severity::Warning, message).remedy(remedy);
-        self.env.findings.raise(finding.until_dismissed());
+        self.env.services.findings.raise(finding.until_dismissed());
     }
 
     fn report_refused_script(&self, script: &Holder) {
@@ -285,7 +291,7 @@ impl Store {
         let remedy =
             format!("Have it write through `{} sql --write` or the API.", self.hermesctl());
         let finding = self.finding(WRITES_REFUSED, Severity::Warning, message).remedy(remedy);
-        self.env.findings.raise(finding.until_dismissed());
+        self.env.services.findings.raise(finding.until_dismissed());
     }
 }
 

@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::{Cancel, Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
+use super::Store;
 use super::conn::PROGRESS_STEPS;
 use super::lifecycle::{self, REOPEN_TRIES};
-use super::{Cancel, Store};
-use crate::{Error, Reason, Result};
 
 /// High enough that slow queries do not make quick ones wait.
 const MAX_READERS: usize = 64;

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
+use base::{Error, Result, clock};
 use rusqlite::{Connection, OptionalExtension};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
 use super::{Store, Who};
-use crate::{Error, Result, clock};
 
 const PREFIX: &str = "hermesd.receipt.";
 /// The first key after all that start with the prefix.

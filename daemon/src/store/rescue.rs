@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
+use base::findings::Severity;
+use base::{Error, Reason, Result, files};
 use rusqlite::{Connection, OpenFlags};
 
 use super::conn::open_plain;
@@ -15,8 +17,6 @@ use super::lifecycle::Phase;
 use super::live::Live;
 use super::stamp::{self, Stamp, Tampering};
 use super::{Checkpoint, Store, Wait, Who};
-use crate::findings::Severity;
-use crate::{Error, Reason, Result, files};
 
 /// Long enough for `rm -r` or `mv` of a whole profile to show itself as that.
 const SETTLE: Duration = Duration::from_millis(300);
@@ -135,6 +135,7 @@ impl Store {
         let remedy = "Find what removed it and stop that, and restart the Hermes processes that were running. \
                       This finding goes when the daemon restarts.";
         self.env
+            .services
             .findings
             .raise(self.finding(SIDECAR_REMOVED, Severity::Warning, message).remedy(remedy));
     }

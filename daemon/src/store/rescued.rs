@@ -6,17 +6,17 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base::{Result, files};
 use rusqlite::OpenFlags;
 use rusqlite::backup::Backup;
 
 use super::Store;
 use super::conn::open_plain;
 use super::live::Live;
-use crate::{Result, files};
 
 impl Store {
     pub(super) fn rescue_folder(&self) -> PathBuf {
-        self.env.root.daemon_dir().join("rescued")
+        self.env.services.root.daemon_dir().join("rescued")
     }
 
     /// A whole database, read through the connection that still has the old files open.

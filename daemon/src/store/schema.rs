@@ -4,10 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use base::Result;
 use parking_lot::Mutex;
 use rusqlite::Connection;
-
-use crate::Result;
 
 const CACHED: usize = 16;
 

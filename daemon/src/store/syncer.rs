@@ -9,11 +9,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::watch::Change;
+use base::{Error, Reason, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Store, stamp};
-use crate::watch::Change;
-use crate::{Error, Reason, Result};
 
 /// A sync that takes longer is given up on by those who wait for it.
 const SYNC_WAIT: Duration = Duration::from_secs(300);
@@ -118,7 +118,7 @@ impl Progress {
         while let Some((_, changes)) =
             self.unpublished.pop_front_if(|(commit, _)| *commit <= durable)
         {
-            store.env.feed.publish_all(&store.profile, changes);
+            store.env.services.feed.publish_all(&store.profile, changes);
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Becoming a database's only writer, in the journal mode that its filesystem can bear.
 
+use base::findings::Severity;
+use base::sys::FilesystemClass;
+use base::{Error, Reason, Result, hermes_config};
 use rusqlite::OpenFlags;
 
 use super::conn::open_plain;
 use super::live::{self, Live};
 use super::markers::Marker;
 use super::{JournalMode, Store};
-use crate::findings::Severity;
-use crate::sys::FilesystemClass;
-use crate::{Error, Reason, Result, hermes_config};
 
 const UNSAFE_WAL: &str = "wal_on_unsafe_filesystem";
 const ROLLBACK_JOURNAL: &str = "rollback_journal";
@@ -114,7 +114,7 @@ impl Store {
                 )
             }
         };
-        self.env.findings.clear(settled, &self.name);
-        self.env.findings.raise(finding);
+        self.env.services.findings.clear(settled, &self.name);
+        self.env.services.findings.raise(finding);
     }
 }

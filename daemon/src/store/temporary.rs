@@ -5,11 +5,10 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use base::sys::{self, FilesystemClass};
+use base::{Result, files};
 use rusqlite::OpenFlags;
 use rustix::fs::Access;
-
-use crate::sys::{self, FilesystemClass};
-use crate::{Result, files};
 
 pub const REMEDY: &str =
     "Free some space there, or start the daemon with SQLITE_TMPDIR set to a larger folder.";

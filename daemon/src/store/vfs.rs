@@ -10,13 +10,12 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use base::{Error, Result, pulse};
 use parking_lot::Mutex;
 use rusqlite::ffi::{self, sqlite3_file, sqlite3_io_methods, sqlite3_vfs};
 use rusqlite::{Connection, OpenFlags};
 
 use super::locks::FileLocks;
-use super::pulse;
-use crate::{Error, Result};
 
 const NAME: &CStr = c"hermesd";
 

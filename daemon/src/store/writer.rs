@@ -5,13 +5,13 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use base::{Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
 use super::conn::Handle;
 use super::lifecycle::{self, REOPEN_TRIES};
 use super::{JournalMode, Store, Ticket, Wait, Who};
-use crate::{Error, Reason, Result};
 
 const MAX_QUEUED: usize = 4096;
 const MAX_BATCH: usize = 64;

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use base::Result;
+
 use super::room;
 use super::usage::Pages;
+use crate::Daemon;
 use crate::doctor::holders;
 use crate::store::{Checkpoint, JournalMode, Store};
-use crate::{Daemon, Result};
 
 /// A reader in the middle of one short query is no reason to give up.
 const TRIES: usize = 3;
@@ -54,7 +56,7 @@ pub fn run(daemon: &Daemon, store: &Arc<Store>) -> Result<Report> {
     if info.wal_bytes == 0 {
         return report(0, Verdict::Skipped("the WAL is already empty".to_owned()));
     }
-    let pages = store.read(&daemon.shutdown, |conn| Ok(Pages::of(conn)?))?;
+    let pages = store.read(&daemon.services.shutdown, |conn| Ok(Pages::of(conn)?))?;
     room::for_growth(store, pages.total_bytes.saturating_sub(info.size_bytes))?;
     let mut copied = None;
     for _ in 0..TRIES {
@@ -70,7 +72,7 @@ pub fn run(daemon: &Daemon, store: &Arc<Store>) -> Result<Report> {
     }
     let pin = holders::pinning(&holders::of(daemon, store));
     let pin = pin.unwrap_or_else(|| {
-        let unseen = if holders::some_may_be_unseen() {
+        let unseen = if base::sys::hides_processes() {
             ", or by a process outside its container"
         } else {
             ""

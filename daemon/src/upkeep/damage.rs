@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::findings::Severity;
+use base::{Cancel, Error, Reason, Result};
 use rusqlite::ffi;
 
 use super::index::Index;
@@ -10,9 +12,8 @@ use super::job::{interrupt_when, long_read};
 use super::rebuild;
 use super::tending::Chore;
 use crate::doctor::integrity::{self, Depth, Problem};
-use crate::findings::Severity;
-use crate::store::{Cancel, Kind, Store, Wait, Who};
-use crate::{Daemon, Error, Reason, Result, newer_schema};
+use crate::store::{Kind, Store, Wait, Who};
+use crate::{Daemon, newer_schema};
 
 /// A failure this soon after a cure is taken to have met the index that was replaced.
 const JUST_CURED: Duration = Duration::from_secs(1);
@@ -39,6 +40,7 @@ pub fn triage(daemon: &Arc<Daemon>, store: &Arc<Store>) -> bool {
         let remedy =
             format!("Check the storage device, then run `{} sessions repair`.", store.hermesctl());
         daemon
+            .services
             .findings
             .raise(store.finding(rebuild::INDEX_DAMAGED, Severity::Error, message).remedy(remedy));
         return false;
@@ -70,7 +72,7 @@ fn replace_index_if_tables_are_sound(daemon: &Daemon, store: &Arc<Store>) -> Res
     interrupt_when(&mut conn, move || revoked.is_cancelled())?;
     // Hermes then hears of the damage, and takes the index out of use itself.
     let held_back = matches!(newer_schema::unknown_version(&conn), Ok(Some(_)));
-    if held_back && daemon.findings.has(rebuild::INDEX_DAMAGED, &store.name) {
+    if held_back && daemon.services.findings.has(rebuild::INDEX_DAMAGED, &store.name) {
         return Ok(false);
     }
     let slot = conn.acquire(&Wait::default())?;
@@ -82,7 +84,10 @@ fn replace_index_if_tables_are_sound(daemon: &Daemon, store: &Arc<Store>) -> Res
     if held_back {
         let message = "the search index is damaged, and is not rebuilt unasked on a newer schema";
         let finding = store.finding(rebuild::INDEX_DAMAGED, Severity::Error, message);
-        daemon.findings.raise(finding.remedy(format!("Run `{} doctor --fix`.", store.hermesctl())));
+        daemon
+            .services
+            .findings
+            .raise(finding.remedy(format!("Run `{} doctor --fix`.", store.hermesctl())));
         return Ok(false);
     }
     rebuild::reset_holding(&conn, slot, false).map(|()| true)

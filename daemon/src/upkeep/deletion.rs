@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
+use base::Result;
+use base::findings::Severity;
 use rusqlite::Connection;
 
 use super::index;
+use crate::Daemon;
 use crate::backup::safety::{self, Cover, Safety};
-use crate::findings::Severity;
 use crate::store::{Store, Who};
-use crate::{Daemon, Result};
 
 const DELETED: &str = "retention_deleted";
 
@@ -91,7 +92,9 @@ impl Deletion {
             return Ok(());
         }
         let mut stop = match self.rule {
-            Rule::Own => format!("change that rule in {}", daemon.root.settings_file().display()),
+            Rule::Own => {
+                format!("change that rule in {}", daemon.services.root.settings_file().display())
+            }
             Rule::Hermes => format!(
                 "set `auto_prune: false` under `sessions:` in {}",
                 store.home.join("config.yaml").display()
@@ -124,7 +127,7 @@ impl Deletion {
         );
         let finding = store.finding(DELETED, Severity::Warning, message).subject(subject);
         let remedy = format!("If you did not want that, first {stop}. {undo}");
-        daemon.findings.raise(finding.remedy(remedy).until_dismissed());
+        daemon.services.findings.raise(finding.remedy(remedy).until_dismissed());
         if self.is_first {
             store.write(Who::daemon("retention"), |conn| Ok(index::set_meta(conn, TOLD, 1)?))?;
         }

@@ -6,12 +6,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use base::{At, Error, Reason, Result, sys};
 use rusqlite::Connection;
 use serde::Deserialize;
 use serde_json::Value;
-
-use crate::error::At;
-use crate::{Error, Reason, Result, sys};
 
 /// The first schema that is known to come with layout 3.
 const COMPACT_SCHEMA: i64 = 31;

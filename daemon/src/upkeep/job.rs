@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use base::{Cancel, Error, Result};
 use rusqlite::Connection;
 
 use super::tending::Tending;
-use crate::store::{Cancel, Conn, JournalMode, Store, Wait, Who};
-use crate::{Daemon, Error, Result};
+use crate::Daemon;
+use crate::store::{Conn, JournalMode, Store, Wait, Who};
 
 /// How long a slice aims to hold the write slot. FTS5 can overrun it by the length of one term's
 /// list of documents, about 40 ms at 200,000 messages.
@@ -53,7 +54,7 @@ pub fn run<T>(
         }
         if started.elapsed() > TURN_WAIT {
             return Err(Error::new(
-                crate::Reason::Busy,
+                base::Reason::Busy,
                 format!("{}: other upkeep is still running", store.name),
             ));
         }
@@ -148,7 +149,7 @@ pub fn long_read<T>(
 pub fn interrupt_when(conn: &mut Conn, stop: impl Fn() -> bool + Send + 'static) -> Result<()> {
     const STEPS: i32 = 2000;
     let handler = move || {
-        crate::store::beat();
+        base::pulse::beat();
         stop()
     };
     Ok(conn.progress_handler(STEPS, Some(handler))?)

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::store::{Cancel, JournalMode, Store, Who};
-use crate::{Daemon, Error, Reason, Result, hermes_config};
+use base::{Cancel, Error, Reason, Result, hermes_config};
+
+use crate::Daemon;
+use crate::store::{JournalMode, Store, Who};
 
 pub struct Change {
     pub previous: JournalMode,

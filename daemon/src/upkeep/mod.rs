@@ -23,6 +23,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::watch::Topic;
+use base::{Cancel, Result};
 use parking_lot::Mutex;
 
 pub use self::damage::{act_on_damage, check_for_damage, stop_writes_if_endangered};
@@ -31,9 +33,8 @@ pub use self::optimize::{Outcome, Task, perform};
 pub use self::rebuild::{INDEX_DAMAGED, cjk_loadable};
 pub use self::retention::Settings;
 use self::tending::{Chore, Tending};
-use crate::store::{Cancel, Kind, Store};
-use crate::watch::Topic;
-use crate::{Daemon, Result};
+use crate::Daemon;
+use crate::store::{Kind, Store};
 
 /// How long changes are gathered before upkeep looks at them.
 const GATHER: Duration = Duration::from_millis(500);
@@ -61,7 +62,10 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     daemon.set_triage(Box::new(move |store, _| {
         weak.upgrade().is_some_and(|daemon| damage::triage(&daemon, store))
     }));
-    daemon.runtime.spawn(follow_changes(Arc::clone(daemon), daemon.feed.revision()));
+    daemon
+        .services
+        .runtime
+        .spawn(follow_changes(Arc::clone(daemon), daemon.services.feed.revision()));
     reload(daemon);
     Ok(())
 }
@@ -79,16 +83,16 @@ pub fn stop(daemon: &Arc<Daemon>) {
 
 /// Writes are the only thing that makes work for upkeep, so an idle daemon sleeps here.
 async fn follow_changes(daemon: Arc<Daemon>, mut seen: u64) {
-    let mut feed = daemon.feed.subscribe();
+    let mut feed = daemon.services.feed.subscribe();
     while feed.wait_for(|&revision| revision > seen).await.is_ok()
-        && !daemon.shutdown.is_cancelled()
+        && !daemon.services.shutdown.is_cancelled()
     {
         tokio::time::sleep(GATHER).await;
-        let events = daemon.feed.since(seen);
+        let events = daemon.services.feed.since(seen);
         seen = events
             .as_ref()
             .and_then(|events| events.last())
-            .map_or_else(|| daemon.feed.revision(), |last| last.revision);
+            .map_or_else(|| daemon.services.feed.revision(), |last| last.revision);
         let mut messages = BTreeMap::<&str, u64>::new();
         for event in events.iter().flatten() {
             if let Topic::Message | Topic::Store = event.change.topic {

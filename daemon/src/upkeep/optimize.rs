@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use base::{Cancel, Result};
+
 use super::index::merge::Structure;
 use super::index::{Condition, Index};
 use super::job::{self, Job, Report};
 use super::usage::Pages;
 use super::{hermes, rebuild, room};
-use crate::store::{Cancel, Checkpoint, Store};
-use crate::{Daemon, Result, newer_schema};
+use crate::store::{Checkpoint, Store};
+use crate::{Daemon, newer_schema};
 
 #[derive(Debug, Default)]
 pub struct Outcome {
@@ -111,7 +113,7 @@ fn compact(job: &mut Job<'_>, vacuum: bool, outcome: &mut Outcome) -> Result<()>
         })?;
         // After an upgrade into a new environment, the Python that setup recorded is the old one.
         let in_use = || crate::cron::hermes(job.daemon)?.importing_python();
-        let python = job.daemon.root.setup().and_then(|setup| in_use().or(setup.python));
+        let python = job.daemon.services.root.setup().and_then(|setup| in_use().or(setup.python));
         hermes::require_compact_support(job.read(hermes::schema_version)?, python.as_deref())?;
     }
     if vacuum {

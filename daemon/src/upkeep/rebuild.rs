@@ -3,16 +3,18 @@
 use std::env;
 use std::path::PathBuf;
 
+use base::findings::Severity;
+use base::{Result, hermes_config};
+
 use super::index::merge::{self, Goal, Structure};
 use super::index::{Condition, automerge, backfill, reset, trash};
 use super::job::{Job, long_read};
 use super::tending::Chore;
 use super::usage::Pages;
 use super::{damage, room, vacuum};
+use crate::Daemon;
 use crate::doctor::integrity::{self, Depth};
-use crate::findings::Severity;
 use crate::store::{Conn, Slot, Store, Wait, Who};
-use crate::{Daemon, Result, hermes_config};
 
 pub const INDEX_DAMAGED: &str = "fts_index";
 pub const WHAT: &str = "an index rebuild";
@@ -22,7 +24,10 @@ pub fn report_damage(daemon: &Daemon, store: &Store) {
                    messages are saved as usual, and search is slower meanwhile";
     let remedy =
         format!("Nothing is needed. `{} doctor --fix` waits for the rebuild.", store.hermesctl());
-    daemon.findings.raise(store.finding(INDEX_DAMAGED, Severity::Warning, message).remedy(remedy));
+    daemon
+        .services
+        .findings
+        .raise(store.finding(INDEX_DAMAGED, Severity::Warning, message).remedy(remedy));
 }
 
 /// Rebuilds the indexes from the start. If this is cut short, the background finishes it.
@@ -68,7 +73,7 @@ pub fn resume(job: &mut Job<'_>) -> Result<()> {
         } else if condition.backfill.is_some() {
             merging_alone(job, fill)?;
         } else {
-            job.daemon.findings.clear(INDEX_DAMAGED, &job.store.name);
+            job.daemon.services.findings.clear(INDEX_DAMAGED, &job.store.name);
             return Ok(());
         }
     }

@@ -6,17 +6,18 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::{Error, Result, clock, hermes_config};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::deletion::{Deletion, Doomed, Rule};
 use super::usage::Pages;
 use super::{Task, index};
+use crate::Daemon;
 use crate::backup::safety::Safety;
 use crate::sessions::filter::Filter;
 use crate::sessions::prune::{self, Prune};
 use crate::store::{Store, Who};
-use crate::{Daemon, Error, Result, clock, hermes_config};
 
 const HOUR: f64 = 3600.0;
 const DAY: f64 = 24.0 * HOUR;
@@ -163,7 +164,7 @@ fn apply_hermes(
     rule: &HermesRule,
     now: f64,
 ) -> Result<f64> {
-    let cancel = &daemon.shutdown;
+    let cancel = &daemon.services.shutdown;
     // A time in the future comes from a clock that was wrong, and must not put the work off.
     let past = |time: &i64| *time as f64 <= clock::now() + HOUR;
     let last = |key| {
@@ -201,7 +202,7 @@ fn older_than(days: f64) -> Filter {
 
 /// Returns the number of sessions removed. Nothing is, until there is a backup that has it.
 fn remove(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: Rule, prune: &Prune) -> Result<i64> {
-    let cancel = &daemon.shutdown;
+    let cancel = &daemon.services.shutdown;
     let matches = prune::plan(daemon, store, prune, cancel)?.selection.matches;
     if matches.is_empty() {
         return Ok(0);

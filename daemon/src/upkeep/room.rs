@@ -3,9 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::At;
+use base::files::{self, size_text};
+use base::{At, Error, Reason, Result};
+
 use crate::store::{Store, temporary};
-use crate::{Error, Reason, Result, files};
 
 /// What every job leaves free for the WAL and for everyone else's writes.
 pub const RESERVE: u64 = 32 << 20;
@@ -39,23 +40,10 @@ fn require(store: &Store, folder: &Path, needed: u64, remedy: &str) -> Result<()
     if free >= needed {
         return Ok(());
     }
-    let (needed, free, folder) = (size(needed), size(free), folder.display());
+    let (needed, free, folder) = (size_text(needed), size_text(free), folder.display());
     let message = format!(
         "{}: not enough free space: this needs {needed} in {folder}, which has {free}",
         store.name
     );
     Err(Error::new(Reason::DiskFull, message).remedy(remedy))
-}
-
-/// A number of bytes as Hermes prints it, such as `264.0 KB`.
-pub fn size(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog2() / 10).min(4);
-    match power {
-        0 => format!("{bytes} B"),
-        _ => format!(
-            "{:.1} {}",
-            bytes as f64 / 1024f64.powi(power as i32),
-            ["KB", "MB", "GB", "TB"][power as usize - 1]
-        ),
-    }
 }

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::findings::Severity;
+use base::{Reason, Result, wakeup};
 use parking_lot::{Condvar, Mutex};
 
 use super::index::{self, Condition, Index};
@@ -12,9 +14,8 @@ use super::job::{self, Job};
 use super::retention::Retention;
 use super::{damage, rebuild};
 use crate::doctor::integrity::Depth;
-use crate::findings::Severity;
 use crate::store::Store;
-use crate::{Daemon, Reason, Result, newer_schema, wakeup};
+use crate::{Daemon, newer_schema};
 
 const FAILING: &str = "upkeep_failing";
 
@@ -135,7 +136,7 @@ impl Tending {
             match result {
                 Ok(()) => {
                     if notes.failing.remove(&chore).is_some() && notes.failing.is_empty() {
-                        daemon.findings.clear(FAILING, &self.store.name);
+                        daemon.services.findings.clear(FAILING, &self.store.name);
                     }
                 }
                 // Reopening a store announces it, which brings upkeep back.
@@ -147,7 +148,7 @@ impl Tending {
                         Severity::Warning,
                         format!("upkeep failed: {error}"),
                     );
-                    daemon.findings.raise(finding.remedy(error.what_to_do()));
+                    daemon.services.findings.raise(finding.remedy(error.what_to_do()));
                     let wait = notes
                         .failing
                         .entry(chore)
@@ -168,7 +169,7 @@ impl Tending {
 
     fn next(&self, daemon: &Daemon) -> Option<Chore> {
         let mut agenda = self.agenda.lock();
-        while !daemon.shutdown.is_cancelled() && !self.store.is_closed() {
+        while !daemon.services.shutdown.is_cancelled() && !self.store.is_closed() {
             let due: Vec<_> =
                 agenda.later.extract_if(.., |&mut (time, _)| time <= Instant::now()).collect();
             agenda.now.extend(due.into_iter().map(|(_, chore)| chore));
@@ -183,7 +184,7 @@ impl Tending {
     }
 
     fn perform(&self, daemon: &Arc<Daemon>, chore: Chore) -> Result<()> {
-        let (store, cancel) = (&self.store, &daemon.shutdown);
+        let (store, cancel) = (&self.store, &daemon.services.shutdown);
         let run = |what, work: &dyn Fn(&mut Job<'_>) -> Result<()>| {
             job::run(daemon, store, what, cancel, &mut |_, _, _| {}, work)
         };
@@ -223,7 +224,7 @@ impl Tending {
         } else if condition.is_rebuilding() {
             rebuild::resume(job)?;
         } else {
-            job.daemon.findings.clear(rebuild::INDEX_DAMAGED, &job.store.name);
+            job.daemon.services.findings.clear(rebuild::INDEX_DAMAGED, &job.store.name);
         }
         if !job.read(index::automerge::paused)?.is_empty() {
             job.slice(|conn, _| index::automerge::resume(conn))?;

@@ -62,7 +62,7 @@ pub struct Usage {
     pub largest_sessions: Vec<Text>,
 }
 
-pub fn measure(conn: &Connection) -> crate::Result<Usage> {
+pub fn measure(conn: &Connection) -> base::Result<Usage> {
     let pages = Pages::of(conn)?;
     let objects = objects(conn)?;
     let in_trees: u64 = objects.iter().map(|object| object.bytes).sum();

@@ -4,13 +4,14 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use base::{Error, Reason, Result, files};
+
 use super::index::trash;
 use super::job::{Job, long_read};
 use super::usage::Pages;
 use super::{damage, room};
 use crate::doctor::integrity::{self, Depth, Provenance};
 use crate::store::{Checkpoint, Conn, JournalMode, Wait, Who};
-use crate::{Error, Reason, Result, files};
 
 const WHAT: &str = "a vacuum";
 

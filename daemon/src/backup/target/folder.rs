@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use base::{At, Error, Reason, Result, files};
+
 use super::Place;
 use crate::backup::{Job, stream};
-use crate::error::{At, Error, Reason, Result};
-use crate::files;
 
 /// The profile's folder, inside the target.
 pub struct Folder(pub PathBuf);

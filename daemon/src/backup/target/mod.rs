@@ -9,6 +9,7 @@ mod s3;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use base::{Error, Reason, Result};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
@@ -16,7 +17,6 @@ use super::Job;
 use super::manifest::{self, Description, Kind};
 use super::settings::Settings;
 use super::stream::Output;
-use crate::error::{Error, Reason, Result};
 
 const PLAIN: &str = ".tar.zst";
 const ENCRYPTED: &str = ".tar.zst.age";
@@ -95,7 +95,7 @@ pub struct Stored {
 impl Stored {
     /// One that a wrong clock dated over a day ahead counts as the oldest, not as the latest for ever.
     pub fn is_misdated(&self) -> bool {
-        self.created_at > crate::clock::now() + 86400.0
+        self.created_at > base::clock::now() + 86400.0
     }
 
     pub fn is(&self, kind: Kind) -> bool {

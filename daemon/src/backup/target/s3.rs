@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use base::{Error, Reason, Result};
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path as Key;
 use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
@@ -11,7 +12,6 @@ use tokio::runtime::Runtime;
 use super::Place;
 use crate::backup::settings::S3;
 use crate::backup::{Job, stream};
-use crate::error::{Error, Reason, Result};
 
 /// S3 allows 10,000 parts, so this is good for archives of up to 160 GB.
 const PART: usize = 16 << 20;

@@ -5,11 +5,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use base::{environment, sys};
 use layout::{Root, launcher, variables};
 
 use super::Hermes;
-use crate::server::environment;
-use crate::sys;
 
 const PRELUDE: &str = include_str!("prelude.py");
 /// The program travels in the environment, so that `ps` shows a short line.

@@ -10,15 +10,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::watch::{Change, Feed, Op, Topic};
+use base::{At, Error, Reason, Result, files};
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
 
 use super::{Document, merge};
 use crate::cron::stamp::Stamp;
 use crate::cron::time;
-use crate::error::{At, Error, Reason, Result};
-use crate::files;
-use crate::watch::{Change, Feed, Op, Topic};
 
 const MAX_FILE_BYTES: u64 = 128 << 20;
 const EDIT_PATIENCE: Duration = Duration::from_secs(10);

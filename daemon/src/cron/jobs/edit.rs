@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use base::{Error, Reason, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
@@ -11,7 +12,6 @@ use super::{Document, Job};
 use crate::cron::schedule::Schedule;
 use crate::cron::schedule::text::{self, BareDuration};
 use crate::cron::time;
-use crate::error::{Error, Reason, Result};
 
 const MAX_PROMPT_BYTES: usize = 256 << 10;
 const MAX_FIELD_BYTES: usize = 4096;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::{env, fs};
 
+use base::sys::{self, FilesystemClass};
 use jiff::Timestamp;
 use layout::{DEFAULT_PROFILE, Root};
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,6 @@ use sha2::{Digest, Sha256};
 
 use super::{Document, Job, set};
 use crate::profiles;
-use crate::sys::{self, FilesystemClass};
 
 const FIELD: &str = "hermesd_home";
 /// Marks a machine that the user has named with `HERMESD_MACHINE`.

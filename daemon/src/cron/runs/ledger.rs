@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
+use base::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::{Owner, Run, Status};
 use crate::cron::time;
-use crate::error::Result;
 
 /// The `process_id` of a run that is claimed and has not been handed to anyone.
 pub const UNASSIGNED: &str = "hermesd";

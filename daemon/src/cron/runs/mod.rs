@@ -4,12 +4,12 @@ pub mod ledger;
 pub mod output;
 pub mod runner;
 
+use base::sys;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use self::ledger::Ending;
 use super::time;
-use crate::sys;
 
 /// The `source` of a run that the daemon's clock claimed.
 pub const CLOCK: &str = "hermesd";

@@ -4,13 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use base::{At, Result};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
 use super::{Run, Status};
 use crate::cron::jobs::is_folder_name;
-use crate::error::{At, Result};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -61,7 +61,7 @@ pub fn read(cron: &Path, run: &Run, zone: &TimeZone) -> Result<Option<Output>> {
     };
     let mut bytes = Vec::new();
     File::open(&path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)).at(&path)?;
-    let truncated = crate::files::size(&path) > MAX_BYTES;
+    let truncated = base::files::size(&path) > MAX_BYTES;
     Ok(Some(Output { path, text: String::from_utf8_lossy(&bytes).into_owned(), truncated }))
 }
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use base::{At, Error, Reason, Result, environment, sys};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -18,9 +19,6 @@ use super::{Owner, Status};
 use crate::cron::hermes::{Hermes, last_line, readable_within};
 use crate::cron::jobs::python_json;
 use crate::cron::time;
-use crate::error::{At, Error, Reason, Result};
-use crate::server::environment;
-use crate::sys;
 
 pub const RESULT_SUFFIX: &str = ".result";
 const PROGRAM: &str = include_str!("runner.py");

@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use base::Result;
+use base::findings::{Finding, Severity};
+
 use super::{Scheduler, Status};
 use crate::cron::jobs::home::{self, Home};
 use crate::cron::jobs::merge::RecordChange;
 use crate::cron::jobs::{Job, Write, edit};
 use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::{self, id_for};
-use crate::error::Result;
-use crate::findings::{Finding, Severity};
 
 /// The finding names this many jobs; `cron list` has them all.
 const NAMED: usize = 5;
@@ -35,7 +36,7 @@ impl Status {
 impl Scheduler {
     /// Returns the jobs that were another home's until now.
     pub fn adopt(&self, adoption: Adoption) -> Result<Vec<Arc<Job>>> {
-        let home = Home::of(&self.daemon.root, &self.profile.name);
+        let home = Home::of(&self.daemon.services.root, &self.profile.name);
         if !self.jobs().jobs.iter().any(|job| job.is_foreign())
             && matches!(adoption, Adoption::All { .. })
         {
@@ -106,7 +107,7 @@ impl Scheduler {
         if let more @ 1.. = status.resting.len() - names.len() {
             names.push(format!("and {more} more"));
         }
-        let is_here = |name: &String| self.daemon.root.home_of(name).is_dir();
+        let is_here = |name: &String| self.daemon.services.root.home_of(name).is_dir();
         let (severity, origin) = match first.filter(is_here) {
             Some(name) if status.resting.iter().all(|job| source(job).as_ref() == Some(&name)) => {
                 (Severity::Warning, format!("were cloned from the profile {name}"))

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::{Error, Reason, Result, files};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
@@ -14,8 +15,7 @@ use crate::cron::jobs::{Document, Job, Write};
 use crate::cron::runs::{Run, ledger};
 use crate::cron::schedule::MIN_GRACE;
 use crate::cron::time;
-use crate::error::{Error, Reason, Result};
-use crate::{files, newer_schema};
+use crate::newer_schema;
 
 /// Hermes's tick has moved the jobs it found due well within this time.
 const TICK_PATIENCE: Duration = Duration::from_millis(200);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
+use base::{Result, files, wakeup};
 use serde_json::Value;
 
 use super::placement::{BATCH, GATEWAY_PATIENCE, Inbox, Recipient, Setback};
@@ -17,8 +18,6 @@ use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::runner::Runner;
 use crate::cron::runs::{Owner, Run, Status};
 use crate::cron::time;
-use crate::error::Result;
-use crate::{files, wakeup};
 
 /// Up to this many waiting runs get a runner each; beyond that, they share in batches.
 const MAX_SOLO: usize = 8;
@@ -187,7 +186,7 @@ impl Scheduler {
             }
         }
         // A stop between the ledger and the runner would lose the runs, so it waits for both.
-        let handing_over = self.daemon.calls.token();
+        let handing_over = self.daemon.services.calls.token();
         if !runs.is_empty() && !self.is_stopped() && runner.owner.is_alive() && self.folder.is_dir()
         {
             files::create_dirs(&self.results())?;

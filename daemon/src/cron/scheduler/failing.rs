@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use base::findings::{Finding, Severity, hermesctl};
+
 use super::findings::MAX_NAMED;
 use super::{Scheduler, Status};
 use crate::Daemon;
@@ -10,7 +12,6 @@ use crate::cron::jobs::failures::{self, Failure};
 use crate::cron::jobs::{Document, Job};
 use crate::cron::runs::ledger;
 use crate::cron::time;
-use crate::findings::{Finding, Severity, hermesctl};
 
 /// A job is failing once this many of its runs in a row have failed.
 const TOO_MANY: u32 = 3;
@@ -59,7 +60,7 @@ pub(super) fn report_lost(daemon: &Daemon, profile: &str, job: &Job, why: &str) 
     );
     let finding = Finding::new("cron_job_lost", Severity::Error, message).remedy(remedy);
     let subject = format!("{profile}/{}", job.field("id"));
-    daemon.findings.raise(finding.profile(profile).subject(subject).until_dismissed());
+    daemon.services.findings.raise(finding.profile(profile).subject(subject).until_dismissed());
 }
 
 /// A job's id in a command to paste. One that a shell would not take as a plain word is left for

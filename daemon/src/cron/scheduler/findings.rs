@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use base::findings::{Finding, Severity};
 use jiff::Timestamp;
 
 use super::status::{Status, slack};
 use super::{NextPass, RETRY, Scheduler};
 use crate::cron::runs::Run;
 use crate::cron::time;
-use crate::findings::{Finding, Severity};
 
 /// Of each kind, this many are named; `cron status` lists more.
 pub(super) const MAX_NAMED: usize = 20;
@@ -52,10 +52,10 @@ impl Scheduler {
         let current = |old: &Finding| {
             findings.iter().any(|new| new.id == old.id && new.subject == old.subject)
         };
-        self.daemon.findings.clear_where(|old| {
+        self.daemon.services.findings.clear_where(|old| {
             old.id.starts_with("cron_") && old.profile == self.profile.name && !current(old)
         });
-        findings.into_iter().for_each(|finding| self.daemon.findings.raise(finding));
+        findings.into_iter().for_each(|finding| self.daemon.services.findings.raise(finding));
     }
 
     pub(super) fn finding(

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use base::{Error, Result};
 use serde_json::Value;
 
 use super::Scheduler;
 use super::placement::{Gateway, MAX_STARTING, Recipient};
 use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::{Owner, Run, Status};
-use crate::error::{Error, Result};
 
 impl Scheduler {
     /// Registers a gateway for as long as the returned channel of offered runs is open.
@@ -20,7 +20,7 @@ impl Scheduler {
         dispatch.handed.retain(|_, (_, to)| !matches!(to, Recipient::Gateway(to) if *to == pid));
         let (scheduler, closed) = (Arc::clone(self), offers.clone());
         dispatch.gateways.push(Gateway { pid, offers, answered: Instant::now(), silent: false });
-        self.daemon.runtime.spawn(async move {
+        self.daemon.services.runtime.spawn(async move {
             closed.closed().await;
             scheduler.wake();
         });

@@ -23,6 +23,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use base::notifier::{Interest, Subscription};
+use base::sys::Alarm;
+use base::{Cancel, Error, Result, wakeup};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -40,12 +43,9 @@ use super::model_guard::ModelGuard;
 use super::runs::runner::RESULT_SUFFIX;
 use super::runs::{Owner, ledger};
 use super::time;
-use crate::error::{Error, Result};
-use crate::notifier::{Interest, Subscription};
+use crate::Daemon;
 use crate::profiles::Profile;
-use crate::store::{Cancel, Kind, Who};
-use crate::sys::Alarm;
-use crate::{Daemon, wakeup};
+use crate::store::{Kind, Who};
 
 /// How soon to try again while something keeps due jobs from running.
 const RETRY: Duration = Duration::from_secs(15);
@@ -97,13 +97,18 @@ impl Scheduler {
         daemon.cron.failures_of(&profile.name);
         let (shared, name) = (Arc::clone(daemon), profile.name.clone());
         let annotate = Box::new(move |document: &mut Document| {
-            Home::of(&shared.root, &name).sort_out(document);
+            Home::of(&shared.services.root, &name).sort_out(document);
             failing::count(&shared, &name, document);
         });
         let scheduler = Arc::new(Self {
             daemon: Arc::clone(daemon),
             me: Owner::new(ledger::UNASSIGNED, std::process::id()),
-            book: Book::new(&profile.name, folder.clone(), Arc::clone(&daemon.feed), annotate),
+            book: Book::new(
+                &profile.name,
+                folder.clone(),
+                Arc::clone(&daemon.services.feed),
+                annotate,
+            ),
             folder,
             profile,
             conditions: Mutex::default(),
@@ -131,7 +136,7 @@ impl Scheduler {
     }
 
     fn is_stopped(&self) -> bool {
-        self.stopped.load(Ordering::SeqCst) || self.daemon.shutdown.is_cancelled()
+        self.stopped.load(Ordering::SeqCst) || self.daemon.services.shutdown.is_cancelled()
     }
 
     fn keep_time(self: Arc<Self>) {
@@ -208,7 +213,7 @@ impl Scheduler {
                 scheduler.wake();
             };
             // A folder that is not there yet is watched once its parent reports it.
-            self.daemon.notifier.watch(&folder, Interest::Entries, changed).ok()
+            self.daemon.services.notifier.watch(&folder, Interest::Entries, changed).ok()
         };
         [self.profile.home.clone(), self.folder.clone(), self.results()]
             .into_iter()

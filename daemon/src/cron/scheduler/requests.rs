@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use base::{Error, Reason, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::Value;
@@ -18,7 +19,6 @@ use crate::cron::runs::{Run, id_for, ledger};
 use crate::cron::schedule::Schedule;
 use crate::cron::schedule::text::{self, BareDuration};
 use crate::cron::{due, time};
-use crate::error::{Error, Reason, Result};
 use crate::store::receipts::reused;
 
 const MAX_JOBS: usize = 20_000;
@@ -178,7 +178,7 @@ impl Scheduler {
         let (document, at) = self.book.write(Write::Edit, &zone, |document| {
             let at = edit(&editor, document)?;
             // The book does the same before it saves, but the reply is made from this copy.
-            Home::of(&self.daemon.root, &self.profile.name).sort_out(document);
+            Home::of(&self.daemon.services.root, &self.profile.name).sort_out(document);
             Ok((document.clone(), at))
         })?;
         self.wake();

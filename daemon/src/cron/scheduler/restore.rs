@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use base::Result;
+
 use super::Scheduler;
 use crate::cron::jobs::{Document, complete};
 use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::{Run, Status};
 use crate::cron::time;
-use crate::error::Result;
 
 impl Scheduler {
     pub(in crate::cron) fn restore(&self, saved: &[u8]) -> Result<usize> {

@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use base::Result;
+use base::sys::process::Exit;
+
 use super::Scheduler;
 use crate::cron::due::claiming_run;
 use crate::cron::runs::ledger::{self, Ending};
 use crate::cron::runs::{Owner, Status, runner};
-use crate::error::Result;
-use crate::sys::process::Exit;
 
 impl Scheduler {
     pub(super) fn settle(self: &Arc<Self>) -> Result<()> {
@@ -93,7 +94,7 @@ impl Scheduler {
         if let Ok(exit) = exit {
             self.awaited.lock().insert(owner.clone());
             let (scheduler, owner) = (Arc::clone(self), owner.clone());
-            self.daemon.runtime.spawn(async move {
+            self.daemon.services.runtime.spawn(async move {
                 _ = exit.wait().await;
                 scheduler.awaited.lock().remove(&owner);
                 scheduler.wake();

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use base::Reason;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -13,7 +14,6 @@ use crate::cron::hermes::Hermes;
 use crate::cron::jobs::{Document, Job};
 use crate::cron::runs::{Run, ledger};
 use crate::cron::time;
-use crate::error::Reason;
 
 /// How late a job may be before it counts as overdue.
 const SLACK_SECONDS: i64 = 5;
@@ -125,7 +125,7 @@ impl Scheduler {
                 .collect(),
             failing: self.failing(&document),
             resting: document.jobs.iter().filter(|job| job.rests()).cloned().collect(),
-            hermesctl: crate::findings::hermesctl(&self.profile.name),
+            hermesctl: base::findings::hermesctl(&self.profile.name),
             file_error: shelf.broken,
             document,
             active,
@@ -161,7 +161,7 @@ impl Scheduler {
             let error = match error.reason {
                 Reason::NotADatabase | Reason::StoreDamaged => error.remedy(format!(
                     "Run `{} sessions repair`; the file holds past runs, not jobs.",
-                    crate::backup::hermesctl(&self.profile.name)
+                    base::findings::hermesctl(&self.profile.name)
                 )),
                 _ => error,
             };
@@ -205,12 +205,13 @@ impl Scheduler {
     }
 
     pub(super) fn is_emergency_stopped(&self) -> bool {
-        self.profile.home.join("ESTOP").exists() || self.daemon.root.path().join("ESTOP").exists()
+        self.profile.home.join("ESTOP").exists()
+            || self.daemon.services.root.path().join("ESTOP").exists()
     }
 
     /// Whether jobs follow the rules of a Hermes later than 0.19. With none installed, the store tells.
     pub(super) fn is_newer_hermes(&self) -> bool {
-        let version = || -> crate::Result<i64> {
+        let version = || -> base::Result<i64> {
             let store = self.profile.state()?;
             let sql = "SELECT max(version) FROM schema_version";
             store.read(&Default::default(), |conn| Ok(conn.query_row(sql, [], |row| row.get(0))?))

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use base::{Error, Reason, Result};
 use rusqlite::{Connection, OptionalExtension};
 
 use super::image::{FreePages, Image};
 use super::page::{Kind, Row};
 use super::record::Value;
 use super::tree;
-use crate::error::{Error, Reason, Result};
 use crate::upkeep::index::quoted;
 
 /// Where a definition came from, the most trusted first.

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
+use base::Result;
 use rusqlite::Connection;
 
 use super::page::Row;
 use super::record::{Record, Value};
 use super::table::Table;
 use crate::backup::Job;
-use crate::error::Result;
 use crate::upkeep::index::quoted;
 
 pub fn from_backup(

@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 
+use base::Result;
 use rusqlite::Connection;
 
 use super::image::{FreePages, Image};
@@ -15,7 +16,6 @@ use super::table::Table;
 use super::tree::{self, Leaf};
 use crate::backup::Job;
 use crate::backup::dbfile::PLAUSIBLE_ROWIDS;
-use crate::error::Result;
 
 pub struct Gatherer<'a> {
     pub image: &'a Image,

@@ -18,6 +18,7 @@ mod witness;
 use std::collections::HashSet;
 use std::path::Path;
 
+use base::{At, Result};
 use rusqlite::Connection;
 
 use self::definitions::{Definitions, Origin};
@@ -28,7 +29,6 @@ use self::table::Table;
 pub use self::tally::Tally;
 use self::witness::Witness;
 use crate::backup::Job;
-use crate::error::{At, Result};
 
 /// Gives the latest backup of the database, if there is one. Called only if something is missing.
 pub type Lender<'a> = &'a mut dyn FnMut() -> Result<Option<Connection>>;

@@ -6,9 +6,10 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use base::files::sidecar;
+
 use super::image::PAGE_SIZES;
 use super::page::be32;
-use crate::files::sidecar;
 
 const WAL_HEADER_LEN: usize = 32;
 const FRAME_HEADER_LEN: usize = 24;

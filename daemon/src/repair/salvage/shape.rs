@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
+use base::Result;
 use rusqlite::Connection;
 
 use super::definitions::{Definition, Origin};
 use super::record::{Record, Value};
-use crate::error::Result;
 
 /// For a table whose definition is lost: its name, its time column, how many leading columns every
 /// version of Hermes has in the same order, and the fewest columns that any version has.

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
+use base::Result;
 use rusqlite::{Connection, ErrorCode, params_from_iter};
 
 use super::page::Row;
 use super::record::Value;
 use super::shape::Shape;
 use super::witness::Witness;
-use crate::error::Result;
 use crate::upkeep::index::quoted;
 
 pub struct Table {

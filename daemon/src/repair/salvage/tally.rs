@@ -1,10 +1,10 @@
 //! Makes the recovered sessions and messages consistent with each other, and counts the outcome.
 
+use base::Result;
 use rusqlite::Connection;
 
 use super::table::Table;
 use crate::backup::dbfile;
-use crate::error::Result;
 
 /// What a salvage recovered and lost. All zero for a database without sessions.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
+use base::Cancel;
+use base::files::sidecar;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
@@ -9,8 +11,7 @@ use tempfile::TempDir;
 use super::record::Value;
 use super::*;
 use crate::backup::Settings;
-use crate::files::sidecar;
-use crate::store::{Cancel, STATE_SCHEMA};
+use crate::store::STATE_SCHEMA;
 
 type Rows = BTreeMap<i64, Vec<Value>>;
 

@@ -5,13 +5,13 @@
 
 use std::collections::HashMap;
 
+use base::Result;
 use rusqlite::Connection;
 
 use super::image::Image;
 use super::record::Value;
 use super::shape::Shape;
 use super::tree;
-use crate::error::Result;
 
 #[derive(Default)]
 pub struct Witness {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use base::{Error, Result};
 use hermesd_proto::v1 as pb;
 use jiff::Timestamp;
 
@@ -11,7 +12,8 @@ use crate::cron::jobs::{Document, Job, failures, python_json};
 use crate::cron::runs::Run;
 use crate::cron::scheduler::Listed;
 use crate::cron::{Scheduler, Status, time};
-use crate::{Error, Result};
+use crate::rpc::common::{Convert, ConvertFrom};
+use crate::rpc::error::to_status;
 
 /// The longest list in a status.
 pub const LISTED: usize = 100;
@@ -119,8 +121,8 @@ pub fn health(status: &Status) -> pb::CronHealth {
     }
 }
 
-impl From<Status> for pb::GetCronStatusResponse {
-    fn from(status: Status) -> Self {
+impl ConvertFrom<Status> for pb::GetCronStatusResponse {
+    fn convert_from(status: Status) -> Self {
         let overdue = status.overdue.iter().take(LISTED).map(|overdue| pb::OverdueJob {
             job_id: overdue.job.field("id").to_owned(),
             job_name: overdue.job.name(),

@@ -3,6 +3,8 @@
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::{export_record, new_message};
 
+use crate::rpc::common::{Convert, ConvertFrom};
+use crate::rpc::error::to_status;
 use crate::sessions::append::{Body, NewMessage};
 use crate::sessions::edit::NewSession;
 use crate::sessions::export::{Piece, Record};
@@ -14,12 +16,12 @@ use crate::sessions::list;
 use crate::sessions::messages::{self, Message, State};
 use crate::sessions::session::Kind;
 
-pub fn all<T: Into<U>, U>(items: Vec<T>) -> Vec<U> {
-    items.into_iter().map(Into::into).collect()
+pub fn all<T, U: ConvertFrom<T>>(items: Vec<T>) -> Vec<U> {
+    items.into_iter().map(Convert::convert).collect()
 }
 
-impl From<View> for pb::Session {
-    fn from(view: View) -> Self {
+impl ConvertFrom<View> for pb::Session {
+    fn convert_from(view: View) -> Self {
         let session = view.session;
         let kind = match session.kind {
             Kind::Root => pb::SessionKind::Root,
@@ -56,14 +58,14 @@ impl From<View> for pb::Session {
             pinned: session.pinned,
             hidden: session.hidden,
             lineage_ids: view.lineage_ids,
-            unreadable_columns: all(session.unreadable),
+            unreadable_columns: session.unreadable.into_iter().map(Into::into).collect(),
             row_json: view.row_json,
         }
     }
 }
 
-impl From<Message> for pb::Message {
-    fn from(message: Message) -> Self {
+impl ConvertFrom<Message> for pb::Message {
+    fn convert_from(message: Message) -> Self {
         let state = match message.state {
             State::Live => pb::MessageState::Live,
             State::Compacted => pb::MessageState::Compacted,
@@ -86,14 +88,14 @@ impl From<Message> for pb::Message {
             state: state.into(),
             display_kind: message.display_kind,
             truncated: message.truncated,
-            unreadable_columns: all(message.unreadable),
+            unreadable_columns: message.unreadable.into_iter().map(Into::into).collect(),
             row_json: message.row_json,
         }
     }
 }
 
-impl From<pb::ArchivedSessions> for Archived {
-    fn from(archived: pb::ArchivedSessions) -> Self {
+impl ConvertFrom<pb::ArchivedSessions> for Archived {
+    fn convert_from(archived: pb::ArchivedSessions) -> Self {
         match archived {
             pb::ArchivedSessions::Unspecified | pb::ArchivedSessions::Exclude => Self::Exclude,
             pb::ArchivedSessions::Include => Self::Include,
@@ -102,11 +104,11 @@ impl From<pb::ArchivedSessions> for Archived {
     }
 }
 
-impl From<pb::ListSessionsRequest> for list::Query {
-    fn from(request: pb::ListSessionsRequest) -> Self {
+impl ConvertFrom<pb::ListSessionsRequest> for list::Query {
+    fn convert_from(request: pb::ListSessionsRequest) -> Self {
         Self {
             recent: request.order() == pb::SessionOrder::Recent,
-            archived: request.archived().into(),
+            archived: request.archived().convert(),
             limit: request.limit as usize,
             cursor: request.cursor,
             offset: request.offset as usize,
@@ -125,8 +127,8 @@ impl From<pb::ListSessionsRequest> for list::Query {
     }
 }
 
-impl From<pb::ListMessagesRequest> for messages::Query {
-    fn from(request: pb::ListMessagesRequest) -> Self {
+impl ConvertFrom<pb::ListMessagesRequest> for messages::Query {
+    fn convert_from(request: pb::ListMessagesRequest) -> Self {
         Self {
             session_id: request.session_id,
             whole_conversation: request.whole_conversation,
@@ -142,8 +144,8 @@ impl From<pb::ListMessagesRequest> for messages::Query {
     }
 }
 
-impl From<pb::CreateSessionRequest> for NewSession {
-    fn from(request: pb::CreateSessionRequest) -> Self {
+impl ConvertFrom<pb::CreateSessionRequest> for NewSession {
+    fn convert_from(request: pb::CreateSessionRequest) -> Self {
         Self {
             id: request.session_id,
             source: request.source,
@@ -159,8 +161,8 @@ impl From<pb::CreateSessionRequest> for NewSession {
     }
 }
 
-impl From<pb::NewMessage> for NewMessage {
-    fn from(message: pb::NewMessage) -> Self {
+impl ConvertFrom<pb::NewMessage> for NewMessage {
+    fn convert_from(message: pb::NewMessage) -> Self {
         Self {
             role: message.role,
             body: match message.body {
@@ -180,8 +182,8 @@ impl From<pb::NewMessage> for NewMessage {
     }
 }
 
-impl From<pb::SessionFilter> for Filter {
-    fn from(filter: pb::SessionFilter) -> Self {
+impl ConvertFrom<pb::SessionFilter> for Filter {
+    fn convert_from(filter: pb::SessionFilter) -> Self {
         Self {
             active_before: filter.active_before,
             active_after: filter.active_after,
@@ -205,8 +207,8 @@ impl From<pb::SessionFilter> for Filter {
     }
 }
 
-impl From<Match> for pb::MatchedSession {
-    fn from(found: Match) -> Self {
+impl ConvertFrom<Match> for pb::MatchedSession {
+    fn convert_from(found: Match) -> Self {
         Self {
             id: found.tip_id,
             session_ids: found.session_ids,
@@ -227,17 +229,17 @@ pub fn spared((id, why): &(String, Spare)) -> pb::SparedSession {
     pb::SparedSession { id: id.clone(), reason: reason.to_owned(), message: message.to_owned() }
 }
 
-impl From<Removed> for pb::RemovedSessions {
-    fn from(Removed { conversations, sessions, messages }: Removed) -> Self {
+impl ConvertFrom<Removed> for pb::RemovedSessions {
+    fn convert_from(Removed { conversations, sessions, messages }: Removed) -> Self {
         Self { conversations, sessions, messages }
     }
 }
 
-impl From<Piece> for pb::ExportSessionsResponse {
-    fn from(piece: Piece) -> Self {
+impl ConvertFrom<Piece> for pb::ExportSessionsResponse {
+    fn convert_from(piece: Piece) -> Self {
         let record = |record| match record {
-            Record::Session(view) => export_record::Record::Session((*view).into()),
-            Record::Message(message) => export_record::Record::Message((*message).into()),
+            Record::Session(view) => export_record::Record::Session((*view).convert()),
+            Record::Message(message) => export_record::Record::Message((*message).convert()),
         };
         Self {
             jsonl: piece.jsonl,
@@ -253,8 +255,8 @@ impl From<Piece> for pb::ExportSessionsResponse {
     }
 }
 
-impl From<&pb::ImportSessionsRequest> for Import {
-    fn from(request: &pb::ImportSessionsRequest) -> Self {
+impl ConvertFrom<&pb::ImportSessionsRequest> for Import {
+    fn convert_from(request: &pb::ImportSessionsRequest) -> Self {
         Self {
             skip_bad_lines: request.skip_bad_lines,
             dry_run: request.dry_run,
@@ -263,8 +265,8 @@ impl From<&pb::ImportSessionsRequest> for Import {
     }
 }
 
-impl From<Imported> for pb::ImportedSessions {
-    fn from(imported: Imported) -> Self {
+impl ConvertFrom<Imported> for pb::ImportedSessions {
+    fn convert_from(imported: Imported) -> Self {
         Self {
             sessions: imported.sessions as i64,
             messages: imported.messages as i64,

@@ -12,6 +12,8 @@ use serde::de::DeserializeOwned;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::common::{Convert, ConvertFrom};
+use super::error::to_status;
 use super::{ReplyStream, Rpc, insights, search, serve, who};
 use crate::sessions::append::Batch;
 use crate::sessions::edit::{self, Flag};
@@ -42,7 +44,7 @@ impl Target {
         request_id: &str,
         kind: &str,
         rest: &impl prost::Message,
-    ) -> crate::Result<Self> {
+    ) -> base::Result<Self> {
         let once = Once::new("request", request_id, || {
             let mut bytes = rest.encode_to_vec();
             bytes.extend_from_slice(kind.as_bytes());
@@ -70,7 +72,7 @@ impl Rpc {
     async fn write<T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
         target: Target,
-        mut write: impl FnMut(&rusqlite::Connection, &str) -> crate::Result<T> + Send + 'static,
+        mut write: impl FnMut(&rusqlite::Connection, &str) -> base::Result<T> + Send + 'static,
     ) -> Reply<T> {
         self.blocking(move |daemon, _| {
             let store = daemon.profiles.get(&target.profile)?.state()?;
@@ -84,13 +86,15 @@ impl Rpc {
     async fn write_session(
         &self,
         target: Target,
-        write: impl FnMut(&rusqlite::Connection, &str) -> crate::Result<String> + Send + 'static,
+        write: impl FnMut(&rusqlite::Connection, &str) -> base::Result<String> + Send + 'static,
     ) -> Reply<Option<pb::Session>> {
         let profile = target.profile.clone();
         let id = self.write(target, write).await?.into_inner();
         self.blocking(move |daemon, cancel| {
             let store = daemon.profiles.get(&profile)?.state()?;
-            store.read(cancel, |conn| Ok(Some(View::by_id(conn, &*Layout::of(conn)?, &id)?.into())))
+            store.read(cancel, |conn| {
+                Ok(Some(View::by_id(conn, &*Layout::of(conn)?, &id)?.convert()))
+            })
         })
         .await
     }
@@ -111,7 +115,7 @@ impl Sessions for Rpc {
         let request = request.into_inner();
         self.blocking(move |daemon, cancel| {
             let store = daemon.profiles.get(&request.profile)?.state()?;
-            let page = sessions::list(daemon, &store, &request.into(), cancel)?;
+            let page = sessions::list(daemon, &store, &request.convert(), cancel)?;
             Ok(pb::ListSessionsResponse {
                 sessions: convert::all(page.sessions),
                 next_cursor: page.next_cursor,
@@ -132,7 +136,7 @@ impl Sessions for Rpc {
                 store.read(cancel, |conn| get::get(conn, reference, request.include_row_json))?;
             Ok(pb::GetSessionResponse {
                 profile: store.profile.clone(),
-                session: Some(found.session.into()),
+                session: Some(found.session.convert()),
                 lineage: convert::all(found.lineage),
                 children: convert::all(found.children),
                 resume_id: found.resume_id,
@@ -148,7 +152,7 @@ impl Sessions for Rpc {
         let request = request.into_inner();
         self.blocking(move |daemon, cancel| {
             let store = daemon.profiles.get(&request.profile)?.state()?;
-            let page = store.read(cancel, |conn| messages::page(conn, &request.into()))?;
+            let page = store.read(cancel, |conn| messages::page(conn, &request.convert()))?;
             Ok(pb::ListMessagesResponse {
                 messages: convert::all(page.messages),
                 has_more: page.has_more,
@@ -162,8 +166,8 @@ impl Sessions for Rpc {
         request: Request<pb::CreateSessionRequest>,
     ) -> Reply<pb::CreateSessionResponse> {
         let (who, mut request) = (who(&request, "creating a session"), request.into_inner());
-        let target = target!(who, "create", request)?;
-        let new = edit::NewSession::from(request);
+        let target = target!(who, "create", request).map_err(to_status)?;
+        let new = edit::NewSession::convert_from(request);
         let reply = self
             .write_session(target, move |conn, profile| edit::create(conn, profile, new.clone()))
             .await?;
@@ -192,7 +196,7 @@ impl Sessions for Rpc {
         request: Request<pb::EndSessionRequest>,
     ) -> Reply<pb::EndSessionResponse> {
         let (who, mut request) = (who(&request, "ending a session"), request.into_inner());
-        let target = target!(who, "end", request)?;
+        let target = target!(who, "end", request).map_err(to_status)?;
         let pb::EndSessionRequest { session_id, end_reason, .. } = request;
         let end = move |conn: &_, _: &_| {
             edit::end(conn, &session_id, &end_reason).map(|()| session_id.clone())
@@ -206,7 +210,7 @@ impl Sessions for Rpc {
         request: Request<pb::RenameSessionRequest>,
     ) -> Reply<pb::RenameSessionResponse> {
         let (who, mut request) = (who(&request, "renaming a session"), request.into_inner());
-        let target = target!(who, "rename", request)?;
+        let target = target!(who, "rename", request).map_err(to_status)?;
         let pb::RenameSessionRequest { session_id, title, .. } = request;
         let rename = move |conn: &_, _: &_| {
             edit::rename(conn, &session_id, &title).map(|()| session_id.clone())
@@ -220,7 +224,7 @@ impl Sessions for Rpc {
         request: Request<pb::ArchiveSessionsRequest>,
     ) -> Reply<pb::ArchiveSessionsResponse> {
         let (who, mut request) = (who(&request, "archiving sessions"), request.into_inner());
-        let target = target!(who, "archive", request)?;
+        let target = target!(who, "archive", request).map_err(to_status)?;
         let pb::ArchiveSessionsRequest { session_ids, unarchive, .. } = request;
         let archive =
             move |conn: &_, _: &_| edit::flag(conn, &session_ids, Flag::Archived, !unarchive);
@@ -233,7 +237,7 @@ impl Sessions for Rpc {
         request: Request<pb::PinSessionsRequest>,
     ) -> Reply<pb::PinSessionsResponse> {
         let (who, mut request) = (who(&request, "pinning sessions"), request.into_inner());
-        let target = target!(who, "pin", request)?;
+        let target = target!(who, "pin", request).map_err(to_status)?;
         let pb::PinSessionsRequest { session_ids, unpin, .. } = request;
         let pin = move |conn: &_, _: &_| edit::flag(conn, &session_ids, Flag::Pinned, !unpin);
         let reply = self.write(target, pin).await?;

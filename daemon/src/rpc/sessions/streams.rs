@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use base::{Cancel, Error, Reason, Result};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::delete_sessions_response::Event as DeleteEvent;
 use hermesd_proto::v1::import_sessions_response::Event as ImportEvent;
@@ -11,14 +12,16 @@ use hermesd_proto::v1::prune_sessions_response::Event as PruneEvent;
 use tonic::Streaming;
 
 use super::{Reply, convert};
+use crate::Daemon;
+use crate::rpc::common::{Convert, ConvertFrom};
+use crate::rpc::error::to_status;
 use crate::rpc::{Replies, ReplyStream, Rpc};
 use crate::sessions::delete::{self, Delete};
 use crate::sessions::export::{self, Export};
 use crate::sessions::filter::{self, Selection};
 use crate::sessions::import::{self, Import};
 use crate::sessions::prune::{self, Prune};
-use crate::store::{Cancel, Who};
-use crate::{Daemon, Error, Reason, Result};
+use crate::store::Who;
 
 const MATCHES_PER_REPLY: usize = 1000;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -60,7 +63,7 @@ pub fn match_sessions(
     rpc.streaming(move |daemon, cancel, replies| {
         let store = daemon.profiles.get(&request.profile)?.state()?;
         let (archived, filter) =
-            (request.archived().into(), request.filter.unwrap_or_default().into());
+            (request.archived().convert(), request.filter.unwrap_or_default().convert());
         let selection = store
             .read(cancel, |conn| filter::matching(conn, &filter, archived, request.include_open))?;
         send_selection(selection, |sessions, spared| {
@@ -82,12 +85,13 @@ pub fn delete(
         let store = daemon.profiles.get(&profile)?.state()?;
         if dry_run {
             let plan = store.read(cancel, |conn| delete::plan(conn, &request))?;
-            return replies.send(reply(DeleteEvent::Removed(plan.totals.into()), plan.session_ids));
+            return replies
+                .send(reply(DeleteEvent::Removed(plan.totals.convert()), plan.session_ids));
         }
         let mut report =
             reporter(replies, |progress| reply(DeleteEvent::Progress(progress), Vec::new()));
         let removed = delete::run(daemon, &store, who, &request, cancel, &mut report)?;
-        replies.send(reply(DeleteEvent::Removed(removed.into()), Vec::new()))
+        replies.send(reply(DeleteEvent::Removed(removed.convert()), Vec::new()))
     })
 }
 
@@ -97,7 +101,7 @@ pub fn prune(
     request: pb::PruneSessionsRequest,
 ) -> Reply<ReplyStream<pb::PruneSessionsResponse>> {
     let prune = Prune {
-        filter: request.filter.unwrap_or_default().into(),
+        filter: request.filter.unwrap_or_default().convert(),
         include_archived: request.include_archived,
         include_abandoned: request.include_abandoned,
         only: request.only_session_ids.into_iter().collect(),
@@ -116,7 +120,7 @@ pub fn prune(
         send_selection(selection, |sessions, spared| {
             replies.send(pb::PruneSessionsResponse { sessions, spared, event: None })
         })?;
-        replies.send(reply(PruneEvent::Removed(removed.into())))
+        replies.send(reply(PruneEvent::Removed(removed.convert())))
     })
 }
 
@@ -133,7 +137,7 @@ pub fn export(
     };
     rpc.streaming(move |daemon, cancel, replies| {
         let store = daemon.profiles.get(&request.profile)?.state()?;
-        export::run(&store, &export, cancel, &mut |piece| replies.send(piece.into()))
+        export::run(&store, &export, cancel, &mut |piece| replies.send(piece.convert()))
     })
 }
 
@@ -146,11 +150,11 @@ pub fn import(
     rpc.streaming(move |daemon, cancel, replies| {
         let first = next_part(daemon, cancel, &mut upload)?;
         let store = daemon.profiles.get(&first.profile)?.state()?;
-        let options = Import::from(&first);
+        let options = Import::convert_from(&first);
         let file = receive(daemon, cancel, first, &mut upload)?;
         let mut report = reporter(replies, |progress| reply(ImportEvent::Progress(progress)));
         let imported = import::run(daemon, &store, who, &file, options, cancel, &mut report)?;
-        replies.send(reply(ImportEvent::Imported(imported.into())))
+        replies.send(reply(ImportEvent::Imported(imported.convert())))
     })
 }
 
@@ -161,7 +165,7 @@ fn receive(
     mut part: pb::ImportSessionsRequest,
     upload: &mut Streaming<pb::ImportSessionsRequest>,
 ) -> Result<File> {
-    let mut file = tempfile::tempfile_in(daemon.root.daemon_dir())?;
+    let mut file = tempfile::tempfile_in(daemon.services.root.daemon_dir())?;
     loop {
         file.write_all(&part.jsonl)?;
         if part.last {
@@ -176,7 +180,7 @@ fn next_part(
     cancel: &Cancel,
     upload: &mut Streaming<pb::ImportSessionsRequest>,
 ) -> Result<pb::ImportSessionsRequest> {
-    let next = daemon.runtime.block_on(cancel.run_until_cancelled(async {
+    let next = daemon.services.runtime.block_on(cancel.run_until_cancelled(async {
         tokio::time::timeout(STALLED_UPLOAD, upload.message()).await
     }));
     match next.ok_or_else(Error::cancelled)? {

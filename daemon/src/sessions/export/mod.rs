@@ -5,6 +5,7 @@ mod timings;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use base::{Cancel, Error, Result};
 use rusqlite::Connection;
 
 use self::timings::Timings;
@@ -14,8 +15,7 @@ use super::messages::{self, Message, State};
 use super::recency::NO_TIME;
 use super::session::{self, Session};
 use super::{encode, redact};
-use crate::store::{Cancel, Store};
-use crate::{Error, Result};
+use crate::store::Store;
 
 /// The key of a session's rows of `session_model_usage`.
 pub const MODEL_USAGE: &str = "_model_usage";

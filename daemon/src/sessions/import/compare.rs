@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::fs::File;
 
+use base::Result;
 use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
 use super::lines;
 use super::rows::Rows;
 use super::survey::Entry;
-use crate::Result;
 use crate::sessions::layout::Layout;
 use crate::sessions::record::Value;
 

@@ -7,13 +7,13 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use base::{Error, Reason, Result};
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
 use crate::sessions::decode::Fields;
 use crate::sessions::record::MAX_ROW_BYTES;
-use crate::{Error, Reason, Result};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 

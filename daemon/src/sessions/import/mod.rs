@@ -13,6 +13,7 @@ use std::fs::File;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use base::{Cancel, Error, Reason, Result};
 use rusqlite::Connection;
 
 use self::notes::Notes;
@@ -23,8 +24,8 @@ use super::columns::{self, Needed};
 use super::job::{Job, Report};
 use super::layout::Layout;
 use super::session;
-use crate::store::{Cancel, Store, Who};
-use crate::{Daemon, Error, Reason, Result, newer_schema};
+use crate::store::{Store, Who};
+use crate::{Daemon, newer_schema};
 
 const MAX_LOSSES_NAMED: usize = 8;
 

@@ -1,5 +1,7 @@
 //! Fits the objects of an export to this store's columns, and notes what does not fit.
 
+use base::{Error, Result, clock};
+
 use super::notes::Notes;
 use crate::sessions::columns::Needed;
 use crate::sessions::content;
@@ -7,7 +9,6 @@ use crate::sessions::decode::{self, Fields};
 use crate::sessions::export::MODEL_USAGE;
 use crate::sessions::layout::{Layout, Table};
 use crate::sessions::record::{Record, Value};
-use crate::{Error, Result, clock};
 
 /// Fields that Hermes derives for an export or a list, and that no column holds.
 #[rustfmt::skip]

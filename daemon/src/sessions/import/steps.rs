@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use base::{Cancel, Error, Reason, Result, clock};
 use rusqlite::Connection;
 
 use super::notes::Notes;
@@ -12,8 +13,6 @@ use crate::sessions::job::{Job, SLICE};
 use crate::sessions::layout::Layout;
 use crate::sessions::record::{self, Record, Value};
 use crate::sessions::{pending, session, title, tombstones};
-use crate::store::Cancel;
-use crate::{Error, Reason, Result, clock};
 
 /// Steps are gathered up to this size, so that small sessions share a write.
 const QUEUE_BYTES: usize = 512 << 10;

@@ -4,6 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::ops::RangeInclusive;
 
+use base::{Cancel, Error, Reason, Result};
+
 use super::lines::{self, Line};
 use super::notes::Notes;
 use super::rows::Rows;
@@ -12,8 +14,6 @@ use crate::sessions::job::Report;
 use crate::sessions::layout::Layout;
 use crate::sessions::record::Value;
 use crate::sessions::session::COMPRESSION;
-use crate::store::Cancel;
-use crate::{Error, Reason, Result};
 
 const MAX_LINES_NAMED: usize = 100;
 

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use base::{Cancel, Reason};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -9,12 +10,11 @@ use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
 use super::survey::survey;
-use crate::Reason;
 use crate::sessions::decode::decode;
 use crate::sessions::encode::open_object;
 use crate::sessions::layout::Layout;
 use crate::sessions::record::{Record, Value};
-use crate::store::{Cancel, STATE_SCHEMA};
+use crate::store::STATE_SCHEMA;
 
 const LINE: &str = r#"{"id":"a","started_at":1.5,"_stored":{"title":{"text_base64":"/w=="}},"_model_usage":[{"model":"m"}],"messages":[{"id":1,"role":"user","content":[{"text":"é"}],"timestamp":"2026-01-02"}]}"#;
 

@@ -64,8 +64,8 @@ pub fn step(conn: &Connection, goal: Goal, budget: Duration) -> Result<bool> {
 pub fn after<T>(
     conn: &Connection,
     budget: Duration,
-    work: impl FnOnce() -> crate::Result<T>,
-) -> crate::Result<T> {
+    work: impl FnOnce() -> base::Result<T>,
+) -> base::Result<T> {
     let by_another_job = !automerge::paused(conn)?.is_empty();
     automerge::pause(conn)?;
     let done = work()?;

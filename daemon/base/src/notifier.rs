@@ -7,10 +7,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::error::{At, Result};
 pub use crate::sys::Interest;
 use crate::sys::{FileEvents, WatchId};
-use crate::wakeup;
+use crate::{At, Result, wakeup};
 
 type Callback = dyn Fn(Option<&OsStr>) + Send + Sync;
 

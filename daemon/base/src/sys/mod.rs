@@ -144,6 +144,12 @@ pub mod bytes {
     }
 }
 
+/// Whether the daemon is in a pid namespace other than the one that the kernel starts with.
+pub fn hides_processes() -> bool {
+    const FIRST_NAMESPACE: u64 = 0xEFFF_FFFC;
+    pid_namespace().is_some_and(|namespace| namespace != FIRST_NAMESPACE)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

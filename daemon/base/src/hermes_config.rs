@@ -6,8 +6,8 @@ use std::{fs, io};
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use crate::error::{At, Error, Result};
 use crate::findings::{Finding, Findings, Severity};
+use crate::{At, Error, Result};
 
 const UNREADABLE: &str = "hermes_config_unreadable";
 
@@ -73,6 +73,12 @@ pub fn review<'a>(findings: &Findings, profiles: impl Iterator<Item = (&'a str, 
             "Correct that file, save it as UTF-8 and make it readable. If this stays, run `hermesctl daemon reload`.",
         ));
     }
+}
+
+/// Also `12.0` and `"12"`, as Python's `int` reads them.
+pub fn whole_number(value: &Value) -> Option<u64> {
+    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
 }
 
 #[cfg(test)]

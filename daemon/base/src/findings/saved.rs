@@ -12,9 +12,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Key, Severity};
-use crate::error::At;
 use crate::wakeup::{self, Wakeup};
-use crate::{Result, files};
+use crate::{At, Result, files};
 
 /// With more findings of one id, the oldest of them makes way. So a flood of one kind hides no other.
 const MOST_OF_ONE_ID: usize = 100;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
-use crate::error::{At, Result};
+use crate::{At, Result};
 
 /// Replaces `path` whole, with mode 0600. After a crash it has either its old or its new bytes.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
@@ -97,4 +97,17 @@ pub fn free_space(path: &Path) -> Result<u64> {
 
 pub fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("."))
+}
+
+/// A number of bytes as Hermes prints it, such as `264.0 KB`.
+pub fn size_text(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    match power {
+        0 => format!("{bytes} B"),
+        _ => format!(
+            "{:.1} {}",
+            bytes as f64 / 1024f64.powi(power as i32),
+            ["KB", "MB", "GB", "TB"][power as usize - 1]
+        ),
+    }
 }
