@@ -10,7 +10,6 @@ mod insights;
 mod install;
 mod leases;
 mod metrics;
-mod newer_schema;
 mod own_folder;
 mod profiles;
 mod repair;

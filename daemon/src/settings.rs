@@ -18,7 +18,7 @@ pub struct Settings {
     pub fence: crate::store::Settings,
     pub cron: cron::Settings,
     pub upkeep: upkeep::Settings,
-    pub backup: backup::Settings,
+    pub backup: std::sync::Arc<backup::Settings>,
     pub alerts: alerts::Settings,
 }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use base::{At, Result};
 
 use super::manifest::Part;
-use super::{Job, stream};
+use super::{BackupTask, stream};
 
 /// More would not fit in a manifest.
 const MAX_FILES: usize = 4000;
@@ -40,14 +40,14 @@ pub fn list(home: &Path) -> Result<Vec<String>> {
 }
 
 /// Copies them from one home to another. Returns a note if some were left out.
-pub fn copy(from: &Path, to: &Path, job: &Job) -> Result<Option<String>> {
+pub fn copy(from: &Path, to: &Path, task: &BackupTask) -> Result<Option<String>> {
     let paths = list(from)?;
     for path in paths.iter().take(MAX_FILES) {
         let (from, to) = (from.join(path), to.join(path));
         match fs::read(&from) {
             // Its run has ended meanwhile.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            read => stream::Output::create(&to, job)?.put(&read.at(&from)?)?,
+            read => stream::Output::create(&to, task)?.put(&read.at(&from)?)?,
         }
     }
     Ok((paths.len() > MAX_FILES).then(|| {

@@ -7,7 +7,7 @@ use std::path::Path;
 use base::{At, Error, Reason, Result};
 use sha2::{Digest, Sha256};
 
-use super::Job;
+use super::BackupTask;
 use super::keys::{self, Identity, Recipient};
 use super::manifest::{self, Manifest, Part, damaged};
 use super::stream::{self, Output};
@@ -27,20 +27,20 @@ pub fn pack(
     folder: &Path,
     archive: &Path,
     recipients: &[Recipient],
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<()> {
     let file = stream::create(archive)?;
     let mut identities: Vec<Identity> = Vec::new();
     if recipients.is_empty() {
-        compress(manifest, folder, file, archive, job)?;
+        compress(manifest, folder, file, archive, task)?;
     } else {
         let (encryptor, own) = keys::encryptor(recipients)?;
         identities.push(own);
         let writer = encryptor.wrap_output(file).at(archive)?;
-        compress(manifest, folder, writer, archive, job)?.finish().at(archive)?;
+        compress(manifest, folder, writer, archive, task)?.finish().at(archive)?;
     }
     stream::sync(archive)?;
-    unpack(archive, None, || Ok(identities), job).map(drop)
+    unpack(archive, None, || Ok(identities), task).map(drop)
 }
 
 fn compress<W: Write>(
@@ -48,7 +48,7 @@ fn compress<W: Write>(
     folder: &Path,
     sink: W,
     archive: &Path,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<W> {
     let mut zstd = zstd::Encoder::new(sink, zstd::DEFAULT_COMPRESSION_LEVEL)?;
     zstd.include_checksum(true)?;
@@ -70,8 +70,8 @@ fn compress<W: Write>(
         // Written by hand, in chunks: `append` could be neither cancelled nor stopped at a full disk.
         let out = tar.get_mut();
         out.write_all(header(&entry.path, entry.size_bytes)?.as_bytes()).at(archive)?;
-        stream::file_chunks(&folder.join(&entry.path), "Compressing", job, |chunk| {
-            job.need_room(archive, chunk.len() as u64)?;
+        stream::file_chunks(&folder.join(&entry.path), "Compressing", task, |chunk| {
+            task.need_room(archive, chunk.len() as u64)?;
             out.write_all(chunk).at(archive)
         })?;
         let padding = entry.size_bytes.next_multiple_of(TAR_BLOCK) - entry.size_bytes;
@@ -86,7 +86,7 @@ pub fn unpack(
     archive: &Path,
     folder: Option<&Path>,
     identities: impl FnOnce() -> Result<Vec<Identity>>,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Manifest> {
     let mut file = BufReader::new(File::open(archive).at(archive)?);
     let plain: Box<dyn Read> = if file.fill_buf().at(archive)?.starts_with(AGE_MAGIC) {
@@ -114,7 +114,7 @@ pub fn unpack(
     let manifest = Manifest::parse(&text)?;
 
     let total = manifest.files.iter().fold(0, |sum: u64, file| sum.saturating_add(file.size_bytes));
-    folder.map(|folder| job.need_room(folder, total)).transpose()?;
+    folder.map(|folder| task.need_room(folder, total)).transpose()?;
     let mut done = 0;
     for expected in &manifest.files {
         let entry = entries
@@ -126,11 +126,11 @@ pub fn unpack(
         }
         // Only known names reach the disk, so no path in an archive can lead outside the folder.
         let path = Part::at(&expected.path).and(folder).map(|folder| folder.join(&expected.path));
-        let mut output = path.as_deref().map(|path| Output::create(path, job)).transpose()?;
+        let mut output = path.as_deref().map(|path| Output::create(path, task)).transpose()?;
         let mut hash = Sha256::new();
         stream::chunks(entry, damaged, |chunk| {
             done += chunk.len() as u64;
-            job.step(
+            task.step(
                 if folder.is_some() { "Unpacking" } else { "Verifying the archive" },
                 done,
                 total,

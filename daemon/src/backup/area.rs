@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use super::manifest::Kind;
 use super::owner::Owner;
 use super::target::{Address, Stored};
-use super::{Job, stream};
+use super::{BackupTask, stream};
 
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 const RETRY: Duration = Duration::from_millis(50);
@@ -140,7 +140,7 @@ impl Area {
     }
 
     /// Waits for other jobs to end, then clears the scratch space that a crash may have left.
-    pub fn take_turn(&self, job: &Job) -> Result<Turn> {
+    pub fn take_turn(&self, task: &BackupTask) -> Result<Turn> {
         files::create_dirs(&self.0)?;
         let lock = File::open(&self.0).at(&self.0)?;
         let deadline = Instant::now() + MAX_WAIT;
@@ -148,7 +148,7 @@ impl Area {
             match lock.try_lock() {
                 Ok(()) => break,
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    job.step("Waiting for another backup, restore or repair", 0, 0)?;
+                    task.step("Waiting for another backup, restore or repair", 0, 0)?;
                     std::thread::sleep(RETRY);
                 }
                 Err(TryLockError::WouldBlock) => {

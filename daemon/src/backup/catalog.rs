@@ -9,7 +9,7 @@ use super::manifest::Kind;
 use super::owner::Owner;
 use super::source::{Unpacked, unpack_archive};
 use super::target::{Address, Shelf, Stored};
-use super::{Job, Settings, stream};
+use super::{BackupTask, Settings, stream};
 
 /// The backups of one profile, newest first.
 pub struct Catalog {
@@ -105,7 +105,7 @@ impl Catalog {
         backup: &Stored,
         turn: &Turn,
         identity_file: Option<&Path>,
-        job: &Job,
+        task: &BackupTask,
     ) -> Result<Unpacked> {
         let shelf = self
             .backups
@@ -115,7 +115,7 @@ impl Catalog {
         let shelf = shelf.ok_or_else(|| Error::internal("the backup is on no shelf"))?;
         let folder = turn.scratch()?;
         let spare = folder.path().join("download");
-        unpack_archive(&shelf.fetch(backup, &spare, job)?, folder.path(), identity_file, job)?;
+        unpack_archive(&shelf.fetch(backup, &spare, task)?, folder.path(), identity_file, task)?;
         stream::remove(&spare)?;
         Ok(Unpacked { name: backup.id.clone(), folder, is_archive: true })
     }

@@ -4,14 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use base::{At, Result, files};
+use format::integrity::{Depth, Problem, Provenance};
+use format::schema;
 
 use super::dbfile::{self, Counts};
 use super::manifest::{FileEntry, LastMessage, Manifest, Part};
-use super::{Job, admissions, stream};
+use super::{BackupTask, admissions, stream};
 use crate::cron::jobs::Document;
-use crate::doctor::integrity::{Depth, Problem, Provenance};
 use crate::repair::examine;
-use crate::upkeep::hermes;
 
 /// How a database's copy checked out.
 pub enum Verdict {
@@ -21,9 +21,9 @@ pub enum Verdict {
     Broken(Problem),
 }
 
-pub fn judge(path: &Path, part: Part, depth: Depth, job: &Job) -> Result<Verdict> {
-    job.step(&format!("Checking {}", part.path()), 0, 0)?;
-    Ok(match examine::problems(&dbfile::open(path, job)?, part, depth)?.into_iter().next() {
+pub fn judge(path: &Path, part: Part, depth: Depth, task: &BackupTask) -> Result<Verdict> {
+    task.step(&format!("Checking {}", part.path()), 0, 0)?;
+    Ok(match examine::problems(&dbfile::open(path, task)?, part, depth)?.into_iter().next() {
         None => Verdict::Sound,
         Some(worst) if worst.provenance <= Provenance::Index => Verdict::Mendable(worst),
         Some(worst) => Verdict::Broken(worst),
@@ -38,9 +38,9 @@ pub fn parts_in(folder: &Path) -> Vec<Part> {
     Part::ALL.into_iter().filter(is_there).collect()
 }
 
-pub fn counts(folder: &Path, job: &Job) -> Result<Counts> {
+pub fn counts(folder: &Path, task: &BackupTask) -> Result<Counts> {
     let path = folder.join(Part::State.path());
-    if path.exists() { Counts::of(&dbfile::open(&path, job)?) } else { Ok(Counts::default()) }
+    if path.exists() { Counts::of(&dbfile::open(&path, task)?) } else { Ok(Counts::default()) }
 }
 
 /// The number of cron jobs, or None if their file cannot be understood.
@@ -53,13 +53,13 @@ pub fn cron_jobs(folder: &Path) -> Result<Option<u64>> {
 }
 
 /// Lists the folder's files in the manifest, with their checksums and what they hold.
-pub fn describe(folder: &Path, manifest: &mut Manifest, job: &Job) -> Result<()> {
-    Counts { sessions: manifest.sessions, messages: manifest.messages } = counts(folder, job)?;
+pub fn describe(folder: &Path, manifest: &mut Manifest, task: &BackupTask) -> Result<()> {
+    Counts { sessions: manifest.sessions, messages: manifest.messages } = counts(folder, task)?;
     let state = folder.join(Part::State.path());
     if state.exists() {
         // A store that lacks these tables, or has them damaged, is still worth its backup.
-        let conn = dbfile::open(&state, job)?;
-        manifest.schema_version = hermes::schema_version(&conn).unwrap_or(0);
+        let conn = dbfile::open(&state, task)?;
+        manifest.schema_version = schema::version(&conn).unwrap_or(0);
         manifest.last_message = LastMessage::up_to(&conn, i64::MAX).unwrap_or(None);
     }
     match cron_jobs(folder)? {
@@ -78,7 +78,7 @@ pub fn describe(folder: &Path, manifest: &mut Manifest, job: &Job) -> Result<()>
     }
     for path in paths {
         let file = folder.join(&path);
-        let sha256 = stream::sha256(&file, job)?;
+        let sha256 = stream::sha256(&file, task)?;
         manifest.files.push(FileEntry { path, size_bytes: files::size(&file), sha256 });
     }
     Ok(())

@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use base::{Error, Reason, Result, clock, files};
+use format::integrity::Depth;
 
 use super::area::{Summary, Turn};
 use super::contents::{self, Verdict};
@@ -11,8 +12,7 @@ use super::keys::Recipient;
 use super::manifest::{Description, Kind, Manifest, Part};
 use super::owner::Owner;
 use super::target::{Address, Shelf, Stored, sort_newest_first};
-use super::{Job, admissions, archive, dbfile, rotation, stream};
-use crate::doctor::integrity::Depth;
+use super::{BackupTask, admissions, archive, dbfile, rotation, stream};
 
 const MAX_LABEL_CHARS: usize = 200;
 /// A file changed this recently could change again without its time moving.
@@ -56,11 +56,16 @@ pub fn label(text: String) -> Result<String> {
     Ok(text)
 }
 
-pub fn run(turn: &Turn, subject: &Subject, request: &Request, job: &Job) -> Result<Outcome> {
-    let shelf = Shelf::open(&request.target, subject.profile, job.settings)?;
+pub fn run(
+    turn: &Turn,
+    subject: &Subject,
+    request: &Request,
+    task: &BackupTask,
+) -> Result<Outcome> {
+    let shelf = Shelf::open(&request.target, subject.profile, &task.settings)?;
     let owner = Owner::named(turn, subject.profile)?;
-    let outcome = take(turn, &owner, subject, request, &shelf, job)?;
-    if shelf.is_remote() && job.settings.target.as_ref() == Some(&shelf.address) {
+    let outcome = take(turn, &owner, subject, request, &shelf, task)?;
+    if shelf.is_remote() && task.settings.target.as_ref() == Some(&shelf.address) {
         let summary = Summary::of(&owner, &shelf.address, shelf.list()?);
         turn.remember(|memory| memory.buckets.insert(subject.profile.to_owned(), summary))?;
     }
@@ -73,7 +78,7 @@ fn take(
     subject: &Subject,
     request: &Request,
     shelf: &Shelf,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Outcome> {
     let is_own =
         |stored: &Stored| stored.description.as_ref().is_some_and(|it| owner.took(&it.manifest));
@@ -88,7 +93,7 @@ fn take(
         && let Some(description) =
             stored.description.as_ref().filter(|it| it.recipients == recipients)
         && description.archive_size_bytes == stored.size_bytes
-        && (shelf.is_remote() || shelf.is_intact(stored, job)?)
+        && (shelf.is_remote() || shelf.is_intact(stored, task)?)
     {
         candidate = Some((stored, description));
     }
@@ -103,8 +108,8 @@ fn take(
 
     let scratch = turn.scratch()?;
     let mut manifest = owner.new_manifest(request.kind, &request.label);
-    copy_parts(subject, scratch.path(), &mut manifest.notes, job)?;
-    contents::describe(scratch.path(), &mut manifest, job)?;
+    copy_parts(subject, scratch.path(), &mut manifest.notes, task)?;
+    contents::describe(scratch.path(), &mut manifest, task)?;
     if manifest.files.is_empty() {
         return Ok(Outcome::Empty);
     }
@@ -116,9 +121,9 @@ fn take(
         return Ok(Outcome::Unchanged(stored.clone()));
     }
 
-    let backup = store(manifest.clone(), scratch.path(), shelf, &request.recipients, stamp, job)?;
+    let backup = store(manifest.clone(), scratch.path(), shelf, &request.recipients, stamp, task)?;
     shelf.sweep(&owner.origin)?;
-    let removed = rotate(turn, shelf, &manifest, job)?;
+    let removed = rotate(turn, shelf, &manifest, task)?;
     let fuller = before
         .and_then(|it| it.description)
         .map(|it| it.manifest)
@@ -127,18 +132,18 @@ fn take(
 }
 
 /// Removes the backups that make way for `newest`, and returns their ids.
-fn rotate(turn: &Turn, shelf: &Shelf, newest: &Manifest, job: &Job) -> Result<Vec<String>> {
+fn rotate(turn: &Turn, shelf: &Shelf, newest: &Manifest, task: &BackupTask) -> Result<Vec<String>> {
     let mut all = shelf.list()?;
     let mut removed = Vec::new();
-    for old in rotation::surplus(&all, newest, job.settings) {
+    for old in rotation::surplus(&all, newest, &task.settings) {
         shelf.remove(old)?;
         removed.push(old.id.clone());
     }
-    if job.settings.target.as_ref() != Some(&shelf.address) {
+    if task.settings.target.as_ref() != Some(&shelf.address) {
         return Ok(removed);
     }
     // Safety copies are local whatever the target is. They go when they would if they were in it.
-    let local = Shelf::open(&turn.area.address(), &newest.profile, job.settings)?;
+    let local = Shelf::open(&turn.area.address(), &newest.profile, &task.settings)?;
     let mut copies = local.list()?;
     copies.retain(|copy| {
         copy.description.as_ref().is_some_and(|it| it.manifest.is_safety_copy())
@@ -146,7 +151,7 @@ fn rotate(turn: &Turn, shelf: &Shelf, newest: &Manifest, job: &Job) -> Result<Ve
     });
     all.extend(copies.iter().cloned());
     sort_newest_first(&mut all);
-    for old in rotation::surplus(&all, newest, job.settings) {
+    for old in rotation::surplus(&all, newest, &task.settings) {
         if copies.iter().any(|copy| copy.id == old.id) {
             local.remove(old)?;
             removed.push(old.id.clone());
@@ -162,37 +167,42 @@ pub fn store(
     shelf: &Shelf,
     recipients: &[Recipient],
     stamp: String,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Stored> {
     let path = folder.join("archive");
-    archive::pack(&manifest, folder, &path, recipients, job)?;
+    archive::pack(&manifest, folder, &path, recipients, task)?;
     let description = Description {
         manifest,
         archive_size_bytes: files::size(&path),
-        archive_sha256: stream::sha256(&path, job)?,
+        archive_sha256: stream::sha256(&path, task)?,
         recipients: recipients.iter().map(ToString::to_string).collect(),
         stamp,
     };
-    shelf.add(&path, description, job)
+    shelf.add(&path, description, task)
 }
 
 /// A damaged session store stops the backup. A lesser database that is damaged is left out.
-fn copy_parts(subject: &Subject, into: &Path, notes: &mut Vec<String>, job: &Job) -> Result<()> {
+fn copy_parts(
+    subject: &Subject,
+    into: &Path,
+    notes: &mut Vec<String>,
+    task: &BackupTask,
+) -> Result<()> {
     for part in Part::of(subject.profile) {
         let (from, to) = (subject.home.join(part.path()), into.join(part.path()));
         if part == Part::Admissions {
-            notes.extend(admissions::copy(subject.home, into, job)?);
+            notes.extend(admissions::copy(subject.home, into, task)?);
             continue;
         }
         if !part.is_database() {
             from.exists()
-                .then(|| stream::copy(&from, &to, "Copying cron jobs", job))
+                .then(|| stream::copy(&from, &to, "Copying cron jobs", task))
                 .transpose()?;
             continue;
         }
         let copied = (subject.snapshot)(part, &to);
         let verdict = copied.and_then(|()| {
-            to.exists().then(|| contents::judge(&to, part, Depth::Trees, job)).transpose()
+            to.exists().then(|| contents::judge(&to, part, Depth::Trees, task)).transpose()
         });
         let damage = match verdict {
             Ok(None | Some(Verdict::Sound)) => continue,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use base::{Error, Reason, Result, clock};
 use rusqlite::Connection;
 
-use super::Job;
+use super::BackupTask;
 use crate::Daemon;
 use crate::leases::holder::Liveness;
 use crate::profiles::Profile;
@@ -41,8 +41,8 @@ impl Epoch {
         }
     }
 
-    pub fn of(store: &Arc<Store>, job: &Job) -> Self {
-        store.read(&job.cancel(), |conn| Ok(Self::read(conn))).unwrap_or(Self::Unreadable)
+    pub fn of(store: &Arc<Store>, task: &BackupTask) -> Self {
+        store.read(task.cancel(), |conn| Ok(Self::read(conn))).unwrap_or(Self::Unreadable)
     }
 
     /// Raises the epoch of `new`, which is to replace the store, to at least this one.

@@ -2,11 +2,11 @@
 
 use base::Result;
 use base::findings::{Finding, Severity, hermesctl};
+use format::integrity::Depth;
 
 use super::area::{Area, Turn};
 use super::create::Outcome;
-use super::{Job, Kind, dbfile};
-use crate::doctor::integrity::Depth;
+use super::{BackupTask, Kind, dbfile};
 use crate::profiles::Profile;
 use crate::{Daemon, upkeep};
 
@@ -18,11 +18,11 @@ pub fn follow_up(
     turn: &Turn,
     kind: Kind,
     outcome: &Result<Outcome>,
-    job: &Job,
+    task: &BackupTask,
 ) {
     let backup = match outcome {
         Ok(Outcome::Created { backup, .. } | Outcome::Unchanged(backup)) => backup,
-        Err(error) if dbfile::is_damage(error) => return check_stores(profile, kind, job),
+        Err(error) if dbfile::is_damage(error) => return check_stores(profile, kind, task),
         Ok(Outcome::Empty) | Err(_) => return,
     };
     let name = &profile.name;
@@ -33,7 +33,7 @@ pub fn follow_up(
     match &message {
         Some(message) => {
             daemon.services.findings.raise(finding(name, message));
-            check_stores(profile, kind, job);
+            check_stores(profile, kind, task);
         }
         None => daemon.services.findings.clear(HAD_FAULTS, name),
     }
@@ -59,7 +59,7 @@ pub fn recall(daemon: &Daemon) {
 
 /// What was checked is a copy, which a failing scratch disk may have hurt. Only damage in the store
 /// itself stops writes.
-fn check_stores(profile: &Profile, kind: Kind, job: &Job) {
+fn check_stores(profile: &Profile, kind: Kind, task: &BackupTask) {
     // The client that waits for a safety copy may hold the write slot, which replacing a search
     // index needs. The next backup sees to that.
     let depth = match kind {
@@ -67,8 +67,8 @@ fn check_stores(profile: &Profile, kind: Kind, job: &Job) {
         _ => Depth::Trees,
     };
     for store in profile.stores().iter().filter(|store| store.info().problem.is_none()) {
-        _ = job.step(&format!("Checking the live {}", store.kind.file()), 0, 0);
-        if let Err(error) = upkeep::check_for_damage(store, depth, &job.cancel()) {
+        _ = task.step(&format!("Checking the live {}", store.kind.file()), 0, 0);
+        if let Err(error) = upkeep::check_for_damage(store, depth, task.cancel()) {
             tracing::warn!(store = store.name, %error, "the check after a backup did not pass");
         }
     }

@@ -11,7 +11,7 @@ use rusqlite::Connection;
 
 use super::manifest::{Part, damaged};
 use super::stream::{self, Output};
-use super::{Job, admissions, dbfile};
+use super::{BackupTask, admissions, dbfile};
 
 /// Where a zip's files may start: people also zip the folder itself.
 const ZIP_ROOTS: [&str; 3] = ["", ".hermes/", "hermes/"];
@@ -38,11 +38,11 @@ pub fn is_of_another_program(conn: &Connection, part: Part) -> Result<bool> {
 }
 
 /// A lone database, which is recognised by its tables.
-pub fn sqlite_file(file: &Path, into: &Path, job: &Job) -> Result<()> {
+pub fn sqlite_file(file: &Path, into: &Path, task: &BackupTask) -> Result<()> {
     let copy = into.join("unknown.db");
-    copy_database(file, &copy, job)?;
-    dbfile::absorb_journal(&copy, job)?;
-    let conn = dbfile::open(&copy, job)?;
+    copy_database(file, &copy, task)?;
+    dbfile::absorb_journal(&copy, task)?;
+    let conn = dbfile::open(&copy, task)?;
     let mut marks = MARKS.into_iter();
     let part = loop {
         let (part, table, columns) = marks.next().ok_or_else(|| not_hermes(file))?;
@@ -55,21 +55,21 @@ pub fn sqlite_file(file: &Path, into: &Path, job: &Job) -> Result<()> {
 }
 
 /// A snapshot folder, or any copy of a home.
-pub fn folder(folder: &Path, into: &Path, job: &Job) -> Result<()> {
-    admissions::copy(folder, into, job)?;
+pub fn folder(folder: &Path, into: &Path, task: &BackupTask) -> Result<()> {
+    admissions::copy(folder, into, task)?;
     for part in Part::ALL.into_iter().filter(|part| folder.join(part.path()).is_file()) {
         let (from, to) = (folder.join(part.path()), into.join(part.path()));
         if part.is_database() {
-            copy_database(&from, &to, job)?
+            copy_database(&from, &to, task)?
         } else {
-            stream::copy(&from, &to, "Copying", job)?
+            stream::copy(&from, &to, "Copying", task)?
         }
     }
     Ok(())
 }
 
 /// The zip of a whole root, from which one profile is taken.
-pub fn zip(file: &Path, profile: &str, into: &Path, job: &Job) -> Result<()> {
+pub fn zip(file: &Path, profile: &str, into: &Path, task: &BackupTask) -> Result<()> {
     let mut zip = zip::ZipArchive::new(File::open(file).at(file)?).map_err(damaged)?;
     let home =
         if profile == DEFAULT_PROFILE { String::new() } else { format!("profiles/{profile}/") };
@@ -87,12 +87,12 @@ pub fn zip(file: &Path, profile: &str, into: &Path, job: &Job) -> Result<()> {
             let Some(index) = zip.index_for_name(&format!("{name}{suffix}")) else { continue };
             let entry = zip.by_index(index).map_err(damaged)?;
             let (mut done, total) = (0, entry.size());
-            job.need_room(into, total)?;
+            task.need_room(into, total)?;
             let path = sidecar(&path, suffix);
-            let mut output = Output::create(&path, job)?;
+            let mut output = Output::create(&path, task)?;
             stream::chunks(entry, damaged, |chunk| {
                 done += chunk.len() as u64;
-                job.step("Unpacking", done, total)?;
+                task.step("Unpacking", done, total)?;
                 output.put(chunk)
             })?;
         }
@@ -101,11 +101,11 @@ pub fn zip(file: &Path, profile: &str, into: &Path, job: &Job) -> Result<()> {
 }
 
 /// The original is only read: SQLite would change it, and remove the WAL beside it.
-fn copy_database(from: &Path, to: &Path, job: &Job) -> Result<()> {
+fn copy_database(from: &Path, to: &Path, task: &BackupTask) -> Result<()> {
     // SQLite keeps the WAL beside the target of a link.
     let from = &from.canonicalize().at(from)?;
     for suffix in dbfile::SUFFIXES.into_iter().filter(|suffix| sidecar(from, suffix).is_file()) {
-        stream::copy(&sidecar(from, suffix), &sidecar(to, suffix), "Copying", job)?;
+        stream::copy(&sidecar(from, suffix), &sidecar(to, suffix), "Copying", task)?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::area::Turn;
 use super::dbfile::{self, Counts};
 use super::journal::Journal;
 use super::manifest::Part;
-use super::{Job, admissions, replace, stream};
+use super::{BackupTask, admissions, replace, stream};
 use crate::cron;
 use crate::daemon::Daemon;
 use crate::profiles::Profile;
@@ -35,11 +35,11 @@ pub fn run(
     profile: &Arc<Profile>,
     turn: &Turn,
     mut journal: Journal,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Installed> {
     let mut installed = Installed::default();
-    let replaced = replace_all(daemon, profile, turn, &mut journal, &mut installed, job);
-    installed.kept_backup = conclude(daemon, profile, turn, journal, replaced, job)?;
+    let replaced = replace_all(daemon, profile, turn, &mut journal, &mut installed, task);
+    installed.kept_backup = conclude(daemon, profile, turn, journal, replaced, task)?;
     Ok(installed)
 }
 
@@ -50,14 +50,14 @@ pub fn conclude(
     turn: &Turn,
     journal: Journal,
     work: Result<()>,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Option<String>> {
     let purpose = journal.plan.purpose.clone();
     let unsure = |error: &Error| error.reason == Reason::OutcomeUnknown;
     let touched = journal.plan.begun || journal.plan.under_way.is_some_and(|step| step.in_place);
-    job.pass_point_of_no_return();
+    task.pass_point_of_no_return();
     let closed = match work {
-        Ok(()) => journal.close(turn, job).map_err(|error| {
+        Ok(()) => journal.close(turn, task).map_err(|error| {
             error.context("the files were replaced, but packing the old ones failed")
         }),
         Err(error) if touched || unsure(&error) => Err(error.context("only part of it was done")),
@@ -78,26 +78,26 @@ fn replace_all(
     turn: &Turn,
     journal: &mut Journal,
     installed: &mut Installed,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<()> {
     while let Some(&part) = journal.plan.to_do.first() {
         let Some(kind) = part.kind() else {
             match part {
-                Part::Admissions => replace_admissions(profile, journal, job)?,
-                _ => replace_jobs(daemon, profile, journal, job)?,
+                Part::Admissions => replace_admissions(profile, journal, task)?,
+                _ => replace_jobs(daemon, profile, journal, task)?,
             }
             continue;
         };
         let store = profile.store(kind)?;
-        match replace::in_transaction(&store, part, journal, job) {
+        match replace::in_transaction(&store, part, journal, task) {
             Ok(replaced) if part == Part::State => installed.replaced = Some(replaced),
             Ok(_) => {}
             Err(error) if dbfile::is_damage(&error) => {
                 store.mark_damaged(error);
-                replace::inherit_from_damaged(&store, &journal.new_file(part), job)?;
+                replace::inherit_from_damaged(&store, &journal.new_file(part), task)?;
                 offline(&store, || {
-                    installed.kept_damaged.extend(kept::keep(turn, &store, job)?);
-                    replace::in_place(&store, part, journal, job)
+                    installed.kept_damaged.extend(kept::keep(turn, &store, task)?);
+                    replace::in_place(&store, part, journal, task)
                 })?;
             }
             Err(error) => return Err(error),
@@ -118,13 +118,13 @@ pub fn offline<T>(store: &Arc<Store>, work: impl FnOnce() -> Result<T>) -> Resul
 }
 
 /// Those that the source lacks stay: Hermes settles a run that the restored store does not know.
-fn replace_admissions(profile: &Profile, journal: &mut Journal, job: &Job) -> Result<()> {
-    job.step("Restoring cron runs", 0, 0)?;
+fn replace_admissions(profile: &Profile, journal: &mut Journal, task: &BackupTask) -> Result<()> {
+    task.step("Restoring cron runs", 0, 0)?;
     let paths = admissions::list(&journal.new_files())?;
     for path in paths.iter().filter(|path| profile.home.join(path).exists()) {
-        stream::copy(&profile.home.join(path), &journal.old_files().join(path), "Copying", job)?;
+        stream::copy(&profile.home.join(path), &journal.old_files().join(path), "Copying", task)?;
     }
-    job.pass_point_of_no_return();
+    task.pass_point_of_no_return();
     journal.update(|plan| plan.begun = true)?;
     files::create_dirs(&profile.home.join(Part::Admissions.path()))?;
     for path in paths {
@@ -138,16 +138,16 @@ fn replace_jobs(
     daemon: &Arc<Daemon>,
     profile: &Arc<Profile>,
     journal: &mut Journal,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<()> {
-    job.step("Restoring cron jobs", 0, 0)?;
+    task.step("Restoring cron jobs", 0, 0)?;
     let (live, new) = (profile.home.join(Part::Jobs.path()), journal.new_file(Part::Jobs));
     if live.exists() {
-        stream::copy(&live, &journal.draft(), "Restoring cron jobs", job)?;
+        stream::copy(&live, &journal.draft(), "Restoring cron jobs", task)?;
         journal.keep(Part::Jobs)?;
     }
     cron::restore_jobs(daemon, profile, &fs::read(&new).at(&new)?)?;
-    job.pass_point_of_no_return();
+    task.pass_point_of_no_return();
     journal.advance()
 }
 

@@ -14,7 +14,7 @@ use super::area::Turn;
 use super::manifest::{Kind, Part};
 use super::owner::Owner;
 use super::target::Shelf;
-use super::{Job, admissions, contents, create, stream};
+use super::{BackupTask, admissions, contents, create, stream};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -122,17 +122,17 @@ impl Journal {
 
     /// Turns the files taken out so far into a `pre-restore` backup, and returns its id.
     /// That is always local and plain, so that undoing a restore needs no network and no key.
-    pub fn shelve_old(&self, turn: &Turn, job: &Job) -> Result<Option<String>> {
+    pub fn shelve_old(&self, turn: &Turn, task: &BackupTask) -> Result<Option<String>> {
         let old = self.old_files();
         let label = format!("before {}", self.plan.purpose);
         let mut manifest =
             Owner::named(turn, &self.profile)?.new_manifest(Kind::PreRestore, &label);
-        contents::describe(&old, &mut manifest, job)?;
+        contents::describe(&old, &mut manifest, task)?;
         if manifest.files.is_empty() {
             return Ok(None);
         }
-        let shelf = Shelf::open(&turn.area.address(), &self.profile, job.settings)?;
-        let stored = create::store(manifest, &old, &shelf, &[], String::new(), job)?;
+        let shelf = Shelf::open(&turn.area.address(), &self.profile, &task.settings)?;
+        let stored = create::store(manifest, &old, &shelf, &[], String::new(), task)?;
         stream::remove(&old)?;
         Ok(Some(stored.id))
     }
@@ -144,11 +144,11 @@ impl Journal {
     }
 
     /// Gives up whatever is left to do, keeps the old files, and removes the journal.
-    pub fn close(mut self, turn: &Turn, job: &Job) -> Result<Option<String>> {
+    pub fn close(mut self, turn: &Turn, task: &BackupTask) -> Result<Option<String>> {
         self.update(|plan| (plan.to_do, plan.under_way) = (Vec::new(), None))?;
         stream::remove(&self.new_files())?;
         stream::remove(&self.draft())?;
-        let kept = self.shelve_old(turn, job)?;
+        let kept = self.shelve_old(turn, task)?;
         stream::remove(&self.folder)?;
         files::sync_parent(&self.folder)?;
         Ok(kept)

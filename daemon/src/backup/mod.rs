@@ -11,7 +11,6 @@ pub mod epoch;
 mod faults;
 mod foreign;
 pub mod install;
-mod job;
 pub mod journal;
 mod keys;
 pub mod manifest;
@@ -28,16 +27,16 @@ mod settings;
 pub mod source;
 pub mod stream;
 pub mod target;
+mod task;
 mod transplant;
 pub mod unbridged;
 pub mod verify;
 
 use std::sync::Arc;
 
-use base::Result;
+use base::{Result, Task};
 
 use self::area::Area;
-pub use self::job::Job;
 pub use self::keys::Recipient;
 pub use self::manifest::{Kind, Part};
 pub use self::once::once;
@@ -45,6 +44,7 @@ pub use self::resume::resume;
 pub use self::schedule::Backups;
 pub use self::served::{back_up, configured_target, overdue, state};
 pub use self::settings::Settings;
+pub use self::task::BackupTask;
 use crate::profiles::Profile;
 use crate::store::Store;
 use crate::{Daemon, repair};
@@ -54,15 +54,15 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     repair::verdict::recall(daemon);
     let area = Area::of(&daemon.services.root);
     let settings = daemon.settings();
-    let job = Job::new(&settings.backup, &daemon.services.shutdown, &|_, _, _| ());
+    let task = BackupTask::new(&settings.backup, &Task::quiet(&daemon.services.shutdown));
     // A failure here is a finding, and no reason to leave the other profiles unserved.
-    match area.has_leftovers().then(|| area.take_turn(&job)).transpose() {
+    match area.has_leftovers().then(|| area.take_turn(&task)).transpose() {
         Ok(None) => {}
         Ok(Some(turn)) => daemon
             .profiles
             .all()
             .iter()
-            .for_each(|profile| _ = resume(daemon, profile, &turn, false, &job)),
+            .for_each(|profile| _ = resume(daemon, profile, &turn, false, &task)),
         Err(error) => {
             tracing::error!(%error, "cannot clear what an interrupted backup or restore left")
         }

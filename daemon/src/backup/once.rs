@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use base::{Cancel, Error, Reason, Result, files};
+use base::{Cancel, Error, Reason, Result, Task, files};
 use layout::{DEFAULT_PROFILE, Root};
 use rusqlite::OpenFlags;
 
 use super::area::Area;
 use super::create::{self, Outcome, Request, Subject};
 use super::manifest::{Kind, Part};
-use super::{Job, dbfile};
+use super::{BackupTask, dbfile};
 use crate::settings::Settings;
 use crate::{profiles, store};
 
@@ -24,9 +24,9 @@ pub fn once(root: &Root, say: impl Fn(&str) -> Result<()>) -> Result<()> {
         .remedy("Check --home."));
     }
     let settings = Settings::load(&root.settings_file())?;
-    let job = Job::new(&settings.backup, &Cancel::new(), &|_, _, _| ());
+    let task = BackupTask::new(&settings.backup, &Task::quiet(&Cancel::new()));
     let area = Area::of(root);
-    let turn = area.take_turn(&job)?;
+    let turn = area.take_turn(&task)?;
     let request = Request {
         kind: Kind::Setup,
         label: String::new(),
@@ -38,12 +38,12 @@ pub fn once(root: &Root, say: impl Fn(&str) -> Result<()>) -> Result<()> {
     let mut failure = None;
     for profile in [DEFAULT_PROFILE].into_iter().chain(others.iter().map(String::as_str)) {
         let home = root.home_of(profile);
-        let snapshot = |part: Part, to: &Path| snapshot(&home.join(part.path()), to, &job);
+        let snapshot = |part: Part, to: &Path| snapshot(&home.join(part.path()), to, &task);
         let line = match create::run(
             &turn,
             &Subject { profile, home: &home, snapshot: &snapshot },
             &request,
-            &job,
+            &task,
         ) {
             Ok(Outcome::Created { backup, .. }) => format!("backed up to {}", backup.location),
             Ok(Outcome::Unchanged(backup)) => format!("already backed up in {}", backup.location),
@@ -60,11 +60,11 @@ pub fn once(root: &Root, say: impl Fn(&str) -> Result<()>) -> Result<()> {
 }
 
 /// Reads as any outside program would: read-only, under SQLite's own locks.
-fn snapshot(database: &Path, to: &Path, job: &Job) -> Result<()> {
+fn snapshot(database: &Path, to: &Path, task: &BackupTask) -> Result<()> {
     // SQLite takes an empty file for an empty database, which is no history to protect.
     if files::size(database) == 0 {
         return Ok(());
     }
     let conn = store::open_plain(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    dbfile::snapshot(&conn, to, job)
+    dbfile::snapshot(&conn, to, task)
 }

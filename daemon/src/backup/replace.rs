@@ -9,15 +9,17 @@ use std::sync::Arc;
 
 use base::watch::Op;
 use base::{At, Error, Reason, Result, files};
+use format::header::{self, HEADER_LEN, Header, JOURNAL_MODE_AT};
+use format::integrity::Depth;
+use format::schema;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::contents::{self, Verdict};
-use super::dbfile::{self, Counts, HEADER_LEN, Header, JOURNAL_MODE_AT};
+use super::dbfile::{self, Counts};
 use super::epoch::Epoch;
 use super::journal::{Journal, Step};
 use super::manifest::Part;
-use super::{Job, stream};
-use crate::doctor::integrity::Depth;
+use super::{BackupTask, stream};
 use crate::store::{Checkpoint, Conn, Slot, State, Store, Wait, Who};
 
 /// The rows of `state_meta` that say which store this is.
@@ -28,10 +30,10 @@ const APPLICATION_ID_AT: usize = 68;
 const WAL_INDEX_HEADER_LEN: usize = 120;
 
 /// Takes the write slot for as long as a restore needs it. Other writes wait, and none fails.
-pub fn hold(store: &Arc<Store>, job: &Job) -> Result<(Conn, Slot)> {
-    job.step("Waiting for the write slot", 0, 0)?;
+pub fn hold(store: &Arc<Store>, task: &BackupTask) -> Result<(Conn, Slot)> {
+    task.step("Waiting for the write slot", 0, 0)?;
     let conn = store.connect(Who::daemon("restoring a backup"))?;
-    let slot = conn.acquire(&Wait::default().or_until(&job.cancel()))?;
+    let slot = conn.acquire(&Wait::default().or_until(task.cancel()))?;
     if store.info().state == State::Shared {
         let message = format!(
             "another program has {} open for writing, and its writes could be lost",
@@ -49,9 +51,10 @@ pub fn hold(store: &Arc<Store>, job: &Job) -> Result<(Conn, Slot)> {
 
 /// Puts a verified copy of the database in the journal. The caller holds the write slot, so that
 /// no acknowledged write can fall between the copy and what follows.
-pub fn keep(live: &Connection, part: Part, journal: &Journal, job: &Job) -> Result<()> {
-    dbfile::snapshot(live, &journal.draft(), job)?;
-    if let Verdict::Broken(problem) = contents::judge(&journal.draft(), part, Depth::Tables, job)? {
+pub fn keep(live: &Connection, part: Part, journal: &Journal, task: &BackupTask) -> Result<()> {
+    dbfile::snapshot(live, &journal.draft(), task)?;
+    if let Verdict::Broken(problem) = contents::judge(&journal.draft(), part, Depth::Tables, task)?
+    {
         return Err(Error::new(Reason::StoreDamaged, problem.detail));
     }
     journal.keep(part)
@@ -63,24 +66,24 @@ pub fn in_transaction(
     store: &Arc<Store>,
     part: Part,
     journal: &mut Journal,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Counts> {
     let path = journal.new_file(part);
-    let new = dbfile::open(&path, job)?;
-    let (mut live, slot) = hold(store, job)?;
-    keep(&live, part, journal, job)?;
+    let new = dbfile::open(&path, task)?;
+    let (mut live, slot) = hold(store, task)?;
+    keep(&live, part, journal, task)?;
     let replaced = Counts::of(&live)?;
     inherit(&new, &live)?;
     // The WAL holds every page for a moment, and then the file grows.
     let size = files::size(&path);
-    job.need_room(&store.path, size + size.saturating_sub(files::size(&store.path)))?;
+    task.need_room(&store.path, size + size.saturating_sub(files::size(&store.path)))?;
 
     let cookie = number(&live, "schema_version")?.wrapping_add(1);
     journal.update(|plan| plan.under_way = Some(Step { cookie, in_place: false }))?;
     dbfile::copy_pages(&new, &mut live, |done, total| {
-        job.step(&format!("Replacing {}", part.path()), done, total)
+        task.step(&format!("Replacing {}", part.path()), done, total)
     })?;
-    job.pass_point_of_no_return();
+    task.pass_point_of_no_return();
     drop(live);
     let ticket = slot.finish();
     store.announce(Op::Updated);
@@ -108,10 +111,10 @@ fn inherit(new: &Connection, live: &Connection) -> Result<()> {
 }
 
 /// The same for [`in_place`], as far as a damaged store that is still open can tell it.
-pub fn inherit_from_damaged(store: &Arc<Store>, new: &Path, job: &Job) -> Result<()> {
-    let new = dbfile::open(new, job)?;
-    Epoch::of(store, job).give(&new)?;
-    match store.read(&job.cancel(), Legacy::of) {
+pub fn inherit_from_damaged(store: &Arc<Store>, new: &Path, task: &BackupTask) -> Result<()> {
+    let new = dbfile::open(new, task)?;
+    Epoch::of(store, task).give(&new)?;
+    match store.read(task.cancel(), Legacy::of) {
         Ok(legacy) => legacy.give(&new),
         Err(_) => Ok(()),
     }
@@ -149,7 +152,7 @@ impl Legacy {
                 new.execute("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)", row)?;
             }
         }
-        dbfile::reserve_message_ids(new, self.last_message_id)
+        schema::reserve_message_ids(new, self.last_message_id)
     }
 }
 
@@ -157,9 +160,9 @@ impl Legacy {
 ///
 /// The header is zeroed first and written last. In between the file is no database, so a crash can
 /// never leave one that opens and is half of each, and the old WAL is gone before the new content is.
-pub fn in_place(store: &Store, part: Part, journal: &mut Journal, job: &Job) -> Result<()> {
+pub fn in_place(store: &Store, part: Part, journal: &mut Journal, task: &BackupTask) -> Result<()> {
     let (new, path) = (journal.new_file(part), &store.path);
-    job.need_room(path, files::size(&new).saturating_sub(files::size(path)))?;
+    task.need_room(path, files::size(&new).saturating_sub(files::size(path)))?;
     let old = Header::read(path);
     // Any value but the old one makes other processes read the schema again.
     let cookie = (uuid::Uuid::new_v4().as_fields().0 >> 2) as i32;
@@ -167,7 +170,7 @@ pub fn in_place(store: &Store, part: Part, journal: &mut Journal, job: &Job) -> 
     File::open(&new).and_then(|file| file.read_exact_at(&mut header, 0)).at(&new)?;
     header[SCHEMA_COOKIE_AT..][..4].copy_from_slice(&cookie.to_be_bytes());
     if old.as_ref().is_some_and(|old| old.is_wal) || store.sidecar("-wal").exists() {
-        header[JOURNAL_MODE_AT..][..2].copy_from_slice(&dbfile::WAL_MODE);
+        header[JOURNAL_MODE_AT..][..2].copy_from_slice(&header::WAL_MODE);
     }
     if let Some(old) = old.filter(|old| old.application_id != 0) {
         let id = old.application_id.to_be_bytes();
@@ -176,8 +179,8 @@ pub fn in_place(store: &Store, part: Part, journal: &mut Journal, job: &Job) -> 
         write_synced(&new, &id, APPLICATION_ID_AT)?;
     }
 
-    job.step(&format!("Replacing {}", part.path()), 0, 0)?;
-    job.pass_point_of_no_return();
+    task.step(&format!("Replacing {}", part.path()), 0, 0)?;
+    task.pass_point_of_no_return();
     journal.update(|plan| plan.under_way = Some(Step { cookie, in_place: true }))?;
     let file =
         File::options().write(true).create(true).truncate(false).mode(0o600).open(path).at(path)?;
@@ -186,7 +189,7 @@ pub fn in_place(store: &Store, part: Part, journal: &mut Journal, job: &Job) -> 
         if_present(&store.sidecar(suffix), |side| side.set_len(0).and_then(|()| side.sync_all()))?;
     }
     let mut offset = 0;
-    stream::file_chunks(&new, &format!("Replacing {}", part.path()), job, |chunk| {
+    stream::file_chunks(&new, &format!("Replacing {}", part.path()), task, |chunk| {
         let skipped = if offset == 0 { HEADER_LEN } else { 0 };
         file.write_all_at(&chunk[skipped..], offset + skipped as u64).at(path)?;
         offset += chunk.len() as u64;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base::{Error, Reason, Result};
+use format::integrity::Depth;
 use rusqlite::Connection;
 
 use super::area::{Area, Turn};
@@ -14,9 +15,8 @@ use super::journal::Journal;
 use super::manifest::Part;
 use super::source::{Source, Unpacked};
 use super::transplant::Conversation;
-use super::{Job, contents, install, replace, resume, store_of, stream};
+use super::{BackupTask, contents, install, replace, resume, store_of, stream};
 use crate::daemon::Daemon;
-use crate::doctor::integrity::Depth;
 use crate::profiles::Profile;
 use crate::repair;
 use crate::store::Slot;
@@ -66,11 +66,11 @@ pub fn run(
     daemon: &Arc<Daemon>,
     profile: &Arc<Profile>,
     request: &Request,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Restored> {
     refuse_live_files(daemon, &request.source)?;
-    let turn = Area::of(&daemon.services.root).take_turn(job)?;
-    let unpacked = request.source.unpack(&turn, &profile.name, job, |_| ())?;
+    let turn = Area::of(&daemon.services.root).take_turn(task)?;
+    let unpacked = request.source.unpack(&turn, &profile.name, task, |_| ())?;
     for part in Part::ALL {
         if !request.scope.reads(part) || !Part::of(&profile.name).any(|own| own == part) {
             stream::remove(&unpacked.path(part))?;
@@ -78,7 +78,7 @@ pub fn run(
     }
     // A backup's search indexes matter only if they are going to be put in place.
     let installs_files = !request.dry_run && !matches!(request.scope, Scope::Session(_));
-    let checked = unpacked.check(if installs_files { Depth::Full } else { Depth::Tables }, job)?;
+    let checked = unpacked.check(if installs_files { Depth::Full } else { Depth::Tables }, task)?;
     let parts = contents::parts_in(unpacked.folder.path());
     if parts.is_empty() {
         let error = Error::new(
@@ -87,21 +87,21 @@ pub fn run(
         );
         return Err(error.remedy("`hermesctl backup verify` shows what it holds."));
     }
-    let refusal = match refuse_under_gateway(daemon, profile, &unpacked, job) {
+    let refusal = match refuse_under_gateway(daemon, profile, &unpacked, task) {
         Err(error) if request.dry_run => Some(format!("It would be refused now: {error}.")),
         other => other.map(|()| None)?,
     };
     if installs_files {
         for &part in &checked.to_mend {
-            repair::mend_copy(&unpacked.path(part), part, job)?;
+            repair::mend_copy(&unpacked.path(part), part, task)?;
         }
     }
     let given_up = match request.dry_run {
         true => None,
-        false => settle_earlier(daemon, profile, &turn, &request.scope, job)?,
+        false => settle_earlier(daemon, profile, &turn, &request.scope, task)?,
     };
     if let Scope::Session(id) = &request.scope {
-        let mut report = one_session(daemon, profile, &turn, &unpacked, id, request.dry_run, job)?;
+        let mut report = one_session(daemon, profile, &turn, &unpacked, id, request.dry_run, task)?;
         report.notes.extend(refusal);
         return Ok(report);
     }
@@ -115,8 +115,8 @@ pub fn run(
         ..Restored::default()
     };
     if let Some(store) = store_of(profile, Part::State)?.filter(|_| parts.contains(&Part::State)) {
-        let backup = dbfile::open(&unpacked.path(Part::State), job)?;
-        let live = store.read(&job.cancel(), |live| Ok(compare(&backup, live).ok()));
+        let backup = dbfile::open(&unpacked.path(Part::State), task)?;
+        let live = store.read(task.cancel(), |live| Ok(compare(&backup, live).ok()));
         let (counts, notes) = live.ok().flatten().unzip();
         report.replaced = counts;
         report.notes.extend(notes.unwrap_or_default());
@@ -129,7 +129,7 @@ pub fn run(
             format!("restoring {}", unpacked.name),
             Some(unpacked.folder.path()),
         )?;
-        let installed = install::run(daemon, profile, &turn, journal, job)?;
+        let installed = install::run(daemon, profile, &turn, journal, task)?;
         report.replaced = installed.replaced.or(report.replaced);
         (report.kept_backup, report.kept_damaged) = (installed.kept_backup, installed.kept_damaged);
         report
@@ -146,9 +146,9 @@ fn settle_earlier(
     profile: &Arc<Profile>,
     turn: &Turn,
     scope: &Scope,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Option<String>> {
-    let Err(cause) = resume(daemon, profile, turn, true, job) else { return Ok(None) };
+    let Err(cause) = resume(daemon, profile, turn, true, task) else { return Ok(None) };
     let Some(journal) = Journal::find(turn, &profile.name)? else { return Ok(None) };
     let plan = &journal.plan;
     if !plan.to_do.iter().all(|&part| scope.replaces(part)) {
@@ -160,8 +160,8 @@ fn settle_earlier(
     }
     let note = (!plan.to_do.is_empty())
         .then(|| format!("This takes the place of unfinished work: {}.", plan.purpose));
-    job.step("Closing an unfinished restore", 0, 0)?;
-    journal.close(turn, job)?;
+    task.step("Closing an unfinished restore", 0, 0)?;
+    journal.close(turn, task)?;
     Ok(note)
 }
 
@@ -169,11 +169,11 @@ fn refuse_under_gateway(
     daemon: &Daemon,
     profile: &Profile,
     unpacked: &Unpacked,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<()> {
-    let live = store_of(profile, Part::State)?.map_or(Epoch::Unreadable, |it| Epoch::of(&it, job));
+    let live = store_of(profile, Part::State)?.map_or(Epoch::Unreadable, |it| Epoch::of(&it, task));
     let path = unpacked.path(Part::State);
-    let backup = path.exists().then(|| dbfile::open(&path, job)).transpose()?;
+    let backup = path.exists().then(|| dbfile::open(&path, task)).transpose()?;
     live.refuse_under_gateway(daemon, profile, backup.as_ref())
 }
 
@@ -233,15 +233,15 @@ fn one_session(
     unpacked: &Unpacked,
     id: &str,
     dry_run: bool,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Restored> {
     let mut report = Restored { source: unpacked.name.clone(), ..Restored::default() };
-    let backup = dbfile::open(&unpacked.path(Part::State), job)?;
+    let backup = dbfile::open(&unpacked.path(Part::State), task)?;
     let conversation = Conversation::find(&backup, id)?;
     let store = profile.state()?;
     if dry_run {
         let (restored, replaced) =
-            store.read(&job.cancel(), |live| conversation.weigh(&backup, live))?;
+            store.read(task.cancel(), |live| conversation.weigh(&backup, live))?;
         return Ok(Restored { restored, replaced: Some(replaced), ..report });
     }
     let journal = Journal::begin(
@@ -254,15 +254,15 @@ fn one_session(
         let (restored, replaced) = conversation.weigh(&backup, live)?;
         (report.restored, report.replaced) = (restored, Some(replaced));
         if replaced != Counts::default() {
-            replace::keep(live, Part::State, &journal, job)?;
+            replace::keep(live, Part::State, &journal, task)?;
         }
-        job.step("Restoring the session", 0, 0)?;
+        task.step("Restoring the session", 0, 0)?;
         let transaction = live.unchecked_transaction()?;
         report.notes.extend(conversation.copy(&backup, live)?);
         transaction.commit()?;
         slot.finish().wait()
     };
-    let done = replace::hold(&store, job).and_then(|(live, slot)| work(&live, slot));
-    report.kept_backup = install::conclude(daemon, profile, turn, journal, done, job)?;
+    let done = replace::hold(&store, task).and_then(|(live, slot)| work(&live, slot));
+    report.kept_backup = install::conclude(daemon, profile, turn, journal, done, task)?;
     Ok(report)
 }

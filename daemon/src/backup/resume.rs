@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use base::Result;
+use format::header::{self, Header};
 
 use super::area::Turn;
-use super::dbfile::{self, Header};
 use super::install::{self, conclude, interrupted, offline};
 use super::journal::Journal;
-use super::{Job, replace, store_of};
+use super::{BackupTask, replace, store_of};
 use crate::daemon::Daemon;
 use crate::profiles::Profile;
 use crate::repair::{kept, verdict};
@@ -25,7 +25,7 @@ pub fn resume(
     profile: &Arc<Profile>,
     turn: &Turn,
     asked: bool,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<()> {
     let report = |purpose: &str, why: &str| {
         daemon.services.findings.raise(interrupted(profile, turn, purpose, why))
@@ -33,7 +33,7 @@ pub fn resume(
     let found = Journal::find(turn, &profile.name)
         .inspect_err(|error| report("a restore or repair", &error.message))?;
     let Some(mut journal) = found else { return Ok(()) };
-    let job = &job.part();
+    let task = &BackupTask::new(&task.settings, task);
     if journal.plan.resumed >= MAX_RESUMES && !asked {
         let why = format!("{MAX_RESUMES} starts have failed to finish it");
         report(&journal.plan.purpose, &why);
@@ -42,13 +42,14 @@ pub fn resume(
     let purpose = journal.plan.purpose.clone();
     let settled = journal
         .update(|plan| plan.resumed += 1)
-        .and_then(|()| settle_step(daemon, profile, turn, &mut journal, job));
+        .and_then(|()| settle_step(daemon, profile, turn, &mut journal, task));
     // The copies are shelved first, since finishing makes new ones under the same names.
-    let result = settled.and_then(|()| journal.shelve_old(turn, job)).and_then(|_| {
-        match journal.plan.begun {
-            true => install::run(daemon, profile, turn, journal, job).map(|_| "finished"),
-            false => conclude(daemon, profile, turn, journal, Ok(()), job).map(|_| "undid"),
-        }
+    let result = settled.and_then(|()| journal.shelve_old(turn, task)).and_then(|_| match journal
+        .plan
+        .begun
+    {
+        true => install::run(daemon, profile, turn, journal, task).map(|_| "finished"),
+        false => conclude(daemon, profile, turn, journal, Ok(()), task).map(|_| "undid"),
     });
     match &result {
         Ok(what) => {
@@ -65,14 +66,14 @@ fn settle_step(
     profile: &Profile,
     turn: &Turn,
     journal: &mut Journal,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<()> {
     let (Some(step), Some(&part)) = (journal.plan.under_way, journal.plan.to_do.first()) else {
         return Ok(());
     };
     let Some(store) = store_of(profile, part)? else { return Ok(()) };
     if !step.in_place {
-        return match store.read(&job.cancel(), |conn| replace::number(conn, "schema_version")) {
+        return match store.read(task.cancel(), |conn| replace::number(conn, "schema_version")) {
             Ok(cookie) if cookie == step.cookie => journal.advance(),
             _ => journal.update(|plan| plan.under_way = None),
         };
@@ -83,15 +84,15 @@ fn settle_step(
         }
         // A torn file holds nothing of its own. Any other may have been written since it was copied.
         if !starts_zeroed(&store.path) {
-            kept::keep(turn, &store, job)?;
+            kept::keep(turn, &store, task)?;
         }
-        replace::in_place(&store, part, journal, job)
+        replace::in_place(&store, part, journal, task)
     })?;
     verdict::acquit(daemon, turn, &store)
 }
 
 fn starts_zeroed(path: &Path) -> bool {
-    let mut start = [1; dbfile::HEADER_LEN];
+    let mut start = [1; header::HEADER_LEN];
     File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == [0; dbfile::HEADER_LEN]
+        && start == [0; header::HEADER_LEN]
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use format::newer_schema::NEWEST_KNOWN;
+
 use super::manifest::{Kind, Manifest, Part};
 use super::settings::Settings;
 use super::target::Stored;
-use crate::newer_schema::NEWEST_KNOWN;
 
 /// How long a safety copy is exempt. Several restores in a row, in search of the right backup, must
 /// not push out the state from before the first.

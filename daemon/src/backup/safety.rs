@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base::findings::Severity;
-use base::{Cancel, Error, Reason, Result, clock, files};
+use base::{Cancel, Error, Reason, Result, Task, clock, files};
+use format::schema;
 use rusqlite::Connection;
 
 use super::area::Area;
@@ -14,10 +15,9 @@ use super::create::{Outcome, Request};
 use super::manifest::{Kind, LastMessage, Manifest};
 use super::owner::Owner;
 use super::target::{Address, Shelf};
-use super::{Job, served};
+use super::{BackupTask, served};
 use crate::Daemon;
 use crate::store::{self, JournalMode, Store};
-use crate::upkeep::hermes;
 
 /// The bridge shows its message to the user of a Hermes that waits.
 const UNDER_WAY: &str = "backing_up_first";
@@ -63,7 +63,7 @@ impl Safety<'_> {
     pub fn before_migration(&self, snapshot: Option<&Connection>) -> Result<bool> {
         let kind = self.store.kind;
         let look = |conn: &Connection| -> Result<(bool, i64)> {
-            Ok((has_data(conn, kind)?, hermes::schema_version(conn).unwrap_or(0)))
+            Ok((has_data(conn, kind)?, schema::version(conn).unwrap_or(0)))
         };
         let (has_data, version) = match snapshot {
             Some(conn) => look(conn),
@@ -136,9 +136,9 @@ impl Safety<'_> {
         }
         // There, a backup needs the write slot for itself.
         if self.holds_slot && store.info().journal_mode == Some(JournalMode::Delete) {
-            let job = Job::new(&settings.backup, self.cancel, &|_, _, _| ());
+            let task = BackupTask::new(&settings.backup, &Task::quiet(self.cancel));
             let refusal = "the change came in the middle of a transaction, with a rollback journal";
-            return self.find(need, &job)?.map(Some).ok_or(Error::new(Reason::Busy, refusal));
+            return self.find(need, &task)?.map(Some).ok_or(Error::new(Reason::Busy, refusal));
         }
         // Of several clients that start together, the first takes the backup and the others find it.
         let since = Instant::now();
@@ -151,13 +151,13 @@ impl Safety<'_> {
                 None => {}
             }
         };
-        let job = Job::new(&settings.backup, self.cancel, &|_, _, _| ());
-        if let Some(id) = self.find(need, &job)? {
+        let task = BackupTask::new(&settings.backup, &Task::quiet(self.cancel));
+        if let Some(id) = self.find(need, &task)? {
             return Ok(Some(id));
         }
         // Nobody waits for this one.
         if need.snapshot.is_some() {
-            return self.take(need, &job);
+            return self.take(need, &task);
         }
         let message = format!(
             "taking a backup ({}) {}; that goes on when the backup is done",
@@ -168,16 +168,16 @@ impl Safety<'_> {
             .services
             .findings
             .raise(store.finding(UNDER_WAY, Severity::Info, message).remedy("Wait."));
-        let cover = self.take(need, &job);
+        let cover = self.take(need, &task);
         daemon.services.findings.clear(UNDER_WAY, &store.name);
         cover
     }
 
-    fn find(&self, need: &Need, job: &Job) -> Cover {
+    fn find(&self, need: &Need, task: &BackupTask) -> Cover {
         let area = Area::of(&self.daemon.services.root);
         let owner = Owner::of(&area, &self.store.profile);
         let look_in = |address: &Address| -> Cover {
-            let shelf = Shelf::open(address, &self.store.profile, job.settings)?;
+            let shelf = Shelf::open(address, &self.store.profile, &task.settings)?;
             for stored in shelf.list()? {
                 if let Some(description) = &stored.description
                     && let manifest = &description.manifest
@@ -188,7 +188,7 @@ impl Safety<'_> {
                         || manifest.files.iter().any(|file| file.path == self.store.kind.file()))
                     && description.archive_size_bytes == stored.size_bytes
                     && (need.is_met_by)(manifest)?
-                    && (shelf.is_remote() || shelf.is_intact(&stored, job)?)
+                    && (shelf.is_remote() || shelf.is_intact(&stored, task)?)
                 {
                     return Ok(Some(stored.id));
                 }
@@ -196,11 +196,11 @@ impl Safety<'_> {
             Ok(None)
         };
         // A target that cannot be read has no backup to rely on.
-        let target = job.settings.target.as_ref().filter(|_| need.in_target_too);
+        let target = task.settings.target.as_ref().filter(|_| need.in_target_too);
         Ok(look_in(&area.address())?.or_else(|| look_in(target?).ok()?))
     }
 
-    fn take(&self, need: &Need, job: &Job) -> Cover {
+    fn take(&self, need: &Need, task: &BackupTask) -> Cover {
         let (area, waiting, since) =
             (Area::of(&self.daemon.services.root), self.cancel.child_token(), Instant::now());
         let give_up = |_: &str, _, _| {
@@ -208,7 +208,9 @@ impl Safety<'_> {
                 waiting.cancel();
             }
         };
-        let turn = match area.take_turn(&Job::new(job.settings, &waiting, &give_up)) {
+        let turn = match area
+            .take_turn(&BackupTask::new(&task.settings, &Task::new(&waiting, &give_up)))
+        {
             Err(_) if waiting.is_cancelled() && !self.cancel.is_cancelled() => Err(held_up()),
             turn => turn,
         }?;
@@ -216,11 +218,11 @@ impl Safety<'_> {
             kind: need.kind,
             label: need.label.clone(),
             target: area.address(),
-            recipients: job.settings.recipients.clone(),
+            recipients: task.settings.recipients.clone(),
             if_changed: false,
         };
         let profile = self.daemon.profiles.get(&self.store.profile)?;
-        match served::back_up_from(self.daemon, &profile, need.snapshot, &turn, &request, job)? {
+        match served::back_up_from(self.daemon, &profile, need.snapshot, &turn, &request, task)? {
             Outcome::Created { backup, .. } | Outcome::Unchanged(backup) => {
                 tracing::info!(store = self.store.name, id = backup.id, "backed up {}", need.label);
                 Ok(Some(backup.id))

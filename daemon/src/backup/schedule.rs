@@ -6,13 +6,13 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use base::sys::Alarm;
-use base::{Result, clock, wakeup};
+use base::{Result, Task, clock, wakeup};
 use parking_lot::Mutex;
 
 use super::area::Area;
 use super::create::Request;
 use super::manifest::Kind;
-use super::{Job, served};
+use super::{BackupTask, served};
 use crate::Daemon;
 use crate::profiles::Profile;
 
@@ -103,7 +103,7 @@ fn tend(daemon: &Daemon, profile: &Profile, interval: Duration) -> Duration {
         return wait;
     }
     let settings = daemon.settings();
-    let job = Job::new(&settings.backup, &daemon.services.shutdown, &|_, _, _| ());
+    let task = BackupTask::new(&settings.backup, &Task::quiet(&daemon.services.shutdown));
     let request = Request {
         kind: Kind::Scheduled,
         label: String::new(),
@@ -111,11 +111,11 @@ fn tend(daemon: &Daemon, profile: &Profile, interval: Duration) -> Duration {
         recipients: settings.backup.recipients.clone(),
         if_changed: true,
     };
-    let outcome = match Area::of(&daemon.services.root).take_turn(&job) {
+    let outcome = match Area::of(&daemon.services.root).take_turn(&task) {
         // The job that had the turn until now may have been a backup of this profile.
         Ok(turn) => match until_due(daemon, profile, interval) {
             Some(wait) => return wait,
-            None => served::back_up(daemon, profile, &turn, &request, &job),
+            None => served::back_up(daemon, profile, &turn, &request, &task),
         },
         Err(error) => {
             served::record(daemon, profile, &Err(error.clone()));

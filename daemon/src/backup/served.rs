@@ -12,7 +12,7 @@ use super::create::{self, Outcome, Request, Subject};
 use super::manifest::Part;
 use super::owner::Owner;
 use super::target::{Address, Shelf};
-use super::{Job, dbfile, store_of};
+use super::{BackupTask, dbfile, store_of};
 use crate::profiles::Profile;
 use crate::{Daemon, upkeep};
 
@@ -101,9 +101,9 @@ pub fn back_up(
     profile: &Profile,
     turn: &Turn,
     request: &Request,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Outcome> {
-    back_up_from(daemon, profile, None, turn, request, job)
+    back_up_from(daemon, profile, None, turn, request, task)
 }
 
 /// Takes the sessions from `state`, if that is given: a connection with an open snapshot.
@@ -113,21 +113,21 @@ pub fn back_up_from(
     state: Option<&Connection>,
     turn: &Turn,
     request: &Request,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Outcome> {
     let snapshot = |part: Part, to: &Path| {
         if let (Part::State, Some(conn)) = (part, state) {
-            return dbfile::snapshot(conn, to, job);
+            return dbfile::snapshot(conn, to, task);
         }
         let Some(store) = store_of(profile, part)? else { return Ok(()) };
         store.damage().map_or(Ok(()), Err)?;
-        upkeep::long_read(&store, "taking a backup", &job.cancel(), |conn| {
-            Ok(dbfile::snapshot(conn, to, job))
+        upkeep::long_read(&store, "taking a backup", task.cancel(), |conn| {
+            Ok(dbfile::snapshot(conn, to, task))
         })?
     };
     let subject = Subject { profile: &profile.name, home: &profile.home, snapshot: &snapshot };
-    let outcome = create::run(turn, &subject, request, job);
-    super::faults::follow_up(daemon, profile, turn, request.kind, &outcome, job);
+    let outcome = create::run(turn, &subject, request, task);
+    super::faults::follow_up(daemon, profile, turn, request.kind, &outcome, task);
     // A backup to somewhere else says nothing about the regular ones.
     if request.target == configured_target(daemon) {
         record(daemon, profile, &outcome);

@@ -5,6 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use base::{At, Error, Reason, Result};
+use format::header;
+use format::integrity::Depth;
 use tempfile::TempDir;
 
 use super::area::Turn;
@@ -13,8 +15,7 @@ use super::contents::{self, Verdict};
 use super::dbfile::{self, Counts};
 use super::manifest::{Part, damaged};
 use super::target::Address;
-use super::{Job, archive, foreign, keys, stream};
-use crate::doctor::integrity::Depth;
+use super::{BackupTask, archive, foreign, keys, stream};
 
 /// The user's choice.
 #[derive(Default)]
@@ -53,15 +54,15 @@ impl Source {
         &self,
         turn: &Turn,
         profile: &str,
-        job: &Job,
+        task: &BackupTask,
         named: impl FnOnce(&str),
     ) -> Result<Unpacked> {
         let identity_file = self.identity_file.as_deref();
         let Some(path) = self.path() else {
-            let catalog = Catalog::read(&turn.area, profile, self.target.as_ref(), job.settings)?;
+            let catalog = Catalog::read(&turn.area, profile, self.target.as_ref(), &task.settings)?;
             let backup = catalog.choose(&self.name)?;
             named(&backup.id);
-            return catalog.unpack(backup, turn, identity_file, job);
+            return catalog.unpack(backup, turn, identity_file, task);
         };
         named(&self.name);
         let folder = turn.scratch()?;
@@ -73,14 +74,14 @@ impl Source {
             File::open(path).and_then(|file| file.take(32).read_to_end(&mut start)).at(path)?;
         }
         match start.as_slice() {
-            _ if path.is_dir() => foreign::folder(path, folder.path(), job)?,
+            _ if path.is_dir() => foreign::folder(path, folder.path(), task)?,
             start if archive::looks_like_one(start) => {
-                unpack_archive(path, folder.path(), identity_file, job)?
+                unpack_archive(path, folder.path(), identity_file, task)?
             }
-            start if start.starts_with(dbfile::MAGIC) => {
-                foreign::sqlite_file(path, folder.path(), job)?
+            start if start.starts_with(header::MAGIC) => {
+                foreign::sqlite_file(path, folder.path(), task)?
             }
-            [b'P', b'K', ..] => foreign::zip(path, profile, folder.path(), job)?,
+            [b'P', b'K', ..] => foreign::zip(path, profile, folder.path(), task)?,
             _ => {}
         }
         if contents::parts_in(folder.path()).is_empty() {
@@ -95,14 +96,14 @@ pub(super) fn unpack_archive(
     path: &Path,
     into: &Path,
     identity_file: Option<&Path>,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<()> {
-    let identities = || match identity_file.or(job.settings.identity_file.as_deref()) {
+    let identities = || match identity_file.or(task.settings.identity_file.as_deref()) {
         Some(file) => keys::read_identities(file),
         None => Err(Error::invalid("the backup is encrypted, and no key was given")
             .remedy("Pass `--identity FILE`, or set backup.identity_file in hermesd/config.toml.")),
     };
-    archive::unpack(path, Some(into), identities, job).map(drop)
+    archive::unpack(path, Some(into), identities, task).map(drop)
 }
 
 impl Unpacked {
@@ -111,15 +112,15 @@ impl Unpacked {
     }
 
     /// Makes each database one file. Fails with `BACKUP_DAMAGED` if one of its databases cannot be trusted.
-    pub fn check(&self, depth: Depth, job: &Job) -> Result<Checked> {
+    pub fn check(&self, depth: Depth, task: &BackupTask) -> Result<Checked> {
         let (mut to_mend, mut notes) = (Vec::new(), Vec::new());
         for part in
             contents::parts_in(self.folder.path()).into_iter().filter(|part| part.is_database())
         {
             // Only now, so that damage to a part that is not wanted stands in nobody's way.
-            dbfile::absorb_journal(&self.path(part), job)
+            dbfile::absorb_journal(&self.path(part), task)
                 .map_err(|error| error.context(part.path()))?;
-            match contents::judge(&self.path(part), part, depth, job)? {
+            match contents::judge(&self.path(part), part, depth, task)? {
                 Verdict::Sound => {}
                 Verdict::Mendable(_) => {
                     to_mend.push(part);
@@ -133,7 +134,7 @@ impl Unpacked {
                 }
             }
             if !self.is_archive
-                && foreign::is_of_another_program(&dbfile::open(&self.path(part), job)?, part)?
+                && foreign::is_of_another_program(&dbfile::open(&self.path(part), task)?, part)?
             {
                 let message = format!("the {} in {} is not Hermes's", part.path(), self.name);
                 return Err(Error::invalid(message)
@@ -149,7 +150,7 @@ impl Unpacked {
             ));
         }
         Ok(Checked {
-            counts: contents::counts(self.folder.path(), job)?,
+            counts: contents::counts(self.folder.path(), task)?,
             cron_jobs: cron_jobs.unwrap_or(0),
             to_mend,
             notes,

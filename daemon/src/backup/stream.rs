@@ -8,7 +8,7 @@ use std::path::Path;
 use base::{At, Error, Result, files};
 use sha2::{Digest, Sha256};
 
-use super::Job;
+use super::BackupTask;
 
 const CHUNK: usize = 1 << 20;
 
@@ -32,21 +32,21 @@ pub fn chunks(
 pub fn file_chunks(
     path: &Path,
     step: &str,
-    job: &Job,
+    task: &BackupTask,
     mut each: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let (mut done, total) = (0, files::size(path));
     let unreadable = |error| Error::from(error).context(path.display());
     chunks(File::open(path).at(path)?, unreadable, |chunk| {
         done += chunk.len() as u64;
-        job.step(step, done, total)?;
+        task.step(step, done, total)?;
         each(chunk)
     })
 }
 
-pub fn sha256(path: &Path, job: &Job) -> Result<String> {
+pub fn sha256(path: &Path, task: &BackupTask) -> Result<String> {
     let mut hash = Sha256::new();
-    file_chunks(path, "Computing checksums", job, |chunk| {
+    file_chunks(path, "Computing checksums", task, |chunk| {
         hash.update(chunk);
         Ok(())
     })?;
@@ -63,26 +63,26 @@ pub fn create(path: &Path) -> Result<File> {
 pub struct Output<'a> {
     file: File,
     path: &'a Path,
-    job: &'a Job<'a>,
+    task: &'a BackupTask<'a>,
 }
 
 impl<'a> Output<'a> {
-    pub fn create(path: &'a Path, job: &'a Job<'a>) -> Result<Self> {
-        Ok(Self { file: create(path)?, path, job })
+    pub fn create(path: &'a Path, task: &'a BackupTask<'a>) -> Result<Self> {
+        Ok(Self { file: create(path)?, path, task })
     }
 
     pub fn put(&mut self, chunk: &[u8]) -> Result<()> {
-        self.job.need_room(self.path, chunk.len() as u64)?;
+        self.task.need_room(self.path, chunk.len() as u64)?;
         self.file.write_all(chunk).at(self.path)
     }
 }
 
 /// Copies a file durably.
-pub fn copy(from: &Path, to: &Path, step: &str, job: &Job) -> Result<()> {
+pub fn copy(from: &Path, to: &Path, step: &str, task: &BackupTask) -> Result<()> {
     files::create_dirs(files::parent(to))?;
-    job.need_room(to, files::size(from))?;
-    let mut output = Output::create(to, job)?;
-    file_chunks(from, step, job, |chunk| output.put(chunk))?;
+    task.need_room(to, files::size(from))?;
+    let mut output = Output::create(to, task)?;
+    file_chunks(from, step, task, |chunk| output.put(chunk))?;
     sync(to)
 }
 

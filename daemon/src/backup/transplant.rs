@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use base::{Error, Reason, Result};
+use format::schema::quoted;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
 
 use super::dbfile::Counts;
 use crate::sessions::layout::Layout;
 use crate::sessions::{local_chat, session, tombstones};
-use crate::upkeep::index::quoted;
 
 /// A session in a backup, and the sessions without which it would be incomplete.
 pub struct Conversation {

@@ -9,12 +9,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use base::{Result, wakeup};
+use format::schema;
 use rusqlite::Connection;
 
 use super::safety::Safety;
 use crate::Daemon;
 use crate::store::{Conn, Store, Who};
-use crate::upkeep::hermes;
 
 /// Hermes migrates as soon as it has opened a store. The WAL cannot be emptied during this time.
 const WATCH_FOR: Duration = Duration::from_secs(10);
@@ -63,6 +63,6 @@ fn layout(conn: &Connection) -> Result<BTreeSet<String>> {
     let mut tables = conn.prepare("SELECT sql FROM main.sqlite_master WHERE type = 'table'")?;
     let mut layout: BTreeSet<String> =
         tables.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?;
-    layout.insert(hermes::schema_version(conn).unwrap_or(0).to_string());
+    layout.insert(schema::version(conn).unwrap_or(0).to_string());
     Ok(layout)
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use base::{Cancel, Result, clock, files};
+use format::schema::quoted;
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::json;
@@ -11,7 +12,6 @@ use serde_json::json;
 use super::rows::{self, BadCell, Fault, TIMES};
 use crate::store::{Store, Who};
 use crate::upkeep;
-use crate::upkeep::index::quoted;
 
 /// Returns how many values were replaced, and the file that has the old ones. It takes the first
 /// [`rows::MAX_CELLS`].

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use base::findings::{Finding, Severity};
-use base::{Cancel, Reason, Result};
+use base::{Reason, Result, Task};
+use format::fts::Condition;
 
 use super::contents::BAD_ROWS;
 use super::files::WAL_LARGE;
@@ -12,24 +13,25 @@ use super::{Fix, bad_values};
 use crate::Daemon;
 use crate::store::Store;
 use crate::upkeep::checkpoint::{self, Verdict};
-use crate::upkeep::index::Condition;
-use crate::upkeep::{self, INDEX_DAMAGED, Report, Task};
+use crate::upkeep::{self, INDEX_DAMAGED, Operation};
 
 /// `None` if the finding has no such cure. A cure that fails is reported, not raised.
 pub fn treat(
     daemon: &Arc<Daemon>,
     store: &Arc<Store>,
     finding: &Finding,
-    cancel: &Cancel,
-    progress: Report<'_>,
+    task: &Task,
 ) -> Result<Option<Fix>> {
     let rebuilt = |()| (true, "rebuilt the search index".to_owned());
-    let is_rebuilding =
-        || store.read(cancel, |conn| Ok(Condition::of(conn)?)).is_ok_and(|it| it.is_rebuilding());
+    let is_rebuilding = || {
+        store
+            .read(task.cancel(), |conn| Ok(Condition::of(conn)?))
+            .is_ok_and(|it| it.is_rebuilding())
+    };
     let outcome = match finding.id {
         WAL_LARGE => checkpoint::run(daemon, store)
             .map(|report| (!matches!(report.verdict, Verdict::Blocked(_)), report.to_string())),
-        BAD_ROWS => bad_values::replace(store, cancel).map(|(count, saved)| {
+        BAD_ROWS => bad_values::replace(store, task.cancel()).map(|(count, saved)| {
             (
                 true,
                 format!("replaced bad values ({count}); the old ones are in {}", saved.display()),
@@ -37,24 +39,20 @@ pub fn treat(
         }),
         // As a warning, it says that the rebuild has begun.
         INDEX_DAMAGED if finding.severity == Severity::Warning || is_rebuilding() => {
-            upkeep::mend_index(daemon, store, cancel, progress).map(rebuilt)
+            upkeep::mend_index(daemon, store, task).map(rebuilt)
         }
-        REBUILDING => upkeep::mend_index(daemon, store, cancel, progress).map(rebuilt),
-        INDEX_DAMAGED | CJK_STALE => {
-            upkeep::rebuild_index(daemon, store, cancel, progress).map(rebuilt)
-        }
+        REBUILDING => upkeep::mend_index(daemon, store, task).map(rebuilt),
+        INDEX_DAMAGED | CJK_STALE => upkeep::rebuild_index(daemon, store, task).map(rebuilt),
         FRAGMENTED => {
-            upkeep::perform(daemon, store, Task::Merge { vacuum: false }, cancel, progress).map(
-                |done| {
-                    (
-                        true,
-                        format!(
-                            "merged the search index ({} → {} segments)",
-                            done.segments_before, done.segments_after
-                        ),
-                    )
-                },
-            )
+            upkeep::perform(daemon, store, Operation::Merge { vacuum: false }, task).map(|done| {
+                (
+                    true,
+                    format!(
+                        "merged the search index ({} → {} segments)",
+                        done.segments_before, done.segments_after
+                    ),
+                )
+            })
         }
         _ => return Ok(None),
     };

@@ -5,23 +5,20 @@ mod contents;
 mod files;
 mod fix;
 pub mod holders;
-pub mod integrity;
 mod retention;
 mod rows;
 mod structure;
 mod surroundings;
-mod trigram;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use base::findings::{Finding, Severity};
-use base::{Cancel, Reason, Result};
+use base::{Reason, Result, Task};
 
 use crate::Daemon;
 use crate::profiles::Profile;
 use crate::store::{Kind, Store};
-use crate::upkeep::Report;
 
 #[derive(Default)]
 pub struct Diagnosis {
@@ -79,8 +76,7 @@ pub fn examine(
     daemon: &Arc<Daemon>,
     profile: &Profile,
     deep: bool,
-    cancel: &Cancel,
-    progress: Report<'_>,
+    task: &Task,
 ) -> Result<Diagnosis> {
     let stores = profile.stores();
     let mut diagnosis = Diagnosis {
@@ -94,13 +90,14 @@ pub fn examine(
     }
     for store in &stores {
         if store.info().journal_mode.is_some() {
-            progress("Checking pages and indexes", 0, 0);
-            let sound = diagnosis
-                .attempt(&store.name, |diagnosis| structure::examine(store, cancel, diagnosis))?;
+            task.report("Checking pages and indexes", 0, 0);
+            let sound = diagnosis.attempt(&store.name, |diagnosis| {
+                structure::examine(store, task.cancel(), diagnosis)
+            })?;
             if sound && store.kind == Kind::State {
-                progress("Checking rows", 0, 0);
+                task.report("Checking rows", 0, 0);
                 diagnosis.attempt("the rows", |diagnosis| {
-                    contents::examine(daemon, store, cancel, diagnosis)
+                    contents::examine(daemon, store, task.cancel(), diagnosis)
                 })?;
             }
         }
@@ -128,22 +125,16 @@ pub fn examine(
 }
 
 /// Examines, applies the cures that lose nothing, and reports what a second examination then finds.
-pub fn fix(
-    daemon: &Arc<Daemon>,
-    profile: &Profile,
-    deep: bool,
-    cancel: &Cancel,
-    progress: Report<'_>,
-) -> Result<Diagnosis> {
-    let before = examine(daemon, profile, deep, cancel, progress)?;
+pub fn fix(daemon: &Arc<Daemon>, profile: &Profile, deep: bool, task: &Task) -> Result<Diagnosis> {
+    let before = examine(daemon, profile, deep, task)?;
     let mut fixes = Vec::new();
     for store in before.stores.iter().filter(|store| store.damage().is_none()) {
         for finding in before.findings.iter().filter(|finding| finding.subject == store.name) {
-            fixes.extend(fix::treat(daemon, store, finding, cancel, progress)?);
+            fixes.extend(fix::treat(daemon, store, finding, task)?);
         }
     }
     if fixes.is_empty() {
         return Ok(before);
     }
-    Ok(Diagnosis { fixes, ..examine(daemon, profile, deep, cancel, progress)? })
+    Ok(Diagnosis { fixes, ..examine(daemon, profile, deep, task)? })
 }

@@ -5,19 +5,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use base::{Cancel, hermes_config};
+use format::schema;
 use serde_json::Value;
 
+use crate::Daemon;
 use crate::store::Store;
-use crate::upkeep::hermes::{self, Defaults};
+use crate::upkeep::hermes::Defaults;
 use crate::upkeep::retention::{DEFAULT_DAYS, Rules};
-use crate::{Daemon, newer_schema};
 
 /// The schema of the first release that prunes by default, 0.21.3.
 const PRUNING_SCHEMA: i64 = 30;
 
 pub fn describe(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel) -> String {
     let own = match Rules::of(daemon, store) {
-        Ok(_) if newer_schema::holds_back(daemon, store).unwrap_or(false) => Default::default(),
+        Ok(_) if store.has_newer_schema().unwrap_or(false) => Default::default(),
         Ok(rules) => rules.by_source,
         // That is a finding of upkeep's own.
         Err(error) => return error.message,
@@ -72,7 +73,7 @@ fn pruning_release(
         newest_known = newest_known.max(schema);
     }
     // A Hermes that setup never saw leaves its mark on the store.
-    let schema = store.read(cancel, |conn| Ok(hermes::schema_version(conn)?)).ok()?;
+    let schema = store.read(cancel, |conn| Ok(schema::version(conn)?)).ok()?;
     (schema > newest_known && schema >= PRUNING_SCHEMA)
         .then(|| (None, format!("the Hermes that brought this store to schema {schema}")))
 }

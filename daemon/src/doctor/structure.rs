@@ -5,13 +5,13 @@ use std::sync::Arc;
 use base::files::size_text;
 use base::findings::{Finding, Severity};
 use base::{Cancel, Result};
+use format::fts::merge::Structure;
+use format::fts::{self, Condition, Index};
+use format::integrity::{self, Depth, Problem, Provenance};
 
 use super::Diagnosis;
 use super::files::selector;
-use super::integrity::{self, Depth, Problem, Provenance};
 use crate::store::{Kind, Store};
-use crate::upkeep::index::merge::Structure;
-use crate::upkeep::index::{Condition, Index};
 use crate::upkeep::usage::Pages;
 use crate::upkeep::{self, INDEX_DAMAGED};
 
@@ -52,7 +52,7 @@ pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -
         // What is wrong with a discarded index is being dealt with.
         problems.retain(|problem| {
             problem.provenance != Provenance::FreeSpace
-                && !problem.object.starts_with(upkeep::index::trash::PREFIX)
+                && !problem.object.starts_with(fts::trash::PREFIX)
         });
     }
 
@@ -113,7 +113,7 @@ fn search_indexes(
     diagnosis: &mut Diagnosis,
 ) -> Result<()> {
     let (indexes, segments, pages, schema) = store.read(cancel, |conn| {
-        let schema = upkeep::hermes::schema_version(conn).unwrap_or(0);
+        let schema = format::schema::version(conn).unwrap_or(0);
         Ok((Index::all(conn)?, Structure::of_all(conn)?.segments(), Pages::of(conn)?, schema))
     })?;
     let compact = indexes.iter().all(Index::is_compact);

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use base::Result;
 use base::watch::{Change, Op, Topic};
+use format::cell;
+use format::schema::Schema;
 use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
 
 use crate::sessions::pending::VISIBLE;
-use crate::sessions::{cell, source};
-use crate::store::schema::Schema;
+use crate::sessions::source;
 
 /// With more changed sessions than this, all are read again.
 const MAX_CHANGED: usize = 10_000;

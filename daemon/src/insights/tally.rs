@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use base::Result;
+use format::cell;
 use rusqlite::Connection;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-
-use crate::sessions::cell;
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {

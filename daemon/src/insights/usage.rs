@@ -2,9 +2,8 @@
 
 use std::ops::AddAssign;
 
+use format::cell::Cells;
 use rusqlite::types::ValueRef;
-
-use crate::sessions::cell::Cells;
 
 /// Above any real count or price, and low enough that no sum of them overflows.
 const ABSURD: f64 = 1e12;

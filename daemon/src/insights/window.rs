@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use base::Result;
+use format::cell::{self, Cells, TIMES};
+use format::schema::Schema;
 use rusqlite::{Connection, params};
 
 use super::usage::{Usage, amount};
-use crate::sessions::cell::{self, Cells, TIMES};
 use crate::sessions::pending::VISIBLE;
 use crate::sessions::source;
-use crate::store::schema::Schema;
 
 const SPENT: &str =
     "api_call_count, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,

@@ -1,10 +1,10 @@
 //! A lease, and the entry of `active_sessions.json` that records one.
 
 use base::watch::{Change, Op, Topic};
+use format::cell::TIMES;
 use serde_json::{Map, Value};
 
 use super::holder::{Holder, Liveness, Started};
-use crate::sessions::cell::TIMES;
 
 /// Fields that the daemon does not know are kept.
 pub type Entry = Map<String, Value>;

@@ -4,12 +4,12 @@
 //! be seen and removed.
 
 use base::{Result, clock, sys};
+use format::cell;
+use format::schema::Schema;
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::holder::{Holder, Liveness, Started};
 use super::lease::{Kind, Lease};
-use crate::sessions::cell;
-use crate::store::schema::Schema;
 
 /// Each kind's name in a lease id, its table, and the column that names the session.
 const TABLES: [(Kind, &str, &str, &str); 2] = [

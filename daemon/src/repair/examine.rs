@@ -1,11 +1,11 @@
 //! Everything that must hold for a database to be called healthy.
 
 use base::{Error, Reason, Result};
+use format::fts::Condition;
+use format::integrity::{self, Depth, Problem, Provenance};
 use rusqlite::Connection;
 
 use crate::backup::Part;
-use crate::doctor::integrity::{self, Depth, Problem, Provenance};
-use crate::upkeep::index::Condition;
 
 /// Compiling these compiles every trigger that Hermes's writes fire. Nothing is run.
 const WRITES: [&str; 6] = [

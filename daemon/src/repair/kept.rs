@@ -6,7 +6,7 @@ use base::{Error, Reason, Result, files};
 use sha2::{Digest, Sha256};
 
 use crate::backup::area::Turn;
-use crate::backup::{Job, dbfile, stream};
+use crate::backup::{BackupTask, dbfile, stream};
 use crate::store::Store;
 
 /// The suffixes and paths of the store's files that hold anything.
@@ -21,13 +21,13 @@ fn name_of(store: &Store) -> &Path {
 }
 
 /// The checksum of a database with its WAL and journal.
-pub fn fingerprint(main: &Path, job: &Job) -> Result<String> {
+pub fn fingerprint(main: &Path, task: &BackupTask) -> Result<String> {
     let mut hash = Sha256::new();
     for suffix in dbfile::SUFFIXES {
         let path = files::sidecar(main, suffix);
         if files::size(&path) > 0 {
             hash.update(suffix);
-            hash.update(stream::sha256(&path, job)?);
+            hash.update(stream::sha256(&path, task)?);
         }
     }
     Ok(hex::encode(&hash.finalize()[..8]))
@@ -35,15 +35,15 @@ pub fn fingerprint(main: &Path, job: &Job) -> Result<String> {
 
 /// Makes sure that a verified copy of an offline store's files exists, and returns its folder.
 /// None if there are no files.
-pub fn keep(turn: &Turn, store: &Store, job: &Job) -> Result<Option<PathBuf>> {
+pub fn keep(turn: &Turn, store: &Store, task: &BackupTask) -> Result<Option<PathBuf>> {
     let originals = files_of(store);
     if originals.is_empty() {
         return Ok(None);
     }
-    let wanted = fingerprint(&store.sidecar(""), job)?;
+    let wanted = fingerprint(&store.sidecar(""), task)?;
     let folder = turn.area.damaged(&store.profile).join(&wanted);
     let copy = folder.join(name_of(store));
-    if copy.exists() && fingerprint(&copy, job)? == wanted {
+    if copy.exists() && fingerprint(&copy, task)? == wanted {
         return Ok(Some(folder));
     }
     let draft = turn.scratch()?;
@@ -53,10 +53,10 @@ pub fn keep(turn: &Turn, store: &Store, job: &Job) -> Result<Option<PathBuf>> {
             &path,
             &files::sidecar(&main, suffix),
             "Keeping a copy of the damaged files",
-            job,
+            task,
         )?;
     }
-    if fingerprint(&main, job)? != wanted {
+    if fingerprint(&main, task)? != wanted {
         return Err(changed(store, "while it was being copied"));
     }
     stream::remove(&folder)?;

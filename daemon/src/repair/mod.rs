@@ -5,23 +5,22 @@
 pub mod examine;
 pub mod kept;
 mod rebuild;
-mod salvage;
 pub mod verdict;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use base::{Error, Reason, Result};
+use format::integrity::{Depth, Problem, Provenance};
+pub use format::salvage::Tally;
 
 pub use self::rebuild::mend_copy;
 use self::rebuild::{Rebuilt, UNMENDABLE};
-pub use self::salvage::Tally;
 use self::verdict::{acquit, condemn};
 use crate::backup::area::{Area, Turn};
 use crate::backup::dbfile::{self, Counts};
-use crate::backup::{Job, Part, resume, store_of};
+use crate::backup::{BackupTask, Part, resume, store_of};
 use crate::daemon::Daemon;
-use crate::doctor::integrity::{Depth, Problem, Provenance};
 use crate::profiles::Profile;
 use crate::store::{Store, Who};
 use crate::{cron, upkeep};
@@ -56,24 +55,25 @@ pub fn run(
     daemon: &Arc<Daemon>,
     profile: &Arc<Profile>,
     check_only: bool,
-    job: &Job,
+    task: &BackupTask,
     each: &dyn Fn(Report) -> Result<()>,
 ) -> Result<()> {
-    let turn = (!check_only).then(|| Area::of(&daemon.services.root).take_turn(job)).transpose()?;
+    let turn =
+        (!check_only).then(|| Area::of(&daemon.services.root).take_turn(task)).transpose()?;
     if let Some(turn) = &turn {
-        resume(daemon, profile, turn, true, job)?;
+        resume(daemon, profile, turn, true, task)?;
     }
     for part in Part::of(&profile.name) {
         let Some(store) = store_of(profile, part)? else { continue };
         let mut report = Report { database: part.path(), ..Report::default() };
-        let problems = check(&store, part, Depth::Full, job)?;
+        let problems = check(&store, part, Depth::Full, task)?;
         let refusal = store.info().problem;
         report.problems.extend(refusal.iter().map(|refusal| refusal.message.clone()));
         report.add(&problems);
         report.healthy = report.problems.is_empty();
         match &turn {
             Some(turn) if report.healthy => acquit(daemon, turn, &store)?,
-            Some(turn) => cure(daemon, profile, turn, (part, &store), problems, &mut report, job)?,
+            Some(turn) => cure(daemon, profile, turn, (part, &store), problems, &mut report, task)?,
             None if report.healthy => {}
             None => {
                 _ = upkeep::stop_writes_if_endangered(&store, &problems);
@@ -84,7 +84,7 @@ pub fn run(
             cron::reload(daemon);
         }
         if report.healthy && report.action != Action::Salvaged {
-            let Counts { sessions, messages } = store.read(&job.cancel(), Counts::of)?;
+            let Counts { sessions, messages } = store.read(task.cancel(), Counts::of)?;
             report.tally = Tally { sessions, messages, exact: true, ..Tally::default() };
         }
         each(report)?;
@@ -117,9 +117,9 @@ impl Report {
 }
 
 /// A full disk or an I/O error is an error here, and so never sets off a repair.
-fn check(store: &Arc<Store>, part: Part, depth: Depth, job: &Job) -> Result<Vec<Problem>> {
-    job.step(&format!("Checking {}", part.path()), 0, 0)?;
-    let checked = upkeep::long_read(store, "checking the store", &job.cancel(), |conn| {
+fn check(store: &Arc<Store>, part: Part, depth: Depth, task: &BackupTask) -> Result<Vec<Problem>> {
+    task.step(&format!("Checking {}", part.path()), 0, 0)?;
+    let checked = upkeep::long_read(store, "checking the store", task.cancel(), |conn| {
         // What matters is on disk, not in this connection's cache.
         conn.release_memory()?;
         Ok(examine::problems(conn, part, depth))
@@ -141,7 +141,7 @@ fn cure(
     (part, store): (Part, &Arc<Store>),
     mut problems: Vec<Problem>,
     report: &mut Report,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<()> {
     let derived = |problems: &[Problem]| {
         problems.iter().all(|problem| problem.provenance <= Provenance::FreeSpace)
@@ -156,15 +156,14 @@ fn cure(
         if info.journal_mode.is_none() || derived(&problems) {
             store.offline(&Who::daemon("reopening"), |_| Ok(()))?;
             report.action = Action::Reopened;
-            problems = check(store, part, Depth::Full, job)?;
+            problems = check(store, part, Depth::Full, task)?;
             report.add(&problems);
         }
     }
     if derived(&problems)
         && problems.iter().any(|problem| problem.provenance == Provenance::SearchIndex)
     {
-        let mut progress = |step, done, total| _ = job.step(step, done, total);
-        match upkeep::rebuild_index(daemon, store, &job.cancel(), &mut progress) {
+        match upkeep::rebuild_index(daemon, store, task) {
             Err(error) if !dbfile::is_damage(&error) && error.reason != Reason::Internal => {
                 return Err(error);
             }
@@ -174,7 +173,7 @@ fn cure(
             Ok(()) => {}
         }
         report.action = Action::RebuiltIndex;
-        problems = check(store, part, Depth::Full, job)?;
+        problems = check(store, part, Depth::Full, task)?;
     }
     if let Some(cause) = problems
         .first()
@@ -186,7 +185,7 @@ fn cure(
             store.mark_damaged(Error::new(Reason::StoreDamaged, cause));
         }
         let mut rebuilt = Rebuilt::default();
-        let outcome = rebuild::run(daemon, profile, turn, (part, store), &mut rebuilt, job);
+        let outcome = rebuild::run(daemon, profile, turn, (part, store), &mut rebuilt, task);
         report.notes.append(&mut rebuilt.salvaged.notes);
         report.kept = rebuilt.kept;
         match outcome {
@@ -198,7 +197,7 @@ fn cure(
         (report.action, report.tally) = (Action::Salvaged, rebuilt.salvaged.tally);
         report.backup = rebuilt.backup.filter(|_| rebuilt.salvaged.used_backup);
         // The new file passed a full check. This one is of what reached the disk.
-        if let Some(problem) = check(store, part, Depth::Trees, job)?.first() {
+        if let Some(problem) = check(store, part, Depth::Trees, task)?.first() {
             store.mark_damaged(Error::new(Reason::StoreDamaged, &problem.detail));
             return condemn(
                 daemon,

@@ -4,9 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base::{Error, Reason, Result, files};
+use format::fts;
+use format::integrity::Depth;
+use format::salvage::{self, Lender, Salvaged};
+use format::schema::STATE_SCHEMA;
 use rusqlite::Connection;
 
-use super::salvage::{self, Lender, Salvaged};
 use super::{examine, kept};
 use crate::backup::area::Turn;
 use crate::backup::catalog::Catalog;
@@ -14,12 +17,10 @@ use crate::backup::contents::{self, Verdict};
 use crate::backup::epoch::Epoch;
 use crate::backup::journal::Journal;
 use crate::backup::source::Unpacked;
-use crate::backup::{Job, Part, dbfile, install, replace, stream};
+use crate::backup::{BackupTask, Part, dbfile, install, replace, stream};
 use crate::daemon::Daemon;
-use crate::doctor::integrity::Depth;
 use crate::profiles::Profile;
-use crate::store::{STATE_SCHEMA, Store};
-use crate::upkeep;
+use crate::store::Store;
 
 /// The name of the error that says salvage cannot help, rather than that it could not run.
 pub const UNMENDABLE: &str = "UNMENDABLE";
@@ -45,19 +46,19 @@ pub fn run(
     turn: &Turn,
     (part, store): (Part, &Arc<Store>),
     rebuilt: &mut Rebuilt,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<()> {
     let scratch = turn.scratch()?;
     let (damaged, output) = (store.sidecar(""), scratch.path().join(part.path()));
     let mut journal = None;
-    let epoch = Epoch::of(store, job);
+    let epoch = Epoch::of(store, task);
     epoch.refuse_under_gateway(daemon, profile, None)?;
     let outcome = install::offline(store, || {
-        let before = kept::fingerprint(&damaged, job)?;
+        let before = kept::fingerprint(&damaged, task)?;
         let (mut backup, mut notes) = (None, Vec::new());
-        let salvaged = build(&damaged, &output, part, job, &mut || {
-            backup = latest_backup(turn, &profile.name, part, &mut notes, job)?;
-            backup.as_ref().map(|backup| dbfile::open(&backup.path(part), job)).transpose()
+        let salvaged = build(&damaged, &output, part, task, &mut || {
+            backup = latest_backup(turn, &profile.name, part, &mut notes, task)?;
+            backup.as_ref().map(|backup| dbfile::open(&backup.path(part), task)).transpose()
         });
         rebuilt.backup = backup.map(|backup| backup.name);
         // However often a hopeless store is tried, and whatever touched it in between, one copy will do.
@@ -71,7 +72,7 @@ pub fn run(
         rebuilt.kept = match (&salvaged, earlier) {
             (Err(error), _) if error.name() != UNMENDABLE => None,
             (Err(_), Some(earlier)) => Some(earlier),
-            _ => kept::keep(turn, store, job)?,
+            _ => kept::keep(turn, store, task)?,
         };
         rebuilt.salvaged.notes = notes;
         let mut salvaged = salvaged?;
@@ -80,17 +81,17 @@ pub fn run(
         if !rebuilt.kept.as_ref().is_some_and(|kept| kept.ends_with(&before)) {
             return Err(kept::changed(store, "during the repair, and was left as it is"));
         }
-        let new = dbfile::open(&output, job)?;
+        let new = dbfile::open(&output, task)?;
         epoch.refuse_under_gateway(daemon, profile, Some(&new))?;
         epoch.give(&new)?;
         drop(new);
         let purpose = format!("repairing {}", part.path());
         let journal =
             journal.insert(Journal::begin(turn, &profile.name, purpose, Some(scratch.path()))?);
-        replace::in_place(store, part, journal, job)
+        replace::in_place(store, part, journal, task)
     });
     match journal {
-        Some(journal) => install::conclude(daemon, profile, turn, journal, outcome, job).map(drop),
+        Some(journal) => install::conclude(daemon, profile, turn, journal, outcome, task).map(drop),
         None => outcome,
     }
 }
@@ -100,16 +101,16 @@ pub fn build(
     damaged: &Path,
     output: &Path,
     part: Part,
-    job: &Job,
+    task: &BackupTask,
     lender: Lender,
 ) -> Result<Salvaged> {
-    let conn = dbfile::open(output, job)?;
+    let conn = dbfile::open(output, task)?;
     // The indexes are built again, so the new file is about as large as the old.
-    job.need_room(output, files::size(damaged) + files::size(&files::sidecar(damaged, "-wal")))?;
+    task.need_room(output, files::size(damaged) + files::size(&files::sidecar(damaged, "-wal")))?;
     conn.execute_batch("PRAGMA cache_size = -65536")?;
     let template = (part == Part::State).then(Connection::open_in_memory).transpose()?;
     template.iter().try_for_each(|template| template.execute_batch(STATE_SCHEMA))?;
-    let mut salvaged = salvage::run(damaged, &conn, template.as_ref(), lender, job)?;
+    let mut salvaged = salvage::run(damaged, &conn, template.as_ref(), lender, task)?;
     // The other databases hold no history, and Hermes creates their tables itself.
     if part == Part::State {
         if !salvaged.found_anything {
@@ -117,8 +118,8 @@ pub fn build(
                 "nothing in it can be read, and there is no backup to fill it from",
             ));
         }
-        job.step("Rebuilding the search index", 0, 0)?;
-        upkeep::index::rebuild_offline(&conn).map_err(|error| match Error::from(error) {
+        task.step("Rebuilding the search index", 0, 0)?;
+        fts::rebuild_offline(&conn).map_err(|error| match Error::from(error) {
             error if error.reason == Reason::Internal => {
                 unmendable(format!("its search index cannot be rebuilt: {error}"))
             }
@@ -130,8 +131,8 @@ pub fn build(
         crate::cron::runs::ledger::end_waiting(&conn)?;
     }
     drop(conn);
-    job.step("Verifying the new file", 0, 0)?;
-    match examine::problems(&dbfile::open(output, job)?, part, Depth::Full)?.first() {
+    task.step("Verifying the new file", 0, 0)?;
+    match examine::problems(&dbfile::open(output, task)?, part, Depth::Full)?.first() {
         None => Ok(salvaged),
         Some(problem) => {
             Err(unmendable(format!("what could be salvaged is not sound: {}", problem.detail)))
@@ -140,9 +141,9 @@ pub fn build(
 }
 
 /// Rebuilds the indexes of a copy whose tables are sound.
-pub fn mend_copy(path: &Path, part: Part, job: &Job) -> Result<()> {
+pub fn mend_copy(path: &Path, part: Part, task: &BackupTask) -> Result<()> {
     let mended = files::sidecar(path, ".mended");
-    build(path, &mended, part, job, &mut || Ok(None))?;
+    build(path, &mended, part, task, &mut || Ok(None))?;
     stream::rename(&mended, path)
 }
 
@@ -152,9 +153,9 @@ fn latest_backup(
     profile: &str,
     part: Part,
     notes: &mut Vec<String>,
-    job: &Job,
+    task: &BackupTask,
 ) -> Result<Option<Unpacked>> {
-    let catalog = Catalog::read(&turn.area, profile, None, job.settings)?;
+    let catalog = Catalog::read(&turn.area, profile, None, &task.settings)?;
     notes.extend(
         catalog
             .target_error
@@ -162,10 +163,13 @@ fn latest_backup(
             .map(|error| format!("The backup target could not be read: {error}.")),
     );
     for backup in catalog.history().take(BACKUPS_TRIED) {
-        let unpacked = catalog.unpack(backup, turn, None, job).and_then(|unpacked| {
+        let unpacked = catalog.unpack(backup, turn, None, task).and_then(|unpacked| {
             let path = unpacked.path(part);
             let sound = path.exists()
-                && !matches!(contents::judge(&path, part, Depth::Tables, job)?, Verdict::Broken(_));
+                && !matches!(
+                    contents::judge(&path, part, Depth::Tables, task)?,
+                    Verdict::Broken(_)
+                );
             Ok(sound.then_some(unpacked))
         });
         match unpacked {

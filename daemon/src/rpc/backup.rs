@@ -8,8 +8,6 @@ use hermesd_proto::v1::backups_server::BackupsServer;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
-use super::common::{Convert, ConvertFrom};
-use super::error::to_status;
 use super::{ReplyStream, Rpc, serve};
 use crate::backup::area::Area;
 use crate::backup::catalog::Catalog;
@@ -17,7 +15,7 @@ use crate::backup::create::{self, Outcome};
 use crate::backup::restore::{self, Scope};
 use crate::backup::source::Source;
 use crate::backup::target::{Address, Stored};
-use crate::backup::{self, Job, Kind, Recipient, verify};
+use crate::backup::{self, BackupTask, Kind, Recipient, verify};
 use crate::repair::{self, Action};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
@@ -25,22 +23,6 @@ pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
 }
 
 type Streamed<T> = Result<Response<ReplyStream<T>>, Status>;
-
-/// Binds `$job`, whose progress goes to the stream, and `$send`, which sends a result.
-macro_rules! job {
-    ($job:ident, $send:ident: $response:ident, $events:ident; $daemon:ident, $cancel:ident, $replies:ident) => {
-        let settings = $daemon.settings();
-        let report = |step: &str, done, total| {
-            let event =
-                pb::$events::Event::Progress(pb::Progress { step: step.to_owned(), done, total });
-            $replies.offer(pb::$response { event: Some(event) });
-        };
-        let $job = Job::new(&settings.backup, $cancel, &report);
-        let $send = |result| {
-            $replies.send(pb::$response { event: Some(pb::$events::Event::Result(result)) })
-        };
-    };
-}
 
 #[tonic::async_trait]
 impl pb::backups_server::Backups for Rpc {
@@ -61,40 +43,46 @@ impl pb::backups_server::Backups for Rpc {
             recipients,
             if_changed,
         } = request.into_inner();
-        self.streaming(move |daemon, cancel, replies| {
-            job!(job, send: CreateBackupResponse, create_backup_response; daemon, cancel, replies);
-            let profiles = if all_profiles {
-                daemon.profiles.current()
-            } else {
-                vec![daemon.profiles.get(&profile)?]
-            };
-            let recipients: Vec<_> = recipients
-                .into_iter()
-                .map(Recipient::try_from)
-                .collect::<Result<_, _>>()
-                .map_err(Error::invalid)?;
-            // This is how `hermesctl setup` asks a running daemon for its backup.
-            let is_setup = all_profiles && !target.is_empty() && label == Kind::Setup.name();
-            let request = create::Request {
-                kind: if is_setup { Kind::Setup } else { Kind::Manual },
-                label: create::label(label)?,
-                target: address(target)?.unwrap_or_else(|| backup::configured_target(daemon)),
-                recipients: if recipients.is_empty() {
-                    job.settings.recipients.clone()
+        use pb::create_backup_response::Event;
+        let reply = |event| pb::CreateBackupResponse { event: Some(event) };
+        self.task(
+            move |progress| reply(Event::Progress(progress)),
+            move |daemon, task, replies| {
+                let task = BackupTask::new(&daemon.settings().backup, task);
+                let send = |result| replies.send(reply(Event::Result(result)));
+                let profiles = if all_profiles {
+                    daemon.profiles.current()
                 } else {
-                    recipients
-                },
-                if_changed,
-            };
-            let turn = Area::of(&daemon.services.root).take_turn(&job)?;
-            for profile in profiles {
-                match backup::back_up(daemon, &profile, &turn, &request, &job) {
-                    Err(error) if !all_profiles => return Err(error),
-                    outcome => send(created(&profile.name, outcome))?,
+                    vec![daemon.profiles.get(&profile)?]
+                };
+                let recipients: Vec<_> = recipients
+                    .into_iter()
+                    .map(Recipient::try_from)
+                    .collect::<Result<_, _>>()
+                    .map_err(Error::invalid)?;
+                // This is how `hermesctl setup` asks a running daemon for its backup.
+                let is_setup = all_profiles && !target.is_empty() && label == Kind::Setup.name();
+                let request = create::Request {
+                    kind: if is_setup { Kind::Setup } else { Kind::Manual },
+                    label: create::label(label)?,
+                    target: address(target)?.unwrap_or_else(|| backup::configured_target(daemon)),
+                    recipients: if recipients.is_empty() {
+                        task.settings.recipients.clone()
+                    } else {
+                        recipients
+                    },
+                    if_changed,
+                };
+                let turn = Area::of(&daemon.services.root).take_turn(&task)?;
+                for profile in profiles {
+                    match backup::back_up(daemon, &profile, &turn, &request, &task) {
+                        Err(error) if !all_profiles => return Err(error),
+                        outcome => send(created(&profile.name, outcome))?,
+                    }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 
     async fn list_backups(
@@ -126,29 +114,37 @@ impl pb::backups_server::Backups for Rpc {
         request: Request<pb::VerifyBackupRequest>,
     ) -> Streamed<pb::VerifyBackupResponse> {
         let pb::VerifyBackupRequest { profile, source } = request.into_inner();
-        self.streaming(move |daemon, cancel, replies| {
-            job!(job, send: VerifyBackupResponse, verify_backup_response; daemon, cancel, replies);
-            let (source, checked) = verify::run(
-                daemon,
-                &daemon.profiles.get(&profile)?.name,
-                &source_of(source)?,
-                &job,
-            )?;
-            send(match checked {
-                Ok(checked) => pb::VerifyBackupResult {
-                    ok: true,
-                    source,
-                    sessions: checked.counts.sessions,
-                    messages: checked.counts.messages,
-                    cron_jobs: checked.cron_jobs,
-                    problems: Vec::new(),
-                    notes: checked.notes,
-                },
-                Err(problem) => {
-                    pb::VerifyBackupResult { source, problems: vec![problem], ..Default::default() }
-                }
-            })
-        })
+        use pb::verify_backup_response::Event;
+        let reply = |event| pb::VerifyBackupResponse { event: Some(event) };
+        self.task(
+            move |progress| reply(Event::Progress(progress)),
+            move |daemon, task, replies| {
+                let task = BackupTask::new(&daemon.settings().backup, task);
+                let send = |result| replies.send(reply(Event::Result(result)));
+                let (source, checked) = verify::run(
+                    daemon,
+                    &daemon.profiles.get(&profile)?.name,
+                    &source_of(source)?,
+                    &task,
+                )?;
+                send(match checked {
+                    Ok(checked) => pb::VerifyBackupResult {
+                        ok: true,
+                        source,
+                        sessions: checked.counts.sessions,
+                        messages: checked.counts.messages,
+                        cron_jobs: checked.cron_jobs,
+                        problems: Vec::new(),
+                        notes: checked.notes,
+                    },
+                    Err(problem) => pb::VerifyBackupResult {
+                        source,
+                        problems: vec![problem],
+                        ..Default::default()
+                    },
+                })
+            },
+        )
     }
 
     async fn restore_backup(
@@ -157,18 +153,31 @@ impl pb::backups_server::Backups for Rpc {
     ) -> Streamed<pb::RestoreBackupResponse> {
         let pb::RestoreBackupRequest { profile, source, session_id, only, dry_run } =
             request.into_inner();
-        self.streaming(move |daemon, cancel, replies| {
-            job!(job, send: RestoreBackupResponse, restore_backup_response; daemon, cancel, replies);
-            let scope = match (only.as_str(), session_id.is_empty()) {
-                ("", true) => Scope::Everything,
-                ("sessions", true) => Scope::Sessions,
-                ("cron", true) => Scope::Cron,
-                ("" | "sessions", false) => Scope::Session(session_id),
-                _ => return Err(Error::invalid("`only` is `sessions` or `cron`, and `cron` takes no session")),
-            };
-            let request = restore::Request { source: source_of(source)?, scope, dry_run };
-            send(restored(restore::run(daemon, &daemon.profiles.get(&profile)?, &request, &job)?, dry_run))
-        })
+        use pb::restore_backup_response::Event;
+        let reply = |event| pb::RestoreBackupResponse { event: Some(event) };
+        self.task(
+            move |progress| reply(Event::Progress(progress)),
+            move |daemon, task, replies| {
+                let task = BackupTask::new(&daemon.settings().backup, task);
+                let send = |result| replies.send(reply(Event::Result(result)));
+                let scope = match (only.as_str(), session_id.is_empty()) {
+                    ("", true) => Scope::Everything,
+                    ("sessions", true) => Scope::Sessions,
+                    ("cron", true) => Scope::Cron,
+                    ("" | "sessions", false) => Scope::Session(session_id),
+                    _ => {
+                        return Err(Error::invalid(
+                            "`only` is `sessions` or `cron`, and `cron` takes no session",
+                        ));
+                    }
+                };
+                let request = restore::Request { source: source_of(source)?, scope, dry_run };
+                send(restored(
+                    restore::run(daemon, &daemon.profiles.get(&profile)?, &request, &task)?,
+                    dry_run,
+                ))
+            },
+        )
     }
 
     async fn repair_store(
@@ -176,12 +185,18 @@ impl pb::backups_server::Backups for Rpc {
         request: Request<pb::RepairStoreRequest>,
     ) -> Streamed<pb::RepairStoreResponse> {
         let pb::RepairStoreRequest { profile, check_only } = request.into_inner();
-        self.streaming(move |daemon, cancel, replies| {
-            job!(job, send: RepairStoreResponse, repair_store_response; daemon, cancel, replies);
-            repair::run(daemon, &daemon.profiles.get(&profile)?, check_only, &job, &|report| {
-                send(repaired(report))
-            })
-        })
+        use pb::repair_store_response::Event;
+        let reply = |event| pb::RepairStoreResponse { event: Some(event) };
+        self.task(
+            move |progress| reply(Event::Progress(progress)),
+            move |daemon, task, replies| {
+                let task = BackupTask::new(&daemon.settings().backup, task);
+                let send = |result| replies.send(reply(Event::Result(result)));
+                repair::run(daemon, &daemon.profiles.get(&profile)?, check_only, &task, &|report| {
+                    send(repaired(report))
+                })
+            },
+        )
     }
 }
 

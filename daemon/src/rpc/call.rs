@@ -6,7 +6,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use base::clients::Peer;
-use base::{Cancel, Error, Reason, Result};
+use base::{Cancel, Error, Reason, Result, Task};
+use hermesd_proto::v1 as pb;
 use tokio::sync::mpsc;
 use tokio_stream::Stream;
 use tokio_util::sync::DropGuard;
@@ -80,6 +81,22 @@ impl Rpc {
         Ok(Response::new(stream))
     }
 
+    /// [`Rpc::streaming`] for long work. `progress` makes a reply of each report of its task.
+    pub fn task<T: Send + 'static>(
+        &self,
+        progress: impl Fn(pb::Progress) -> T + Send + 'static,
+        work: impl FnOnce(&Arc<Daemon>, &Task, &Replies<T>) -> Result<()> + Send + 'static,
+    ) -> Result<Response<ReplyStream<T>>, Status> {
+        self.streaming(move |daemon, cancel, replies| {
+            // A report is dropped if the client is behind.
+            let report = |step: &str, done, total| {
+                let reply = progress(pb::Progress { step: step.to_owned(), done, total });
+                _ = replies.sender.try_send(Ok(reply));
+            };
+            work(daemon, &Task::new(cancel, &report), replies)
+        })
+    }
+
     /// Both ends of a streamed reply, for a producer that is async.
     pub fn channel<T>(&self) -> (Replies<T>, ReplyStream<T>) {
         let (sender, receiver) = mpsc::channel(BUFFERED_REPLIES);
@@ -112,11 +129,6 @@ impl<T> Replies<T> {
                 Err(Error::new(Reason::Cancelled, "the client stopped reading"))
             })
         })
-    }
-
-    /// For progress: the reply is dropped if the client is behind.
-    pub fn offer(&self, reply: T) {
-        _ = self.sender.try_send(Ok(reply));
     }
 
     pub async fn send_async(&self, reply: T) -> Result<()> {

@@ -12,7 +12,7 @@ use jiff::tz::TimeZone;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
-use super::common::{Convert};
+use super::common::Convert;
 use super::error::to_status;
 use super::{ReplyStream, Rpc, peer_pid, serve};
 use crate::cron::jobs::failures::Failure;

@@ -7,8 +7,7 @@ use hermesd_proto::v1::daemon_server::{self, DaemonServer};
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
-use super::common::{Convert, ConvertFrom};
-use super::error::to_status;
+use super::common::Convert;
 use super::{Rpc, serve};
 use crate::{Daemon, alerts};
 

@@ -1,5 +1,6 @@
 //! The `Doctor` service.
 
+use base::Task;
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::doctor_server::{Doctor, DoctorServer};
 use hermesd_proto::v1::run_doctor_response::Event;
@@ -7,7 +8,6 @@ use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
 use super::common::{Convert, ConvertFrom};
-use super::error::to_status;
 use super::{ReplyStream, Rpc, serve};
 use crate::doctor::holders::Holder;
 use crate::doctor::{self, Diagnosis, Fix};
@@ -25,7 +25,7 @@ impl Doctor for Rpc {
         let request = request.into_inner();
         self.blocking(move |daemon, cancel| {
             let profile = daemon.profiles.get(&request.profile)?;
-            let diagnosis = doctor::examine(daemon, &profile, false, cancel, &mut |_, _, _| {})?;
+            let diagnosis = doctor::examine(daemon, &profile, false, &Task::quiet(cancel))?;
             Ok(pb::GetDiagnosisResponse { diagnosis: Some(diagnosis.convert()) })
         })
         .await
@@ -38,21 +38,15 @@ impl Doctor for Rpc {
         request: Request<pb::RunDoctorRequest>,
     ) -> Result<Response<Self::RunDoctorStream>, Status> {
         let request = request.into_inner();
-        self.streaming(move |daemon, cancel, replies| {
-            let reply = |event| pb::RunDoctorResponse { event: Some(event) };
+        let reply = |event| pb::RunDoctorResponse { event: Some(event) };
+        let progress = move |progress| reply(Event::Progress(progress));
+        self.task(progress, move |daemon, task, replies| {
             let profile = daemon.profiles.get(&request.profile)?;
             if !request.python.is_empty() {
                 *daemon.upkeep.python_on_path.lock() = Some(request.python.as_str().into());
             }
             let run = if request.fix { doctor::fix } else { doctor::examine };
-            let diagnosis =
-                run(daemon, &profile, request.deep, cancel, &mut |step, done, total| {
-                    replies.offer(reply(Event::Progress(pb::Progress {
-                        step: step.to_owned(),
-                        done,
-                        total,
-                    })));
-                })?;
+            let diagnosis = run(daemon, &profile, request.deep, task)?;
             replies.send(reply(Event::Diagnosis(diagnosis.convert())))
         })
     }

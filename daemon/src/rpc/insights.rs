@@ -7,8 +7,6 @@ use hermesd_proto::v1 as pb;
 use tonic::{Request, Response, Status};
 
 use super::Rpc;
-use super::common::{Convert, ConvertFrom};
-use super::error::to_status;
 use crate::insights::{self, Report};
 
 const DEFAULT_DAYS: u32 = 30;

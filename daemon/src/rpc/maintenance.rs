@@ -8,13 +8,11 @@ use hermesd_proto::v1::maintenance_server::{Maintenance, MaintenanceServer};
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
-use super::common::{Convert, ConvertFrom};
-use super::error::to_status;
 use super::{ReplyStream, Rpc, serve, who};
 use crate::store::{Kind, Store};
 use crate::upkeep::checkpoint::{self, Verdict};
 use crate::upkeep::usage::{self, Share, Text};
-use crate::upkeep::{self, Outcome, Task, journal, room};
+use crate::upkeep::{self, Operation, Outcome, journal, room};
 use crate::{Daemon, metrics};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
@@ -41,22 +39,16 @@ fn path(store: &Store) -> String {
 
 /// Streams a task as the given response type, whose `Event` lives in the given module.
 macro_rules! stream_task {
-    ($rpc:expr, $request:ident, $database:expr, $task:expr, $response:ident, $module:ident) => {
-        $rpc.streaming(move |daemon, cancel, replies| {
-            use pb::$module::Event;
-            let reply = |event| pb::$response { event: Some(event) };
+    ($rpc:expr, $request:ident, $database:expr, $operation:expr, $response:ident, $module:ident) => {{
+        use pb::$module::Event;
+        let reply = |event| pb::$response { event: Some(event) };
+        let progress = move |progress| reply(Event::Progress(progress));
+        $rpc.task(progress, move |daemon, task, replies| {
             let store = find(daemon, &$request.profile, $database)?;
-            let outcome =
-                upkeep::perform(daemon, &store, $task, cancel, &mut |step, done, total| {
-                    replies.offer(reply(Event::Progress(pb::Progress {
-                        step: step.to_owned(),
-                        done,
-                        total,
-                    })));
-                })?;
+            let outcome = upkeep::perform(daemon, &store, $operation, task)?;
             replies.send(reply(Event::Result(result(&store, outcome))))
         })
-    };
+    }};
 }
 
 fn result(store: &Store, outcome: Outcome) -> pb::MaintenanceResult {
@@ -166,7 +158,7 @@ impl Maintenance for Rpc {
             self,
             request,
             &request.database,
-            Task::Vacuum,
+            Operation::Vacuum,
             VacuumDatabaseResponse,
             vacuum_database_response
         )
@@ -199,8 +191,19 @@ impl Maintenance for Rpc {
     ) -> Result<Response<Self::OptimizeIndexStream>, Status> {
         let request = request.into_inner();
         let vacuum = request.vacuum;
-        let task = if request.rebuild { Task::Rebuild { vacuum } } else { Task::Merge { vacuum } };
-        stream_task!(self, request, "state", task, OptimizeIndexResponse, optimize_index_response)
+        let operation = if request.rebuild {
+            Operation::Rebuild { vacuum }
+        } else {
+            Operation::Merge { vacuum }
+        };
+        stream_task!(
+            self,
+            request,
+            "state",
+            operation,
+            OptimizeIndexResponse,
+            optimize_index_response
+        )
     }
 
     type OptimizeStorageStream = ReplyStream<pb::OptimizeStorageResponse>;
@@ -210,12 +213,12 @@ impl Maintenance for Rpc {
         request: Request<pb::OptimizeStorageRequest>,
     ) -> Result<Response<Self::OptimizeStorageStream>, Status> {
         let request = request.into_inner();
-        let task = Task::Compact { vacuum: !request.no_vacuum };
+        let operation = Operation::Compact { vacuum: !request.no_vacuum };
         stream_task!(
             self,
             request,
             "state",
-            task,
+            operation,
             OptimizeStorageResponse,
             optimize_storage_response
         )

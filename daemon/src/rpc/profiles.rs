@@ -5,8 +5,7 @@ use hermesd_proto::v1::profiles_server::{Profiles, ProfilesServer};
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
-use super::common::{Convert, ConvertFrom};
-use super::error::to_status;
+use super::common::Convert;
 use super::{ReplyStream, Rpc, serve};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {

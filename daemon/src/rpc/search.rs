@@ -5,7 +5,6 @@ use tonic::{Request, Response, Status};
 
 use super::Rpc;
 use super::common::{Convert, ConvertFrom};
-use super::error::to_status;
 use crate::search::{self, Filter, Hit, Mode, Order};
 
 pub async fn search_messages(

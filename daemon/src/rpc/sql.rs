@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Error, Reason};
+use format::value::Value;
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::run_sql_request::Action as Wire;
 use hermesd_proto::v1::sql_server::{Sql, SqlServer};
@@ -20,9 +21,7 @@ use super::common::{Convert, ConvertFrom};
 use super::error::to_status;
 use super::{Rpc, peer_pid, serve};
 use crate::Daemon;
-use crate::sql::request::{
-    self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting, Value,
-};
+use crate::sql::request::{self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting};
 use crate::sql::{self, Stream};
 use crate::store::Kind;
 

@@ -10,7 +10,6 @@ use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
 use super::common::{Convert, ConvertFrom};
-use super::error::to_status;
 use super::{Replies, ReplyStream, Rpc, serve};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {

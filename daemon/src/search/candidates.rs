@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use base::Result;
+use format::cell;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
@@ -11,7 +12,6 @@ use super::filter::Condition;
 use super::plan::Pass;
 use super::query::Query;
 use super::text::Text;
-use crate::sessions::cell;
 
 /// Matches are ranked this many at a time, newest first. Scoring a match costs a lookup, and a
 /// word found in more messages than this says little about which of them is meant.

@@ -1,8 +1,7 @@
 //! Which characters make words, and which differences between characters a search ignores.
 
+use format::cjk::is_cjk;
 use unicode_normalization::char::decompose_canonical;
-
-use crate::store::cjk::is_cjk;
 
 /// Scripts written without spaces between words: CJK, Thai, Lao, Myanmar, Khmer and half-width kana.
 fn is_unspaced(c: char) -> bool {

@@ -1,12 +1,12 @@
 //! Which messages a search may return, as SQL over `messages AS m`.
 
 use base::Result;
+use format::cell::TIMES;
+use format::schema::Schema;
 use rusqlite::Connection;
 use rusqlite::types::Value;
 
-use crate::sessions::cell::TIMES;
 use crate::sessions::source;
-use crate::store::schema::Schema;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {

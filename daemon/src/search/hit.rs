@@ -1,12 +1,12 @@
 //! What is reported of a message that matched.
 
 use base::Result;
+use format::cell::{self, Cells};
 use rusqlite::{Connection, Row};
 
 use super::query::Query;
 use super::snippet::Snippet;
 use super::text::Text;
-use crate::sessions::cell::{self, Cells};
 use crate::sessions::content;
 
 const CONTEXT_CHARACTERS: usize = 200;

@@ -7,15 +7,15 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use base::Result;
+use format::cell;
+use format::schema::Schema;
 use rusqlite::types::Value;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, params_from_iter};
 
 use super::filter::Condition;
 use super::query::Query;
 use super::text::Text;
-use crate::sessions::cell;
 use crate::sessions::pending::VISIBLE;
-use crate::store::schema::Schema;
 
 const MAX_CHAIN: usize = 1000;
 

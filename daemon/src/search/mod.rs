@@ -7,7 +7,6 @@ mod candidates;
 mod chars;
 mod filter;
 mod hit;
-mod indexes;
 mod matches;
 mod plan;
 mod query;
@@ -20,16 +19,16 @@ mod text;
 use std::sync::Arc;
 
 use base::{Cancel, Error, Reason, Result};
+use format::fts::usable::{DAMAGED, Indexes};
+use format::schema::Schema;
 use rusqlite::Connection;
 
 use self::candidates::Candidates;
 pub use self::filter::Filter;
 pub use self::hit::Hit;
-use self::indexes::{DAMAGED, Indexes};
 use self::matches::Matches;
 use self::query::Query;
 use crate::sessions::source;
-use crate::store::schema::Schema;
 use crate::{Daemon, upkeep};
 
 const DEFAULT_LIMIT: usize = 20;

@@ -4,14 +4,14 @@
 //! too much, but the passes together must not propose too little.
 
 use base::Result;
+use format::cjk::is_cjk;
+use format::fts::usable::{CJK, Indexes, TRIGRAMS, WORDS};
 use rusqlite::Connection;
 
 use super::chars::{fold, folded, is_word};
-use super::indexes::{CJK, Indexes, TRIGRAMS, WORDS};
 use super::query::Query;
 use super::term::Term;
 use super::text::escape;
-use crate::store::cjk::is_cjk;
 
 /// A text that starts more trigrams than this is common enough for a scan to find at once.
 const MAX_TRIGRAMS: usize = 200;

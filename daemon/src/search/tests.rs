@@ -1,12 +1,12 @@
 //! The query language by example, and seeded properties of the parser and of the plans.
 
+use format::schema::STATE_SCHEMA;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rusqlite::params;
 
 use super::chars::folded;
 use super::*;
-use crate::store::STATE_SCHEMA;
 
 fn finds(query: &str, text: &str) -> bool {
     Query::parse(query, false).unwrap().matches(&folded(text))

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use base::{Error, Result, clock};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use format::cell;
 use serde_json::value::RawValue;
 
+use super::content;
 use super::encode::{STORED, Stored};
 use super::layout::{Form, Table};
 use super::record::{Record, Value};
-use super::{cell, content};
 
 /// An object whose values are not parsed yet, so that nested JSON keeps its exact spelling.
 pub type Fields = BTreeMap<String, Box<RawValue>>;

@@ -3,19 +3,20 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use base::{Cancel, Error, Reason, Result};
+use base::{Error, Reason, Result, Task};
+use format::{cell, newer_schema};
 use rusqlite::Connection;
 
+use super::bulk::{BulkWrite, Claim, Removed};
 use super::filter::Spare;
-use super::job::{Claim, Job, Removed, Report};
 use super::layout::Layout;
 use super::lineage::{self, LISTED};
 use super::session::{self, Kind, Session};
 use super::tombstones::Cause;
-use super::{cell, guards, local_chat};
+use super::{guards, local_chat};
+use crate::Daemon;
 use crate::store::receipts::Once;
 use crate::store::{Store, Who};
-use crate::{Daemon, newer_schema};
 
 /// `DeleteSessionsRequest` in `sessions.proto` describes the fields.
 pub struct Delete {
@@ -79,8 +80,7 @@ pub fn run(
     store: &Arc<Store>,
     who: Who,
     request: &Delete,
-    cancel: &Cancel,
-    report: Report<'_>,
+    task: &Task,
 ) -> Result<Removed> {
     // The receipt is empty while the work goes on, and then holds its result.
     let once =
@@ -90,12 +90,12 @@ pub fn run(
         None => Ok(()),
     };
     let receipt =
-        store.read(cancel, |conn| once.as_ref().map_or(Ok(None), |once| once.get(conn)))?;
+        store.read(task.cancel(), |conn| once.as_ref().map_or(Ok(None), |once| once.get(conn)))?;
     if let Some(removed) = receipt.as_deref().and_then(|text| serde_json::from_str(text).ok()) {
         return Ok(removed);
     }
     let Plan { totals, roots, strays, .. } =
-        store.read(cancel, |conn| plan_for(conn, request, receipt.is_some()))?;
+        store.read(task.cancel(), |conn| plan_for(conn, request, receipt.is_some()))?;
     keep(String::new())?;
 
     let expected = request.expected_messages.filter(|_| roots.len() == 1);
@@ -110,13 +110,8 @@ pub fn run(
             (None, _) => Claim::Sessions(ids, Cause::Delete),
         })
     };
-    let outcome = Job::begin(daemon, store, who.clone()).remove(
-        roots,
-        totals.messages,
-        claim,
-        cancel,
-        report,
-    )?;
+    let outcome =
+        BulkWrite::begin(daemon, store, who.clone()).remove(roots, totals.messages, claim, task)?;
     if let Some((id, why)) = outcome.spared.first() {
         return Err(refusal(id, *why).context(format!(
             "deleted {} of {} conversations",

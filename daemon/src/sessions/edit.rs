@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use base::{Error, Reason, Result, clock};
+use format::cell;
 use rusqlite::Connection;
 
 use super::columns::Needed;
@@ -10,7 +11,7 @@ use super::layout::Layout;
 use super::lineage::{self, Conversation};
 use super::record::{self, Record, Value};
 use super::session::{self, Kind};
-use super::{cell, content, title, tombstones};
+use super::{content, title, tombstones};
 
 const MAX_ID_BYTES: usize = 256;
 

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use base::{Error, Reason, Result};
+use format::schema::Schema;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::{session, tombstones};
-use crate::store::schema::Schema;
 
 const REMEMBERED: usize = 16;
 

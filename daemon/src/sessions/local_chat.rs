@@ -5,10 +5,10 @@
 //! lacks one of them, so it lists, deletes and prunes them as one.
 
 use base::Result;
+use format::cell;
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::Value;
 
-use super::cell;
 use super::layout::Layout;
 use super::lineage::CARRIED_ON;
 use super::session::{self, Session};

@@ -1,10 +1,10 @@
 //! Reads transcripts.
 
 use base::Result;
+use format::cell::Cells;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
-use super::cell::Cells;
 use super::layout::{Layout, Table};
 use super::{content, encode, lineage, session};
 

@@ -6,7 +6,7 @@
 //! Schema 32 adds `local_chat` and `tombstones`.
 
 pub mod append;
-pub mod cell;
+pub mod bulk;
 mod columns;
 pub mod content;
 mod decode;
@@ -18,7 +18,6 @@ pub mod filter;
 pub mod get;
 mod guards;
 pub mod import;
-pub mod job;
 pub mod layout;
 pub mod lineage;
 pub mod list;
@@ -46,7 +45,7 @@ use crate::store::{Kind, State, Store, Who};
 
 #[derive(Default)]
 pub struct Sessions {
-    running: job::Running,
+    running: bulk::Running,
     recency: recency::Recency,
 }
 
@@ -55,7 +54,7 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     let handle = Arc::clone(daemon);
     let sweep = move || {
         for store in handle.profiles.stores().iter().filter(|store| store.kind == Kind::State) {
-            job::Job::begin(&handle, store, Who::daemon("finishing a delete")).abandon();
+            bulk::BulkWrite::begin(&handle, store, Who::daemon("finishing a delete")).abandon();
         }
     };
     daemon.services.calls.spawn_blocking_on(sweep, &daemon.services.runtime);

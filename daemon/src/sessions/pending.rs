@@ -10,11 +10,12 @@
 //! `state_meta` names the job that parked it.
 
 use base::{Result, clock};
+use format::cell;
 use rusqlite::Connection;
 
 use super::layout::Layout;
 use super::record::{Record, STATEMENT_BYTES, STATEMENT_ROWS, Value};
-use super::{cell, edit, tombstones};
+use super::{edit, tombstones};
 
 const KEY_PREFIX: &str = "hermesd.pending.";
 

@@ -1,10 +1,11 @@
 //! The line that stands for a session in a list: the start of what the user first said.
 
 use base::Result;
+use format::cell;
 use rusqlite::Connection;
 
+use super::content;
 use super::layout::Layout;
-use super::{cell, content};
 
 const LENGTH: usize = 60;
 

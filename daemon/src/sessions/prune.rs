@@ -3,18 +3,19 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use base::{Cancel, Result, clock};
+use base::{Cancel, Result, Task, clock};
+use format::newer_schema;
 use rusqlite::Connection;
 
+use super::bulk::{BulkWrite, Claim, Outcome, Removed};
 use super::filter::{self, Choice, Filter, Selection, Spare, Verdict};
-use super::job::{Claim, Job, Outcome, Removed, Report};
 use super::layout::Layout;
 use super::lineage::{CARRIED_ON, Conversation};
 use super::session::{self, Kind, Session};
 use super::tombstones::{self, Cause};
 use super::{guards, local_chat};
 use crate::store::{Store, Who};
-use crate::{Daemon, leases, newer_schema};
+use crate::{Daemon, leases};
 
 const DAY: f64 = 86_400.0;
 const DEFAULT_AGE: f64 = 90.0 * DAY;
@@ -162,12 +163,11 @@ pub fn run(
     store: &Arc<Store>,
     who: Who,
     prune: &Prune,
-    cancel: &Cancel,
-    report: Report<'_>,
+    task: &Task,
 ) -> Result<Outcome> {
-    let rule = Rule::new(daemon, store, prune, cancel)?;
-    store.read(cancel, |conn| newer_schema::refuse(conn, "`hermes sessions prune`"))?;
-    let Plan { selection, totals } = store.read(cancel, |conn| plan_by(conn, &rule))?;
+    let rule = Rule::new(daemon, store, prune, task.cancel())?;
+    store.read(task.cancel(), |conn| newer_schema::refuse(conn, "`hermes sessions prune`"))?;
+    let Plan { selection, totals } = store.read(task.cancel(), |conn| plan_by(conn, &rule))?;
     let tips = selection.matches.iter().map(|found| &found.tip_id);
     let met: HashSet<&String> = tips.chain(selection.spared.iter().map(|(id, _)| id)).collect();
     let mut changed: Vec<String> =
@@ -187,10 +187,10 @@ pub fn run(
             Choice::Pass => Claim::Spared(Spare::Changed),
         })
     };
-    let job = Job::begin(daemon, store, who);
-    let mut outcome = job.remove(roots, totals.messages, claim, cancel, report)?;
-    if store.read(cancel, Layout::of)?.has_gateway_work() {
-        while !cancel.is_cancelled() && job.slice(tombstones::expire_some)? {}
+    let job = BulkWrite::begin(daemon, store, who);
+    let mut outcome = job.remove(roots, totals.messages, claim, task)?;
+    if store.read(task.cancel(), Layout::of)?.has_gateway_work() {
+        while !task.cancel().is_cancelled() && job.slice(tombstones::expire_some)? {}
     }
     outcome.spared.extend(selection.spared);
     outcome.spared.extend(changed.into_iter().map(|id| (id, Spare::Changed)));

@@ -8,13 +8,12 @@ use std::sync::Arc;
 
 use base::Result;
 use base::watch::{Feed, Topic};
+use format::{cell, schema};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params};
 
-use super::cell;
 use super::layout::Layout;
 use super::session::{self, NEWEST_MESSAGE};
-use crate::store::schema;
 
 /// Sorts a session with no readable time after all others.
 pub const NO_TIME: f64 = -1.0;

@@ -1,13 +1,13 @@
 //! Rows on their way into the store.
 
 use base::{Error, Reason, Result};
+use format::fts;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 use sha2::{Digest, Sha256};
 
 use super::content::JSON_PREFIX;
 use super::layout::{Layout, Table};
-use crate::upkeep;
 
 /// The most that one message or session may hold, over all its columns.
 pub const MAX_ROW_BYTES: usize = layout::limits::MAX_MESSAGE_BYTES;
@@ -188,7 +188,7 @@ pub fn insert_some(conn: &Connection, table: &Table, records: &[Record]) -> Resu
     // A row this large is alone in its statement, so only the first can be one.
     let in_parts = |text: &str| text.len() > STATEMENT_BYTES && text.starts_with(JSON_PREFIX);
     if first.text(table, "content").is_some_and(in_parts) {
-        upkeep::index::skip_attachments(conn)?;
+        fts::skip_attachments(conn)?;
     }
     let mut bytes = 0;
     let alike = records.iter().take(STATEMENT_ROWS).take_while(|record| {

@@ -1,14 +1,14 @@
 //! One row of `sessions`, read the same way on every schema.
 
 use base::{Error, Reason, Result};
+use format::cell::{self, Cells};
+use format::schema::Schema;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Params, Row};
 use serde_json::Value;
 
-use super::cell::{self, Cells};
 use super::layout::{Layout, Table};
 use super::source;
-use crate::store::schema::Schema;
 
 /// The end reason of a session that Hermes compressed.
 pub const COMPRESSION: &str = "compression";

@@ -3,7 +3,7 @@
 //! Schema 32 stores each chat on this machine as `local`, and keeps `cli`, `tui`, `desktop` or `acp`
 //! in `created_source`. Such a session is shown under that name, and a filter finds it under both.
 
-use crate::store::schema::Schema;
+use format::schema::Schema;
 
 /// SQL for the source under which the session `s` is shown.
 ///

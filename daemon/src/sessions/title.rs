@@ -35,7 +35,7 @@ pub fn clean(title: &str) -> Result<String> {
 pub fn holder(conn: &Connection, title: &str) -> Result<Option<String>> {
     let mut statement = conn.prepare_cached("SELECT id FROM sessions WHERE title = ?1")?;
     Ok(statement
-        .query_row([title], |row| Ok(super::cell::text(row.get_ref(0)?).into_owned()))
+        .query_row([title], |row| Ok(format::cell::text(row.get_ref(0)?).into_owned()))
         .optional()?)
 }
 

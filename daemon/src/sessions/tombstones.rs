@@ -8,6 +8,7 @@
 use std::sync::LazyLock;
 
 use base::{Result, clock};
+use format::cell;
 use regex::Regex;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::layout::Layout;
-use super::{cell, local_chat};
+use super::local_chat;
 
 /// The tables of requests and of workers, each with the column that names the session.
 pub const WORK: [(&str, &str); 2] =

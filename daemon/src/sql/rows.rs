@@ -1,8 +1,9 @@
 //! Reads a statement's rows into a reply, a batch at a time.
 
+use format::value::Value;
 use rusqlite::ffi;
 
-use super::request::{Failure, Reply, Value};
+use super::request::{Failure, Reply};
 use super::statement::Statement;
 
 /// Nearly every result fits one batch, and so holds no snapshot while its client reads it.

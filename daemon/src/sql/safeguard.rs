@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base::{Reason, Result};
+use format::value::Value;
 
 use super::policy::{Effect, Table};
-use super::request::Value;
 use crate::Daemon;
 use crate::backup::safety::Safety;
 use crate::store::{Kind, Store};

@@ -9,9 +9,10 @@ use std::ptr::{self, NonNull};
 use std::rc::Rc;
 use std::slice;
 
+use format::value::Value;
 use rusqlite::ffi;
 
-use super::request::{Column, Failure, Value};
+use super::request::{Column, Failure};
 use crate::store::Conn;
 
 /// Holds a reference to its connection, so `raw` is valid for as long as this exists.

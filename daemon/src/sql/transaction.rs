@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use base::{Cancel, Reason, Result};
+use format::schema;
 use rusqlite::ffi;
 
 use super::compiler::Compiled;
@@ -16,7 +17,7 @@ use super::receipt::{Progress, Receipt};
 use super::request::Failure;
 use super::statement::{self, Statement};
 use super::text::{self, Verb};
-use crate::store::{Conn, JournalMode, Reservation, Slot, Ticket, Wait, schema};
+use crate::store::{Conn, JournalMode, Reservation, Slot, Ticket, Wait};
 
 /// The request that is being served.
 pub struct Call {

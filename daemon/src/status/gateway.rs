@@ -1,6 +1,7 @@
 //! What a gateway's record says, set against whether its process runs.
 
 use base::hermes_config::whole_number;
+use format::cell::TIMES;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -8,7 +9,6 @@ use serde_json::{Map, Value};
 
 use super::inherited;
 use crate::leases::holder::{Holder, Liveness, Started};
-use crate::sessions::cell::TIMES;
 
 /// The content of `gateway_state.json`. Fields that the daemon does not know are kept.
 pub type Record = Map<String, Value>;

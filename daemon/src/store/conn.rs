@@ -8,13 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use base::{Cancel, Error, Result, pulse};
+use format::{cjk, schema};
 use rusqlite::{Connection, OpenFlags};
 
 use super::changes::{self, Recorder};
 use super::gate::{Reservation, Turn};
 use super::live::{self, Live};
 use super::locks::Permit;
-use super::{JournalMode, Store, Ticket, Wait, Who, cjk, lifecycle, schema, vfs};
+use super::{JournalMode, Store, Ticket, Wait, Who, lifecycle, vfs};
 
 /// Virtual-machine steps between two calls of a progress handler.
 pub const PROGRESS_STEPS: i32 = 2000;

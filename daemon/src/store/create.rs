@@ -5,14 +5,12 @@ use std::{fs, io, thread};
 
 use base::findings::Severity;
 use base::{Error, Reason, Result, files};
+use format::schema::STATE_SCHEMA;
 use rusqlite::OpenFlags;
 
 use super::conn::open_plain;
 use super::markers::Marker;
 use super::{Kind, Store};
-
-/// The schema of a new `state.db`. Hermes 0.13 and later open it as their own and migrate it.
-pub const STATE_SCHEMA: &str = include_str!("schema.sql");
 
 const STARTED_EMPTY: &str = "store_started_empty";
 
@@ -44,7 +42,7 @@ impl Store {
                     format!("found {found}, and began a new store"),
                 );
                 let remedy = format!("If it held history, see `{} backup list`.", self.hermesctl());
-                self.env.services.findings.raise(finding.remedy(remedy).until_dismissed());
+                self.services.findings.raise(finding.remedy(remedy).until_dismissed());
             }
         }
         if !seen && let Err(error) = self.mark(Marker::Seen) {

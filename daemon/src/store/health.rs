@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::findings::Severity;
-use base::{Error, Reason};
+use base::{Error, Reason, Result};
+use format::newer_schema;
 use rusqlite::OpenFlags;
 
 use super::conn::open_plain;
@@ -17,6 +18,7 @@ use super::stamp::Stamp;
 use super::{Store, temporary, vfs};
 
 pub const DAMAGED: &str = "store_damaged";
+const NEWER_SCHEMA: &str = "schema_newer";
 const DISK_FULL: &str = "disk_full";
 const WRITES_FAILED: &str = "writes_failed";
 
@@ -65,7 +67,7 @@ impl Store {
     pub(super) fn clear_damage(&self) {
         *self.damage.lock() = None;
         self.unmark(Marker::Damaged);
-        self.env.services.findings.clear(DAMAGED, &self.name);
+        self.services.findings.clear(DAMAGED, &self.name);
     }
 
     /// Before the first opening: the damage that an earlier daemon found, unless the file has
@@ -86,7 +88,7 @@ impl Store {
         let what =
             cause.message.strip_prefix(&format!("{}: ", self.name)).unwrap_or(&cause.message);
         let finding = self.finding(DAMAGED, Severity::Error, format!("{what}; writes are refused"));
-        self.env.services.findings.raise(finding.remedy(cause.what_to_do()));
+        self.services.findings.raise(finding.remedy(cause.what_to_do()));
     }
 
     pub(super) fn sync_failed(&self, cause: &Error) {
@@ -127,7 +129,7 @@ impl Store {
         };
         let finding = self.finding(WRITES_FAILED, severity, format!("writes failed because {why}"));
         let remedy = "Turns from that time may be missing; Hermes's `logs/errors.log` names them.";
-        self.env.services.findings.raise(finding.remedy(remedy).until_dismissed());
+        self.services.findings.raise(finding.remedy(remedy).until_dismissed());
         self.keeper.after_next_write_clear(WRITES_FAILED);
     }
 
@@ -144,7 +146,7 @@ impl Store {
             _ => ("a write failed because the disk is full".to_owned(), error.what_to_do().into()),
         };
         let finding = self.finding(DISK_FULL, Severity::Error, message);
-        self.env.services.findings.raise(finding.remedy(remedy).until_dismissed());
+        self.services.findings.raise(finding.remedy(remedy).until_dismissed());
         self.keeper.after_next_write_clear(DISK_FULL);
         // That lets the WAL be reused, which may be all that is needed.
         self.keeper.checkpoint_now();
@@ -194,5 +196,24 @@ impl Store {
             _ => None,
         };
         self.gate.stalled_for().max(syncer.map_or(Duration::ZERO, |syncer| syncer.stalled_for()))
+    }
+
+    /// Whether Hermes has migrated the store past what the daemon knows, so that the daemon must leave it
+    /// as it is. Keeps the finding up to date.
+    pub fn has_newer_schema(self: &Arc<Self>) -> Result<bool> {
+        let Some(version) = self.read(&self.services.shutdown, newer_schema::unknown_version)?
+        else {
+            self.services.findings.clear(NEWER_SCHEMA, &self.name);
+            return Ok(false);
+        };
+        let message = format!(
+            "{}. Turns are saved and backups taken, but its retention, clean-up and index upkeep are off",
+            newer_schema::describe(version)
+        );
+        let remedy = "Upgrade hermesd. Until then, delete and prune with `hermes sessions`.";
+        self.services
+            .findings
+            .raise(self.finding(NEWER_SCHEMA, Severity::Warning, message).remedy(remedy));
+        Ok(true)
     }
 }

@@ -203,7 +203,7 @@ impl Store {
                 self.check_files();
             }
             for finding in keeper.take(|due| mem::take(&mut due.clear_now)) {
-                self.env.services.findings.clear(finding, &self.name);
+                self.services.findings.clear(finding, &self.name);
             }
             if keeper.take(|due| elapsed(&mut due.scan, Duration::ZERO)) {
                 self.scan_holders();
@@ -254,18 +254,14 @@ impl Store {
         let names = ["", "-wal", "-shm"]
             .map(|suffix| files::sidecar(&path, suffix).file_name().map(ToOwned::to_owned));
         let (on_entry, on_open) = (Arc::clone(&self.keeper), Arc::clone(&self.keeper));
-        let entries = self.env.services.notifier.watch(
-            files::parent(&path),
-            Interest::Entries,
-            move |name| {
+        let entries =
+            self.services.notifier.watch(files::parent(&path), Interest::Entries, move |name| {
                 if name.is_none() || names.iter().any(|ours| ours.as_deref() == name) {
                     on_entry.check_files();
                     on_entry.scan();
                 }
-            },
-        );
-        let opens =
-            self.env.services.notifier.watch(&path, Interest::Opens, move |_| on_open.scan());
+            });
+        let opens = self.services.notifier.watch(&path, Interest::Opens, move |_| on_open.scan());
         match [entries, opens]
             .into_iter()
             .take(if path.exists() { 2 } else { 1 })
@@ -278,7 +274,7 @@ impl Store {
                     Severity::Warning,
                     format!("changes to it go unnoticed ({error})"),
                 );
-                self.env.services.findings.raise(
+                self.services.findings.raise(
                     finding.remedy("Raise fs.inotify.max_user_watches, then restart the daemon."),
                 );
             }
@@ -301,7 +297,7 @@ impl Store {
         drop(live);
         match outcome {
             Ok(done) => {
-                self.env.services.findings.clear(CHECKPOINT_FAILING, &self.name);
+                self.services.findings.clear(CHECKPOINT_FAILING, &self.name);
                 if wipe && done.wal_bytes_after > 0 {
                     self.keeper
                         .take(|due| _ = due.wipe.get_or_insert(Instant::now() + PINNED_RETRY));
@@ -319,7 +315,7 @@ impl Store {
                     Severity::Warning,
                     format!("a checkpoint failed: {error}"),
                 );
-                self.env.services.findings.raise(finding.remedy(error.what_to_do()));
+                self.services.findings.raise(finding.remedy(error.what_to_do()));
                 if error.reason != Reason::DiskFull {
                     self.observe(&error);
                 }

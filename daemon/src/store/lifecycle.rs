@@ -273,7 +273,7 @@ impl Store {
             Err(error) => tracing::warn!(store = self.name, %error, "closed without a checkpoint"),
         }
         self.enter(Phase::Closed);
-        self.env.services.findings.clear_where(|finding| finding.subject == self.name);
+        self.services.findings.clear_where(|finding| finding.subject == self.name);
         self.announce(Op::Deleted);
     }
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use base::{Cancel, Error, Reason, Result, files, pulse};
+use format::{cjk, schema};
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
@@ -20,7 +21,7 @@ use super::locks::{FileLocks, Locks, Permit};
 use super::readers::Pool;
 use super::stamp::{self, Stamp, Tampering};
 use super::syncer::Syncer;
-use super::{JournalMode, Store, cjk, schema, vfs};
+use super::{JournalMode, Store, vfs};
 
 /// How long a connection waits for a lock that a process outside the daemon holds.
 pub const OUTSIDE_LOCK_WAIT: Duration = Duration::from_secs(60);

@@ -40,7 +40,7 @@ impl Store {
     }
 
     pub(super) fn marker(&self, marker: Marker) -> PathBuf {
-        marker.folder(&self.env.services.root).join(self.flat_name())
+        marker.folder(&self.services.root).join(self.flat_name())
     }
 
     pub(super) fn is_marked(&self, marker: Marker) -> bool {
@@ -52,7 +52,7 @@ impl Store {
     }
 
     pub(super) fn mark_with(&self, marker: Marker, content: &str) -> Result<()> {
-        files::create_dirs(&marker.folder(&self.env.services.root))?;
+        files::create_dirs(&marker.folder(&self.services.root))?;
         files::replace(&self.marker(marker), content.as_bytes())
     }
 

@@ -4,7 +4,6 @@
 
 mod changes;
 mod checkpoint;
-pub mod cjk;
 mod conn;
 mod create;
 mod fence;
@@ -21,7 +20,6 @@ mod readers;
 pub mod receipts;
 mod rescue;
 mod rescued;
-pub mod schema;
 mod stamp;
 mod syncer;
 mod takeover;
@@ -45,7 +43,6 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 pub use self::checkpoint::{Checkpoint, Checkpointed};
 pub use self::conn::{Conn, PROGRESS_STEPS, Slot, open_plain};
-pub use self::create::STATE_SCHEMA;
 use self::gate::Gate;
 pub use self::gate::{Reservation, SlotHolder, Wait};
 pub use self::health::without_triage;
@@ -184,6 +181,7 @@ pub struct Store {
     pub path: PathBuf,
     pub home: PathBuf,
     pub latencies: Latencies,
+    pub services: Arc<Services>,
     env: Arc<Env>,
     filesystem: Filesystem,
     gate: Gate,
@@ -213,6 +211,7 @@ impl Store {
             path,
             home,
             latencies: Latencies { commit: histogram(), sync: histogram() },
+            services: Arc::clone(&env.services),
             env: Arc::clone(env),
             gate: Gate::default(),
             phase: Mutex::new(Phase::Offline),
@@ -232,7 +231,7 @@ impl Store {
             Phase::Offline | Phase::Closing(_) | Phase::Closed => (None, None),
         };
         // The findings decide, so that whoever has seen a state also sees its finding, or its end.
-        let found = |id| self.env.services.findings.has(id, &self.name);
+        let found = |id| self.services.findings.has(id, &self.name);
         let state = match (found(health::DAMAGED), found(outsiders::SHARED)) {
             (true, _) => State::Damaged,
             (false, true) => State::Shared,
@@ -284,6 +283,6 @@ impl Store {
 
     /// Tells watchers and caches to read again whatever came from this store.
     pub fn announce(&self, op: Op) {
-        self.env.services.feed.publish(&self.profile, Change::new(Topic::Store, op, &self.name));
+        self.services.feed.publish(&self.profile, Change::new(Topic::Store, op, &self.name));
     }
 }

@@ -92,7 +92,7 @@ impl Store {
         let (writers, sharers) = self.find_writers();
         if raised && sharers.is_empty() {
             self.report_refused(writers);
-            self.env.services.findings.clear(SHARED, &self.name);
+            self.services.findings.clear(SHARED, &self.name);
             return Ok(());
         }
         if sharers.is_empty() {
@@ -238,11 +238,10 @@ impl Store {
                 "Restart that Hermes when it suits you. If this comes back, run `hermesctl setup`.";
             (format!("{who} {message}"), remedy)
         };
-        self.env
-            .services
+        self.services
             .findings
             .raise(self.finding(SHARED, Severity::Warning, message).remedy(remedy));
-        self.env.services.findings.clear(OUTSIDE_WRITER, &self.name);
+        self.services.findings.clear(OUTSIDE_WRITER, &self.name);
         self.keeper.follow_outsiders();
     }
 
@@ -250,7 +249,7 @@ impl Store {
         let refused = &mut self.outsiders.lock().refused;
         refused.retain(|&pid, _| writers.iter().any(|writer| writer.pid == Some(pid)));
         if writers.is_empty() {
-            return self.env.services.findings.clear(OUTSIDE_WRITER, &self.name);
+            return self.services.findings.clear(OUTSIDE_WRITER, &self.name);
         }
         let message =
             format!("{} has it open for writing; its writes are refused", names(&writers));
@@ -267,8 +266,7 @@ impl Store {
         }
         let loses_turns = refused.values().any(|refused| refused.is_hermes);
         let severity = if loses_turns { Severity::Error } else { Severity::Warning };
-        self.env
-            .services
+        self.services
             .findings
             .raise(self.finding(OUTSIDE_WRITER, severity, message).remedy(RESTART_IT));
         self.keeper.follow_outsiders();
@@ -283,7 +281,7 @@ impl Store {
             self.hermesctl()
         );
         let finding = self.finding(TURNS_REFUSED, Severity::Warning, message).remedy(remedy);
-        self.env.services.findings.raise(finding.until_dismissed());
+        self.services.findings.raise(finding.until_dismissed());
     }
 
     fn report_refused_script(&self, script: &Holder) {
@@ -291,7 +289,7 @@ impl Store {
         let remedy =
             format!("Have it write through `{} sql --write` or the API.", self.hermesctl());
         let finding = self.finding(WRITES_REFUSED, Severity::Warning, message).remedy(remedy);
-        self.env.services.findings.raise(finding.until_dismissed());
+        self.services.findings.raise(finding.until_dismissed());
     }
 }
 

@@ -134,8 +134,7 @@ impl Store {
         let message = "its -wal or -shm file was deleted or replaced; every write was saved, and it has new ones";
         let remedy = "Find what removed it and stop that, and restart the Hermes processes that were running. \
                       This finding goes when the daemon restarts.";
-        self.env
-            .services
+        self.services
             .findings
             .raise(self.finding(SIDECAR_REMOVED, Severity::Warning, message).remedy(remedy));
     }

@@ -16,7 +16,7 @@ use super::live::Live;
 
 impl Store {
     pub(super) fn rescue_folder(&self) -> PathBuf {
-        self.env.services.root.daemon_dir().join("rescued")
+        self.services.root.daemon_dir().join("rescued")
     }
 
     /// A whole database, read through the connection that still has the old files open.

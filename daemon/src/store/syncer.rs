@@ -118,7 +118,7 @@ impl Progress {
         while let Some((_, changes)) =
             self.unpublished.pop_front_if(|(commit, _)| *commit <= durable)
         {
-            store.env.services.feed.publish_all(&store.profile, changes);
+            store.services.feed.publish_all(&store.profile, changes);
         }
     }
 }

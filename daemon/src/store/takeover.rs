@@ -114,7 +114,7 @@ impl Store {
                 )
             }
         };
-        self.env.services.findings.clear(settled, &self.name);
-        self.env.services.findings.raise(finding);
+        self.services.findings.clear(settled, &self.name);
+        self.services.findings.raise(finding);
     }
 }

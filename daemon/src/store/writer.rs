@@ -21,7 +21,7 @@ const BATCH_TIME: Duration = Duration::from_millis(10);
 
 type Work = Box<dyn FnMut(&Connection) -> Result<()> + Send>;
 
-struct Job {
+struct QueuedWrite {
     who: Who,
     wait: Wait,
     is_slice: bool,
@@ -37,7 +37,7 @@ pub struct Queue {
 
 #[derive(Default)]
 struct Waiting {
-    jobs: VecDeque<Job>,
+    jobs: VecDeque<QueuedWrite>,
     closed: bool,
 }
 
@@ -77,7 +77,7 @@ impl Store {
         let (mut reopened, mut triaged) = (0, false);
         loop {
             let (reply, replied) = mpsc::sync_channel(1);
-            self.queue.push(Job {
+            self.queue.push(QueuedWrite {
                 who: who.clone(),
                 wait: Wait::default(),
                 is_slice,
@@ -117,7 +117,7 @@ impl Store {
     }
 
     /// Runs the one job in `batch` and any that follow it. Those left in it share the outcome.
-    fn commit(self: &Arc<Self>, batch: &mut Vec<Job>) -> Result<Ticket> {
+    fn commit(self: &Arc<Self>, batch: &mut Vec<QueuedWrite>) -> Result<Ticket> {
         let (who, wait) = (batch[0].who.clone(), batch[0].wait.clone());
         let live = self.live()?;
         let enter = || self.gate.enter(&who, &wait, Some(&live.opener.revoked));
@@ -141,7 +141,7 @@ impl Store {
         outcome.map(|()| slot.finish())
     }
 
-    fn transact(&self, handle: &Handle, batch: &mut Vec<Job>) -> Result<()> {
+    fn transact(&self, handle: &Handle, batch: &mut Vec<QueuedWrite>) -> Result<()> {
         let conn = &handle.sqlite;
         run(conn, "BEGIN IMMEDIATE")?;
         let began = Instant::now();
@@ -175,7 +175,7 @@ fn run(conn: &Connection, sql: &str) -> Result<()> {
     Ok(conn.prepare_cached(sql)?.execute([]).map(drop)?)
 }
 
-impl Job {
+impl QueuedWrite {
     fn run(&mut self, conn: &Connection) -> Result<()> {
         panic::catch_unwind(AssertUnwindSafe(|| (self.work)(conn)))
             .unwrap_or_else(|_| Err(Error::internal("a write panicked")))
@@ -196,7 +196,7 @@ impl Queue {
         self.filled.notify_all();
     }
 
-    fn push(&self, job: Job) -> Result<()> {
+    fn push(&self, job: QueuedWrite) -> Result<()> {
         let mut state = self.state.lock();
         if state.closed {
             return Err(lifecycle::closed());
@@ -212,17 +212,17 @@ impl Queue {
         Ok(())
     }
 
-    fn pop_short(&self) -> Option<Job> {
+    fn pop_short(&self) -> Option<QueuedWrite> {
         self.state.lock().jobs.pop_front_if(|job| !job.is_slice)
     }
 
-    fn put_back(&self, jobs: impl DoubleEndedIterator<Item = Job>) {
+    fn put_back(&self, jobs: impl DoubleEndedIterator<Item = QueuedWrite>) {
         let mut state = self.state.lock();
         jobs.rev().for_each(|job| state.jobs.push_front(job));
     }
 
     /// Waits for a job. `None` once the queue is closed and empty.
-    fn next(&self) -> Option<Job> {
+    fn next(&self) -> Option<QueuedWrite> {
         let mut state = self.state.lock();
         self.filled.wait_while(&mut state, |state| state.jobs.is_empty() && !state.closed);
         state.jobs.pop_front()

@@ -5,15 +5,16 @@ use std::time::{Duration, Instant};
 
 use base::findings::Severity;
 use base::{Cancel, Error, Reason, Result};
+use format::fts::Index;
+use format::integrity::{self, Depth, Problem};
+use format::newer_schema;
 use rusqlite::ffi;
 
-use super::index::Index;
-use super::job::{interrupt_when, long_read};
 use super::rebuild;
+use super::task::{interrupt_when, long_read};
 use super::tending::Chore;
-use crate::doctor::integrity::{self, Depth, Problem};
+use crate::Daemon;
 use crate::store::{Kind, Store, Wait, Who};
-use crate::{Daemon, newer_schema};
 
 /// A failure this soon after a cure is taken to have met the index that was replaced.
 const JUST_CURED: Duration = Duration::from_secs(1);

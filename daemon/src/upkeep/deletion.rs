@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use base::Result;
 use base::findings::Severity;
+use format::meta;
 use rusqlite::Connection;
 
-use super::index;
 use crate::Daemon;
 use crate::backup::safety::{self, Cover, Safety};
 use crate::store::{Store, Who};
@@ -65,7 +65,7 @@ impl Deletion {
     /// Sees to a backup. It is for the caller to decide what a failure of that means.
     pub fn prepare(safety: &Safety, rule: Rule, doomed: &Doomed) -> Result<Self> {
         let (told, messages) = safety.store.read(safety.cancel, |conn| {
-            Ok((index::meta(conn, TOLD)?.is_some(), count_messages(conn)?))
+            Ok((meta::number(conn, TOLD)?.is_some(), count_messages(conn)?))
         })?;
         let is_first = rule == Rule::Hermes && !told;
         // The backup that a finding names has to be there when the user gets round to it.
@@ -129,7 +129,7 @@ impl Deletion {
         let remedy = format!("If you did not want that, first {stop}. {undo}");
         daemon.services.findings.raise(finding.remedy(remedy).until_dismissed());
         if self.is_first {
-            store.write(Who::daemon("retention"), |conn| Ok(index::set_meta(conn, TOLD, 1)?))?;
+            store.write(Who::daemon("retention"), |conn| Ok(meta::set_number(conn, TOLD, 1)?))?;
         }
         Ok(())
     }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use base::{At, Error, Reason, Result, sys};
-use rusqlite::Connection;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -36,14 +35,6 @@ impl Defaults {
     pub fn of(python: &Path) -> Option<Self> {
         serde_json::from_str(&probe(python, include_str!("hermes_defaults.py")).ok()??).ok()
     }
-}
-
-pub fn schema_version(conn: &Connection) -> rusqlite::Result<i64> {
-    conn.query_row(
-        "SELECT coalesce(CAST(max(version) AS INTEGER), 0) FROM schema_version",
-        [],
-        |row| row.get(0),
-    )
 }
 
 pub fn schema_allows_compact(version: i64) -> bool {

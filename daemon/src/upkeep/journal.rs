@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use base::{Cancel, Error, Reason, Result, hermes_config};
+use base::{Cancel, Error, Reason, Result, Task, hermes_config};
 
 use crate::Daemon;
 use crate::store::{JournalMode, Store, Who};
@@ -44,14 +44,9 @@ pub fn set(
         }
         super::room::for_slices(store)?;
         // Closing the store would cut other upkeep short, so this waits its turn.
-        super::job::run(
-            daemon,
-            store,
-            "changing the journal mode",
-            cancel,
-            &mut |_, _, _| {},
-            |_| store.set_journal_mode(who, wanted),
-        )?;
+        super::task::run(daemon, store, "changing the journal mode", &Task::quiet(cancel), |_| {
+            store.set_journal_mode(who, wanted)
+        })?;
     }
 
     let config = hermes_config::read(&store.home).unwrap_or_default();

@@ -7,13 +7,12 @@ pub mod checkpoint;
 mod damage;
 pub mod deletion;
 pub mod hermes;
-pub mod index;
-mod job;
 pub mod journal;
 mod optimize;
 mod rebuild;
 pub mod retention;
 pub mod room;
+mod task;
 mod tending;
 pub mod usage;
 mod vacuum;
@@ -24,14 +23,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::watch::Topic;
-use base::{Cancel, Result};
+use base::{Cancel, Result, Task};
 use parking_lot::Mutex;
 
 pub use self::damage::{act_on_damage, check_for_damage, stop_writes_if_endangered};
-pub use self::job::{Report, long_read};
-pub use self::optimize::{Outcome, Task, perform};
+pub use self::optimize::{Operation, Outcome, perform};
 pub use self::rebuild::{INDEX_DAMAGED, cjk_loadable};
 pub use self::retention::Settings;
+pub use self::task::long_read;
 use self::tending::{Chore, Tending};
 use crate::Daemon;
 use crate::store::{Kind, Store};
@@ -136,23 +135,13 @@ pub fn request_check(daemon: &Arc<Daemon>, store: &Arc<Store>) {
 }
 
 /// Rebuilds the search indexes from the messages, whatever state they are in, and frees the old ones.
-pub fn rebuild_index(
-    daemon: &Arc<Daemon>,
-    store: &Arc<Store>,
-    cancel: &Cancel,
-    progress: Report<'_>,
-) -> Result<()> {
-    job::run(daemon, store, rebuild::WHAT, cancel, progress, |job| rebuild::from_start(job, false))
+pub fn rebuild_index(daemon: &Arc<Daemon>, store: &Arc<Store>, task: &Task) -> Result<()> {
+    task::run(daemon, store, rebuild::WHAT, task, |job| rebuild::from_start(job, false))
 }
 
 /// Returns once no rebuild is needed or under way.
-pub fn mend_index(
-    daemon: &Arc<Daemon>,
-    store: &Arc<Store>,
-    cancel: &Cancel,
-    progress: Report<'_>,
-) -> Result<()> {
-    job::run(daemon, store, rebuild::WHAT, cancel, progress, rebuild::mend).map(drop)
+pub fn mend_index(daemon: &Arc<Daemon>, store: &Arc<Store>, task: &Task) -> Result<()> {
+    task::run(daemon, store, rebuild::WHAT, task, rebuild::mend).map(drop)
 }
 
 /// Checks the room and the file, then vacuums. Other writes wait, and none fails.
@@ -164,8 +153,8 @@ pub fn vacuum(
     merge_first: bool,
     cancel: &Cancel,
 ) -> Result<()> {
-    if merge_first && !crate::newer_schema::holds_back(daemon, store)? {
-        job::run(daemon, store, "an index merge", cancel, &mut |_, _, _| {}, rebuild::merge_all)?;
+    if merge_first && !store.has_newer_schema()? {
+        task::run(daemon, store, "an index merge", &Task::quiet(cancel), rebuild::merge_all)?;
     }
-    perform(daemon, store, Task::Vacuum, cancel, &mut |_, _, _| {}).map(drop)
+    perform(daemon, store, Operation::Vacuum, &Task::quiet(cancel)).map(drop)
 }

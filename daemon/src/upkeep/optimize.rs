@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use base::{Cancel, Result};
+use base::{Result, Task};
+use format::fts::merge::Structure;
+use format::fts::{Condition, Index};
+use format::{newer_schema, schema};
 
-use super::index::merge::Structure;
-use super::index::{Condition, Index};
-use super::job::{self, Job, Report};
+use super::task::{self, UpkeepTask};
 use super::usage::Pages;
 use super::{hermes, rebuild, room};
+use crate::Daemon;
 use crate::store::{Checkpoint, Store};
-use crate::{Daemon, newer_schema};
 
 #[derive(Debug, Default)]
 pub struct Outcome {
@@ -28,7 +29,7 @@ pub struct Outcome {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Task {
+pub enum Operation {
     Vacuum,
     Merge {
         vacuum: bool,
@@ -45,16 +46,15 @@ pub enum Task {
 pub fn perform(
     daemon: &Arc<Daemon>,
     store: &Arc<Store>,
-    task: Task,
-    cancel: &Cancel,
-    progress: Report<'_>,
+    operation: Operation,
+    task: &Task,
 ) -> Result<Outcome> {
-    let (what, vacuum) = match task {
-        Task::Vacuum => ("a vacuum", true),
-        Task::Merge { vacuum } => ("an index merge", vacuum),
-        Task::Rebuild { vacuum } | Task::Compact { vacuum } => (rebuild::WHAT, vacuum),
+    let (what, vacuum) = match operation {
+        Operation::Vacuum => ("a vacuum", true),
+        Operation::Merge { vacuum } => ("an index merge", vacuum),
+        Operation::Rebuild { vacuum } | Operation::Compact { vacuum } => (rebuild::WHAT, vacuum),
     };
-    job::run(daemon, store, what, cancel, progress, |job| {
+    task::run(daemon, store, what, task, |job| {
         store.damage().map_or(Ok(()), Err)?;
         let started = Instant::now();
         let mut outcome = Outcome {
@@ -62,15 +62,15 @@ pub fn perform(
             segments_before: segments(job)?,
             ..Outcome::default()
         };
-        match task {
-            Task::Vacuum => {}
-            Task::Merge { .. } | Task::Rebuild { .. } => {
+        match operation {
+            Operation::Vacuum => {}
+            Operation::Merge { .. } | Operation::Rebuild { .. } => {
                 if vacuum {
                     room::for_vacuum(store, job.read(Pages::of)?.used_bytes())?;
                 }
-                outcome.rebuilt = optimize(job, matches!(task, Task::Rebuild { .. }))?;
+                outcome.rebuilt = optimize(job, matches!(operation, Operation::Rebuild { .. }))?;
             }
-            Task::Compact { .. } => compact(job, vacuum, &mut outcome)?,
+            Operation::Compact { .. } => compact(job, vacuum, &mut outcome)?,
         }
         job.rest();
         if vacuum {
@@ -95,7 +95,7 @@ pub fn perform(
 }
 
 /// Returns whether the indexes were rebuilt.
-fn optimize(job: &mut Job<'_>, from_start: bool) -> Result<bool> {
+fn optimize(job: &mut UpkeepTask<'_>, from_start: bool) -> Result<bool> {
     if from_start {
         return rebuild::from_start(job, false).map(|()| true);
     }
@@ -103,18 +103,18 @@ fn optimize(job: &mut Job<'_>, from_start: bool) -> Result<bool> {
     rebuild::merge_all(job).map(|()| mended)
 }
 
-fn compact(job: &mut Job<'_>, vacuum: bool, outcome: &mut Outcome) -> Result<()> {
+fn compact(job: &mut UpkeepTask<'_>, vacuum: bool, outcome: &mut Outcome) -> Result<()> {
     let (indexes, condition, pages) =
         job.read(|conn| Ok((Index::all(conn)?, Condition::of(conn)?, Pages::of(conn)?)))?;
     let already = !indexes.is_empty() && indexes.iter().all(Index::is_compact);
     if !already {
-        job.store.read(job.cancel, |conn| {
+        job.store.read(job.task.cancel(), |conn| {
             newer_schema::refuse(conn, "`hermes sessions optimize-storage`")
         })?;
         // After an upgrade into a new environment, the Python that setup recorded is the old one.
         let in_use = || crate::cron::hermes(job.daemon)?.importing_python();
         let python = job.daemon.services.root.setup().and_then(|setup| in_use().or(setup.python));
-        hermes::require_compact_support(job.read(hermes::schema_version)?, python.as_deref())?;
+        hermes::require_compact_support(job.read(schema::version)?, python.as_deref())?;
     }
     if vacuum {
         // The compact layout takes about half. The vacuum checks again with the real figure.
@@ -137,6 +137,6 @@ fn on_disk(store: &Store) -> u64 {
 }
 
 /// A damaged index counts as having none: that must not keep it from being rebuilt.
-fn segments(job: &Job<'_>) -> Result<u32> {
+fn segments(job: &UpkeepTask<'_>) -> Result<u32> {
     job.read(|conn| Ok(Structure::of_all(conn).map_or(0, |structure| structure.segments())))
 }

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 
 use base::findings::Severity;
 use base::{Result, hermes_config};
+use format::fts::merge::{self, Goal, Structure};
+use format::fts::{Condition, automerge, backfill, reset, trash};
+use format::integrity::{self, Depth};
 
-use super::index::merge::{self, Goal, Structure};
-use super::index::{Condition, automerge, backfill, reset, trash};
-use super::job::{Job, long_read};
+use super::task::{UpkeepTask, long_read};
 use super::tending::Chore;
 use super::usage::Pages;
 use super::{damage, room, vacuum};
 use crate::Daemon;
-use crate::doctor::integrity::{self, Depth};
 use crate::store::{Conn, Slot, Store, Wait, Who};
 
 pub const INDEX_DAMAGED: &str = "fts_index";
@@ -31,18 +31,18 @@ pub fn report_damage(daemon: &Daemon, store: &Store) {
 }
 
 /// Rebuilds the indexes from the start. If this is cut short, the background finishes it.
-pub fn from_start(job: &mut Job<'_>, compact: bool) -> Result<()> {
+pub fn from_start(job: &mut UpkeepTask<'_>, compact: bool) -> Result<()> {
     job.rest();
     let store = job.store;
     room::for_slices(store)?;
     // An index cannot be rebuilt from a damaged transcript, and may hold the last copy of its text.
     job.report("Checking the transcript", 0, 0);
     let problems =
-        long_read(store, WHAT, job.cancel, |conn| integrity::check(conn, Depth::Tables))?;
+        long_read(store, WHAT, job.task.cancel(), |conn| integrity::check(conn, Depth::Tables))?;
     damage::stop_writes_if_endangered(store, &problems)?;
 
     let conn = store.connect(Who::daemon(WHAT))?;
-    reset_holding(&conn, conn.acquire(&Wait::default().or_until(job.cancel))?, compact)?;
+    reset_holding(&conn, conn.acquire(&Wait::default().or_until(job.task.cancel()))?, compact)?;
     drop(conn);
     resume(job)
         .inspect_err(|_| job.daemon.upkeep.tending(store).request(job.daemon, Chore::Inspect))
@@ -64,7 +64,7 @@ pub fn cjk_loadable(store: &Store) -> bool {
 }
 
 /// Finishes a rebuild that has begun, whoever began it.
-pub fn resume(job: &mut Job<'_>) -> Result<()> {
+pub fn resume(job: &mut UpkeepTask<'_>) -> Result<()> {
     loop {
         let condition = job.read(Condition::of)?;
         // The old pages go first, so that the new index fits in them and the file does not grow.
@@ -79,11 +79,11 @@ pub fn resume(job: &mut Job<'_>) -> Result<()> {
     }
 }
 
-fn free_old_pages(job: &mut Job<'_>) -> Result<()> {
+fn free_old_pages(job: &mut UpkeepTask<'_>) -> Result<()> {
     job.rest();
     let store = job.store;
     job.report("Checking the old index", 0, 0);
-    let (tables, problems, pages) = long_read(store, WHAT, job.cancel, |conn| {
+    let (tables, problems, pages) = long_read(store, WHAT, job.task.cancel(), |conn| {
         Ok((trash::tables(conn)?, integrity::check(conn, Depth::Full)?, Pages::of(conn)?))
     })?;
     damage::stop_writes_if_endangered(store, &problems)?;
@@ -99,18 +99,18 @@ fn free_old_pages(job: &mut Job<'_>) -> Result<()> {
 
 /// Only a vacuum can safely take back the pages of a broken tree. Now is its cheapest moment, with
 /// the index, which is most of the file, left out.
-fn abandon(job: &mut Job<'_>) -> Result<()> {
-    let bytes = long_read(job.store, WHAT, job.cancel, trash::bytes_outside)?;
+fn abandon(job: &mut UpkeepTask<'_>) -> Result<()> {
+    let bytes = long_read(job.store, WHAT, job.task.cancel(), trash::bytes_outside)?;
     room::for_vacuum(job.store, bytes)?;
     let conn = job.store.connect(Who::daemon(WHAT))?;
-    let slot = conn.acquire(&Wait::default().or_until(job.cancel))?;
+    let slot = conn.acquire(&Wait::default().or_until(job.task.cancel()))?;
     trash::abandon(&conn)?;
     slot.finish().wait()?;
     drop(conn);
     vacuum::unchecked(job, bytes)
 }
 
-fn fill(job: &mut Job<'_>) -> Result<()> {
+fn fill(job: &mut UpkeepTask<'_>) -> Result<()> {
     while let Some((reached, last)) = job.slice(backfill::step)? {
         job.report("Indexing messages", reached.unsigned_abs(), last.unsigned_abs());
         tidy(job)?;
@@ -120,7 +120,7 @@ fn fill(job: &mut Job<'_>) -> Result<()> {
 }
 
 /// Does the merging that is due, so that FTS5 does not do it inside a client's write.
-pub fn tidy(job: &mut Job<'_>) -> Result<()> {
+pub fn tidy(job: &mut UpkeepTask<'_>) -> Result<()> {
     if job.read(Structure::of_all)?.has_work(Goal::Tidy) {
         while job.slice(|conn, budget| merge::step(conn, Goal::Tidy, budget))? {}
     }
@@ -128,20 +128,23 @@ pub fn tidy(job: &mut Job<'_>) -> Result<()> {
 }
 
 /// Merges each index into one segment, which also drops what deleted messages left in it.
-pub fn merge_all(job: &mut Job<'_>) -> Result<()> {
+pub fn merge_all(job: &mut UpkeepTask<'_>) -> Result<()> {
     room::for_slices(job.store)?;
     merging_alone(job, merge_into_one)
 }
 
 /// Runs a stage that keeps the indexes merged, so that clients' writes do none of that meanwhile.
-fn merging_alone(job: &mut Job<'_>, stage: fn(&mut Job<'_>) -> Result<()>) -> Result<()> {
+fn merging_alone(
+    job: &mut UpkeepTask<'_>,
+    stage: fn(&mut UpkeepTask<'_>) -> Result<()>,
+) -> Result<()> {
     job.slice(|conn, _| automerge::pause(conn))?;
     stage(job)
         .and_then(|()| job.slice(|conn, _| automerge::resume(conn)))
         .inspect_err(|_| job.daemon.upkeep.tending(job.store).request(job.daemon, Chore::Inspect))
 }
 
-fn merge_into_one(job: &mut Job<'_>) -> Result<()> {
+fn merge_into_one(job: &mut UpkeepTask<'_>) -> Result<()> {
     job.slice(|conn, _| merge::begin_full(conn))?;
     let total = job.read(Structure::of_all)?.pages_to_merge();
     loop {
@@ -154,7 +157,7 @@ fn merge_into_one(job: &mut Job<'_>) -> Result<()> {
 }
 
 /// Brings the indexes to a whole state by the shortest way. Returns whether there was any need.
-pub fn mend(job: &mut Job<'_>) -> Result<bool> {
+pub fn mend(job: &mut UpkeepTask<'_>) -> Result<bool> {
     let condition = job.read(Condition::of)?;
     if condition.needs_reset() {
         from_start(job, false)?;

@@ -6,13 +6,14 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::{Error, Result, clock, hermes_config};
+use base::{Error, Result, Task, clock, hermes_config};
+use format::meta;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Operation;
 use super::deletion::{Deletion, Doomed, Rule};
 use super::usage::Pages;
-use super::{Task, index};
 use crate::Daemon;
 use crate::backup::safety::Safety;
 use crate::sessions::filter::Filter;
@@ -168,11 +169,11 @@ fn apply_hermes(
     // A time in the future comes from a clock that was wrong, and must not put the work off.
     let past = |time: &i64| *time as f64 <= clock::now() + HOUR;
     let last = |key| {
-        store.read(cancel, |conn| Ok(index::meta(conn, key)?.filter(past).unwrap_or(0) as f64))
+        store.read(cancel, |conn| Ok(meta::number(conn, key)?.filter(past).unwrap_or(0) as f64))
     };
     let stamp = |key| {
         store.write(Who::daemon("retention"), move |conn| {
-            Ok(index::set_meta(conn, key, now as i64)?)
+            Ok(meta::set_number(conn, key, now as i64)?)
         })
     };
     let interval = rule.interval.max(HOUR);
@@ -186,7 +187,7 @@ fn apply_hermes(
         && last(LAST_VACUUM)? + interval <= clock::now()
     {
         // Deleted messages hold their pages in the index until it is merged.
-        super::perform(daemon, store, Task::Merge { vacuum: false }, cancel, &mut |_, _, _| {})?;
+        super::perform(daemon, store, Operation::Merge { vacuum: false }, &Task::quiet(cancel))?;
         let pages = store.read(cancel, |conn| Ok(Pages::of(conn)?))?;
         if pages.free_bytes > pages.total_bytes / 4 {
             super::vacuum(daemon, store, false, cancel)?;
@@ -216,7 +217,7 @@ fn remove(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: Rule, prune: &Prune) -
     }
     let only = matches.into_iter().map(|found| found.tip_id).collect();
     let (who, prune) = (Who::daemon("retention"), Prune { only, ..prune.clone() });
-    let removed = prune::run(daemon, store, who, &prune, cancel, &mut |_, _, _| {})?.removed;
+    let removed = prune::run(daemon, store, who, &prune, &Task::quiet(cancel))?.removed;
     deletion.report(daemon, store, removed.sessions, removed.messages)?;
     Ok(removed.sessions)
 }
@@ -224,7 +225,7 @@ fn remove(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: Rule, prune: &Prune) -
 /// Whether a Hermes that looks at [`LAST_PRUNE`] now will go on to prune.
 pub fn is_hermes_due(safety: &Safety) -> Result<bool> {
     const MARGIN: f64 = 60.0;
-    let last = safety.store.read(safety.cancel, |conn| Ok(index::meta(conn, LAST_PRUNE)?))?;
+    let last = safety.store.read(safety.cancel, |conn| Ok(meta::number(conn, LAST_PRUNE)?))?;
     let due = last.unwrap_or(0) as f64 + HermesRule::presumed(safety.store).interval;
     Ok(due <= clock::now() + MARGIN)
 }

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base::findings::Severity;
-use base::{Reason, Result, wakeup};
+use base::{Reason, Result, Task, wakeup};
+use format::fts::{self, Condition, Index};
+use format::integrity::Depth;
 use parking_lot::{Condvar, Mutex};
 
-use super::index::{self, Condition, Index};
-use super::job::{self, Job};
 use super::retention::Retention;
+use super::task::{self, UpkeepTask};
 use super::{damage, rebuild};
-use crate::doctor::integrity::Depth;
+use crate::Daemon;
 use crate::store::Store;
-use crate::{Daemon, newer_schema};
 
 const FAILING: &str = "upkeep_failing";
 
@@ -185,15 +185,11 @@ impl Tending {
 
     fn perform(&self, daemon: &Arc<Daemon>, chore: Chore) -> Result<()> {
         let (store, cancel) = (&self.store, &daemon.services.shutdown);
-        let run = |what, work: &dyn Fn(&mut Job<'_>) -> Result<()>| {
-            job::run(daemon, store, what, cancel, &mut |_, _, _| {}, work)
+        let run = |what, work: &dyn Fn(&mut UpkeepTask<'_>) -> Result<()>| {
+            task::run(daemon, store, what, &Task::quiet(cancel), work)
         };
         match chore {
-            Chore::Inspect | Chore::Merge | Chore::Retain
-                if newer_schema::holds_back(daemon, store)? =>
-            {
-                Ok(())
-            }
+            Chore::Inspect | Chore::Merge | Chore::Retain if store.has_newer_schema()? => Ok(()),
             Chore::Reconsider => {
                 self.notes.lock().retention = Retention::default();
                 Ok(())
@@ -215,7 +211,7 @@ impl Tending {
         }
     }
 
-    fn inspect(&self, job: &mut Job<'_>) -> Result<()> {
+    fn inspect(&self, job: &mut UpkeepTask<'_>) -> Result<()> {
         let condition = job.read(Condition::of)?;
         // Missing triggers alone start nothing: Hermes may be half-way through a migration.
         if condition.stale {
@@ -226,18 +222,18 @@ impl Tending {
         } else {
             job.daemon.services.findings.clear(rebuild::INDEX_DAMAGED, &job.store.name);
         }
-        if !job.read(index::automerge::paused)?.is_empty() {
-            job.slice(|conn, _| index::automerge::resume(conn))?;
+        if !job.read(fts::automerge::paused)?.is_empty() {
+            job.slice(|conn, _| fts::automerge::resume(conn))?;
         }
         if self.attachment_was_indexed(job)? {
-            job.slice(|conn, _| index::skip_attachments(conn))?;
+            job.slice(|conn, _| fts::skip_attachments(conn))?;
         }
         Ok(())
     }
 
     /// Whether a message has arrived whose attachment went into the index. Hermes's own triggers
     /// are left alone until then.
-    fn attachment_was_indexed(&self, job: &Job<'_>) -> Result<bool> {
+    fn attachment_was_indexed(&self, job: &UpkeepTask<'_>) -> Result<bool> {
         let after = self.notes.lock().last_message;
         let (last, found) = job.read(|conn| {
             let indexes = Index::attached(conn)?;

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use format::fts::Family;
+use format::schema::{Schema, exists};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Result};
 
-use super::index::{Family, exists};
 use crate::sessions::source;
-use crate::store::schema::Schema;
 
 const LARGEST_SESSIONS: usize = 10;
 

@@ -5,12 +5,12 @@ use std::thread;
 use std::time::Duration;
 
 use base::{Error, Reason, Result, files};
+use format::fts::trash;
+use format::integrity::{self, Depth, Provenance};
 
-use super::index::trash;
-use super::job::{Job, long_read};
+use super::task::{UpkeepTask, long_read};
 use super::usage::Pages;
 use super::{damage, room};
-use crate::doctor::integrity::{self, Depth, Provenance};
 use crate::store::{Checkpoint, Conn, JournalMode, Wait, Who};
 
 const WHAT: &str = "a vacuum";
@@ -19,7 +19,7 @@ const WHAT: &str = "a vacuum";
 const WATCH: Duration = Duration::from_millis(100);
 
 /// Checks the room and the file, then vacuums.
-pub fn run(job: &mut Job<'_>) -> Result<()> {
+pub fn run(job: &mut UpkeepTask<'_>) -> Result<()> {
     job.rest();
     let store = job.store;
     store.damage().map_or(Ok(()), Err)?;
@@ -29,7 +29,7 @@ pub fn run(job: &mut Job<'_>) -> Result<()> {
     // A vacuum copies what it can reach and drops the rest, which salvage could have saved.
     job.report("Checking the file", 0, 0);
     let mut problems =
-        long_read(store, WHAT, job.cancel, |conn| integrity::check(conn, Depth::Trees))?;
+        long_read(store, WHAT, job.task.cancel(), |conn| integrity::check(conn, Depth::Trees))?;
     damage::act_on_damage(store, &problems)?;
     problems.retain(|problem| problem.provenance != Provenance::FreeSpace);
     if let Some(problem) = problems.first() {
@@ -43,13 +43,13 @@ pub fn run(job: &mut Job<'_>) -> Result<()> {
 }
 
 /// The vacuum itself, of a file that has been checked and of which about `bytes` are in use.
-pub fn unchecked(job: &mut Job<'_>, bytes: u64) -> Result<()> {
+pub fn unchecked(job: &mut UpkeepTask<'_>, bytes: u64) -> Result<()> {
     job.rest();
     let store = job.store;
     // An empty WAL makes its length a measure of progress.
     store.checkpoint(Checkpoint::Truncate)?;
     let mut conn = store.connect(Who::daemon(WHAT))?;
-    let slot = conn.acquire(&Wait::default().or_until(job.cancel))?;
+    let slot = conn.acquire(&Wait::default().or_until(job.task.cancel()))?;
     slot.long_job();
     // The last phase runs no SQL, so the watchdog would take it for a hang.
     slot.awaiting_client(true);
@@ -63,7 +63,7 @@ pub fn unchecked(job: &mut Job<'_>, bytes: u64) -> Result<()> {
     outcome.and(store.checkpoint(Checkpoint::Truncate)).map(drop)
 }
 
-fn supervise(job: &mut Job<'_>, conn: &mut Conn, bytes: u64) -> Result<()> {
+fn supervise(job: &mut UpkeepTask<'_>, conn: &mut Conn, bytes: u64) -> Result<()> {
     let log = job.store.sidecar(if conn.journal_mode() == JournalMode::Wal {
         "-wal"
     } else {
@@ -85,7 +85,7 @@ fn supervise(job: &mut Job<'_>, conn: &mut Conn, bytes: u64) -> Result<()> {
                 Err(mpsc::RecvTimeoutError::Disconnected) => {
                     return Err(Error::internal("the vacuum panicked"));
                 }
-                Err(_) if job.cancel.is_cancelled() || revoked.is_cancelled() => {
+                Err(_) if job.task.cancel().is_cancelled() || revoked.is_cancelled() => {
                     interrupt.interrupt()
                 }
                 Err(_) => {}

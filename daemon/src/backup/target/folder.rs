@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use base::{At, Error, Reason, Result, files};
 
 use super::Place;
-use crate::backup::{Job, stream};
+use crate::backup::{BackupTask, stream};
 
 /// The profile's folder, inside the target.
 pub struct Folder(pub PathBuf);
@@ -45,11 +45,11 @@ impl Place for Folder {
         files::replace(&self.0.join(name), &bytes)
     }
 
-    fn upload(&self, name: &str, file: &Path, job: &Job) -> Result<()> {
+    fn upload(&self, name: &str, file: &Path, task: &BackupTask) -> Result<()> {
         let partial = self.partial(name);
         match fs::rename(file, &partial) {
             Err(error) if error.kind() == ErrorKind::CrossesDevices => {
-                stream::copy(file, &partial, "Storing", job)?
+                stream::copy(file, &partial, "Storing", task)?
             }
             other => other.at(&partial)?,
         }

@@ -13,7 +13,7 @@ use base::{Error, Reason, Result};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::Job;
+use super::BackupTask;
 use super::manifest::{self, Description, Kind};
 use super::settings::Settings;
 use super::stream::Output;
@@ -67,7 +67,7 @@ trait Place {
     fn list(&self) -> Result<Vec<(String, u64)>>;
     fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()>;
     /// May take the file away.
-    fn upload(&self, name: &str, file: &Path, job: &Job) -> Result<()>;
+    fn upload(&self, name: &str, file: &Path, task: &BackupTask) -> Result<()>;
     fn read(&self, name: &str, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
     /// Removes the file, and whatever an interrupted upload left of it.
     fn remove(&self, name: &str) -> Result<()>;
@@ -190,16 +190,21 @@ impl Shelf {
     }
 
     /// Stores an archive and reads it back. A failure leaves nothing that looks like a backup.
-    pub fn add(&self, archive: &Path, description: Description, job: &Job) -> Result<Stored> {
+    pub fn add(
+        &self,
+        archive: &Path,
+        description: Description,
+        task: &BackupTask,
+    ) -> Result<Stored> {
         self.describe(&description)?;
         let (id, encrypted) = (description.manifest.id.clone(), !description.recipients.is_empty());
         let stored =
             self.stored(&id, encrypted, description.archive_size_bytes, 0.0, Some(description));
         let result =
-            self.place.upload(&archive_name(&id, encrypted), archive, job).and_then(|()| {
+            self.place.upload(&archive_name(&id, encrypted), archive, task).and_then(|()| {
                 let differs =
                     || Error::new(Reason::Io, format!("{} reads back changed", stored.location));
-                self.is_intact(&stored, job)?.then_some(()).ok_or_else(differs)
+                self.is_intact(&stored, task)?.then_some(()).ok_or_else(differs)
             });
         if result.is_err()
             && let Err(error) = self.remove(&stored)
@@ -210,9 +215,9 @@ impl Shelf {
     }
 
     /// Whether the archive's bytes are those that its description lists.
-    pub fn is_intact(&self, backup: &Stored, job: &Job) -> Result<bool> {
+    pub fn is_intact(&self, backup: &Stored, task: &BackupTask) -> Result<bool> {
         let mut hash = Sha256::new();
-        self.read(backup, "Reading the backup back", job, |chunk| {
+        self.read(backup, "Reading the backup back", task, |chunk| {
             hash.update(chunk);
             Ok(())
         })?;
@@ -224,12 +229,12 @@ impl Shelf {
     }
 
     /// The path of the archive, which is downloaded to `spare` if it is remote.
-    pub fn fetch(&self, backup: &Stored, spare: &Path, job: &Job) -> Result<PathBuf> {
+    pub fn fetch(&self, backup: &Stored, spare: &Path, task: &BackupTask) -> Result<PathBuf> {
         if let Address::Folder(folder) = &self.address {
             return Ok(folder.join(&self.profile).join(archive_name(&backup.id, backup.encrypted)));
         }
-        let mut output = Output::create(spare, job)?;
-        self.read(backup, "Downloading", job, |chunk| output.put(chunk))?;
+        let mut output = Output::create(spare, task)?;
+        self.read(backup, "Downloading", task, |chunk| output.put(chunk))?;
         Ok(spare.to_owned())
     }
 
@@ -237,13 +242,13 @@ impl Shelf {
         &self,
         backup: &Stored,
         step: &str,
-        job: &Job,
+        task: &BackupTask,
         mut each: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut done = 0;
         self.place.read(&archive_name(&backup.id, backup.encrypted), &mut |chunk| {
             done += chunk.len() as u64;
-            job.step(step, done, backup.size_bytes)?;
+            task.step(step, done, backup.size_bytes)?;
             each(chunk)
         })
     }

@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 
 use super::Place;
 use crate::backup::settings::S3;
-use crate::backup::{Job, stream};
+use crate::backup::{BackupTask, stream};
 
 /// S3 allows 10,000 parts, so this is good for archives of up to 160 GB.
 const PART: usize = 16 << 20;
@@ -111,10 +111,10 @@ impl Place for Bucket {
         self.wait(self.store.put(&self.key(name), bytes.into())).map(drop)
     }
 
-    fn upload(&self, name: &str, file: &Path, job: &Job) -> Result<()> {
+    fn upload(&self, name: &str, file: &Path, task: &BackupTask) -> Result<()> {
         let mut upload = self.wait(self.store.put_multipart(&self.key(name)))?;
         let mut part = Vec::new();
-        let sent = stream::file_chunks(file, "Uploading", job, |chunk| {
+        let sent = stream::file_chunks(file, "Uploading", task, |chunk| {
             if part.len() >= PART {
                 self.wait(upload.put_part(std::mem::take(&mut part).into()))?;
             }

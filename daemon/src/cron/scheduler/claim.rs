@@ -15,7 +15,6 @@ use crate::cron::jobs::{Document, Job, Write};
 use crate::cron::runs::{Run, ledger};
 use crate::cron::schedule::MIN_GRACE;
 use crate::cron::time;
-use crate::newer_schema;
 
 /// Hermes's tick has moved the jobs it found due well within this time.
 const TICK_PATIENCE: Duration = Duration::from_millis(200);
@@ -209,7 +208,7 @@ impl Scheduler {
 
     pub(super) fn prune(&self) -> Result<()> {
         let state = self.profile.existing(crate::store::Kind::State);
-        if state.is_some_and(|it| newer_schema::holds_back(&self.daemon, &it).unwrap_or(false)) {
+        if state.is_some_and(|it| it.has_newer_schema().unwrap_or(false)) {
             return Ok(());
         }
         let ids =

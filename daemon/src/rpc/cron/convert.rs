@@ -12,8 +12,7 @@ use crate::cron::jobs::{Document, Job, failures, python_json};
 use crate::cron::runs::Run;
 use crate::cron::scheduler::Listed;
 use crate::cron::{Scheduler, Status, time};
-use crate::rpc::common::{Convert, ConvertFrom};
-use crate::rpc::error::to_status;
+use crate::rpc::common::ConvertFrom;
 
 /// The longest list in a status.
 pub const LISTED: usize = 100;

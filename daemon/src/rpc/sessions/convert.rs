@@ -4,14 +4,13 @@ use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::{export_record, new_message};
 
 use crate::rpc::common::{Convert, ConvertFrom};
-use crate::rpc::error::to_status;
 use crate::sessions::append::{Body, NewMessage};
+use crate::sessions::bulk::Removed;
 use crate::sessions::edit::NewSession;
 use crate::sessions::export::{Piece, Record};
 use crate::sessions::filter::{Archived, Bounds, Filter, Match, Spare};
 use crate::sessions::get::View;
 use crate::sessions::import::{Import, Imported};
-use crate::sessions::job::Removed;
 use crate::sessions::list;
 use crate::sessions::messages::{self, Message, State};
 use crate::sessions::session::Kind;

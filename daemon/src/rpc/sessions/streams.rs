@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use base::{Cancel, Error, Reason, Result};
 use hermesd_proto::v1 as pb;
@@ -14,8 +14,7 @@ use tonic::Streaming;
 use super::{Reply, convert};
 use crate::Daemon;
 use crate::rpc::common::{Convert, ConvertFrom};
-use crate::rpc::error::to_status;
-use crate::rpc::{Replies, ReplyStream, Rpc};
+use crate::rpc::{ReplyStream, Rpc};
 use crate::sessions::delete::{self, Delete};
 use crate::sessions::export::{self, Export};
 use crate::sessions::filter::{self, Selection};
@@ -24,24 +23,9 @@ use crate::sessions::prune::{self, Prune};
 use crate::store::Who;
 
 const MATCHES_PER_REPLY: usize = 1000;
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long an upload may pause.
 const STALLED_UPLOAD: Duration = Duration::from_secs(600);
-
-/// Offers a job's progress to the client, a few times a second.
-fn reporter<T>(
-    replies: &Replies<T>,
-    wrap: impl Fn(pb::Progress) -> T,
-) -> impl FnMut(&'static str, u64, u64) {
-    let mut last = Instant::now();
-    move |step, done, total| {
-        if last.elapsed() >= PROGRESS_INTERVAL {
-            last = Instant::now();
-            replies.offer(wrap(pb::Progress { step: step.to_owned(), done, total }));
-        }
-    }
-}
 
 fn send_selection(
     selection: Selection,
@@ -81,16 +65,15 @@ pub fn delete(
         request;
     let request = Delete { request_id, session_ids, expected_messages };
     let reply = |event, session_ids| pb::DeleteSessionsResponse { event: Some(event), session_ids };
-    rpc.streaming(move |daemon, cancel, replies| {
+    let progress = move |progress| reply(DeleteEvent::Progress(progress), Vec::new());
+    rpc.task(progress, move |daemon, task, replies| {
         let store = daemon.profiles.get(&profile)?.state()?;
         if dry_run {
-            let plan = store.read(cancel, |conn| delete::plan(conn, &request))?;
+            let plan = store.read(task.cancel(), |conn| delete::plan(conn, &request))?;
             return replies
                 .send(reply(DeleteEvent::Removed(plan.totals.convert()), plan.session_ids));
         }
-        let mut report =
-            reporter(replies, |progress| reply(DeleteEvent::Progress(progress), Vec::new()));
-        let removed = delete::run(daemon, &store, who, &request, cancel, &mut report)?;
+        let removed = delete::run(daemon, &store, who, &request, task)?;
         replies.send(reply(DeleteEvent::Removed(removed.convert()), Vec::new()))
     })
 }
@@ -107,14 +90,14 @@ pub fn prune(
         only: request.only_session_ids.into_iter().collect(),
     };
     let reply = |event| pb::PruneSessionsResponse { event: Some(event), ..Default::default() };
-    rpc.streaming(move |daemon, cancel, replies| {
+    let progress = move |progress| reply(PruneEvent::Progress(progress));
+    rpc.task(progress, move |daemon, task, replies| {
         let store = daemon.profiles.get(&request.profile)?.state()?;
         let (selection, removed) = if request.dry_run {
-            let plan = prune::plan(daemon, &store, &prune, cancel)?;
+            let plan = prune::plan(daemon, &store, &prune, task.cancel())?;
             (plan.selection, plan.totals)
         } else {
-            let mut report = reporter(replies, |progress| reply(PruneEvent::Progress(progress)));
-            let outcome = prune::run(daemon, &store, who, &prune, cancel, &mut report)?;
+            let outcome = prune::run(daemon, &store, who, &prune, task)?;
             (Selection { matches: Vec::new(), spared: outcome.spared }, outcome.removed)
         };
         send_selection(selection, |sessions, spared| {
@@ -147,13 +130,13 @@ pub fn import(
     mut upload: Streaming<pb::ImportSessionsRequest>,
 ) -> Reply<ReplyStream<pb::ImportSessionsResponse>> {
     let reply = |event| pb::ImportSessionsResponse { event: Some(event) };
-    rpc.streaming(move |daemon, cancel, replies| {
-        let first = next_part(daemon, cancel, &mut upload)?;
+    let progress = move |progress| reply(ImportEvent::Progress(progress));
+    rpc.task(progress, move |daemon, task, replies| {
+        let first = next_part(daemon, task.cancel(), &mut upload)?;
         let store = daemon.profiles.get(&first.profile)?.state()?;
         let options = Import::convert_from(&first);
-        let file = receive(daemon, cancel, first, &mut upload)?;
-        let mut report = reporter(replies, |progress| reply(ImportEvent::Progress(progress)));
-        let imported = import::run(daemon, &store, who, &file, options, cancel, &mut report)?;
+        let file = receive(daemon, task.cancel(), first, &mut upload)?;
+        let imported = import::run(daemon, &store, who, &file, options, task)?;
         replies.send(reply(ImportEvent::Imported(imported.convert())))
     })
 }

@@ -1,11 +1,11 @@
 //! The `timings` object that newer Hermes derives from a session's message times for its export.
 
+use format::cell::Cells;
 use rusqlite::types::ValueRef;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::sessions::cell::Cells;
 use crate::sessions::layout::Table;
 
 #[derive(Default)]

@@ -13,19 +13,20 @@ use std::fs::File;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use base::{Cancel, Error, Reason, Result};
+use base::{Error, Reason, Result, Task};
+use format::newer_schema;
 use rusqlite::Connection;
 
 use self::notes::Notes;
 use self::rows::Rows;
 use self::steps::Steps;
 use self::survey::Entry;
+use super::bulk::BulkWrite;
 use super::columns::{self, Needed};
-use super::job::{Job, Report};
 use super::layout::Layout;
 use super::session;
+use crate::Daemon;
 use crate::store::{Store, Who};
-use crate::{Daemon, newer_schema};
 
 const MAX_LOSSES_NAMED: usize = 8;
 
@@ -52,12 +53,11 @@ pub fn run(
     who: Who,
     file: &File,
     import: Import,
-    cancel: &Cancel,
-    report: Report<'_>,
+    task: &Task,
 ) -> Result<Imported> {
-    let layout = store.read(cancel, Layout::of)?;
+    let layout = store.read(task.cancel(), Layout::of)?;
     let wide = columns::widened(&layout);
-    let survey = survey::survey(file, &wide, import.skip_bad_lines, cancel, report)?;
+    let survey = survey::survey(file, &wide, import.skip_bad_lines, task)?;
     let mut imported =
         Imported { bad_lines: survey.bad_lines, warnings: survey.warnings, ..Imported::default() };
     if survey.entries.is_empty() && imported.bad_lines == 0 {
@@ -66,7 +66,7 @@ pub fn run(
     let (mut entries, mut notes) = (Vec::new(), Notes::default());
     let (mut losses, mut needed) = (Notes::default(), Needed::default());
     let mut present = Vec::new();
-    store.read(cancel, |conn| {
+    store.read(task.cancel(), |conn| {
         for mut entry in survey.entries {
             if session::find(conn, &layout, &entry.id)?.is_some() {
                 present.push(entry);
@@ -89,8 +89,8 @@ pub fn run(
     }
     let mut left_out = Notes::default();
     for entry in present.iter().filter(|entry| entry.messages > 0) {
-        let missing =
-            store.read(cancel, |conn| compare::missing_messages(conn, &layout, file, entry))?;
+        let missing = store
+            .read(task.cancel(), |conn| compare::missing_messages(conn, &layout, file, entry))?;
         if missing > 0 {
             let Entry { id, messages, .. } = entry;
             let remark = format!(
@@ -109,20 +109,21 @@ pub fn run(
     notes.absorb(losses);
 
     if !import.dry_run && !entries.is_empty() {
-        store.read(cancel, |conn| newer_schema::refuse(conn, "Hermes's own dashboard"))?;
+        store.read(task.cancel(), |conn| newer_schema::refuse(conn, "Hermes's own dashboard"))?;
         if !needed.is_met(&layout) {
             store.write(who.clone(), move |conn| needed.add(conn))?;
         }
-        let layout = store.read(cancel, Layout::of)?;
-        let job = Job::begin(daemon, store, who.clone());
+        let layout = store.read(task.cancel(), Layout::of)?;
+        let job = BulkWrite::begin(daemon, store, who.clone());
         job.sweep()?;
         let keep_ids = match survey.message_ids {
             Some(ids) => store.write(who, move |conn| reserve(conn, &ids))?,
             None => false,
         };
-        let mut steps = Steps::new(&job, Arc::clone(&layout), cancel);
-        let mut progress =
-            |written: usize| report("storing messages", written as u64, imported.messages as u64);
+        let mut steps = Steps::new(&job, Arc::clone(&layout), task.cancel());
+        let mut progress = |written: usize| {
+            task.report("Storing messages", written as u64, imported.messages as u64)
+        };
         if let Err(error) = store_all(&mut steps, file, &layout, entries, keep_ids, &mut progress) {
             job.abandon();
             return Err(error.context(format!(

@@ -9,7 +9,7 @@ use rusqlite::Connection;
 use super::notes::Notes;
 use super::rows::Head;
 use super::survey::Stub;
-use crate::sessions::job::{Job, SLICE};
+use crate::sessions::bulk::{BulkWrite, SLICE};
 use crate::sessions::layout::Layout;
 use crate::sessions::record::{self, Record, Value};
 use crate::sessions::{pending, session, title, tombstones};
@@ -24,7 +24,7 @@ enum Step {
 }
 
 pub struct Steps<'a> {
-    job: &'a Job<'a>,
+    job: &'a BulkWrite<'a>,
     layout: Arc<Layout>,
     cancel: &'a Cancel,
     queue: Vec<Step>,
@@ -45,7 +45,7 @@ struct Done {
 }
 
 impl<'a> Steps<'a> {
-    pub fn new(job: &'a Job<'a>, layout: Arc<Layout>, cancel: &'a Cancel) -> Self {
+    pub fn new(job: &'a BulkWrite<'a>, layout: Arc<Layout>, cancel: &'a Cancel) -> Self {
         Self {
             job,
             layout,

@@ -4,13 +4,12 @@ use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::ops::RangeInclusive;
 
-use base::{Cancel, Error, Reason, Result};
+use base::{Cancel, Error, Reason, Result, Task};
 
 use super::lines::{self, Line};
 use super::notes::Notes;
 use super::rows::Rows;
 use crate::sessions::columns::Needed;
-use crate::sessions::job::Report;
 use crate::sessions::layout::Layout;
 use crate::sessions::record::Value;
 use crate::sessions::session::COMPRESSION;
@@ -49,20 +48,14 @@ pub struct Survey {
     pub message_ids: Option<RangeInclusive<i64>>,
 }
 
-pub fn survey(
-    file: &File,
-    layout: &Layout,
-    skip_bad_lines: bool,
-    cancel: &Cancel,
-    report: Report<'_>,
-) -> Result<Survey> {
+pub fn survey(file: &File, layout: &Layout, skip_bad_lines: bool, task: &Task) -> Result<Survey> {
     let (mut survey, mut first_lines) = (Survey::default(), HashMap::new());
     let (mut ids, mut ids_fit) = (Vec::new(), true);
     let size = file.metadata()?.len();
     lines::each(file, |line| {
-        report("checking", line.bytes.start, size);
+        task.report("Checking", line.bytes.start, size);
         let (number, mut own_ids) = (line.number, Vec::new());
-        let checked = check(file, layout, line, cancel, &mut own_ids).and_then(|entry| {
+        let checked = check(file, layout, line, task.cancel(), &mut own_ids).and_then(|entry| {
             match first_lines.get(&entry.id) {
                 Some(first) => {
                     Err(Error::invalid(format!("session '{}' is also on line {first}", entry.id)))

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use base::{Cancel, Reason};
+use format::schema::STATE_SCHEMA;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -14,7 +15,6 @@ use crate::sessions::decode::decode;
 use crate::sessions::encode::open_object;
 use crate::sessions::layout::Layout;
 use crate::sessions::record::{Record, Value};
-use crate::store::STATE_SCHEMA;
 
 const LINE: &str = r#"{"id":"a","started_at":1.5,"_stored":{"title":{"text_base64":"/w=="}},"_model_usage":[{"model":"m"}],"messages":[{"id":1,"role":"user","content":[{"text":"é"}],"timestamp":"2026-01-02"}]}"#;
 
@@ -62,7 +62,7 @@ proptest! {
         }
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&[&damaged[..], b"\n{\"id\":\"intact\"}"].concat()).unwrap();
-        let check = |skip| survey(&file, &layout(), skip, &Cancel::new(), &mut |_, _, _| ());
+        let check = |skip| survey(&file, &layout(), skip, &base::Task::quiet(&Cancel::new()));
         let lenient = check(true).unwrap();
         prop_assert_eq!(&lenient.entries.last().unwrap().id, "intact");
         match check(false) {

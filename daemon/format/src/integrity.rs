@@ -6,9 +6,10 @@ use std::fmt;
 
 use rusqlite::{Connection, ErrorCode, Result, ffi};
 
-use super::trigram;
-use crate::upkeep::index::merge::Structure;
-use crate::upkeep::index::{Family, Index, quoted, trash};
+use crate::fts::merge::Structure;
+use crate::fts::{Family, Index, trash};
+use crate::schema::quoted;
+use crate::trigram;
 
 /// The tables that hold what was said.
 const TRANSCRIPT: [&str; 3] = ["messages", "sessions", "system_prompts"];

@@ -5,7 +5,8 @@
 
 use rusqlite::{Connection, Result};
 
-use super::{DEFAULT_OPTION, Index, clear_meta, meta, option_of, set_meta, set_option};
+use super::{DEFAULT_OPTION, Index, option_of, set_option};
+use crate::meta;
 
 const OPTION: &str = "automerge";
 
@@ -14,13 +15,13 @@ const PAUSED: &str = "hermesd.automerge_paused.";
 
 /// Leaves alone an index for which someone has chosen a value.
 pub fn pause(conn: &Connection) -> Result<()> {
-    if !super::exists(conn, "state_meta")? {
+    if !crate::schema::exists(conn, "state_meta")? {
         return Ok(());
     }
     for index in Index::attached(conn)? {
         if option_of(conn, index.table(), OPTION)? == DEFAULT_OPTION {
             set_option(conn, index.table(), OPTION, 0)?;
-            set_meta(conn, &marker(&index), 1)?;
+            meta::set_number(conn, &marker(&index), 1)?;
         }
     }
     Ok(())
@@ -30,7 +31,7 @@ pub fn pause(conn: &Connection) -> Result<()> {
 pub fn resume(conn: &Connection) -> Result<()> {
     for index in paused(conn)? {
         set_option(conn, index.table(), OPTION, DEFAULT_OPTION)?;
-        clear_meta(conn, &marker(&index))?;
+        meta::remove(conn, &marker(&index))?;
     }
     Ok(())
 }
@@ -38,7 +39,7 @@ pub fn resume(conn: &Connection) -> Result<()> {
 pub fn paused(conn: &Connection) -> Result<Vec<Index>> {
     let mut paused = Vec::new();
     for index in Index::attached(conn)? {
-        if meta(conn, &marker(&index))?.is_some() {
+        if meta::number(conn, &marker(&index))?.is_some() {
             paused.push(index);
         }
     }

@@ -18,7 +18,7 @@ mod witness;
 use std::collections::HashSet;
 use std::path::Path;
 
-use base::{At, Result};
+use base::{At, Result, Task};
 use rusqlite::Connection;
 
 use self::definitions::{Definitions, Origin};
@@ -28,7 +28,6 @@ use self::shape::Shape;
 use self::table::Table;
 pub use self::tally::Tally;
 use self::witness::Witness;
-use crate::backup::Job;
 
 /// Gives the latest backup of the database, if there is one. Called only if something is missing.
 pub type Lender<'a> = &'a mut dyn FnMut() -> Result<Option<Connection>>;
@@ -49,11 +48,11 @@ pub fn run(
     output: &Connection,
     template: Option<&Connection>,
     lender: Lender,
-    job: &Job,
+    task: &Task,
 ) -> Result<Salvaged> {
     let image = Image::open(damaged).at(damaged)?;
     let free = image.free_pages()?;
-    job.step("Reading the schema", 0, 0)?;
+    task.step("Reading the schema", 0, 0)?;
     let needed: &[&str] = if template.is_some() { &["sessions", "messages"] } else { &[] };
     let mut definitions = Definitions::read(&image, &free, needed)?;
     let knows_own_tables = definitions.has_tables();
@@ -76,7 +75,7 @@ pub fn run(
     output.execute_batch("PRAGMA foreign_keys = OFF; BEGIN")?;
     let roots = definitions.index_roots();
     let mut gatherer =
-        Gatherer { image: &image, free: &free, output, job, claimed: HashSet::new() };
+        Gatherer { image: &image, free: &free, output, task, claimed: HashSet::new() };
     let mut tables = Vec::new();
     for definition in definitions.create_tables(output)? {
         let shape = Shape::of(output, &definition)?;
@@ -95,7 +94,7 @@ pub fn run(
         backup = Some(lender()?);
     }
     if let Some(backup) = backup.flatten() {
-        tables.iter_mut().try_for_each(|table| fill::from_backup(table, &backup, output, job))?;
+        tables.iter_mut().try_for_each(|table| fill::from_backup(table, &backup, output, task))?;
     }
     let named = |name: &str| tables.iter().find(|table| table.shape.name == name);
     let tally = match (named("sessions"), named("messages")) {

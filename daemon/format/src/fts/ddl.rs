@@ -6,7 +6,7 @@
 use rusqlite::{Connection, Result};
 
 use super::catalog::{Family, Index};
-use super::{exists, sql_of};
+use crate::schema::{exists, sql_of};
 
 /// Hermes indexes this many characters of a tool's output.
 const TOOL_CHARACTERS: &str = "8192";

@@ -2,20 +2,19 @@
 
 use std::collections::HashMap;
 
-use base::Result;
+use base::{Result, Task};
 use rusqlite::Connection;
 
 use super::page::Row;
 use super::record::{Record, Value};
 use super::table::Table;
-use crate::backup::Job;
-use crate::upkeep::index::quoted;
+use crate::schema::quoted;
 
 pub fn from_backup(
     table: &mut Table,
     backup: &Connection,
     output: &Connection,
-    job: &Job,
+    task: &Task,
 ) -> Result<()> {
     let name = table.shape.name.clone();
     if !table.has_gaps() || !backup.table_exists(None, name.as_str())? {
@@ -50,7 +49,7 @@ pub fn from_backup(
         backup.prepare(&format!("SELECT {} FROM {}", columns.join(","), quoted(&name)))?;
     let mut rows = select.query([])?;
     while let Some(found) = rows.next()? {
-        job.step("Filling gaps from the backup", table.from_backup, 0)?;
+        task.step("Filling gaps from the backup", table.from_backup, 0)?;
         let values = (1..columns.len())
             .map(|at| found.get_ref(at).map(Value::from))
             .collect::<Result<Vec<_>, _>>()?;

@@ -3,7 +3,7 @@
 use base::Result;
 use rusqlite::Connection;
 
-use crate::store::schema::{FtsLayout, Schema};
+use crate::schema::{FtsLayout, Schema};
 
 pub const WORDS: &str = "messages_fts";
 pub const TRIGRAMS: &str = "messages_fts_trigram";

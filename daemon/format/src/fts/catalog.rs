@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 use rusqlite::{Connection, Result};
 
-use super::{exists, meta, sql_of, trash};
+use super::trash;
+use crate::meta;
+use crate::schema::{exists, sql_of};
 
 pub(super) const STALE: &str = "fts_stale";
 pub(super) const CJK_STALE: &str = "fts_cjk_stale";
@@ -134,8 +136,8 @@ impl Index {
         let (table, markers) = (self.table(), self.markers());
         let source = self.source.as_deref().unwrap_or("messages");
         let gap = [
-            meta(conn, markers.progress)?.unwrap_or(0),
-            meta(conn, markers.high_water)?.unwrap_or(0),
+            meta::number(conn, markers.progress)?.unwrap_or(0),
+            meta::number(conn, markers.high_water)?.unwrap_or(0),
         ];
         conn.query_row(
             &format!(
@@ -197,9 +199,11 @@ pub struct Condition {
 impl Condition {
     pub fn of(conn: &Connection) -> Result<Self> {
         let mut condition = Self {
-            stale: meta(conn, STALE)?.is_some(),
-            cjk_stale: meta(conn, CJK_STALE)?.is_some() && exists(conn, Family::Cjk.table())?,
-            trash: !trash::tables(conn)?.is_empty() || meta(conn, trash::ABANDONED)?.is_some(),
+            stale: meta::number(conn, STALE)?.is_some(),
+            cjk_stale: meta::number(conn, CJK_STALE)?.is_some()
+                && exists(conn, Family::Cjk.table())?,
+            trash: !trash::tables(conn)?.is_empty()
+                || meta::number(conn, trash::ABANDONED)?.is_some(),
             ..Self::default()
         };
         for family in Family::ALL {
@@ -216,8 +220,8 @@ impl Condition {
             condition.incomplete |=
                 index.columns.len() > 1 && !triggers.iter().all(|sql| sql.contains("high_water"));
             let markers = index.markers();
-            if let Some(high_water) = meta(conn, markers.high_water)? {
-                let progress = meta(conn, markers.progress)?.unwrap_or(0);
+            if let Some(high_water) = meta::number(conn, markers.high_water)? {
+                let progress = meta::number(conn, markers.progress)?.unwrap_or(0);
                 condition.backfill.get_or_insert((progress, high_water));
             }
         }

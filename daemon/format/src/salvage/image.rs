@@ -10,7 +10,7 @@ use std::path::Path;
 
 use super::overlay::Overlay;
 use super::page::{Kind, Page, be32};
-use crate::backup::dbfile::Header;
+use crate::header::Header;
 
 pub const PAGE_SIZES: [usize; 8] = [512, 1024, 2048, 4096, 8192, 16384, 32768, 65536];
 /// How much of the file is sampled to find the page size.

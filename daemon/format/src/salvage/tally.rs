@@ -4,7 +4,7 @@ use base::Result;
 use rusqlite::Connection;
 
 use super::table::Table;
-use crate::backup::dbfile;
+use crate::schema;
 
 /// What a salvage recovered and lost. All zero for a database without sessions.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -71,7 +71,7 @@ pub fn settle(output: &Connection, sessions: &Table, messages: &Table) -> Result
     }
     // New messages must not take the ids of lost ones, which a later restore could bring back.
     let last = messages.witness.rowids().max().filter(|_| messages.witness.complete);
-    dbfile::reserve_message_ids(output, last.unwrap_or(0))?;
+    schema::reserve_message_ids(output, last.unwrap_or(0))?;
     Ok(tally)
 }
 

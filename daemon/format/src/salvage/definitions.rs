@@ -9,7 +9,7 @@ use super::image::{FreePages, Image};
 use super::page::{Kind, Row};
 use super::record::Value;
 use super::tree;
-use crate::upkeep::index::quoted;
+use crate::schema::quoted;
 
 /// Where a definition came from, the most trusted first.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

@@ -15,6 +15,7 @@ pub mod reset;
 #[cfg(test)]
 pub(crate) mod tests;
 pub mod trash;
+pub mod usable;
 
 use std::time::Duration;
 
@@ -38,47 +39,6 @@ pub fn rebuild_offline(conn: &Connection) -> Result<()> {
             return Ok(());
         }
     }
-}
-
-/// Quotes an identifier.
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-/// Whether the schema has an object of this name.
-pub fn exists(conn: &Connection, name: &str) -> Result<bool> {
-    Ok(sql_of(conn, name)?.is_some())
-}
-
-fn sql_of(conn: &Connection, name: &str) -> Result<Option<String>> {
-    conn.prepare_cached("SELECT coalesce(sql, '') FROM sqlite_master WHERE name = ?1")?
-        .query_row([name], |row| row.get(0))
-        .optional()
-}
-
-/// A number in `state_meta`, read as Hermes's triggers read it.
-pub fn meta(conn: &Connection, key: &str) -> Result<Option<i64>> {
-    if !exists(conn, "state_meta")? {
-        return Ok(None);
-    }
-    conn.prepare_cached(
-        "SELECT coalesce(CAST(value AS INTEGER), 0) FROM state_meta WHERE key = ?1",
-    )?
-    .query_row([key], |row| row.get(0))
-    .optional()
-}
-
-pub fn set_meta(conn: &Connection, key: &str, value: i64) -> Result<()> {
-    conn.prepare_cached(
-        "INSERT INTO state_meta (key, value) VALUES (?1, ?2)
-         ON CONFLICT (key) DO UPDATE SET value = excluded.value",
-    )?
-    .execute([key, &value.to_string()])
-    .map(drop)
-}
-
-fn clear_meta(conn: &Connection, key: &str) -> Result<()> {
-    conn.prepare_cached("DELETE FROM state_meta WHERE key = ?1")?.execute([key]).map(drop)
 }
 
 /// Runs `work` with one FTS5 option changed. The option is stored in the database, so it is put

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use base::{Cancel, Error, Result};
+use base::{Cancel, Error, Result, Task};
 use rusqlite::Connection;
 
 use super::tending::Tending;
@@ -21,16 +21,12 @@ const TURN_CHECK: Duration = Duration::from_millis(100);
 /// The longest that a job waits for another.
 const TURN_WAIT: Duration = Duration::from_secs(6 * 3600);
 
-/// Told the step that a job is at, and how much of it is done, of how much. Zero means unknown.
-pub type Report<'a> = &'a mut dyn FnMut(&'static str, u64, u64);
-
-pub struct Job<'a> {
+pub struct UpkeepTask<'a> {
     pub daemon: &'a Arc<Daemon>,
     pub store: &'a Arc<Store>,
-    pub cancel: &'a Cancel,
+    pub task: &'a Task<'a>,
     what: &'static str,
     tending: &'a Tending,
-    progress: Report<'a>,
     conn: Option<Conn>,
 }
 
@@ -39,18 +35,14 @@ pub fn run<T>(
     daemon: &Arc<Daemon>,
     store: &Arc<Store>,
     what: &'static str,
-    cancel: &Cancel,
-    progress: Report<'_>,
-    work: impl FnOnce(&mut Job<'_>) -> Result<T>,
+    task: &Task,
+    work: impl FnOnce(&mut UpkeepTask<'_>) -> Result<T>,
 ) -> Result<T> {
     let tending = daemon.upkeep.tending(store);
     let started = Instant::now();
     let _turn = loop {
         if let Some(turn) = tending.turn.try_lock_for(TURN_CHECK) {
             break turn;
-        }
-        if cancel.is_cancelled() {
-            return Err(Error::cancelled());
         }
         if started.elapsed() > TURN_WAIT {
             return Err(Error::new(
@@ -60,22 +52,21 @@ pub fn run<T>(
         }
         let (step, done, total) =
             tending.progress.lock().unwrap_or(("Waiting for other upkeep", 0, 0));
-        progress(step, done, total);
+        task.step(step, done, total)?;
     };
-    let result =
-        work(&mut Job { daemon, store, cancel, what, tending: &tending, progress, conn: None });
+    let result = work(&mut UpkeepTask { daemon, store, task, what, tending: &tending, conn: None });
     *tending.progress.lock() = None;
     result
 }
 
-impl Job<'_> {
+impl UpkeepTask<'_> {
     pub fn report(&mut self, step: &'static str, done: u64, total: u64) {
         *self.tending.progress.lock() = Some((step, done, total));
-        (self.progress)(step, done, total);
+        self.task.report(step, done, total);
     }
 
     pub fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        self.store.read(self.cancel, |conn| Ok(query(conn)?))
+        self.store.read(self.task.cancel(), |conn| Ok(query(conn)?))
     }
 
     /// Runs `work` in one transaction, telling it how long it may take.
@@ -83,12 +74,10 @@ impl Job<'_> {
         &mut self,
         work: impl FnOnce(&Connection, Duration) -> rusqlite::Result<T>,
     ) -> Result<T> {
-        if self.cancel.is_cancelled() {
-            return Err(Error::cancelled());
-        }
+        self.task.check()?;
         let conn =
             self.conn.take().map_or_else(|| self.store.connect(Who::daemon(self.what)), Ok)?;
-        let slot = conn.acquire(&Wait::default().or_until(self.cancel))?;
+        let slot = conn.acquire(&Wait::default().or_until(self.task.cancel()))?;
         let started = Instant::now();
         let written = conn.execute_batch("BEGIN IMMEDIATE").and_then(|()| {
             let value = work(&conn, SLICE)?;

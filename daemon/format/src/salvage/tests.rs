@@ -10,8 +10,7 @@ use tempfile::TempDir;
 
 use super::record::Value;
 use super::*;
-use crate::backup::Settings;
-use crate::store::STATE_SCHEMA;
+use crate::schema::STATE_SCHEMA;
 
 type Rows = BTreeMap<i64, Vec<Value>>;
 
@@ -72,10 +71,9 @@ impl Sample {
         let (output, template) =
             (Connection::open_in_memory().unwrap(), Connection::open_in_memory().unwrap());
         template.execute_batch(STATE_SCHEMA).unwrap();
-        let settings = Settings::default();
-        let job = Job::new(&settings, &Cancel::new(), &|_, _, _| ());
+        let task = Task::quiet(&Cancel::new());
         let mut lender = || Ok(with_backup.then(|| Connection::open(&self.backup).unwrap()));
-        let salvaged = run(&damaged, &output, Some(&template), &mut lender, &job).unwrap();
+        let salvaged = run(&damaged, &output, Some(&template), &mut lender, &task).unwrap();
         let check: String =
             output.query_row("PRAGMA integrity_check", [], |row| row.get(0)).unwrap();
         assert_eq!(check, "ok");

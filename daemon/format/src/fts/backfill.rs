@@ -6,7 +6,8 @@ use rusqlite::{Connection, Result};
 
 use super::catalog::{Index, Markers};
 use super::ddl::Selection;
-use super::{clear_meta, meta, set_meta, with_option};
+use super::with_option;
+use crate::meta;
 
 /// Text that one slice indexes for each millisecond of its budget, at most. FTS5 does most of its
 /// work when the slice ends, so the clock alone would stop too late.
@@ -21,11 +22,12 @@ pub fn step(conn: &Connection, budget: Duration) -> Result<Option<(i64, i64)>> {
     let attached = Index::attached(conn)?;
     for markers in [Markers::INLINE, Markers::EXTERNAL, Markers::CJK] {
         let indexes: Vec<_> = attached.iter().filter(|index| index.markers() == markers).collect();
-        let Some(high_water) = meta(conn, markers.high_water)?.filter(|_| !indexes.is_empty())
+        let Some(high_water) =
+            meta::number(conn, markers.high_water)?.filter(|_| !indexes.is_empty())
         else {
             continue;
         };
-        let progress = meta(conn, markers.progress)?.unwrap_or(0);
+        let progress = meta::number(conn, markers.progress)?.unwrap_or(0);
         let reached = end_of_slice(conn, progress, high_water, budget)?;
         for index in indexes {
             // Merging is left to slices of its own.
@@ -34,10 +36,10 @@ pub fn step(conn: &Connection, budget: Duration) -> Result<Option<(i64, i64)>> {
             })?;
         }
         if reached < high_water {
-            set_meta(conn, markers.progress, reached)?;
+            meta::set_number(conn, markers.progress, reached)?;
         } else {
-            clear_meta(conn, markers.progress)?;
-            clear_meta(conn, markers.high_water)?;
+            meta::remove(conn, markers.progress)?;
+            meta::remove(conn, markers.high_water)?;
         }
         return Ok(Some((reached, high_water)));
     }

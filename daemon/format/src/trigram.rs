@@ -5,7 +5,7 @@
 
 use rusqlite::{Connection, Result};
 
-use crate::upkeep::index::merge::varint;
+use crate::fts::merge::varint;
 
 /// What `integrity_check` says of such an index, and of some damaged ones.
 pub const COMPLAINT: &str = "malformed inverted index for FTS5 table main.messages_fts_trigram";

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base::findings::Severity;
-use base::{Cancel, Error, Result};
+use base::{Cancel, Error, Result, Task};
+use format::fts::merge;
+use format::newer_schema;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
@@ -14,9 +16,8 @@ use super::layout::Layout;
 use super::pending::{self, Purged};
 use super::tombstones::{self, Cause};
 use super::transcripts;
+use crate::Daemon;
 use crate::store::{Store, Who};
-use crate::upkeep::index::merge;
-use crate::{Daemon, newer_schema};
 
 /// A slice starts no further statement after this long, which bounds how long other writes wait.
 pub const SLICE: Duration = Duration::from_millis(12);
@@ -26,9 +27,6 @@ const UNFINISHED: &str = "sessions_unfinished";
 /// The tokens of the jobs that are running. What any other token has parked was left behind.
 #[derive(Default)]
 pub struct Running(Mutex<HashSet<String>>);
-
-/// Hears how far a job has come: its step, the work done and the work in all.
-pub type Report<'a> = &'a mut dyn FnMut(&'static str, u64, u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Removed {
@@ -50,7 +48,7 @@ pub enum Claim {
     Gone,
 }
 
-pub struct Job<'a> {
+pub struct BulkWrite<'a> {
     daemon: &'a Daemon,
     pub store: &'a Arc<Store>,
     pub who: Who,
@@ -126,7 +124,7 @@ impl Removal {
     }
 }
 
-impl<'a> Job<'a> {
+impl<'a> BulkWrite<'a> {
     pub fn begin(daemon: &'a Daemon, store: &'a Arc<Store>, who: Who) -> Self {
         let token = uuid::Uuid::new_v4().simple().to_string();
         daemon.sessions.running.0.lock().insert(token.clone());
@@ -146,7 +144,7 @@ impl<'a> Job<'a> {
     pub fn sweep(&self) -> Result<()> {
         let mut parked = self.store.read(&self.daemon.services.shutdown, pending::all)?;
         parked.retain(|(_, token)| !self.daemon.sessions.running.0.lock().contains(token));
-        if !parked.is_empty() && !newer_schema::holds_back(self.daemon, self.store)? {
+        if !parked.is_empty() && !self.store.has_newer_schema()? {
             tracing::info!(
                 store = self.store.name,
                 sessions = parked.len(),
@@ -171,7 +169,7 @@ impl<'a> Job<'a> {
         let outcome = self.store.read(&Cancel::new(), transcripts::owed).and_then(|mut owed| {
             let running = &self.daemon.sessions.running.0;
             owed.retain(|row| row.job == self.token || !running.lock().contains(&row.job));
-            if owed.is_empty() || newer_schema::holds_back(self.daemon, self.store)? {
+            if owed.is_empty() || self.store.has_newer_schema()? {
                 return Ok(());
             }
             transcripts::settle(self.store, self.who.clone(), &owed)
@@ -207,18 +205,21 @@ impl<'a> Job<'a> {
         roots: Vec<String>,
         messages: i64,
         claim: impl Fn(&Connection, &Layout, &str) -> Result<Claim> + Send + Sync + 'static,
-        cancel: &Cancel,
-        report: Report<'_>,
+        task: &Task,
     ) -> Result<Outcome> {
         self.sweep()?;
         let removal = Removal { roots, claim: Box::new(claim), token: self.token.clone() };
         let mut outcome = Outcome::default();
-        let finished = self.slices(removal, Position::default(), cancel, |at| {
+        let finished = self.slices(removal, Position::default(), task.cancel(), |at| {
             at.claimed.clear();
             outcome.spared.append(&mut at.spared);
             outcome.removed = at.removed;
             let done = at.removed.messages;
-            report("deleting messages", done.unsigned_abs(), messages.max(done).unsigned_abs());
+            task.report(
+                "Deleting messages",
+                done.unsigned_abs(),
+                messages.max(done).unsigned_abs(),
+            );
         });
         self.remove_files();
         let Err(error) = finished else { return Ok(outcome) };
@@ -250,7 +251,7 @@ impl<'a> Job<'a> {
     }
 }
 
-impl Drop for Job<'_> {
+impl Drop for BulkWrite<'_> {
     fn drop(&mut self) {
         self.daemon.sessions.running.0.lock().remove(&self.token);
     }

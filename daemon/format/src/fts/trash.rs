@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, Result};
 
 use super::reset::editing_schema;
-use super::{clear_meta, meta, quoted, set_meta};
+use crate::meta;
+use crate::schema::quoted;
 
 /// Hermes's own name for such tables, so that it can finish the work if the daemon is removed.
 pub const PREFIX: &str = "fts_v22_trash_";
@@ -46,7 +47,7 @@ pub fn step(conn: &Connection, sound: &[String], budget: Duration) -> Result<boo
             }
         }
         conn.execute_batch(&format!("DROP TABLE {table}"))?;
-        clear_meta(conn, &format!("fts_teardown_{name}_progress"))?;
+        meta::remove(conn, &format!("fts_teardown_{name}_progress"))?;
     }
     Ok(false)
 }
@@ -57,7 +58,7 @@ pub fn step(conn: &Connection, sound: &[String], budget: Duration) -> Result<boo
 pub fn abandon(conn: &Connection) -> Result<()> {
     editing_schema(conn, || {
         conn.execute("DELETE FROM sqlite_master WHERE tbl_name GLOB ?1 || '*'", [PREFIX])?;
-        set_meta(conn, ABANDONED, 1)?;
+        meta::set_number(conn, ABANDONED, 1)?;
         // Other connections reload the schema only when this counter moves.
         let version: i32 = conn.pragma_query_value(None, "schema_version", |row| row.get(0))?;
         conn.pragma_update(None, "schema_version", version.wrapping_add(1))
@@ -66,7 +67,7 @@ pub fn abandon(conn: &Connection) -> Result<()> {
 
 /// Call it after a `VACUUM`.
 pub fn reclaimed(conn: &Connection) -> Result<()> {
-    if meta(conn, ABANDONED)?.is_some() { clear_meta(conn, ABANDONED) } else { Ok(()) }
+    if meta::number(conn, ABANDONED)?.is_some() { meta::remove(conn, ABANDONED) } else { Ok(()) }
 }
 
 /// The size of everything but the discarded tables, found without reading those.

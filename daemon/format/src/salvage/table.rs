@@ -10,7 +10,7 @@ use super::page::Row;
 use super::record::Value;
 use super::shape::Shape;
 use super::witness::Witness;
-use crate::upkeep::index::quoted;
+use crate::schema::quoted;
 
 pub struct Table {
     pub shape: Shape,

@@ -4,7 +4,7 @@ use std::io;
 
 use super::image::Image;
 use super::record::{self, Record, varint};
-use crate::backup::dbfile::HEADER_LEN;
+use crate::header::HEADER_LEN;
 
 /// SQLite stores no row larger than this.
 const MAX_PAYLOAD: u64 = 1_000_000_000;

@@ -6,7 +6,13 @@ use std::sync::Arc;
 
 use base::Result;
 use parking_lot::Mutex;
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
+
+/// The schema of a new `state.db`. Hermes 0.13 and later open it as their own and migrate it.
+pub const STATE_SCHEMA: &str = include_str!("schema.sql");
+
+/// A larger rowid is junk, and would use up the ids that are left for new messages.
+pub const PLAUSIBLE_ROWIDS: std::ops::Range<i64> = 0..1 << 40;
 
 const CACHED: usize = 16;
 
@@ -124,4 +130,41 @@ impl Schema {
             FtsLayout::Trimmed
         })
     }
+}
+
+/// Quotes an identifier.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Whether the schema has an object of this name.
+pub fn exists(conn: &Connection, name: &str) -> rusqlite::Result<bool> {
+    Ok(sql_of(conn, name)?.is_some())
+}
+
+pub(crate) fn sql_of(conn: &Connection, name: &str) -> rusqlite::Result<Option<String>> {
+    conn.prepare_cached("SELECT coalesce(sql, '') FROM sqlite_master WHERE name = ?1")?
+        .query_row([name], |row| row.get(0))
+        .optional()
+}
+
+/// Hermes's own number for the schema. It fails if there is no such table.
+pub fn version(conn: &Connection) -> rusqlite::Result<i64> {
+    conn.query_row(
+        "SELECT coalesce(CAST(max(version) AS INTEGER), 0) FROM schema_version",
+        [],
+        |row| row.get(0),
+    )
+}
+
+/// Keeps new messages from getting an id up to `last`, so that none comes to mean another message.
+pub fn reserve_message_ids(conn: &Connection, last: i64) -> Result<()> {
+    if last > 0 && PLAUSIBLE_ROWIDS.contains(&last) && conn.table_exists(None, "sqlite_sequence")? {
+        let raise = "UPDATE sqlite_sequence SET seq = max(seq, ?1) WHERE name = 'messages'";
+        // A store has no such row until its first message.
+        if conn.execute(raise, [last])? == 0 {
+            conn.execute("INSERT INTO sqlite_sequence VALUES ('messages', ?1)", [last])?;
+        }
+    }
+    Ok(())
 }

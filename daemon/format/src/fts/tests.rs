@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::merge::{Goal, Structure};
 use super::reset::Plan;
 use super::*;
-use crate::doctor::integrity::{self, Depth, Provenance};
+use crate::integrity::{self, Depth, Provenance};
 
 const COMPACT: Plan = Plan { compact: true, cjk_loadable: false };
 
@@ -54,7 +54,8 @@ fn store(layout: u8, messages: usize) -> Fixture {
 }
 
 fn open(path: &Path) -> Connection {
-    let conn = crate::store::open_plain(path, Default::default()).unwrap();
+    let conn = Connection::open(path).unwrap();
+    crate::cjk::register(&conn).unwrap();
     // Only for speed, and refused where the schema is broken.
     conn.execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY").ok();
     conn

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use base::Result;
+use base::{Result, Task};
 use rusqlite::Connection;
 
 use super::image::{FreePages, Image};
@@ -14,14 +14,13 @@ use super::page::{Kind, Row};
 use super::record::{Record, Value};
 use super::table::Table;
 use super::tree::{self, Leaf};
-use crate::backup::Job;
-use crate::backup::dbfile::PLAUSIBLE_ROWIDS;
+use crate::schema::PLAUSIBLE_ROWIDS;
 
 pub struct Gatherer<'a> {
     pub image: &'a Image,
     pub free: &'a FreePages,
     pub output: &'a Connection,
-    pub job: &'a Job<'a>,
+    pub task: &'a Task<'a>,
     /// The leaves that some table's tree accounts for.
     pub claimed: HashSet<u32>,
 }
@@ -50,7 +49,7 @@ impl Gatherer<'_> {
         let step = format!("Reading {}", table.shape.name);
         let mut broken = Vec::new();
         for (done, leaf) in leaves.iter().enumerate() {
-            self.job.step(&step, done as u64, leaves.len() as u64)?;
+            self.task.step(&step, done as u64, leaves.len() as u64)?;
             let mut doubtful = Vec::new();
             if !self.read_leaf(table, leaf, &mut doubtful)? {
                 table.add_hole(leaf.rowids.clone());
@@ -59,11 +58,11 @@ impl Gatherer<'_> {
         }
         let step = format!("Searching the broken pages of {}", table.shape.name);
         for (done, (leaf, _)) in broken.iter().enumerate() {
-            self.job.step(&step, done as u64, broken.len() as u64)?;
+            self.task.step(&step, done as u64, broken.len() as u64)?;
             self.carve(table, leaf)?;
         }
         for (leaf, doubtful) in broken.into_iter().filter(|(_, doubtful)| !doubtful.is_empty()) {
-            self.job.step(&step, 0, 0)?;
+            self.task.step(&step, 0, 0)?;
             let Some(page) = self.image.page(leaf.number)? else { continue };
             let mut doubtful = doubtful.into_iter().peekable();
             for (at, row) in page.rows(self.image)?.into_iter().enumerate() {
@@ -182,7 +181,7 @@ impl Gatherer<'_> {
         let (free, in_use): (Vec<u32>, Vec<u32>) =
             unclaimed.partition(|number| self.free.pages.contains(number));
         for (done, &number) in in_use.iter().chain(&free).enumerate() {
-            self.job.step(
+            self.task.step(
                 "Searching stray pages",
                 done as u64,
                 (in_use.len() + free.len()) as u64,

@@ -7,7 +7,9 @@ use rusqlite::{Connection, Result};
 
 use super::catalog::{CJK_STALE, Family, Index, Markers, STALE};
 use super::ddl::{self, Selection};
-use super::{clear_meta, exists, set_meta, trash};
+use super::trash;
+use crate::meta;
+use crate::schema::exists;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Plan {
@@ -36,8 +38,8 @@ pub fn run(conn: &Connection, plan: Plan) -> Result<()> {
         conn.execute_batch("PRAGMA writable_schema = RESET")?;
         create(conn, &replacements)?;
         if plan.compact {
-            set_meta(conn, "fts_storage_version", 3)?;
-            clear_meta(conn, "fts_optimize_available")?;
+            meta::set_number(conn, "fts_storage_version", 3)?;
+            meta::remove(conn, "fts_optimize_available")?;
         }
         Ok(())
     })
@@ -133,11 +135,11 @@ fn discard(conn: &Connection, replacement: &Replacement) -> Result<()> {
 
 fn create(conn: &Connection, replacements: &[Replacement]) -> Result<()> {
     for markers in [Markers::INLINE, Markers::EXTERNAL, Markers::CJK] {
-        clear_meta(conn, markers.progress)?;
-        clear_meta(conn, markers.high_water)?;
+        meta::remove(conn, markers.progress)?;
+        meta::remove(conn, markers.high_water)?;
     }
     for key in [STALE, CJK_STALE, "fts_rebuild_deferral", "fts_tool_full_content_high_water"] {
-        clear_meta(conn, key)?;
+        meta::remove(conn, key)?;
     }
     let ids: (Option<i64>, Option<i64>) = conn.query_row(
         "SELECT (SELECT min(id) FROM messages), (SELECT max(id) FROM messages)",
@@ -150,15 +152,15 @@ fn create(conn: &Connection, replacements: &[Replacement]) -> Result<()> {
         }
         conn.execute_batch(&index.declaration)?;
         if !attach {
-            set_meta(conn, CJK_STALE, 1)?;
+            meta::set_number(conn, CJK_STALE, 1)?;
             continue;
         }
         if !keep_triggers {
             ddl::replace_triggers(conn, index, *selection)?;
         }
         if let (Some(first), Some(last)) = ids {
-            set_meta(conn, index.markers().progress, first.saturating_sub(1))?;
-            set_meta(conn, index.markers().high_water, last)?;
+            meta::set_number(conn, index.markers().progress, first.saturating_sub(1))?;
+            meta::set_number(conn, index.markers().high_water, last)?;
         }
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use rusqlite::types::ValueRef;
 
-pub use crate::sql::request::Value;
+pub use crate::value::Value;
 
 impl Value {
     pub fn as_str(&self) -> Option<&str> {
