@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use base::{Result, sys};
 use clap::Parser;
 use layout::Root;
+use store::{Kind, profiles};
 
-use crate::store::Kind;
-use crate::{backup, cron, install, profiles, server};
+use crate::{backup, cron, install, server};
 
 /// The only writer of Hermes Agent's state. Runs in the foreground, and is ready once its socket answers.
 #[derive(Parser)]

@@ -7,11 +7,11 @@ use base::findings::{Finding, Severity};
 use base::{Result, Services};
 use layout::Root;
 use parking_lot::Mutex;
+use store::Store;
+use store::profiles::Profiles;
 
-use crate::profiles::Profiles;
 use crate::server::logging;
 use crate::settings::Settings;
-use crate::store::{self, Triage};
 use crate::{alerts, backup, cron, insights, install, leases, sessions, sql, status, upkeep};
 
 const SETTINGS_INVALID: &str = "settings_invalid";
@@ -30,7 +30,6 @@ pub struct Daemon {
     pub status: status::Status,
     pub upkeep: upkeep::Upkeep,
 
-    stores: Arc<store::Env>,
     settings: Mutex<Arc<Settings>>,
 }
 
@@ -43,18 +42,10 @@ impl Daemon {
         runtime: tokio::runtime::Handle,
     ) -> Result<Arc<Self>> {
         let services = Services::start(root, runtime)?;
-        let stores = Arc::new(store::Env {
-            services: Arc::clone(&services),
-            force,
-            admit_hermes: settings.fence.admit_unbridged_hermes.into(),
-            on_unbridged_hermes: Default::default(),
-            before_sharing: Default::default(),
-            triage: Default::default(),
-        });
         Ok(Arc::new(Self {
-            services,
             socket,
-            profiles: Profiles::new(Arc::clone(&stores)),
+            profiles: Profiles::new(&services, force, &settings.fence),
+            services,
             backups: Default::default(),
             cron: Default::default(),
             insights: Default::default(),
@@ -64,7 +55,6 @@ impl Daemon {
             sql: Default::default(),
             status: Default::default(),
             upkeep: Default::default(),
-            stores,
             settings: Mutex::new(Arc::new(settings)),
         }))
     }
@@ -72,17 +62,7 @@ impl Daemon {
     /// Runs before the first call is served, on a thread that may block.
     pub fn start(self: &Arc<Self>) -> Result<()> {
         store::temporary::prefer_if_larger(&self.services.root.daemon_dir())?;
-        let daemon = Arc::downgrade(self);
-        _ = self.stores.on_unbridged_hermes.set(Box::new(move |python| {
-            if let Some(daemon) = daemon.upgrade() {
-                install::bridge_later(&daemon, python);
-            }
-        }));
-        let daemon = Arc::downgrade(self);
-        _ = self.stores.before_sharing.set(Box::new(move |store| {
-            daemon.upgrade().map_or(Ok(()), |daemon| backup::unbridged::watch(daemon, store))
-        }));
-        self.profiles.start(self.services.shutdown.clone())?;
+        self.profiles.start(StoreHooks(Arc::clone(self)))?;
         // An interrupted restore is finished before anything else looks at the stores.
         backup::start(self)?;
         upkeep::start(self)?;
@@ -125,9 +105,7 @@ impl Daemon {
             })?;
         self.services.findings.clear(SETTINGS_INVALID, "");
         logging::set_level(settings.log.level.0);
-        let admit = settings.fence.admit_unbridged_hermes;
-        self.stores.admit_hermes.store(admit, std::sync::atomic::Ordering::Relaxed);
-        self.profiles.stores().iter().for_each(|store| store.reconsider_holders());
+        self.profiles.reload(&settings.fence);
         *self.settings.lock() = Arc::new(settings);
         cron::reload(self);
         upkeep::reload(self);
@@ -136,9 +114,29 @@ impl Daemon {
         tracing::info!("settings reloaded");
         Ok(())
     }
+}
 
-    /// Sets what stores call when SQLite reports corruption.
-    pub fn set_triage(&self, triage: Triage) {
-        _ = self.stores.triage.set(triage);
+/// Passes what the stores report to the parts that act on it.
+struct StoreHooks(Arc<Daemon>);
+
+impl store::Hooks for StoreHooks {
+    fn triage(&self, store: &Arc<Store>) -> bool {
+        upkeep::triage(&self.0, store)
+    }
+
+    fn request_triage(&self, store: &Arc<Store>) {
+        upkeep::request_triage(&self.0, store);
+    }
+
+    fn unbridged_hermes_seen(&self, python: Option<PathBuf>) {
+        install::bridge_later(&self.0, python);
+    }
+
+    fn before_sharing(&self, store: &Arc<Store>) -> Result<()> {
+        backup::unbridged::watch(Arc::clone(&self.0), store)
+    }
+
+    fn profile_removed(&self, name: &str) {
+        backup::owner::end_profile(&backup::area::Area::of(&self.0.services.root), name);
     }
 }

@@ -11,7 +11,6 @@ mod install;
 mod leases;
 mod metrics;
 mod own_folder;
-mod profiles;
 mod repair;
 mod rpc;
 mod search;
@@ -20,7 +19,6 @@ mod sessions;
 mod settings;
 mod sql;
 mod status;
-mod store;
 mod upkeep;
 
 use self::daemon::Daemon;

@@ -12,9 +12,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use store::{State, Store};
 
 use crate::Daemon;
-use crate::store::{State, Store};
 
 /// Reads file sizes, so it blocks.
 pub fn render(daemon: &Daemon) -> Result<String> {

@@ -15,7 +15,7 @@ pub struct Settings {
     pub log: Log,
     /// Variables for the daemon and its jobs. They are read when the daemon starts.
     pub environment: BTreeMap<String, String>,
-    pub fence: crate::store::Settings,
+    pub fence: store::Settings,
     pub cron: cron::Settings,
     pub upkeep: upkeep::Settings,
     pub backup: std::sync::Arc<backup::Settings>,

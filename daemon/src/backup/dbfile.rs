@@ -11,7 +11,6 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::manifest::damaged;
 use super::{BackupTask, stream};
-use crate::store;
 
 /// The files that hold a database's data. `-shm` holds none.
 pub const SUFFIXES: [&str; 3] = ["", "-wal", "-journal"];

@@ -9,13 +9,13 @@ use std::sync::Arc;
 
 use base::{Error, Reason, Result, clock};
 use rusqlite::Connection;
+use store::Store;
+use store::profiles::Profile;
 
 use super::BackupTask;
 use crate::Daemon;
 use crate::leases::holder::Liveness;
-use crate::profiles::Profile;
 use crate::status::{self, Gateway};
-use crate::store::Store;
 
 const TABLE: &str = "runtime_epoch";
 

@@ -3,11 +3,11 @@
 use base::Result;
 use base::findings::{Finding, Severity, hermesctl};
 use format::integrity::Depth;
+use store::profiles::Profile;
 
 use super::area::{Area, Turn};
 use super::create::Outcome;
 use super::{BackupTask, Kind, dbfile};
-use crate::profiles::Profile;
 use crate::{Daemon, upkeep};
 
 const HAD_FAULTS: &str = "backup_had_faults";

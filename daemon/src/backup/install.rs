@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use base::findings::{Finding, Severity};
 use base::{At, Error, Reason, Result, files};
+use store::profiles::Profile;
+use store::{Store, Who};
 
 use super::area::Turn;
 use super::dbfile::{self, Counts};
@@ -14,9 +16,7 @@ use super::manifest::Part;
 use super::{BackupTask, admissions, replace, stream};
 use crate::cron;
 use crate::daemon::Daemon;
-use crate::profiles::Profile;
 use crate::repair::{kept, verdict};
-use crate::store::{Store, Who};
 
 const INTERRUPTED: &str = "restore_interrupted";
 

@@ -5,8 +5,6 @@ use layout::DEFAULT_PROFILE;
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
-use crate::store;
-
 pub const NAME: &str = "manifest.json";
 const FORMAT: &str = "hermesd-backup";
 /// Raised only for a change that an older reader would get wrong. New fields and files are not one.

@@ -35,6 +35,8 @@ pub mod verify;
 use std::sync::Arc;
 
 use base::{Result, Task};
+use store::Store;
+use store::profiles::Profile;
 
 use self::area::Area;
 pub use self::keys::Recipient;
@@ -45,8 +47,6 @@ pub use self::schedule::Backups;
 pub use self::served::{back_up, configured_target, overdue, state};
 pub use self::settings::Settings;
 pub use self::task::BackupTask;
-use crate::profiles::Profile;
-use crate::store::Store;
 use crate::{Daemon, repair};
 
 /// Settles what a crash left, before any client is served, and starts the schedule.

@@ -5,13 +5,13 @@ use std::path::Path;
 use base::{Cancel, Error, Reason, Result, Task, files};
 use layout::{DEFAULT_PROFILE, Root};
 use rusqlite::OpenFlags;
+use store::profiles;
 
 use super::area::Area;
 use super::create::{self, Outcome, Request, Subject};
 use super::manifest::{Kind, Part};
 use super::{BackupTask, dbfile};
 use crate::settings::Settings;
-use crate::{profiles, store};
 
 /// Says a line for each profile, and fails at the end if one could not be backed up.
 /// The backups are local and plain whatever the settings say, so that they need no network or key.

@@ -13,6 +13,7 @@ use format::header::{self, HEADER_LEN, Header, JOURNAL_MODE_AT};
 use format::integrity::Depth;
 use format::schema;
 use rusqlite::{Connection, OptionalExtension};
+use store::{Checkpoint, Conn, Slot, State, Store, Wait, Who};
 
 use super::contents::{self, Verdict};
 use super::dbfile::{self, Counts};
@@ -20,7 +21,6 @@ use super::epoch::Epoch;
 use super::journal::{Journal, Step};
 use super::manifest::Part;
 use super::{BackupTask, stream};
-use crate::store::{Checkpoint, Conn, Slot, State, Store, Wait, Who};
 
 /// The rows of `state_meta` that say which store this is.
 const IDENTITY_KEYS: [&str; 2] = ["db_file_generation", "store_instance_id"];

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use base::{Error, Reason, Result};
 use format::integrity::Depth;
 use rusqlite::Connection;
+use store::Slot;
+use store::profiles::Profile;
 
 use super::area::{Area, Turn};
 use super::dbfile::{self, Counts};
@@ -17,9 +19,7 @@ use super::source::{Source, Unpacked};
 use super::transplant::Conversation;
 use super::{BackupTask, contents, install, replace, resume, store_of, stream};
 use crate::daemon::Daemon;
-use crate::profiles::Profile;
 use crate::repair;
-use crate::store::Slot;
 
 pub enum Scope {
     Everything,

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use base::Result;
 use format::header::{self, Header};
+use store::profiles::Profile;
 
 use super::area::Turn;
 use super::install::{self, conclude, interrupted, offline};
 use super::journal::Journal;
 use super::{BackupTask, replace, store_of};
 use crate::daemon::Daemon;
-use crate::profiles::Profile;
 use crate::repair::{kept, verdict};
 
 /// After this many starts have failed to finish a plan, it waits for the user.

@@ -9,6 +9,7 @@ use base::findings::Severity;
 use base::{Cancel, Error, Reason, Result, Task, clock, files};
 use format::schema;
 use rusqlite::Connection;
+use store::{JournalMode, Store};
 
 use super::area::Area;
 use super::create::{Outcome, Request};
@@ -17,7 +18,6 @@ use super::owner::Owner;
 use super::target::{Address, Shelf};
 use super::{BackupTask, served};
 use crate::Daemon;
-use crate::store::{self, JournalMode, Store};
 
 /// The bridge shows its message to the user of a Hermes that waits.
 const UNDER_WAY: &str = "backing_up_first";

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant, SystemTime};
 use base::sys::Alarm;
 use base::{Result, Task, clock, wakeup};
 use parking_lot::Mutex;
+use store::profiles::Profile;
 
 use super::area::Area;
 use super::create::Request;
 use super::manifest::Kind;
 use super::{BackupTask, served};
 use crate::Daemon;
-use crate::profiles::Profile;
 
 /// A start is a busy time, and a daemon in a restart loop must not take a backup on each round.
 const START_DELAY: Duration = Duration::from_secs(600);

@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use base::findings::{Finding, Severity, hermesctl};
 use base::{Reason, Result, clock, files};
 use rusqlite::Connection;
+use store::profiles::Profile;
 
 use super::area::{Area, Summary, Turn};
 use super::create::{self, Outcome, Request, Subject};
@@ -13,7 +14,6 @@ use super::manifest::Part;
 use super::owner::Owner;
 use super::target::{Address, Shelf};
 use super::{BackupTask, dbfile, store_of};
-use crate::profiles::Profile;
 use crate::{Daemon, upkeep};
 
 const FAILED: &str = "backup_failed";

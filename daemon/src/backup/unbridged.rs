@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use base::{Result, wakeup};
 use format::schema;
 use rusqlite::Connection;
+use store::{Conn, Store, Who};
 
 use super::safety::Safety;
 use crate::Daemon;
-use crate::store::{Conn, Store, Who};
 
 /// Hermes migrates as soon as it has opened a store. The WAL cannot be emptied during this time.
 const WATCH_FOR: Duration = Duration::from_secs(10);

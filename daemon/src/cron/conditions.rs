@@ -6,9 +6,9 @@ use std::path::Path;
 use base::hermes_config::whole_number;
 use jiff::tz::TimeZone;
 use serde_json::Value;
+use store::profiles::Profile;
 
 use super::stamp::Stamp;
-use crate::profiles::Profile;
 
 #[derive(Clone)]
 pub struct Conditions {

@@ -3,11 +3,12 @@
 use base::{Result, hermes_config};
 use layout::{DEFAULT_PROFILE, Root};
 use serde_json::{Value, json};
+use store::profiles;
 
 use super::jobs::home::Home;
 use super::{conditions, time};
 use crate::settings::Settings;
-use crate::{profiles, status};
+use crate::status;
 
 /// An array of `{profile, id, name, schedule, state}`. The state says what a daemon would do with
 /// the job: `overdue`, `scheduled`, or `resting` if it is another home's.

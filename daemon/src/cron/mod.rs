@@ -26,12 +26,12 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::Deserialize;
+use store::profiles::Profile;
 
 use self::hermes::Finder;
 pub use self::hermes::Hermes;
 pub use self::scheduler::{Scheduler, Status};
 use crate::Daemon;
-use crate::profiles::Profile;
 
 /// The `[cron]` table of the daemon's settings.
 #[derive(Clone, Debug, Deserialize)]

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use store::profiles::Profile;
 
 use super::hermes::{Hermes, readable_within};
 use super::jobs::edit::Fields;
 use super::jobs::{Job, set};
 use super::stamp::Stamp;
-use crate::profiles::Profile;
 
 /// Prints `[provider, model]`, and nothing after it.
 const QUESTION: &str = r#"

@@ -8,9 +8,9 @@ use format::schema::quoted;
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::json;
+use store::{Store, Who};
 
 use super::rows::{self, BadCell, Fault, TIMES};
-use crate::store::{Store, Who};
 use crate::upkeep;
 
 /// Returns how many values were replaced, and the file that has the old ones. It takes the first

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use base::findings::{Finding, Severity};
 use base::{Cancel, Result, clock};
+use store::Store;
 
 use super::Diagnosis;
 use super::rows::{self, BadCell, Scan};
-use crate::store::Store;
 use crate::{Daemon, upkeep};
 
 pub const BAD_ROWS: &str = "bad_rows";

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use base::files::size_text;
 use base::findings::Severity;
+use store::{JournalMode, Kind, State, Store};
 
 use super::{Diagnosis, holders};
 use crate::Daemon;
-use crate::store::{JournalMode, Kind, State, Store};
 use crate::upkeep::room;
 
 pub const WAL_LARGE: &str = "wal_large";

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use base::findings::{Finding, Severity};
 use base::{Reason, Result, Task};
 use format::fts::Condition;
+use store::Store;
 
 use super::contents::BAD_ROWS;
 use super::files::WAL_LARGE;
 use super::structure::{CJK_STALE, FRAGMENTED, REBUILDING};
 use super::{Fix, bad_values};
 use crate::Daemon;
-use crate::store::Store;
 use crate::upkeep::checkpoint::{self, Verdict};
 use crate::upkeep::{self, INDEX_DAMAGED, Operation};
 

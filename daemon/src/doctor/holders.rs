@@ -4,9 +4,9 @@ use std::fmt;
 use std::time::Instant;
 
 use base::sys;
+use store::{JournalMode, Kind, State, Store};
 
 use crate::Daemon;
-use crate::store::{JournalMode, Kind, State, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

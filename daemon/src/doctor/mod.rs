@@ -15,10 +15,10 @@ use std::sync::Arc;
 
 use base::findings::{Finding, Severity};
 use base::{Reason, Result, Task};
+use store::profiles::Profile;
+use store::{Kind, Store};
 
 use crate::Daemon;
-use crate::profiles::Profile;
-use crate::store::{Kind, Store};
 
 #[derive(Default)]
 pub struct Diagnosis {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use base::{Cancel, hermes_config};
 use format::schema;
 use serde_json::Value;
+use store::Store;
 
 use crate::Daemon;
-use crate::store::Store;
 use crate::upkeep::hermes::Defaults;
 use crate::upkeep::retention::{DEFAULT_DAYS, Rules};
 

@@ -8,10 +8,10 @@ use base::{Cancel, Result};
 use format::fts::merge::Structure;
 use format::fts::{self, Condition, Index};
 use format::integrity::{self, Depth, Problem, Provenance};
+use store::{Kind, Store};
 
 use super::Diagnosis;
 use super::files::selector;
-use crate::store::{Kind, Store};
 use crate::upkeep::usage::Pages;
 use crate::upkeep::{self, INDEX_DAMAGED};
 

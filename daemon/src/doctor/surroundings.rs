@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use base::files::size_text;
 use base::{Result, clock};
+use store::profiles::Profile;
 
 use super::Diagnosis;
-use crate::profiles::Profile;
 use crate::{Daemon, backup, cron, install};
 
 pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {

@@ -12,6 +12,7 @@ use std::collections::HashMap;
 use base::{Cancel, Error, Result};
 use jiff::tz::TimeZone;
 use rusqlite::Connection;
+use store::State;
 
 pub use self::memo::Memos;
 use self::memo::{MAX_TALLIES, Memo};
@@ -20,7 +21,6 @@ pub use self::stats::Stats;
 use self::tally::Tally;
 use self::window::Window;
 use crate::Daemon;
-use crate::store::State;
 
 /// The counts, and the database's size in bytes.
 pub fn stats(daemon: &Daemon, cancel: &Cancel, profile: &str) -> Result<(Stats, i64)> {

@@ -5,13 +5,13 @@ use base::sys::process;
 use base::{Cancel, Error, Reason, Result, clock};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use store::Kind;
+use store::profiles::Profile;
 
 use super::holder::{Caller, NOTE};
 use super::lease::{Entry, Lease};
 use super::registry::{Held, Registry};
 use super::stored;
-use crate::profiles::Profile;
-use crate::store::Kind;
 
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_METADATA_BYTES: usize = 64 << 10;

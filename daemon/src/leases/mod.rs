@@ -14,6 +14,7 @@ use std::sync::Arc;
 use base::sys::process;
 use base::watch::Op;
 use base::{Cancel, Error, Reason, Result};
+use store::Who;
 
 pub use self::acquire::Request;
 use self::holder::{Caller, NOTE};
@@ -22,7 +23,6 @@ pub use self::lease::{Kind, Lease};
 use self::registry::Registry;
 use self::resident::Residents;
 use crate::Daemon;
-use crate::store::{self, Who};
 
 pub type Leases = Residents<Registry>;
 

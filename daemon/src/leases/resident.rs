@@ -10,11 +10,11 @@ use base::findings::{Finding, Findings, Severity};
 use base::notifier::{Interest, Notifier, Subscription};
 use base::watch::{Change, Feed};
 use parking_lot::Mutex;
+use store::profiles::Profile;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Daemon;
-use crate::profiles::Profile;
 
 pub trait Resident: Send + Sync + 'static {
     /// Touches no disk.

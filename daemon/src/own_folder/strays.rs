@@ -15,8 +15,9 @@ use base::notifier::{Interest, Subscription};
 use base::wakeup::{self, Wakeup};
 use base::{At, Result, clock, files};
 use layout::{DAEMON_DIR, is_daemon_link};
+use store::profiles;
 
-use crate::{Daemon, profiles};
+use crate::Daemon;
 
 const STRAY: &str = "stray_copy";
 const KEPT: &str = "strays";

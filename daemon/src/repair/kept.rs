@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use base::{Error, Reason, Result, files};
 use sha2::{Digest, Sha256};
+use store::Store;
 
 use crate::backup::area::Turn;
 use crate::backup::{BackupTask, dbfile, stream};
-use crate::store::Store;
 
 /// The suffixes and paths of the store's files that hold anything.
 fn files_of(store: &Store) -> Vec<(&'static str, PathBuf)> {

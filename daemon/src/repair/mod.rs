@@ -13,6 +13,8 @@ use std::sync::Arc;
 use base::{Error, Reason, Result};
 use format::integrity::{Depth, Problem, Provenance};
 pub use format::salvage::Tally;
+use store::profiles::Profile;
+use store::{Store, Who};
 
 pub use self::rebuild::mend_copy;
 use self::rebuild::{Rebuilt, UNMENDABLE};
@@ -21,8 +23,6 @@ use crate::backup::area::{Area, Turn};
 use crate::backup::dbfile::{self, Counts};
 use crate::backup::{BackupTask, Part, resume, store_of};
 use crate::daemon::Daemon;
-use crate::profiles::Profile;
-use crate::store::{Store, Who};
 use crate::{cron, upkeep};
 
 const MAX_PROBLEMS: usize = 20;

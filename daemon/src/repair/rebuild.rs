@@ -9,6 +9,8 @@ use format::integrity::Depth;
 use format::salvage::{self, Lender, Salvaged};
 use format::schema::STATE_SCHEMA;
 use rusqlite::Connection;
+use store::Store;
+use store::profiles::Profile;
 
 use super::{examine, kept};
 use crate::backup::area::Turn;
@@ -19,8 +21,6 @@ use crate::backup::journal::Journal;
 use crate::backup::source::Unpacked;
 use crate::backup::{BackupTask, Part, dbfile, install, replace, stream};
 use crate::daemon::Daemon;
-use crate::profiles::Profile;
-use crate::store::Store;
 
 /// The name of the error that says salvage cannot help, rather than that it could not run.
 pub const UNMENDABLE: &str = "UNMENDABLE";

@@ -2,11 +2,11 @@
 
 use base::Result;
 use base::findings::{Finding, Severity, hermesctl};
+use store::Store;
 
 use super::{Action, Report};
 use crate::backup::area::{Area, Turn, Verdict};
 use crate::daemon::Daemon;
-use crate::store::Store;
 
 const FAILED: &str = "repair_failed";
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use base::clients::Peer;
 use base::{Cancel, Error, Reason, Result, Task};
 use hermesd_proto::v1 as pb;
+use store::Who;
 use tokio::sync::mpsc;
 use tokio_stream::Stream;
 use tokio_util::sync::DropGuard;
@@ -15,7 +16,6 @@ use tonic::{Request, Response, Status};
 
 use super::error::to_status;
 use crate::Daemon;
-use crate::store::{self, Who};
 
 /// Replies that a stream may have in hand before its producer waits.
 const BUFFERED_REPLIES: usize = 2;

@@ -2,8 +2,7 @@
 
 use base::findings::{Finding, Severity};
 use hermesd_proto::v1 as pb;
-
-use crate::store::{State, Store};
+use store::{State, Store};
 
 impl ConvertFrom<Finding> for pb::Finding {
     fn convert_from(finding: Finding) -> Self {

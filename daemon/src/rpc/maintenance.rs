@@ -5,11 +5,11 @@ use std::sync::Arc;
 use base::{Error, Reason, Result, files};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::maintenance_server::{Maintenance, MaintenanceServer};
+use store::{Kind, Store};
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
 use super::{ReplyStream, Rpc, serve, who};
-use crate::store::{Kind, Store};
 use crate::upkeep::checkpoint::{self, Verdict};
 use crate::upkeep::usage::{self, Share, Text};
 use crate::upkeep::{self, Operation, Outcome, journal, room};

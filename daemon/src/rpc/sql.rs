@@ -12,6 +12,7 @@ use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::run_sql_request::Action as Wire;
 use hermesd_proto::v1::sql_server::{Sql, SqlServer};
 use hermesd_proto::v1::sql_value;
+use store::Kind;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::RoutesBuilder;
@@ -23,7 +24,6 @@ use super::{Rpc, peer_pid, serve};
 use crate::Daemon;
 use crate::sql::request::{self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting};
 use crate::sql::{self, Stream};
-use crate::store::Kind;
 
 /// A client that leaves this many responses unread loses its stream.
 const UNREAD_RESPONSES: usize = 8;

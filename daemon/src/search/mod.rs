@@ -28,8 +28,8 @@ pub use self::filter::Filter;
 pub use self::hit::Hit;
 use self::matches::Matches;
 use self::query::Query;
+use crate::Daemon;
 use crate::sessions::source;
-use crate::{Daemon, upkeep};
 
 const DEFAULT_LIMIT: usize = 20;
 
@@ -100,7 +100,7 @@ pub fn run(
     let store = daemon.profiles.get(profile)?.state()?;
     let page = store.read(cancel, |conn| search(conn, cancel, request))?;
     if page.index_damaged {
-        upkeep::request_triage(daemon, &store);
+        store.request_triage();
     }
     Ok(page)
 }

@@ -10,6 +10,7 @@ use format::fts::merge;
 use format::newer_schema;
 use parking_lot::Mutex;
 use rusqlite::Connection;
+use store::{Store, Who};
 
 use super::filter::Spare;
 use super::layout::Layout;
@@ -17,7 +18,6 @@ use super::pending::{self, Purged};
 use super::tombstones::{self, Cause};
 use super::transcripts;
 use crate::Daemon;
-use crate::store::{Store, Who};
 
 /// A slice starts no further statement after this long, which bounds how long other writes wait.
 pub const SLICE: Duration = Duration::from_millis(12);

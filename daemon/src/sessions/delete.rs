@@ -6,6 +6,8 @@ use std::sync::Arc;
 use base::{Error, Reason, Result, Task};
 use format::{cell, newer_schema};
 use rusqlite::Connection;
+use store::receipts::Once;
+use store::{Store, Who};
 
 use super::bulk::{BulkWrite, Claim, Removed};
 use super::filter::Spare;
@@ -15,8 +17,6 @@ use super::session::{self, Kind, Session};
 use super::tombstones::Cause;
 use super::{guards, local_chat};
 use crate::Daemon;
-use crate::store::receipts::Once;
-use crate::store::{Store, Who};
 
 /// `DeleteSessionsRequest` in `sessions.proto` describes the fields.
 pub struct Delete {

@@ -39,9 +39,9 @@ mod transcripts;
 use std::sync::Arc;
 
 use base::{Cancel, Result};
+use store::{Kind, State, Store, Who};
 
 use crate::Daemon;
-use crate::store::{Kind, State, Store, Who};
 
 #[derive(Default)]
 pub struct Sessions {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use base::{Cancel, Result, Task, clock};
 use format::newer_schema;
 use rusqlite::Connection;
+use store::{Store, Who};
 
 use super::bulk::{BulkWrite, Claim, Outcome, Removed};
 use super::filter::{self, Choice, Filter, Selection, Spare, Verdict};
@@ -14,7 +15,6 @@ use super::lineage::{CARRIED_ON, Conversation};
 use super::session::{self, Kind, Session};
 use super::tombstones::{self, Cause};
 use super::{guards, local_chat};
-use crate::store::{Store, Who};
 use crate::{Daemon, leases};
 
 const DAY: f64 = 86_400.0;

@@ -9,8 +9,7 @@ use std::sync::Arc;
 
 use base::{Cancel, Result};
 use rusqlite::Connection;
-
-use crate::store::{Store, Who};
+use store::{Store, Who};
 
 /// A key goes on with the job's token, a dot, and a number.
 const KEY_PREFIX: &str = "hermesd.transcripts.";

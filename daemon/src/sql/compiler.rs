@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use store::{Conn, Kind};
+
 use super::limit;
 use super::policy::{Answer, Effect, Policy};
 use super::request::{Failure, Misuse};
 use super::statement::{Source, Statement};
 use super::text::{self, Verb};
-use crate::store::{Conn, Kind};
 
 const CACHED_STATEMENTS: usize = 128;
 const MAX_CACHED_BYTES: usize = 16 << 10;

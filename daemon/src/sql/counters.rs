@@ -9,9 +9,9 @@ use base::Result;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
+use store::Conn;
 
 use super::statement;
-use crate::store::Conn;
 
 #[derive(Default)]
 struct Corrections {

@@ -9,8 +9,6 @@ use base::{Cancel, Result};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use crate::store;
-
 pub struct Interrupts(Arc<Mutex<Option<Cancel>>>);
 
 impl Interrupts {

@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use base::{Cancel, Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
-
-use crate::store::{Conn, Kind, receipts};
+use store::{Conn, Kind, receipts};
 
 const MAX_ID_BYTES: usize = 64;
 

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use base::{Error, Reason};
 use format::value::Value;
 use rusqlite::ffi;
-
-use crate::store::Kind;
+use store::Kind;
 
 pub enum Database {
     Of { profile: String, kind: Kind },

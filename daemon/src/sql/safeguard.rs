@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use base::{Reason, Result};
 use format::value::Value;
+use store::{Kind, Store};
 
 use super::policy::{Effect, Table};
 use crate::Daemon;
 use crate::backup::safety::Safety;
-use crate::store::{Kind, Store};
 use crate::upkeep::deletion::Deletion;
 use crate::upkeep::retention::{self, LAST_PRUNE};
 

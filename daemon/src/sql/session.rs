@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use base::{Cancel, Error, Reason, Result};
 use rusqlite::ffi;
+use store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Slot, without_triage};
 
 use super::compiler::{Compiled, Compiler};
 use super::interrupts::Interrupts;
@@ -19,7 +20,6 @@ use super::statement::{self, Source};
 use super::text::{self, Verb};
 use super::transaction::{Call, Exclusive, Transactions};
 use crate::backup::safety::Safety;
-use crate::store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Slot, without_triage};
 use crate::{Daemon, upkeep};
 
 const MAX_OPEN_CURSORS: usize = 64;

@@ -11,9 +11,9 @@ use std::slice;
 
 use format::value::Value;
 use rusqlite::ffi;
+use store::Conn;
 
 use super::request::{Column, Failure};
-use crate::store::Conn;
 
 /// Holds a reference to its connection, so `raw` is valid for as long as this exists.
 pub struct Statement {

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use base::findings::Severity;
 use base::{Cancel, Error, Reason, Result, sys, wakeup};
+use store::{Kind, Store, Who};
 use tokio::sync::oneshot;
 
 use super::Listing;
 use super::request::{Database, Open, Reply, Request};
 use super::session::Session;
 use crate::Daemon;
-use crate::store::{Kind, Store, Who};
 
 /// A client that holds the write slot loses it once it has been silent this long and another waits.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);

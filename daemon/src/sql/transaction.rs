@@ -9,6 +9,7 @@ use std::time::Duration;
 use base::{Cancel, Reason, Result};
 use format::schema;
 use rusqlite::ffi;
+use store::{Conn, JournalMode, Reservation, Slot, Ticket, Wait};
 
 use super::compiler::Compiled;
 use super::counters::Counters;
@@ -17,7 +18,6 @@ use super::receipt::{Progress, Receipt};
 use super::request::Failure;
 use super::statement::{self, Statement};
 use super::text::{self, Verb};
-use crate::store::{Conn, JournalMode, Reservation, Slot, Ticket, Wait};
 
 /// The request that is being served.
 pub struct Call {

@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use base::Result;
+use store::{Checkpoint, JournalMode, Store};
 
 use super::room;
 use super::usage::Pages;
 use crate::Daemon;
 use crate::doctor::holders;
-use crate::store::{Checkpoint, JournalMode, Store};
 
 /// A reader in the middle of one short query is no reason to give up.
 const TRIES: usize = 3;

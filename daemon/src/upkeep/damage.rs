@@ -9,12 +9,12 @@ use format::fts::Index;
 use format::integrity::{self, Depth, Problem};
 use format::newer_schema;
 use rusqlite::ffi;
+use store::{Kind, Store, Wait, Who};
 
 use super::rebuild;
 use super::task::{interrupt_when, long_read};
 use super::tending::Chore;
 use crate::Daemon;
-use crate::store::{Kind, Store, Wait, Who};
 
 /// A failure this soon after a cure is taken to have met the index that was replaced.
 const JUST_CURED: Duration = Duration::from_secs(1);

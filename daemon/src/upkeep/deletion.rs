@@ -7,10 +7,10 @@ use base::Result;
 use base::findings::Severity;
 use format::meta;
 use rusqlite::Connection;
+use store::{Store, Who};
 
 use crate::Daemon;
 use crate::backup::safety::{self, Cover, Safety};
-use crate::store::{Store, Who};
 
 const DELETED: &str = "retention_deleted";
 

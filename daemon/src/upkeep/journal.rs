@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use base::{Cancel, Error, Reason, Result, Task, hermes_config};
+use store::{JournalMode, Store, Who};
 
 use crate::Daemon;
-use crate::store::{JournalMode, Store, Who};
 
 pub struct Change {
     pub previous: JournalMode,

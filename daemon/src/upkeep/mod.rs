@@ -25,15 +25,15 @@ use std::time::Duration;
 use base::watch::Topic;
 use base::{Cancel, Result, Task};
 use parking_lot::Mutex;
+use store::{Kind, Store};
 
-pub use self::damage::{act_on_damage, check_for_damage, stop_writes_if_endangered};
+pub use self::damage::{act_on_damage, check_for_damage, stop_writes_if_endangered, triage};
 pub use self::optimize::{Operation, Outcome, perform};
 pub use self::rebuild::{INDEX_DAMAGED, cjk_loadable};
 pub use self::retention::Settings;
 pub use self::task::long_read;
 use self::tending::{Chore, Tending};
 use crate::Daemon;
-use crate::store::{Kind, Store};
 
 /// How long changes are gathered before upkeep looks at them.
 const GATHER: Duration = Duration::from_millis(500);
@@ -57,10 +57,6 @@ impl Upkeep {
 }
 
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
-    let weak = Arc::downgrade(daemon);
-    daemon.set_triage(Box::new(move |store, _| {
-        weak.upgrade().is_some_and(|daemon| damage::triage(&daemon, store))
-    }));
     daemon
         .services
         .runtime

@@ -7,12 +7,12 @@ use base::{Result, Task};
 use format::fts::merge::Structure;
 use format::fts::{Condition, Index};
 use format::{newer_schema, schema};
+use store::{Checkpoint, Store};
 
 use super::task::{self, UpkeepTask};
 use super::usage::Pages;
 use super::{hermes, rebuild, room};
 use crate::Daemon;
-use crate::store::{Checkpoint, Store};
 
 #[derive(Debug, Default)]
 pub struct Outcome {

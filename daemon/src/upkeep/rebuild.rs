@@ -8,13 +8,13 @@ use base::{Result, hermes_config};
 use format::fts::merge::{self, Goal, Structure};
 use format::fts::{Condition, automerge, backfill, reset, trash};
 use format::integrity::{self, Depth};
+use store::{Conn, Slot, Store, Wait, Who};
 
 use super::task::{UpkeepTask, long_read};
 use super::tending::Chore;
 use super::usage::Pages;
 use super::{damage, room, vacuum};
 use crate::Daemon;
-use crate::store::{Conn, Slot, Store, Wait, Who};
 
 pub const INDEX_DAMAGED: &str = "fts_index";
 pub const WHAT: &str = "an index rebuild";

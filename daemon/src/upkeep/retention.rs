@@ -10,6 +10,7 @@ use base::{Error, Result, Task, clock, hermes_config};
 use format::meta;
 use serde::Deserialize;
 use serde_json::Value;
+use store::{Store, Who};
 
 use super::Operation;
 use super::deletion::{Deletion, Doomed, Rule};
@@ -18,7 +19,6 @@ use crate::Daemon;
 use crate::backup::safety::Safety;
 use crate::sessions::filter::Filter;
 use crate::sessions::prune::{self, Prune};
-use crate::store::{Store, Who};
 
 const HOUR: f64 = 3600.0;
 const DAY: f64 = 24.0 * HOUR;

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use base::files::{self, size_text};
 use base::{At, Error, Reason, Result};
-
-use crate::store::{Store, temporary};
+use store::{Store, temporary};
 
 /// What every job leaves free for the WAL and for everyone else's writes.
 pub const RESERVE: u64 = 32 << 20;

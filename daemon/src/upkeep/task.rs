@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use base::{Cancel, Error, Result, Task};
 use rusqlite::Connection;
+use store::{Conn, JournalMode, Store, Wait, Who};
 
 use super::tending::Tending;
 use crate::Daemon;
-use crate::store::{Conn, JournalMode, Store, Wait, Who};
 
 /// How long a slice aims to hold the write slot. FTS5 can overrun it by the length of one term's
 /// list of documents, about 40 ms at 200,000 messages.

@@ -10,12 +10,12 @@ use base::{Reason, Result, Task, wakeup};
 use format::fts::{self, Condition, Index};
 use format::integrity::Depth;
 use parking_lot::{Condvar, Mutex};
+use store::Store;
 
 use super::retention::Retention;
 use super::task::{self, UpkeepTask};
 use super::{damage, rebuild};
 use crate::Daemon;
-use crate::store::Store;
 
 const FAILING: &str = "upkeep_failing";
 

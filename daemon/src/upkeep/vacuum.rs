@@ -7,11 +7,11 @@ use std::time::Duration;
 use base::{Error, Reason, Result, files};
 use format::fts::trash;
 use format::integrity::{self, Depth, Provenance};
+use store::{Checkpoint, Conn, JournalMode, Wait, Who};
 
 use super::task::{UpkeepTask, long_read};
 use super::usage::Pages;
 use super::{damage, room};
-use crate::store::{Checkpoint, Conn, JournalMode, Wait, Who};
 
 const WHAT: &str = "a vacuum";
 

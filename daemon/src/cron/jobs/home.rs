@@ -13,9 +13,9 @@ use layout::{DEFAULT_PROFILE, Root};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+use store::profiles;
 
 use super::{Document, Job, set};
-use crate::profiles;
 
 const FIELD: &str = "hermesd_home";
 /// Marks a machine that the user has named with `HERMESD_MACHINE`.

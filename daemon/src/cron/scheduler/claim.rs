@@ -207,7 +207,7 @@ impl Scheduler {
     }
 
     pub(super) fn prune(&self) -> Result<()> {
-        let state = self.profile.existing(crate::store::Kind::State);
+        let state = self.profile.existing(store::Kind::State);
         if state.is_some_and(|it| it.has_newer_schema().unwrap_or(false)) {
             return Ok(());
         }

@@ -30,6 +30,8 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use rusqlite::Connection;
+use store::profiles::Profile;
+use store::{Kind, Who};
 
 pub use self::adopt::Adoption;
 use self::placement::Dispatch;
@@ -44,8 +46,6 @@ use super::runs::runner::RESULT_SUFFIX;
 use super::runs::{Owner, ledger};
 use super::time;
 use crate::Daemon;
-use crate::profiles::Profile;
-use crate::store::{Kind, Who};
 
 /// How soon to try again while something keeps due jobs from running.
 const RETRY: Duration = Duration::from_secs(15);

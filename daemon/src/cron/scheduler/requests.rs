@@ -6,6 +6,7 @@ use base::{Error, Reason, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::Value;
+use store::receipts::reused;
 
 use super::{Scheduler, failing};
 use crate::cron::jobs::edit::{self, Editor, Fields};
@@ -19,7 +20,6 @@ use crate::cron::runs::{Run, id_for, ledger};
 use crate::cron::schedule::Schedule;
 use crate::cron::schedule::text::{self, BareDuration};
 use crate::cron::{due, time};
-use crate::store::receipts::reused;
 
 const MAX_JOBS: usize = 20_000;
 const PAGE_BYTES: usize = 1 << 20;

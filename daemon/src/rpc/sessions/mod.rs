@@ -9,6 +9,8 @@ use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::sessions_server::{Sessions, SessionsServer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use store::Who;
+use store::receipts::Once;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -20,8 +22,6 @@ use crate::sessions::edit::{self, Flag};
 use crate::sessions::get::{self, View};
 use crate::sessions::layout::Layout;
 use crate::sessions::{self, messages};
-use crate::store::Who;
-use crate::store::receipts::Once;
 
 type Reply<T> = Result<Response<T>, Status>;
 

@@ -9,6 +9,7 @@ use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::delete_sessions_response::Event as DeleteEvent;
 use hermesd_proto::v1::import_sessions_response::Event as ImportEvent;
 use hermesd_proto::v1::prune_sessions_response::Event as PruneEvent;
+use store::Who;
 use tonic::Streaming;
 
 use super::{Reply, convert};
@@ -20,7 +21,6 @@ use crate::sessions::export::{self, Export};
 use crate::sessions::filter::{self, Selection};
 use crate::sessions::import::{self, Import};
 use crate::sessions::prune::{self, Prune};
-use crate::store::Who;
 
 const MATCHES_PER_REPLY: usize = 1000;
 

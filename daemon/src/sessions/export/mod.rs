@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use base::{Cancel, Error, Result};
 use rusqlite::Connection;
+use store::Store;
 
 use self::timings::Timings;
 use super::get::View;
@@ -15,7 +16,6 @@ use super::messages::{self, Message, State};
 use super::recency::NO_TIME;
 use super::session::{self, Session};
 use super::{encode, redact};
-use crate::store::Store;
 
 /// The key of a session's rows of `session_model_usage`.
 pub const MODEL_USAGE: &str = "_model_usage";

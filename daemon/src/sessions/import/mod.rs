@@ -16,6 +16,7 @@ use std::sync::Arc;
 use base::{Error, Reason, Result, Task};
 use format::newer_schema;
 use rusqlite::Connection;
+use store::{Store, Who};
 
 use self::notes::Notes;
 use self::rows::Rows;
@@ -26,7 +27,6 @@ use super::columns::{self, Needed};
 use super::layout::Layout;
 use super::session;
 use crate::Daemon;
-use crate::store::{Store, Who};
 
 const MAX_LOSSES_NAMED: usize = 8;
 

@@ -26,7 +26,7 @@ pub fn prefer_if_larger(own: &Path) -> Result<()> {
         && is_usable(own)
     {
         // The pragma holds for the whole process.
-        let conn = super::open_plain(Path::new(":memory:"), OpenFlags::default())?;
+        let conn = crate::open_plain(Path::new(":memory:"), OpenFlags::default())?;
         conn.pragma_update(None, "temp_store_directory", text)?;
         _ = CHOSEN.set(own.to_owned());
     }

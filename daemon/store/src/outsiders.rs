@@ -16,10 +16,10 @@ use base::sys::{self, Holder};
 use base::watch::Op;
 use serde::Deserialize;
 
-use super::hermes_process::HermesProcess;
-use super::live::Live;
-use super::stamp::Stamp;
-use super::{JournalMode, Kind, Store, WRITE_WAIT, Wait, Who};
+use crate::hermes_process::HermesProcess;
+use crate::live::Live;
+use crate::stamp::Stamp;
+use crate::{JournalMode, Kind, Store, WRITE_WAIT, Wait, Who};
 
 pub const SHARED: &str = "store_shared";
 const OUTSIDE_WRITER: &str = "outside_writer";
@@ -145,8 +145,8 @@ impl Store {
         if self.kind == Kind::State
             && live.mode == JournalMode::Wal
             && !live.wal_is_unsafe()
-            && let Some(prepare) = self.env.before_sharing.get()
-            && let Err(error) = prepare(self)
+            && let Some(hooks) = self.env.hooks.get()
+            && let Err(error) = hooks.before_sharing(self)
         {
             tracing::warn!(store = self.name, %error, "a migration by this Hermes gets no backup");
         }
@@ -219,8 +219,8 @@ impl Store {
     }
 
     fn met_unbridged(&self, hermes: &HermesProcess) {
-        if let Some(tell) = self.env.on_unbridged_hermes.get() {
-            tell(hermes.python.clone());
+        if let Some(hooks) = self.env.hooks.get() {
+            hooks.unbridged_hermes_seen(hermes.python.clone());
         }
     }
 

@@ -9,7 +9,7 @@ use base::pulse::Pulse;
 use base::{Cancel, Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 
-use super::{WRITE_WAIT, Who};
+use crate::{WRITE_WAIT, Who};
 
 const MAX_WAITERS: usize = 4096;
 
@@ -96,7 +96,7 @@ struct Line {
 pub struct Gate(Arc<Mutex<Line>>);
 
 /// The write slot, released on drop.
-pub struct Turn(Arc<Mutex<Line>>);
+pub struct SlotGuard(Arc<Mutex<Line>>);
 
 /// Until this is dropped, only housekeeping and the thread that made it get turns. The others wait as
 /// behind a long job.
@@ -104,7 +104,7 @@ pub struct Reservation(Arc<Mutex<Line>>, ThreadId);
 
 impl Gate {
     /// `revoked` ends the wait of a connection that is about to be closed.
-    pub fn enter(&self, who: &Who, wait: &Wait, revoked: Option<&Cancel>) -> Result<Turn> {
+    pub fn enter(&self, who: &Who, wait: &Wait, revoked: Option<&Cancel>) -> Result<SlotGuard> {
         let mut line = self.0.lock();
         let has_reserved = line.reserved_for.is_some_and(|it| it == thread::current().id());
         if line.is_closed_to(wait) || !line.waiting.is_empty() {
@@ -139,7 +139,7 @@ impl Gate {
             last_beat: (pulse.count(), now),
             pulse: Some(pulse),
         });
-        Ok(Turn(Arc::clone(&self.0)))
+        Ok(SlotGuard(Arc::clone(&self.0)))
     }
 
     pub fn depth(&self) -> usize {
@@ -177,7 +177,7 @@ impl Line {
             return Some(Error::cancelled());
         }
         if revoked.is_some_and(Cancel::is_cancelled) {
-            return Some(super::lifecycle::reopening());
+            return Some(crate::lifecycle::reopening());
         }
         let long_job = self.holding.as_ref().is_some_and(|holding| holding.long_job);
         let behind_long_job = (long_job || self.is_reserved_for_another()) && !wait.housekeeping;
@@ -205,7 +205,7 @@ impl Line {
     }
 }
 
-impl Turn {
+impl SlotGuard {
     pub fn has_waiters(&self) -> bool {
         self.0.lock().waiting.iter().any(|waiter| !waiter.housekeeping)
     }
@@ -249,7 +249,7 @@ impl Drop for Reservation {
     }
 }
 
-impl Drop for Turn {
+impl Drop for SlotGuard {
     fn drop(&mut self) {
         let mut line = self.0.lock();
         let Some(Holding { holder, long_job, .. }) = line.holding.take() else { return };

@@ -8,14 +8,12 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use base::notifier::{Interest, Subscription};
-use base::{Cancel, Result, files, wakeup};
+use base::{Result, files, wakeup};
 use layout::{DEFAULT_PROFILE, Root};
 use parking_lot::Mutex;
 
 use super::{Profile, Profiles};
-use crate::backup::area::Area;
-use crate::backup::owner;
-use crate::store;
+use crate::Hooks;
 
 /// A folder under `profiles/` is a profile once it holds one of these.
 const MARKS: [&str; 6] =
@@ -28,8 +26,9 @@ const OF_INTEREST: [&str; 4] = ["profiles", "cron", "executions.db", "shared-sta
 const SETTLE: Duration = Duration::from_millis(30);
 
 impl Profiles {
-    /// Opens what is there now, and whatever appears later. `gone` is cancelled if the root is removed.
-    pub fn start(self: &Arc<Self>, gone: Cancel) -> Result<()> {
+    /// Opens what is there now, and whatever appears later. The daemon stops if the root is removed.
+    pub fn start(self: &Arc<Self>, hooks: impl Hooks + 'static) -> Result<()> {
+        _ = self.env.hooks.set(Box::new(hooks));
         let mut watches = self.watch_folders();
         self.rescan(None);
         self.get(DEFAULT_PROFILE)?.state()?;
@@ -38,9 +37,9 @@ impl Profiles {
         wakeup::spawn("discovery", move || {
             while profiles.discovery.wait(None) {
                 thread::sleep(SETTLE);
-                if !profiles.env.services.root.path().exists() {
+                if !profiles.services.root.path().exists() {
                     tracing::warn!("the Hermes root is gone");
-                    return gone.cancel();
+                    return profiles.services.shutdown.cancel();
                 }
                 // Watches come first, so that nothing can appear unseen between them and the scan.
                 drop(std::mem::replace(&mut watches, profiles.watch_folders()));
@@ -52,7 +51,7 @@ impl Profiles {
     }
 
     fn watch_folders(self: &Arc<Self>) -> Vec<Subscription> {
-        let root = &self.env.services.root;
+        let root = &self.services.root;
         let homes = folder_names(root)
             .into_iter()
             .chain([DEFAULT_PROFILE.to_owned()])
@@ -73,12 +72,12 @@ impl Profiles {
                 }
             };
             // A folder that does not exist yet shows up in its parent.
-            self.env.services.notifier.watch(&folder, Interest::Entries, on_entry).ok()
+            self.services.notifier.watch(&folder, Interest::Entries, on_entry).ok()
         });
         // The kernel reports nothing about a deleted folder for as long as the daemon holds it open.
         let (profiles, own_name) =
             (Arc::downgrade(self), root.path().file_name().map(ToOwned::to_owned));
-        let above = self.env.services.notifier.watch(
+        let above = self.services.notifier.watch(
             files::parent(root.path()),
             Interest::Entries,
             move |name| {
@@ -93,7 +92,7 @@ impl Profiles {
     /// A folder that a client has `asked` for by name counts even while it is still empty.
     pub(super) fn rescan(&self, asked: Option<&str>) {
         let released = self.changing.lock();
-        let root = &self.env.services.root;
+        let root = &self.services.root;
         let mut present = folder_names(root);
         present.retain(|name| {
             let known = self.known.lock().contains_key(name);
@@ -110,12 +109,12 @@ impl Profiles {
         for (name, profile) in gone {
             tracing::info!(profile = name, "letting go of the profile");
             profile.close();
-            self.env.services.findings.clear_where(|finding| finding.profile == name);
+            self.services.findings.clear_where(|finding| finding.profile == name);
         }
-        for name in store::forget_stores(root, |profile| !root.home_of(profile).exists()) {
+        for name in crate::forget_stores(root, |profile| !root.home_of(profile).exists()) {
             // A link to a drive that is not mounted is still the same profile.
             if !root.home_of(&name).is_symlink() {
-                owner::end_profile(&Area::of(root), &name);
+                self.env.hooks.get().inspect(|hooks| hooks.profile_removed(&name));
             }
         }
 
@@ -126,6 +125,7 @@ impl Profiles {
                 Arc::new(Profile {
                     name: name.clone(),
                     home: root.home_of(name),
+                    services: Arc::clone(&self.services),
                     env: Arc::clone(&self.env),
                     stores,
                 })

@@ -5,10 +5,10 @@ use base::sys::FilesystemClass;
 use base::{Error, Reason, Result, hermes_config};
 use rusqlite::OpenFlags;
 
-use super::conn::open_plain;
-use super::live::{self, Live};
-use super::markers::Marker;
-use super::{JournalMode, Store};
+use crate::conn::open_plain;
+use crate::live::{self, Live};
+use crate::markers::Marker;
+use crate::{JournalMode, Store};
 
 const UNSAFE_WAL: &str = "wal_on_unsafe_filesystem";
 const ROLLBACK_JOURNAL: &str = "rollback_journal";

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use base::watch::Op;
 use base::{Error, Reason, Result, wakeup};
 
-use super::gate::Turn;
-use super::live::Live;
-use super::stamp::Stamp;
-use super::{Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, fence};
+use crate::gate::SlotGuard;
+use crate::live::Live;
+use crate::stamp::Stamp;
+use crate::{Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, fence};
 
 /// How long revoked connections get to close.
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
@@ -164,7 +164,7 @@ impl Store {
     }
 
     /// Takes the write slot for work that closes the database.
-    pub(super) fn exclusive(&self, who: &Who, wait: &Wait) -> Result<Turn> {
+    pub(super) fn exclusive(&self, who: &Who, wait: &Wait) -> Result<SlotGuard> {
         let turn = self.gate.enter(who, wait, None)?;
         turn.long_job();
         turn.watched(false);
@@ -174,7 +174,7 @@ impl Store {
     /// Goes `Offline` and closes every connection, after moving the WAL into the main file if the
     /// store is sound. The caller holds the write slot. Fails, leaving it `Closing`, if a connection
     /// is still open.
-    pub(super) fn retire(&self, _: &Turn) -> Result<()> {
+    pub(super) fn retire(&self, _: &SlotGuard) -> Result<()> {
         let (Phase::Open(live) | Phase::Closing(live)) = self.enter(Phase::Offline) else {
             return Ok(());
         };

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use base::{Result, files};
 use layout::Root;
 
-use super::Store;
+use crate::Store;
 
 #[derive(Clone, Copy)]
 pub enum Marker {

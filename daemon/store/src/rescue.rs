@@ -11,12 +11,12 @@ use base::findings::Severity;
 use base::{Error, Reason, Result, files};
 use rusqlite::{Connection, OpenFlags};
 
-use super::conn::open_plain;
-use super::gate::Turn;
-use super::lifecycle::Phase;
-use super::live::Live;
-use super::stamp::{self, Stamp, Tampering};
-use super::{Checkpoint, Store, Wait, Who};
+use crate::conn::open_plain;
+use crate::gate::SlotGuard;
+use crate::lifecycle::Phase;
+use crate::live::Live;
+use crate::stamp::{self, Stamp, Tampering};
+use crate::{Checkpoint, Store, Wait, Who};
 
 /// Long enough for `rm -r` or `mv` of a whole profile to show itself as that.
 const SETTLE: Duration = Duration::from_millis(300);
@@ -123,7 +123,7 @@ impl Store {
         secured.inspect_err(|error| tracing::error!(%error, "cannot put the WAL back")).is_ok()
     }
 
-    fn renew_sidecars(&self, live: Arc<Live>, turn: &Turn) {
+    fn renew_sidecars(&self, live: Arc<Live>, turn: &SlotGuard) {
         let damage = self.damage();
         // Closing must not checkpoint: the WAL that this opening knows may no longer be the real one.
         let closed = self.close_untouched(live, turn);
@@ -141,7 +141,7 @@ impl Store {
 
     /// The main file's size or time has changed. It may only have been touched; or it is the same
     /// database, hurt, and its WAL is needed to mend it; or it is another one, which the WAL would ruin.
-    fn judge_overwriting(&self, live: Arc<Live>, turn: &Turn) {
+    fn judge_overwriting(&self, live: Arc<Live>, turn: &SlotGuard) {
         const WHAT: &str = "another program wrote into the file";
         let looks_the_same = stamp::sample(&live.fence.main) == live.sample.load(Relaxed);
         if looks_the_same && live.opener.reader().is_ok_and(|conn| is_sound(&conn)) {
@@ -156,7 +156,7 @@ impl Store {
     }
 
     /// Stops serving the store, and makes sure that its WAL is never replayed on another file.
-    fn stand_down(&self, live: Arc<Live>, turn: &Turn, what: &str, still_whole: bool) {
+    fn stand_down(&self, live: Arc<Live>, turn: &SlotGuard, what: &str, still_whole: bool) {
         let logged = |error: &Error| tracing::error!(store = self.name, %error, "cannot save what the daemon holds");
         let copy =
             still_whole.then(|| self.save_database(&live).inspect_err(logged).ok()).flatten();
@@ -192,8 +192,8 @@ impl Store {
     }
 
     /// A damaged store closes without a checkpoint.
-    fn close_untouched(&self, live: Arc<Live>, turn: &Turn) -> Result<()> {
-        *self.damage.lock() = Some(super::lifecycle::reopening());
+    fn close_untouched(&self, live: Arc<Live>, turn: &SlotGuard) -> Result<()> {
+        *self.damage.lock() = Some(crate::lifecycle::reopening());
         drop(live);
         let closed = self.retire(turn);
         *self.damage.lock() = None;

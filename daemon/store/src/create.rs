@@ -8,9 +8,9 @@ use base::{Error, Reason, Result, files};
 use format::schema::STATE_SCHEMA;
 use rusqlite::OpenFlags;
 
-use super::conn::open_plain;
-use super::markers::Marker;
-use super::{Kind, Store};
+use crate::conn::open_plain;
+use crate::markers::Marker;
+use crate::{Kind, Store};
 
 const STARTED_EMPTY: &str = "store_started_empty";
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use super::{Store, Who};
+use crate::{Store, Who};
 
 const PREFIX: &str = "hermesd.receipt.";
 /// The first key after all that start with the prefix.

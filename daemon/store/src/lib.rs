@@ -6,6 +6,7 @@ mod changes;
 mod checkpoint;
 mod conn;
 mod create;
+mod env;
 mod fence;
 mod gate;
 mod health;
@@ -16,6 +17,7 @@ mod live;
 mod locks;
 mod markers;
 mod outsiders;
+pub mod profiles;
 mod readers;
 pub mod receipts;
 mod rescue;
@@ -30,8 +32,7 @@ mod writer;
 use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use base::findings::{Finding, Severity};
@@ -43,6 +44,8 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 pub use self::checkpoint::{Checkpoint, Checkpointed};
 pub use self::conn::{Conn, PROGRESS_STEPS, Slot, open_plain};
+use self::env::Env;
+pub use self::env::Hooks;
 use self::gate::Gate;
 pub use self::gate::{Reservation, SlotHolder, Wait};
 pub use self::health::without_triage;
@@ -130,28 +133,6 @@ impl fmt::Display for Who {
             None => formatter.write_str(&self.what),
         }
     }
-}
-
-/// Decides what corruption means. Returns true if only a search index was hurt and has been put
-/// out of the way, so that the failed write can be tried again; otherwise marks the store damaged.
-pub type Triage = Box<dyn Fn(&Arc<Store>, &Error) -> bool + Send + Sync>;
-
-/// Told of each Hermes that has no bridge, with its interpreter if that is known. It must not block.
-pub type OnUnbridgedHermes = Box<dyn Fn(Option<PathBuf>) + Send + Sync>;
-
-/// Called with the write slot held, just before such a Hermes may write to sessions that have a WAL.
-pub type BeforeSharing = Box<dyn Fn(&Arc<Store>) -> base::Result<()> + Send + Sync>;
-
-/// What every store of a daemon shares.
-pub struct Env {
-    pub services: Arc<Services>,
-    /// Keep the fence up even though another process has the file open for writing.
-    pub force: bool,
-    /// Share a store with a Hermes that has no bridge, rather than refuse its writes.
-    pub admit_hermes: AtomicBool,
-    pub on_unbridged_hermes: OnceLock<OnUnbridgedHermes>,
-    pub before_sharing: OnceLock<BeforeSharing>,
-    pub triage: OnceLock<Triage>,
 }
 
 /// Latencies in seconds, for metrics.

@@ -13,7 +13,7 @@ use base::watch::Change;
 use base::{Error, Reason, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::{Store, stamp};
+use crate::{Store, stamp};
 
 /// A sync that takes longer is given up on by those who wait for it.
 const SYNC_WAIT: Duration = Duration::from_secs(300);

@@ -5,15 +5,17 @@ mod discovery;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use base::wakeup::Wakeup;
-use base::{Error, Reason, Result, hermes_config};
+use base::{Error, Reason, Result, Services, hermes_config};
 use layout::DEFAULT_PROFILE;
 use parking_lot::Mutex;
 
 pub use self::discovery::folder_names;
-use crate::store::{Env, Kind, Store};
+use crate::env::Env;
+use crate::{Kind, Settings, Store};
 
 /// How long a closing store waits for the writes that it has accepted.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(8);
@@ -21,6 +23,7 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(8);
 pub struct Profile {
     pub name: String,
     pub home: PathBuf,
+    pub services: Arc<Services>,
     env: Arc<Env>,
     /// `None` once the profile has been closed.
     stores: Mutex<Option<BTreeMap<Kind, Arc<Store>>>>,
@@ -29,6 +32,7 @@ pub struct Profile {
 type Listener = Box<dyn Fn() + Send + Sync>;
 
 pub struct Profiles {
+    pub services: Arc<Services>,
     env: Arc<Env>,
     known: Mutex<BTreeMap<String, Arc<Profile>>>,
     /// Held while profiles are opened or closed. It has the names of those that are released.
@@ -93,9 +97,24 @@ impl Profile {
 }
 
 impl Profiles {
-    pub fn new(env: Arc<Env>) -> Arc<Self> {
-        let (known, changing, listeners, discovery) = Default::default();
-        Arc::new(Self { env, known, changing, listeners, discovery })
+    /// With `force`, the fence goes up even though another process has a file open for writing.
+    pub fn new(services: &Arc<Services>, force: bool, settings: &Settings) -> Arc<Self> {
+        let (known, changing, listeners, discovery, hooks) = Default::default();
+        let admit_hermes = settings.admit_unbridged_hermes.into();
+        let env = Arc::new(Env { services: Arc::clone(services), force, admit_hermes, hooks });
+        Arc::new(Self {
+            services: Arc::clone(services),
+            env,
+            known,
+            changing,
+            listeners,
+            discovery,
+        })
+    }
+
+    pub fn reload(&self, settings: &Settings) {
+        self.env.admit_hermes.store(settings.admit_unbridged_hermes, Relaxed);
+        self.stores().iter().for_each(|store| store.reconsider_holders());
     }
 
     /// The profile of this name; empty means the default one. A known one costs no disk access.
@@ -133,7 +152,7 @@ impl Profiles {
 
     /// The store for a database path, created if need be, or `None` if the daemon does not serve it.
     pub fn store_at(&self, path: &Path) -> Result<Option<Arc<Store>>> {
-        let (root, path) = (&self.env.services.root, layout::resolve(path)?);
+        let (root, path) = (&self.services.root, layout::resolve(path)?);
         let same = |candidate: PathBuf| {
             layout::resolve(&candidate).is_ok_and(|candidate| candidate == path)
         };
@@ -166,7 +185,7 @@ impl Profiles {
     pub fn review_configs(&self) {
         let all = self.all();
         let homes = all.iter().map(|profile| (profile.name.as_str(), profile.home.as_path()));
-        hermes_config::review(&self.env.services.findings, homes);
+        hermes_config::review(&self.services.findings, homes);
     }
 
     /// Calls `listener` after a profile has appeared or gone. It must not block.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use base::{Error, Reason, Result};
 
-use super::live::Live;
-use super::{JournalMode, Store, Wait, Who};
+use crate::live::Live;
+use crate::{JournalMode, Store, Wait, Who};
 
 /// How long a checkpoint that holds the write slot waits for readers to move on.
 const READER_WAIT: Duration = Duration::from_millis(20);
@@ -85,7 +85,7 @@ impl Store {
         }
         if live.wal_is_unsafe() {
             self.keeper.check_files();
-            return Err(super::lifecycle::reopening());
+            return Err(crate::lifecycle::reopening());
         }
         let first = live.checkpoint(Checkpoint::Passive)?;
         if mode == Checkpoint::Passive || live.mode == JournalMode::Delete {

@@ -11,11 +11,11 @@ use base::{Cancel, Error, Result, pulse};
 use format::{cjk, schema};
 use rusqlite::{Connection, OpenFlags};
 
-use super::changes::{self, Recorder};
-use super::gate::{Reservation, Turn};
-use super::live::{self, Live};
-use super::locks::Permit;
-use super::{JournalMode, Store, Ticket, Wait, Who, lifecycle, vfs};
+use crate::changes::{self, Recorder};
+use crate::gate::{Reservation, SlotGuard};
+use crate::live::{self, Live};
+use crate::locks::Permit;
+use crate::{JournalMode, Store, Ticket, Wait, Who, lifecycle, vfs};
 
 /// Virtual-machine steps between two calls of a progress handler.
 pub const PROGRESS_STEPS: i32 = 2000;
@@ -49,7 +49,7 @@ pub struct Slot {
     live: Arc<Live>,
     changes: Recorder,
     permit: Arc<Permit>,
-    turn: Turn,
+    turn: SlotGuard,
 }
 
 /// Opens a database that the daemon does not serve, such as a backup. Never a live one: closing it
@@ -134,7 +134,7 @@ impl Handle {
         &self,
         store: &Arc<Store>,
         live: &Arc<Live>,
-        turn: Turn,
+        turn: SlotGuard,
         wait: &Wait,
     ) -> Result<Slot> {
         if live.opener.revoked.is_cancelled() {

@@ -8,9 +8,9 @@ use base::{Cancel, Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use super::Store;
-use super::conn::PROGRESS_STEPS;
-use super::lifecycle::{self, REOPEN_TRIES};
+use crate::Store;
+use crate::conn::PROGRESS_STEPS;
+use crate::lifecycle::{self, REOPEN_TRIES};
 
 /// High enough that slow queries do not make quick ones wait.
 const MAX_READERS: usize = 64;

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use rusqlite::ffi::{self, sqlite3_file, sqlite3_io_methods, sqlite3_vfs};
 use rusqlite::{Connection, OpenFlags};
 
-use super::locks::FileLocks;
+use crate::locks::FileLocks;
 
 const NAME: &CStr = c"hermesd";
 

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use base::sys::{Lock, bytes, set_lock};
 
-use super::JournalMode;
-use super::live::journal_mode;
-use super::locks::{Fenced, Locks};
+use crate::JournalMode;
+use crate::live::journal_mode;
+use crate::locks::{Fenced, Locks};
 
 pub struct Fence {
     pub main: Arc<File>,

@@ -9,9 +9,9 @@ use base::{Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use super::conn::Handle;
-use super::lifecycle::{self, REOPEN_TRIES};
-use super::{JournalMode, Store, Ticket, Wait, Who};
+use crate::conn::Handle;
+use crate::lifecycle::{self, REOPEN_TRIES};
+use crate::{JournalMode, Store, Ticket, Wait, Who};
 
 const MAX_QUEUED: usize = 4096;
 const MAX_BATCH: usize = 64;

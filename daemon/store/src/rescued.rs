@@ -10,9 +10,9 @@ use base::{Result, files};
 use rusqlite::OpenFlags;
 use rusqlite::backup::Backup;
 
-use super::Store;
-use super::conn::open_plain;
-use super::live::Live;
+use crate::Store;
+use crate::conn::open_plain;
+use crate::live::Live;
 
 impl Store {
     pub(super) fn rescue_folder(&self) -> PathBuf {

@@ -10,12 +10,12 @@ use base::{Error, Reason, Result};
 use format::newer_schema;
 use rusqlite::OpenFlags;
 
-use super::conn::open_plain;
-use super::lifecycle::Phase;
-use super::markers::Marker;
-use super::rescue::is_sound;
-use super::stamp::Stamp;
-use super::{Store, temporary, vfs};
+use crate::conn::open_plain;
+use crate::lifecycle::Phase;
+use crate::markers::Marker;
+use crate::rescue::is_sound;
+use crate::stamp::Stamp;
+use crate::{Store, temporary, vfs};
 
 pub const DAMAGED: &str = "store_damaged";
 const NEWER_SCHEMA: &str = "schema_newer";
@@ -107,7 +107,7 @@ impl Store {
         }
         match error.reason {
             Reason::StoreDamaged | Reason::IndexDamaged | Reason::NotADatabase => {
-                return self.triage(error);
+                return self.triage();
             }
             Reason::OutcomeUnknown => self.sync_failed(error),
             Reason::DiskFull => self.report_full_disk(error),
@@ -152,17 +152,16 @@ impl Store {
         self.keeper.checkpoint_now();
     }
 
-    fn triage(self: &Arc<Self>, error: &Error) -> bool {
+    /// For a reader that met corruption and does not want to wait for the verdict. Returns at once.
+    pub fn request_triage(self: &Arc<Self>) {
+        self.env.hooks.get().inspect(|hooks| hooks.request_triage(self));
+    }
+
+    fn triage(self: &Arc<Self>) -> bool {
         if self.damage().is_some() || IN_TRIAGE.replace(true) {
             return false;
         }
-        let cured = match self.env.triage.get() {
-            Some(triage) => triage(self, error),
-            None => {
-                self.mark_damaged(error.clone());
-                false
-            }
-        };
+        let cured = self.env.hooks.get().is_some_and(|hooks| hooks.triage(self));
         IN_TRIAGE.set(false);
         cured
     }

@@ -15,13 +15,13 @@ use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use super::conn::Handle;
-use super::fence::{self, Fence};
-use super::locks::{FileLocks, Locks, Permit};
-use super::readers::Pool;
-use super::stamp::{self, Stamp, Tampering};
-use super::syncer::Syncer;
-use super::{JournalMode, Store, vfs};
+use crate::conn::Handle;
+use crate::fence::{self, Fence};
+use crate::locks::{FileLocks, Locks, Permit};
+use crate::readers::Pool;
+use crate::stamp::{self, Stamp, Tampering};
+use crate::syncer::Syncer;
+use crate::{JournalMode, Store, vfs};
 
 /// How long a connection waits for a lock that a process outside the daemon holds.
 pub const OUTSIDE_LOCK_WAIT: Duration = Duration::from_secs(60);
@@ -42,7 +42,7 @@ pub struct Live {
     pub syncer: Arc<Syncer>,
     pub opener: Opener,
     pub mode: JournalMode,
-    /// Held by a checkpoint while it writes to the main file.
+    /// SlotGuard by a checkpoint while it writes to the main file.
     pub stamp: Mutex<Option<Stamp>>,
     /// Taken with each stamp.
     pub sample: AtomicU64,

@@ -12,8 +12,8 @@ use base::wakeup::Wakeup;
 use base::{Reason, Result, files, sys};
 use parking_lot::{Condvar, Mutex};
 
-use super::live::WAL_SIZE_LIMIT;
-use super::{Checkpoint, Checkpointed, Store};
+use crate::live::WAL_SIZE_LIMIT;
+use crate::{Checkpoint, Checkpointed, Store};
 
 /// WAL frames between checkpoints: 8 MB, at Hermes's page size.
 const CHECKPOINT_FRAMES: u32 = 2000;
