@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use base::findings::{Finding, Severity};
 use base::{Result, Services};
+use coordination::{leases, status};
 use layout::Root;
 use parking_lot::Mutex;
 use store::Store;
@@ -12,7 +13,7 @@ use store::profiles::Profiles;
 
 use crate::server::logging;
 use crate::settings::Settings;
-use crate::{alerts, backup, cron, insights, install, leases, sessions, sql, status, upkeep};
+use crate::{alerts, backup, cron, insights, install, sessions, sql, upkeep};
 
 const SETTINGS_INVALID: &str = "settings_invalid";
 
@@ -24,10 +25,10 @@ pub struct Daemon {
     pub cron: cron::Cron,
     pub insights: insights::Memos,
     pub install: install::Install,
-    pub leases: leases::Leases,
+    pub leases: Arc<leases::Leases>,
     pub sessions: sessions::Sessions,
     pub sql: sql::Sql,
-    pub status: status::Status,
+    pub gateways: Arc<status::Gateways>,
     pub upkeep: upkeep::Upkeep,
 
     settings: Mutex<Arc<Settings>>,
@@ -42,20 +43,21 @@ impl Daemon {
         runtime: tokio::runtime::Handle,
     ) -> Result<Arc<Self>> {
         let services = Services::start(root, runtime)?;
+        let profiles = Profiles::new(&services, force, &settings.fence);
         Ok(Arc::new(Self {
             socket,
-            profiles: Profiles::new(&services, force, &settings.fence),
             services,
             backups: Default::default(),
             cron: Default::default(),
             insights: Default::default(),
             install: Default::default(),
-            leases: Default::default(),
+            leases: leases::Leases::new(&profiles),
             sessions: Default::default(),
             sql: Default::default(),
-            status: Default::default(),
+            gateways: status::Gateways::new(&profiles),
             upkeep: Default::default(),
             settings: Mutex::new(Arc::new(settings)),
+            profiles,
         }))
     }
 
@@ -67,8 +69,8 @@ impl Daemon {
         backup::start(self)?;
         upkeep::start(self)?;
         sessions::start(self)?;
-        status::start(self)?;
-        leases::start(self)?;
+        self.gateways.start();
+        self.leases.start();
         cron::start(self)?;
         alerts::start(self)?;
         install::start(self)
@@ -79,8 +81,9 @@ impl Daemon {
         alerts::stop(self);
         install::stop(self);
         cron::stop(self);
-        leases::stop(self);
-        status::stop(self);
+        self.leases.stop();
+        self.gateways.flush();
+        self.gateways.stop();
         sessions::stop(self);
         upkeep::stop(self);
         backup::stop(self);

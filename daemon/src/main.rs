@@ -8,7 +8,6 @@ mod daemon;
 mod doctor;
 mod insights;
 mod install;
-mod leases;
 mod metrics;
 mod own_folder;
 mod repair;
@@ -18,7 +17,6 @@ mod server;
 mod sessions;
 mod settings;
 mod sql;
-mod status;
 mod upkeep;
 
 use self::daemon::Daemon;

@@ -8,14 +8,14 @@ use std::fs;
 use std::sync::Arc;
 
 use base::{Error, Reason, Result, clock};
+use coordination::holder::Liveness;
+use coordination::status::Gateway;
 use rusqlite::Connection;
 use store::Store;
 use store::profiles::Profile;
 
 use super::BackupTask;
 use crate::Daemon;
-use crate::leases::holder::Liveness;
-use crate::status::{self, Gateway};
 
 const TABLE: &str = "runtime_epoch";
 
@@ -102,7 +102,7 @@ fn gateway_serving(daemon: &Daemon, profile: &Profile) -> Result<Option<String>>
         return Ok(Some(profile.name.clone()));
     }
     for owner in daemon.profiles.all() {
-        let gateway = Gateway::of(status::board(daemon, &owner.name)?.record().as_ref());
+        let gateway = Gateway::of(daemon.gateways.get(&owner.name)?.record().as_ref());
         if gateway.runs()
             && (owner.name == profile.name || gateway.served_profiles.contains(&profile.name))
         {

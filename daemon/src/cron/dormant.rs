@@ -1,6 +1,7 @@
 //! The jobs that nothing is running now, which setup names before it starts the daemon.
 
 use base::{Result, hermes_config};
+use coordination::status;
 use layout::{DEFAULT_PROFILE, Root};
 use serde_json::{Value, json};
 use store::profiles;
@@ -8,7 +9,6 @@ use store::profiles;
 use super::jobs::home::Home;
 use super::{conditions, time};
 use crate::settings::Settings;
-use crate::status;
 
 /// An array of `{profile, id, name, schedule, state}`. The state says what a daemon would do with
 /// the job: `overdue`, `scheduled`, or `resting` if it is another home's.

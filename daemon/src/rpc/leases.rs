@@ -1,6 +1,8 @@
 //! The `Leases` service.
 
 use base::Error;
+use coordination::holder::{Caller, Liveness};
+use coordination::leases::{self, Kind, Lease, Target};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::leases_server::{Leases, LeasesServer};
 use hermesd_proto::v1::release_lease_request;
@@ -10,8 +12,6 @@ use tonic::{Request, Response, Status};
 use super::common::{Convert, ConvertFrom};
 use super::error::to_status;
 use super::{Rpc, peer_pid, serve, who};
-use crate::leases::holder::{Caller, Liveness};
-use crate::leases::{self, Kind, Lease, Target};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, LeasesServer, rpc);
@@ -35,7 +35,7 @@ impl Leases for Rpc {
         let request = request.into_inner();
         self.blocking(move |daemon, cancel| {
             let listing =
-                leases::list(daemon, cancel, &request.profile, request.session_leases_only)?;
+                daemon.leases.list(cancel, &request.profile, request.session_leases_only)?;
             let leases = listing.leases.into_iter().map(Convert::convert).collect();
             Ok(pb::ListLeasesResponse { leases, max_concurrent_sessions: listing.limit })
         })
@@ -61,7 +61,7 @@ impl Leases for Rpc {
             leases::Request { session_id, surface, pid, metadata_json, request_id, caller };
         self.blocking(move |daemon, cancel| {
             Ok(pb::AcquireLeaseResponse {
-                lease: Some(leases::acquire(daemon, cancel, &profile, &request)?.convert()),
+                lease: Some(daemon.leases.acquire(cancel, &profile, &request)?.convert()),
             })
         })
         .await
@@ -79,7 +79,7 @@ impl Leases for Rpc {
             None => return Err(to_status(Error::invalid("name a lease or a session"))),
         };
         self.blocking(move |daemon, cancel| {
-            let released = leases::release(daemon, cancel, who, &request.profile, &target)?;
+            let released = daemon.leases.release(cancel, who, &request.profile, &target)?;
             Ok(pb::ReleaseLeaseResponse {
                 released: released.into_iter().map(Convert::convert).collect(),
             })
@@ -95,7 +95,7 @@ impl Leases for Rpc {
         let request = request.into_inner();
         caller.namespace = Some(request.pid_namespace).filter(|name| !name.is_empty());
         self.blocking(move |daemon, _| {
-            leases::replace(daemon, &request.profile, &request.entries_json, &caller)?;
+            daemon.leases.replace(&request.profile, &request.entries_json, &caller)?;
             Ok(pb::ReplaceLeasesResponse {})
         })
         .await

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::Error;
+use coordination::status::{self, Board, Gateway, Platform};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::status_server::{self, StatusServer};
 use tonic::service::RoutesBuilder;
@@ -13,7 +14,6 @@ use super::common::{Convert, ConvertFrom};
 use super::error::to_status;
 use super::leases::caller;
 use super::{Rpc, serve};
-use crate::status::{self, Board, Gateway, Platform};
 
 const DEFAULT_FLUSH_SECONDS: f64 = 2.0;
 const MAX_FLUSH_SECONDS: f64 = 60.0;
@@ -23,7 +23,7 @@ pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
 }
 
 async fn board(rpc: &Rpc, profile: String) -> Result<Arc<Board>, Status> {
-    Ok(rpc.blocking(move |daemon, _| status::board(daemon, &profile)).await?.into_inner())
+    Ok(rpc.blocking(move |daemon, _| daemon.gateways.get(&profile)).await?.into_inner())
 }
 
 #[tonic::async_trait]
@@ -52,7 +52,7 @@ impl status_server::Status for Rpc {
         let caller = caller(&request, request.get_ref().caller_pid);
         let request = request.into_inner();
         self.blocking(move |daemon, _| {
-            status::board(daemon, &request.profile)?.publish(&request.fields_json, &caller)?;
+            daemon.gateways.get(&request.profile)?.publish(&request.fields_json, &caller)?;
             Ok(pb::PublishGatewayResponse {})
         })
         .await
@@ -79,7 +79,7 @@ impl status_server::Status for Rpc {
         _: Request<pb::ListClientsRequest>,
     ) -> Result<Response<pb::ListClientsResponse>, Status> {
         self.blocking(|daemon, _| {
-            let clients = status::clients(daemon).into_iter().map(|client| {
+            let clients = status::clients(&daemon.services.clients).into_iter().map(|client| {
                 let status::Client { pid, command, connections, connected_at } = client;
                 pb::ConnectedClient { pid, command, connections, connected_at }
             });

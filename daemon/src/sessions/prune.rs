@@ -15,7 +15,7 @@ use super::lineage::{CARRIED_ON, Conversation};
 use super::session::{self, Kind, Session};
 use super::tombstones::{self, Cause};
 use super::{guards, local_chat};
-use crate::{Daemon, leases};
+use crate::Daemon;
 
 const DAY: f64 = 86_400.0;
 const DEFAULT_AGE: f64 = 90.0 * DAY;
@@ -65,7 +65,7 @@ impl Rule {
         if prune.filter == Filter::default() {
             prune.filter.active_before = Some(clock::now() - DEFAULT_AGE);
         }
-        let leases = leases::list(daemon, cancel, &store.profile, true)?.leases;
+        let leases = daemon.leases.list(cancel, &store.profile, true)?.leases;
         Ok(Self { prune, leased: leases.into_iter().map(|lease| lease.session_id).collect() })
     }
 

@@ -8,22 +8,31 @@ mod keeper;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use base::Result;
+use base::clients::Clients;
 use base::sys::process;
 use futures_util::future::join_all;
 
 pub use self::board::Board;
 pub use self::gateway::{Gateway, Platform};
-use crate::Daemon;
-use crate::leases::resident::Residents;
+use crate::per_profile::PerProfile;
 
 /// How long a stopping daemon waits for the files.
 const LAST_WRITE: Duration = Duration::from_secs(2);
 
-pub type Status = Residents<Board>;
+pub type Gateways = PerProfile<Board>;
+
+impl Gateways {
+    /// Writes what is still only in memory, before a stop.
+    pub fn flush(&self) {
+        let boards = self.all();
+        let written = join_all(boards.iter().map(|board| board.flush(LAST_WRITE)));
+        if self.profiles.services.runtime.block_on(written).contains(&false) {
+            tracing::warn!("stopping before the gateway's latest status is on disk");
+        }
+    }
+}
 
 /// The connections of one process.
 pub struct Client {
@@ -42,33 +51,10 @@ pub fn saved_gateway(home: &Path) -> Gateway {
     }
 }
 
-pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
-    Status::start(daemon, |daemon| &daemon.status);
-    Ok(())
-}
-
-pub fn stop(daemon: &Arc<Daemon>) {
-    let boards = daemon.status.all();
-    if daemon
-        .services
-        .runtime
-        .block_on(join_all(boards.iter().map(|board| board.flush(LAST_WRITE))))
-        .contains(&false)
-    {
-        tracing::warn!("stopping before the gateway's latest status is on disk");
-    }
-    daemon.status.stop();
-}
-
-/// Touches no disk for a profile that is open.
-pub fn board(daemon: &Daemon, profile: &str) -> Result<Arc<Board>> {
-    Ok(daemon.status.get(daemon, &daemon.profiles.get(profile)?))
-}
-
 /// By pid.
-pub fn clients(daemon: &Daemon) -> Vec<Client> {
+pub fn clients(connected: &Clients) -> Vec<Client> {
     let mut clients = BTreeMap::new();
-    for peer in daemon.services.clients.all() {
+    for peer in connected.all() {
         let command = || peer.pid.and_then(process::command).unwrap_or_default();
         let first = || Client {
             pid: peer.pid,

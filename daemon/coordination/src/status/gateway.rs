@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
 
 use super::inherited;
-use crate::leases::holder::{Holder, Liveness, Started};
+use crate::holder::{Holder, Liveness, Started};
 
 /// The content of `gateway_state.json`. Fields that the daemon does not know are kept.
 pub type Record = Map<String, Value>;

@@ -8,14 +8,14 @@ use tokio::task::spawn_blocking;
 use super::board::Board;
 use super::file;
 use super::gateway::Gateway;
-use crate::leases::holder::{Exits, Liveness};
+use crate::holder::{Exits, Liveness};
 
 /// A read or write of the file that takes longer than this is reported.
 const STALL: Duration = Duration::from_secs(5);
 
 pub async fn run(board: Arc<Board>) {
     let watched = Arc::clone(&board);
-    let subscribe = move || watched.site.watch(&watched.site.profile.home, file::NAME);
+    let subscribe = move || watched.context.watch(&watched.context.profile.home, file::NAME);
     let _subscription = spawn_blocking(subscribe).await;
     let mut was_alive = false;
     loop {
@@ -29,21 +29,21 @@ pub async fn run(board: Arc<Board>) {
                     file::NAME,
                     STALL.as_secs()
                 );
-                board.site.warn(
+                board.context.warn(
                     "gateway_status_stalled",
                     Some((message, "Check the disk. Updates are kept in memory meanwhile.")),
                 );
                 looking.await
             }
         };
-        board.site.warn("gateway_status_stalled", None);
+        board.context.warn("gateway_status_stalled", None);
         let Ok((exits, alive)) = looked else { return };
         if std::mem::replace(&mut was_alive, alive) && !alive {
             board.hurry();
             board.announce();
         }
         tokio::select! {
-            () = board.site.changed.notified() => {}
+            () = board.context.changed.notified() => {}
             () = exits.first() => {}
             () = write_is_due(&board) => {}
         }
@@ -68,10 +68,10 @@ fn look(board: &Board) -> (Exits, bool) {
         let problem = failure.as_ref().map(|error| {
             (format!("the gateway's status is not on disk: {error}"), error.what_to_do())
         });
-        board.site.warn("gateway_status_unwritten", problem);
+        board.context.warn("gateway_status_unwritten", problem);
     }
     let remedy = "Mend or remove the file; a running gateway writes it anew with its next update.";
-    board.site.warn(
+    board.context.warn(
         "gateway_status_unreadable",
         board.reread().map(|why| (format!("cannot read {why}"), remedy)),
     );
@@ -84,7 +84,7 @@ fn look(board: &Board) -> (Exits, bool) {
         );
         (message, "See logs/gateway.log in the Hermes home, then run `hermes gateway start`.")
     });
-    board.site.warn("gateway_dead", death);
+    board.context.warn("gateway_dead", death);
     let alive = gateway.liveness == Some(Liveness::Alive);
     (Exits::of(gateway.holder.filter(|_| alive)), alive)
 }

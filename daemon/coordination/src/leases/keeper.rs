@@ -8,8 +8,8 @@ use base::notifier::Subscription;
 use tokio::task::spawn_blocking;
 
 use super::file::{FOLDER, NAME};
-use super::holder::Exits;
 use super::registry::Registry;
+use crate::holder::Exits;
 
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -23,7 +23,7 @@ pub async fn run(registry: Arc<Registry>) {
         };
         _subscriptions = subscriptions;
         tokio::select! {
-            () = registry.site.changed.notified() => {}
+            () = registry.context.changed.notified() => {}
             () = exits.first() => {}
             () = tokio::time::sleep(RETRY), if failed => {}
         }
@@ -33,9 +33,9 @@ pub async fn run(registry: Arc<Registry>) {
 /// Also says whether something failed that is worth another try.
 fn look(registry: &Registry) -> (Vec<Subscription>, Exits, bool) {
     // Watched afresh each time, since the folder may be new. Until it exists, its parent tells.
-    let home = &registry.site.profile.home;
+    let home = &registry.context.profile.home;
     let subscriptions =
-        [registry.site.watch(home, FOLDER), registry.site.watch(&home.join(FOLDER), NAME)]
+        [registry.context.watch(home, FOLDER), registry.context.watch(&home.join(FOLDER), NAME)]
             .into_iter()
             .flatten()
             .collect();
@@ -49,7 +49,7 @@ fn look(registry: &Registry) -> (Vec<Subscription>, Exits, bool) {
     let problem = failure.as_ref().map(|error| {
         (format!("ended leases are still in the lease file: {error}"), error.what_to_do())
     });
-    registry.site.warn("leases_unwritten", problem);
+    registry.context.warn("leases_unwritten", problem);
     (
         subscriptions,
         Exits::of(registry.leases().iter().filter_map(|lease| lease.holder)),

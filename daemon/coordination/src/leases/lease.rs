@@ -4,7 +4,7 @@ use base::watch::{Change, Op, Topic};
 use format::cell::TIMES;
 use serde_json::{Map, Value};
 
-use super::holder::{Holder, Liveness, Started};
+use crate::holder::{Holder, Liveness, Started};
 
 /// Fields that the daemon does not know are kept.
 pub type Entry = Map<String, Value>;

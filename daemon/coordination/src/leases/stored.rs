@@ -8,8 +8,8 @@ use format::cell;
 use format::schema::Schema;
 use rusqlite::{Connection, OptionalExtension, Row};
 
-use super::holder::{Holder, Liveness, Started};
 use super::lease::{Kind, Lease};
+use crate::holder::{Holder, Liveness, Started};
 
 /// Each kind's name in a lease id, its table, and the column that names the session.
 const TABLES: [(Kind, &str, &str, &str); 2] = [

@@ -8,10 +8,10 @@ use sha2::{Digest, Sha256};
 use store::Kind;
 use store::profiles::Profile;
 
-use super::holder::{Caller, NOTE};
 use super::lease::{Entry, Lease};
 use super::registry::{Held, Registry};
 use super::stored;
+use crate::holder::{Caller, NOTE};
 
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_METADATA_BYTES: usize = 64 << 10;
@@ -30,7 +30,7 @@ pub struct Request {
 
 pub fn acquire(registry: &Registry, cancel: &Cancel, request: &Request) -> Result<Lease> {
     let entry = entry(request)?;
-    let limit = limit(&registry.site.profile)?;
+    let limit = limit(&registry.context.profile)?;
     registry.edit(|held| {
         let lease = Lease::of(&entry, &[]).ok_or_else(|| {
             Error::invalid(format!("process {} is not running", entry["pid"]))
@@ -40,7 +40,7 @@ pub fn acquire(registry: &Registry, cancel: &Cancel, request: &Request) -> Resul
             return Ok(earlier.clone());
         }
         refuse_if_held(held, &lease.session_id, limit)?;
-        refuse_if_continued(&registry.site.profile, cancel, &lease.session_id)?;
+        refuse_if_continued(&registry.context.profile, cancel, &lease.session_id)?;
         // A caller that gave up waiting for the lock must not be left holding the session.
         if cancel.is_cancelled() {
             return Err(Error::cancelled());

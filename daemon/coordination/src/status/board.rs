@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use super::file::{self, Stored};
 use super::gateway::Record;
 use super::{inherited, keeper};
-use crate::leases::holder::{self, Caller};
-use crate::leases::resident::{Resident, Site};
+use crate::holder::{self, Caller};
+use crate::per_profile::{ProfileContext, ProfileState};
 
 /// The file is written once updates pause for this long, or the oldest has waited for `LONGEST`.
 const QUIET: Duration = Duration::from_millis(500);
@@ -23,7 +23,7 @@ const FIRST_READ: Duration = Duration::from_secs(5);
 const MAX_RECORD_BYTES: usize = 1 << 20;
 
 pub struct Board {
-    pub site: Site,
+    pub context: ProfileContext,
     path: PathBuf,
     /// Never held over I/O.
     state: Mutex<State>,
@@ -42,13 +42,13 @@ struct State {
     due: Option<(Instant, Instant)>,
 }
 
-impl Resident for Board {
-    fn new(site: Site) -> Self {
+impl ProfileState for Board {
+    fn new(context: ProfileContext) -> Self {
         Self {
-            path: site.profile.home.join(file::NAME),
+            path: context.profile.home.join(file::NAME),
             state: Mutex::default(),
             written: watch::Sender::new(None),
-            site,
+            context,
         }
     }
 
@@ -117,7 +117,7 @@ impl Board {
         let now = Instant::now();
         let latest = state.due.map_or(now + LONGEST, |(_, latest)| latest);
         if state.due.replace(((now + QUIET).min(latest), latest)).is_none() {
-            self.site.changed.notify_one();
+            self.context.changed.notify_one();
         }
         Ok(())
     }
@@ -135,7 +135,7 @@ impl Board {
     pub fn hurry(&self) {
         if let Some(due) = &mut self.state.lock().due {
             *due = (Instant::now(), Instant::now());
-            self.site.changed.notify_one();
+            self.context.changed.notify_one();
         }
     }
 
@@ -199,6 +199,6 @@ impl Board {
     }
 
     pub fn announce(&self) {
-        self.site.publish([Change::new(Topic::Status, Op::Updated, "gateway")]);
+        self.context.publish([Change::new(Topic::Status, Op::Updated, "gateway")]);
     }
 }

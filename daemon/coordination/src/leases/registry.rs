@@ -11,13 +11,13 @@ use base::{Error, Reason, Result};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::file::{Contents, LeaseFile, WAIT};
-use super::holder::Liveness;
 use super::keeper;
 use super::lease::{Entry, Lease};
-use super::resident::{Resident, Site};
+use crate::holder::Liveness;
+use crate::per_profile::{ProfileContext, ProfileState};
 
 pub struct Registry {
-    pub site: Site,
+    pub context: ProfileContext,
     file: LeaseFile,
     /// Held over each use of the file, and taken after the file's lock.
     turn: Mutex<()>,
@@ -28,13 +28,13 @@ pub struct Registry {
 /// The entries of the file that have not ended, each with its lease.
 pub type Held = Vec<(Entry, Lease)>;
 
-impl Resident for Registry {
-    fn new(site: Site) -> Self {
+impl ProfileState for Registry {
+    fn new(context: ProfileContext) -> Self {
         Self {
-            file: LeaseFile::of(&site.profile.home),
+            file: LeaseFile::of(&context.profile.home),
             turn: Mutex::default(),
             seen: Mutex::default(),
-            site,
+            context,
         }
     }
 
@@ -103,7 +103,7 @@ impl Registry {
 
     fn read(&self) -> Result<Contents> {
         let read = self.file.read();
-        self.site.warn(
+        self.context.warn(
             "leases_unreadable",
             read.as_ref().err().map(|error| (error.to_string(), error.what_to_do())),
         );
@@ -130,14 +130,14 @@ impl Registry {
         let changes: Vec<_> = ended.chain(begun).map(|(op, lease)| lease.change(op)).collect();
         let unseen = now.iter().filter(|lease| lease.liveness == Liveness::Unknown).count();
         *self.seen.lock() = now;
-        self.site.publish(changes);
-        self.site.changed.notify_one();
+        self.context.publish(changes);
+        self.context.changed.notify_one();
 
         let message = format!(
             "{unseen} of the session leases belong to processes in another pid namespace, whose exit the daemon cannot see"
         );
         let remedy = "Run hermesd in Hermes's pid namespace. Free a lease that was left behind with `hermesctl leases release`.";
-        self.site.warn("lease_holder_unseen", (unseen > 0).then_some((message, remedy)));
+        self.context.warn("lease_holder_unseen", (unseen > 0).then_some((message, remedy)));
         count
     }
 }
