@@ -9,7 +9,8 @@ use clap::Parser;
 use layout::Root;
 use store::{Kind, profiles};
 
-use crate::{backup, cron, install, server};
+use crate::settings::Settings;
+use crate::{backup, install, server};
 
 /// The only writer of Hermes Agent's state. Runs in the foreground, and is ready once its socket answers.
 #[derive(Parser)]
@@ -69,7 +70,8 @@ fn run(args: Args) -> Result<()> {
     } else if args.hand_back {
         install::hand_back(&root)
     } else if args.dormant_jobs {
-        Ok(writeln!(std::io::stdout(), "{}", cron::dormant::list(&root)?)?)
+        let settings = Settings::load(&root.settings_file())?;
+        Ok(writeln!(std::io::stdout(), "{}", cron::dormant::list(&root, &settings.cron))?)
     } else {
         server::run(root, args.socket, args.force)
     }

@@ -13,7 +13,7 @@ use store::profiles::Profiles;
 
 use crate::server::logging;
 use crate::settings::Settings;
-use crate::{alerts, backup, cron, insights, install, sessions, sql, upkeep};
+use crate::{alerts, backup, insights, install, sessions, sql, upkeep};
 
 const SETTINGS_INVALID: &str = "settings_invalid";
 
@@ -22,7 +22,7 @@ pub struct Daemon {
     pub socket: PathBuf,
     pub profiles: Arc<Profiles>,
     pub backups: backup::Backups,
-    pub cron: cron::Cron,
+    pub cron: Arc<cron::Cron>,
     pub insights: insights::Memos,
     pub install: install::Install,
     pub leases: Arc<leases::Leases>,
@@ -48,7 +48,7 @@ impl Daemon {
             socket,
             services,
             backups: Default::default(),
-            cron: Default::default(),
+            cron: cron::Cron::new(&profiles, &settings.cron),
             insights: Default::default(),
             install: Default::default(),
             leases: leases::Leases::new(&profiles),
@@ -71,7 +71,7 @@ impl Daemon {
         sessions::start(self)?;
         self.gateways.start();
         self.leases.start();
-        cron::start(self)?;
+        self.cron.start();
         alerts::start(self)?;
         install::start(self)
     }
@@ -80,7 +80,7 @@ impl Daemon {
     pub fn stop(self: &Arc<Self>) {
         alerts::stop(self);
         install::stop(self);
-        cron::stop(self);
+        self.cron.stop();
         self.leases.stop();
         self.gateways.flush();
         self.gateways.stop();
@@ -110,7 +110,7 @@ impl Daemon {
         logging::set_level(settings.log.level.0);
         self.profiles.reload(&settings.fence);
         *self.settings.lock() = Arc::new(settings);
-        cron::reload(self);
+        self.cron.reload(&self.settings().cron);
         upkeep::reload(self);
         backup::reload(self);
         alerts::reload(self);

@@ -3,7 +3,6 @@
 mod alerts;
 mod backup;
 mod cli;
-mod cron;
 mod daemon;
 mod doctor;
 mod insights;

@@ -7,7 +7,7 @@ use std::{fs, io};
 use base::{At, Error, Result};
 use serde::Deserialize;
 
-use crate::{alerts, backup, cron, upkeep};
+use crate::{alerts, backup, upkeep};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -3,11 +3,13 @@
 
 pub mod cell;
 pub mod cjk;
+pub mod content;
 pub mod fts;
 pub mod header;
 pub mod integrity;
 pub mod meta;
 pub mod newer_schema;
+pub mod redact;
 pub mod salvage;
 pub mod schema;
 mod trigram;

@@ -11,7 +11,7 @@ use base::findings::Finding;
 use base::{Error, Reason, Result, sys, wakeup};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::{Daemon, cron};
+use crate::Daemon;
 
 const DELIVER: &str = include_str!("deliver.py");
 
@@ -46,7 +46,7 @@ impl Channel<'_> {
             }
             (Self::Deliver { target, profile }, _) => {
                 let home = daemon.profiles.get(profile)?.home.clone();
-                let hermes = cron::hermes(daemon).ok_or_else(|| {
+                let hermes = daemon.cron.hermes().ok_or_else(|| {
                     Error::new(Reason::NotFound, "no Hermes was found to send it")
                 })?;
                 let mut command = hermes.command(&home, DELIVER);

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::Path;
 
 use base::{At, Result, files};
+use cron::jobs::Document;
 use format::integrity::{Depth, Problem, Provenance};
 use format::schema;
 
 use super::dbfile::{self, Counts};
 use super::manifest::{FileEntry, LastMessage, Manifest, Part};
 use super::{BackupTask, admissions, stream};
-use crate::cron::jobs::Document;
 use crate::repair::examine;
 
 /// How a database's copy checked out.

@@ -14,7 +14,6 @@ use super::dbfile::{self, Counts};
 use super::journal::Journal;
 use super::manifest::Part;
 use super::{BackupTask, admissions, replace, stream};
-use crate::cron;
 use crate::daemon::Daemon;
 use crate::repair::{kept, verdict};
 
@@ -146,7 +145,7 @@ fn replace_jobs(
         stream::copy(&live, &journal.draft(), "Restoring cron jobs", task)?;
         journal.keep(Part::Jobs)?;
     }
-    cron::restore_jobs(daemon, profile, &fs::read(&new).at(&new)?)?;
+    daemon.cron.restore_jobs(profile, &fs::read(&new).at(&new)?)?;
     task.pass_point_of_no_return();
     journal.advance()
 }

@@ -132,9 +132,7 @@ pub fn run(
         let installed = install::run(daemon, profile, &turn, journal, task)?;
         report.replaced = installed.replaced.or(report.replaced);
         (report.kept_backup, report.kept_damaged) = (installed.kept_backup, installed.kept_damaged);
-        report
-            .notes
-            .extend(report.cron_jobs.and_then(|_| crate::cron::resting_note(daemon, profile)));
+        report.notes.extend(report.cron_jobs.and_then(|_| daemon.cron.resting_note(profile)));
     }
     Ok(report)
 }

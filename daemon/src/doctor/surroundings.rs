@@ -9,7 +9,7 @@ use base::{Result, clock};
 use store::profiles::Profile;
 
 use super::Diagnosis;
-use crate::{Daemon, backup, cron, install};
+use crate::{Daemon, backup, install};
 
 pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     diagnosis.attempt("backups", |diagnosis| backups(daemon, profile, diagnosis))?;
@@ -55,7 +55,7 @@ fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
 }
 
 fn cron(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
-    let status = cron::status(daemon, profile)?;
+    let status = daemon.cron.status(profile)?;
     let mut summary = format!(
         "{} active, {} running, {} overdue",
         status.active,

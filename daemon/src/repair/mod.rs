@@ -23,7 +23,7 @@ use crate::backup::area::{Area, Turn};
 use crate::backup::dbfile::{self, Counts};
 use crate::backup::{BackupTask, Part, resume, store_of};
 use crate::daemon::Daemon;
-use crate::{cron, upkeep};
+use crate::upkeep;
 
 const MAX_PROBLEMS: usize = 20;
 
@@ -81,7 +81,7 @@ pub fn run(
             }
         }
         if part == Part::Ledger && report.action != Action::None {
-            cron::reload(daemon);
+            daemon.cron.retry_now();
         }
         if report.healthy && report.action != Action::Salvaged {
             let Counts { sessions, messages } = store.read(task.cancel(), Counts::of)?;

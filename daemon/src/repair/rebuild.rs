@@ -128,7 +128,7 @@ pub fn build(
     } else if !salvaged.found_anything {
         salvaged.notes.push("Nothing in it could be read, so it starts empty.".to_owned());
     } else if part == Part::Ledger && salvaged.used_backup {
-        crate::cron::runs::ledger::end_waiting(&conn)?;
+        cron::runs::ledger::end_waiting(&conn)?;
     }
     drop(conn);
     task.step("Verifying the new file", 0, 0)?;

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Error, Reason, Result};
+use cron::jobs::failures::Failure;
+use cron::scheduler::Adoption;
+use cron::{Scheduler, time};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::cron_server::{Cron, CronServer};
 use jiff::tz::TimeZone;
@@ -15,9 +18,6 @@ use tonic::{Request, Response, Status};
 use super::common::Convert;
 use super::error::to_status;
 use super::{ReplyStream, Rpc, peer_pid, serve};
-use crate::cron::jobs::failures::Failure;
-use crate::cron::scheduler::Adoption;
-use crate::cron::{self, Scheduler, time};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -33,7 +33,7 @@ macro_rules! with_scheduler {
     ($rpc:expr, $request:ident, |$cron:ident| $body:expr) => {{
         let $request = $request.into_inner();
         $rpc.blocking(move |daemon, _| {
-            let $cron: Arc<Scheduler> = cron::scheduler(daemon, &$request.profile)?;
+            let $cron: Arc<Scheduler> = daemon.cron.scheduler(&$request.profile)?;
             $body
         })
         .await
@@ -264,7 +264,7 @@ impl Cron for Rpc {
     ) -> Reply<Self::ReadJobRecordsStream> {
         let request = request.into_inner();
         self.streaming(move |daemon, _, replies| {
-            let document = cron::scheduler(daemon, &request.profile)?.jobs();
+            let document = daemon.cron.scheduler(&request.profile)?.jobs();
             let wanted = document
                 .by_id()
                 .filter(|(id, _)| request.job_id.is_empty() || *id == request.job_id)

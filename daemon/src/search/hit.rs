@@ -2,12 +2,12 @@
 
 use base::Result;
 use format::cell::{self, Cells};
+use format::content;
 use rusqlite::{Connection, Row};
 
 use super::query::Query;
 use super::snippet::Snippet;
 use super::text::Text;
-use crate::sessions::content;
 
 const CONTEXT_CHARACTERS: usize = 200;
 

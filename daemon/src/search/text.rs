@@ -2,11 +2,10 @@
 
 use std::borrow::Cow;
 
-use format::cell;
+use format::{cell, content};
 use rusqlite::Row;
 
 use super::chars::fold_into;
-use crate::sessions::content;
 
 /// A message's content, tool name and tool calls.
 pub struct Text<'a>(pub [Cow<'a, str>; 3]);

@@ -1,14 +1,14 @@
 //! Adds messages to a transcript.
 
 use base::{Error, Reason, Result};
-use format::cell;
+use format::{cell, content};
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::value::RawValue;
 
 use super::layout::{Layout, Table};
 use super::lineage::{CARRIED_ON, Conversation};
 use super::record::{self, Record, Value};
-use super::{content, decode, edit, pending, session};
+use super::{decode, edit, pending, session};
 
 pub const MAX_MESSAGES: usize = 10_000;
 

@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use base::{Error, Result, clock};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use format::cell;
+use format::{cell, content};
 use serde_json::value::RawValue;
 
-use super::content;
 use super::encode::{STORED, Stored};
 use super::layout::{Form, Table};
 use super::record::{Record, Value};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use base::{Error, Reason, Result, clock};
-use format::cell;
+use format::{cell, content};
 use rusqlite::Connection;
 
 use super::columns::Needed;
@@ -11,7 +11,7 @@ use super::layout::Layout;
 use super::lineage::{self, Conversation};
 use super::record::{self, Record, Value};
 use super::session::{self, Kind};
-use super::{content, title, tombstones};
+use super::{title, tombstones};
 
 const MAX_ID_BYTES: usize = 256;
 

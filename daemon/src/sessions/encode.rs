@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use base::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use format::cell;
+use format::{cell, content, redact};
 use rusqlite::types::{Value as Owned, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,6 @@ use serde_json::{Map, Value};
 use super::get::View;
 use super::layout::{Form, Layout, Table};
 use super::session::Markers;
-use super::{content, redact};
 
 /// The key of the exact copies.
 pub const STORED: &str = "_stored";

@@ -2,11 +2,12 @@
 
 use base::Result;
 use format::cell::Cells;
+use format::content;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
 use super::layout::{Layout, Table};
-use super::{content, encode, lineage, session};
+use super::{encode, lineage, session};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 10_000;

@@ -8,7 +8,6 @@
 pub mod append;
 pub mod bulk;
 mod columns;
-pub mod content;
 mod decode;
 pub mod delete;
 pub mod edit;
@@ -29,7 +28,6 @@ mod preview;
 pub mod prune;
 mod recency;
 mod record;
-pub mod redact;
 pub mod session;
 pub mod source;
 mod title;

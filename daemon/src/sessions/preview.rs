@@ -1,10 +1,9 @@
 //! The line that stands for a session in a list: the start of what the user first said.
 
 use base::Result;
-use format::cell;
+use format::{cell, content};
 use rusqlite::Connection;
 
-use super::content;
 use super::layout::Layout;
 
 const LENGTH: usize = 60;

@@ -1,12 +1,12 @@
 //! Rows on their way into the store.
 
 use base::{Error, Reason, Result};
+use format::content::JSON_PREFIX;
 use format::fts;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 use sha2::{Digest, Sha256};
 
-use super::content::JSON_PREFIX;
 use super::layout::{Layout, Table};
 
 /// The most that one message or session may hold, over all its columns.

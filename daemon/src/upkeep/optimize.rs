@@ -112,7 +112,7 @@ fn compact(job: &mut UpkeepTask<'_>, vacuum: bool, outcome: &mut Outcome) -> Res
             newer_schema::refuse(conn, "`hermes sessions optimize-storage`")
         })?;
         // After an upgrade into a new environment, the Python that setup recorded is the old one.
-        let in_use = || crate::cron::hermes(job.daemon)?.importing_python();
+        let in_use = || job.daemon.cron.hermes()?.importing_python();
         let python = job.daemon.services.root.setup().and_then(|setup| in_use().or(setup.python));
         hermes::require_compact_support(job.read(schema::version)?, python.as_deref())?;
     }

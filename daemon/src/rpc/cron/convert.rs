@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 
 use base::{Error, Result};
+use cron::jobs::edit::Fields;
+use cron::jobs::merge::RecordChange;
+use cron::jobs::{Document, Job, failures, python_json};
+use cron::runs::Run;
+use cron::scheduler::Listed;
+use cron::{Scheduler, Status, time};
 use hermesd_proto::v1 as pb;
 use jiff::Timestamp;
 
-use crate::cron::jobs::edit::Fields;
-use crate::cron::jobs::merge::RecordChange;
-use crate::cron::jobs::{Document, Job, failures, python_json};
-use crate::cron::runs::Run;
-use crate::cron::scheduler::Listed;
-use crate::cron::{Scheduler, Status, time};
 use crate::rpc::common::ConvertFrom;
 
 /// The longest list in a status.

@@ -6,16 +6,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use base::{Cancel, Error, Result};
+use format::redact;
 use rusqlite::Connection;
 use store::Store;
 
 use self::timings::Timings;
+use super::encode;
 use super::get::View;
 use super::layout::Layout;
 use super::messages::{self, Message, State};
 use super::recency::NO_TIME;
 use super::session::{self, Session};
-use super::{encode, redact};
 
 /// The key of a session's rows of `session_model_usage`.
 pub const MODEL_USAGE: &str = "_model_usage";

@@ -1,10 +1,10 @@
 //! Fits the objects of an export to this store's columns, and notes what does not fit.
 
 use base::{Error, Result, clock};
+use format::content;
 
 use super::notes::Notes;
 use crate::sessions::columns::Needed;
-use crate::sessions::content;
 use crate::sessions::decode::{self, Fields};
 use crate::sessions::export::MODEL_USAGE;
 use crate::sessions::layout::{Layout, Table};

@@ -1,0 +1,262 @@
+//! One entry of `jobs.json`: the record as it was written, and what it means.
+
+use std::sync::OnceLock;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::{Map, Value};
+
+use crate::schedule::Schedule;
+use crate::time;
+
+pub type Record = Map<String, Value>;
+
+#[derive(Debug)]
+pub struct Job {
+    value: Value,
+    id: Result<String, &'static str>,
+    schedule: Result<Schedule, String>,
+    next_run: Result<Option<Timestamp>, &'static str>,
+    /// Whether it has another home's stamp. That depends on where it is, so it is never saved.
+    foreign: bool,
+    /// Rendered once, so that saving thousands of jobs formats only those that changed.
+    text: OnceLock<String>,
+}
+
+impl Job {
+    pub fn new(value: Value) -> Self {
+        let id = match &value["id"] {
+            _ if !value.is_object() => Err("it is not an object"),
+            Value::String(id) if is_folder_name(id) => Ok(id.clone()),
+            id if truthy(id) => Err("its `id` is not text that can name a folder"),
+            _ => Err("it has no `id`"),
+        };
+        let next_run = match &value["next_run_at"] {
+            at if !truthy(at) => Ok(None),
+            at => at
+                .as_str()
+                .and_then(time::stored)
+                .map(Some)
+                .ok_or("`next_run_at` is not an ISO time"),
+        };
+        let schedule = Schedule::from_record(&value["schedule"]);
+        Self { value, id, schedule, next_run, foreign: false, text: OnceLock::new() }
+    }
+
+    pub(super) fn into_duplicate(self) -> Self {
+        Self { id: Err("an earlier entry has the same `id`"), ..self }
+    }
+
+    pub(super) fn foreign(self, foreign: bool) -> Self {
+        Self { foreign, ..self }
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        self.foreign
+    }
+
+    /// Whether it would run here if it were adopted.
+    pub fn rests(&self) -> bool {
+        self.foreign && self.enabled() && self.problem().is_none()
+    }
+
+    /// A copy with changes.
+    pub fn with(&self, change: impl FnOnce(&mut Record)) -> Self {
+        let mut record = self.record();
+        change(&mut record);
+        Self::new(record.into()).foreign(self.foreign)
+    }
+
+    pub fn with_next_run(&self, at: Option<Timestamp>, zone: &TimeZone) -> Self {
+        self.with(|record| set(record, "next_run_at", at.map(|at| time::iso(at, zone))))
+    }
+
+    pub fn value(&self) -> &Value {
+        &self.value
+    }
+
+    pub fn record(&self) -> Record {
+        self.value.as_object().cloned().unwrap_or_default()
+    }
+
+    /// The entry as it appears in the file, indented for its place there.
+    pub fn text(&self) -> &str {
+        self.text.get_or_init(|| format!("{:#}", self.value).replace('\n', "\n    "))
+    }
+
+    /// The id, if it is usable and this is the first entry to have it.
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref().ok()
+    }
+
+    pub fn schedule(&self) -> Option<&Schedule> {
+        self.schedule.as_ref().ok()
+    }
+
+    pub fn recurs(&self) -> bool {
+        self.schedule().is_some_and(Schedule::recurs)
+    }
+
+    /// A text field; empty if it is missing or of another type.
+    pub fn field(&self, name: &str) -> &str {
+        self.value[name].as_str().unwrap_or_default()
+    }
+
+    pub fn time(&self, name: &str) -> Option<Timestamp> {
+        self.value[name].as_str().and_then(time::stored)
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        truthy(&self.value[name])
+    }
+
+    pub fn name(&self) -> String {
+        let skills = self.skills();
+        let skill = skills.first().map_or("", String::as_str);
+        let sources = [self.field("prompt"), skill, self.field("script"), self.field("id")];
+        match self.field("name").trim() {
+            "" => {
+                let source = sources.into_iter().find(|text| !text.trim().is_empty());
+                source.unwrap_or("cron job").chars().take(50).collect::<String>().trim().to_owned()
+            }
+            name => name.to_owned(),
+        }
+    }
+
+    /// How findings refer to the job. They reach the log, so a name taken from the prompt is left out.
+    pub fn label(&self) -> String {
+        let short = |name| self.field(name).chars().take(60).collect::<String>();
+        let from_prompt = self.field("prompt").trim_start().starts_with(self.field("name"));
+        match (if from_prompt { String::new() } else { short("name") }, short("id")) {
+            (name, id) if name.is_empty() && id.is_empty() => "unnamed".into(),
+            (name, id) if name.is_empty() || id.is_empty() => name + &id,
+            (name, id) => format!("{name}, {id}"),
+        }
+    }
+
+    pub fn skills(&self) -> Vec<String> {
+        let listed = match &self.value["skills"] {
+            Value::Array(skills) => skills.as_slice(),
+            Value::Null => std::slice::from_ref(&self.value["skill"]),
+            one => std::slice::from_ref(one),
+        };
+        let names = listed.iter().filter_map(Value::as_str).map(str::trim);
+        names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
+    }
+
+    pub fn schedule_display(&self) -> String {
+        let schedule = &self.value["schedule"];
+        let sources = [
+            &self.value["schedule_display"],
+            &schedule["display"],
+            &schedule["expr"],
+            &schedule["run_at"],
+            schedule,
+        ];
+        match sources.into_iter().filter_map(Value::as_str).find(|text| !text.is_empty()) {
+            Some(display) => display.to_owned(),
+            None if schedule["minutes"].is_number() => format!("every {}m", schedule["minutes"]),
+            None => "?".into(),
+        }
+    }
+
+    /// The limit on runs, if any, and how many there have been.
+    pub fn repeat(&self) -> (Option<u32>, u32) {
+        let count = |name| self.value["repeat"][name].as_f64().map_or(0, |count| count as u32);
+        (Some(count("times")).filter(|times| *times > 0), count("completed"))
+    }
+
+    pub fn has_runs_left(&self) -> bool {
+        let (times, completed) = self.repeat();
+        times.is_none_or(|times| completed < times)
+    }
+
+    /// Any one of Hermes's pause markers is enough to stop a job.
+    pub fn enabled(&self) -> bool {
+        self.value.get("enabled").is_none_or(truthy)
+            && !matches!(self.field("state"), "paused" | "completed")
+            && !self.flag("paused_at")
+    }
+
+    pub fn state(&self) -> &str {
+        match self.field("state") {
+            _ if self.problem().is_some() => "error",
+            "completed" => "completed",
+            _ if !self.enabled() => "paused",
+            _ if self.foreign => "resting",
+            _ => "scheduled",
+        }
+    }
+
+    /// Why the job cannot run although it is meant to.
+    pub fn problem(&self) -> Option<&str> {
+        let repeat = &self.value["repeat"];
+        let counts = |name| repeat[name].is_null() || repeat[name].is_number();
+        if let Err(why) = self.id {
+            Some(why)
+        } else if !self.enabled() {
+            None
+        } else if let Err(why) = &self.schedule {
+            Some(why)
+        } else if let Err(why) = self.next_run {
+            Some(why)
+        } else if truthy(repeat) && !(repeat.is_object() && counts("times") && counts("completed"))
+        {
+            Some("`repeat` is not an object with the numbers `times` and `completed`")
+        } else if self.field("state") == "error" && self.next_run == Ok(None) {
+            Some("its schedule has no further due time")
+        } else {
+            None
+        }
+    }
+
+    /// Whether the job is meant to run but nobody has worked out when.
+    pub fn lacks_next_run(&self) -> bool {
+        self.next_run == Ok(None) && self.id.is_ok() && self.enabled()
+    }
+
+    /// When the job falls due, if it is going to.
+    pub fn due(&self) -> Option<Timestamp> {
+        self.due_in_its_home().filter(|_| !self.foreign)
+    }
+
+    pub fn due_in_its_home(&self) -> Option<Timestamp> {
+        self.next_run.ok().flatten().filter(|_| self.enabled() && self.problem().is_none())
+    }
+
+    /// Up to `count` coming due times.
+    pub fn next_runs(&self, count: usize, zone: &TimeZone) -> Vec<Timestamp> {
+        let (times, completed) = self.repeat();
+        let count =
+            times.map_or(count, |times| count.min(times.saturating_sub(completed) as usize));
+        self.schedule().map_or_else(Vec::new, |s| s.from(self.due(), zone).take(count).collect())
+    }
+}
+
+pub fn set(record: &mut Record, name: &str, value: impl Into<Value>) {
+    record.insert(name.to_owned(), value.into());
+}
+
+/// Marks a job as having had its last run.
+pub fn complete(record: &mut Record) {
+    set(record, "enabled", false);
+    set(record, "state", "completed");
+    set(record, "next_run_at", Value::Null);
+}
+
+/// Python's idea of truth, which is how Hermes reads these fields.
+fn truthy(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+    }
+}
+
+/// An id names the job's output folder, which is deleted with the job.
+pub fn is_folder_name(id: &str) -> bool {
+    !matches!(id.trim(), "" | "." | "..") && id.len() <= 255 && !id.contains(['/', '\\', '\0'])
+}

@@ -1,0 +1,269 @@
+//! One profile's clock: a thread that sleeps until a job is due or something changes, and then
+//! compares the jobs, the ledger and the processes with how they should be.
+//!
+//! Each pass works only from what is on disk, so a pass after a crash is like any other.
+
+mod adopt;
+mod claim;
+mod dispatch;
+mod failing;
+mod findings;
+mod gateways;
+mod placement;
+mod requests;
+mod restore;
+mod settle;
+mod status;
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use base::notifier::{Interest, Subscription};
+use base::sys::Alarm;
+use base::{Cancel, Error, Result, wakeup};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use store::profiles::Profile;
+use store::{Kind, Who};
+
+pub use self::adopt::Adoption;
+use self::placement::Dispatch;
+pub use self::requests::Listed;
+pub use self::status::Status;
+use crate::conditions::Conditions;
+use crate::hermes::Hermes;
+use crate::jobs::home::Home;
+use crate::jobs::{Book, Document};
+use crate::model_guard::ModelGuard;
+use crate::runs::runner::RESULT_SUFFIX;
+use crate::runs::{Owner, ledger};
+use crate::{Cron, time};
+
+/// How soon to try again while something keeps due jobs from running.
+const RETRY: Duration = Duration::from_secs(15);
+const RESULTS: &str = ".hermesd-results";
+
+pub struct Scheduler {
+    cron: Arc<Cron>,
+    pub(super) profile: Arc<Profile>,
+    /// The home's `cron/`.
+    folder: PathBuf,
+    /// The daemon itself, as the holder of runs that wait.
+    me: Owner,
+    book: Book,
+    conditions: Mutex<Conditions>,
+    model_guard: ModelGuard,
+    dispatch: Mutex<Dispatch>,
+    /// Why the last pass could not use the ledger.
+    trouble: Mutex<Option<Error>>,
+    /// The owners of runs whose exit will wake the thread.
+    awaited: Mutex<HashSet<Owner>>,
+    /// The latest removals, by request id.
+    removed: Mutex<std::collections::VecDeque<(String, Arc<crate::jobs::Job>)>>,
+    alarm: Alarm,
+    folders_moved: AtomicBool,
+    stopped: AtomicBool,
+}
+
+/// When a pass wants the next one, if nothing happens sooner.
+#[derive(Default)]
+struct NextPass {
+    at: Option<Timestamp>,
+    within: Option<Duration>,
+}
+
+impl NextPass {
+    fn at(&mut self, at: Timestamp) {
+        self.at = Some(self.at.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    fn within(&mut self, wait: Duration) {
+        self.within = Some(self.within.map_or(wait, |shorter| shorter.min(wait)));
+    }
+}
+
+impl Scheduler {
+    pub(super) fn start(cron: &Arc<Cron>, profile: Arc<Profile>) -> Result<Arc<Self>> {
+        let folder = profile.home.join("cron");
+        // A counter that appears only with the first failure would hide it from a rate.
+        cron.failures_of(&profile.name);
+        let (shared, name) = (Arc::clone(cron), profile.name.clone());
+        let annotate = Box::new(move |document: &mut Document| {
+            Home::of(&shared.services.root, &name).sort_out(document);
+            failing::count(&shared, &name, document);
+        });
+        let scheduler = Arc::new(Self {
+            cron: Arc::clone(cron),
+            me: Owner::new(ledger::UNASSIGNED, std::process::id()),
+            book: Book::new(
+                &profile.name,
+                folder.clone(),
+                Arc::clone(&cron.services.feed),
+                annotate,
+            ),
+            folder,
+            profile,
+            conditions: Mutex::default(),
+            model_guard: ModelGuard::default(),
+            dispatch: Mutex::default(),
+            trouble: Mutex::default(),
+            awaited: Mutex::default(),
+            removed: Mutex::default(),
+            alarm: Alarm::new()?,
+            folders_moved: AtomicBool::new(true),
+            stopped: AtomicBool::new(false),
+        });
+        let running = Arc::clone(&scheduler);
+        wakeup::spawn("cron", move || running.keep_time())?;
+        Ok(scheduler)
+    }
+
+    pub(super) fn wake(&self) {
+        self.alarm.wake();
+    }
+
+    pub(super) fn stop(&self) {
+        self.stopped.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::SeqCst) || self.cron.services.shutdown.is_cancelled()
+    }
+
+    fn keep_time(self: Arc<Self>) {
+        while !self.cron.started.load(Ordering::SeqCst) && !self.is_stopped() {
+            self.alarm.wait(None, None);
+        }
+        let mut _watches = Vec::new();
+        let mut last = (time::now(), Instant::now());
+        let mut pruned = self.read(ledger::last_row).ok().map(|row| row / 100);
+        while !self.is_stopped() {
+            if self.folders_moved.swap(false, Ordering::SeqCst) {
+                _watches = self.watch_folders();
+            }
+            // Sleep makes the wall clock gain on the monotonic one; only setting it makes it lose.
+            let now = (time::now(), Instant::now());
+            let elapsed = SignedDuration::try_from(now.1 - last.1).unwrap_or_default();
+            let jump_back =
+                Some(elapsed - now.0.duration_since(last.0)).filter(|lost| lost.as_secs() >= 5);
+            last = now;
+
+            let mut next = NextPass::default();
+            let pass =
+                catch_unwind(AssertUnwindSafe(|| self.pass(jump_back, &mut pruned, &mut next)));
+            let trouble =
+                pass.unwrap_or_else(|_| Err(Error::internal("the cron clock hit a bug"))).err();
+            if trouble.is_some() {
+                next.within(RETRY);
+                if self.clock_on() {
+                    // Bookkeeping that cannot be saved is a finding of its own.
+                    _ = self.note_waiting_one_shots();
+                }
+            }
+            *self.trouble.lock() = trouble;
+            self.report(now.0, &mut next);
+            self.alarm.wait(next.at.and_then(|at| at.try_into().ok()), next.within);
+        }
+        *self.dispatch.lock() = Dispatch::default();
+        self.set_findings(Vec::new());
+    }
+
+    fn pass(
+        self: &Arc<Self>,
+        jump_back: Option<SignedDuration>,
+        pruned: &mut Option<i64>,
+        next: &mut NextPass,
+    ) -> Result<()> {
+        self.mend(jump_back)?;
+        self.disown_copied_runs()?;
+        self.settle()?;
+        if self.clock_on() {
+            self.claim_due()?;
+        }
+        self.dispatch(next)?;
+        // At every hundredth run, whoever made it.
+        let hundreds = self.read(ledger::last_row)? / 100;
+        if pruned.replace(hundreds).is_some_and(|before| before < hundreds) {
+            self.prune()?;
+        }
+        Ok(())
+    }
+
+    fn watch_folders(self: &Arc<Self>) -> Vec<Subscription> {
+        let watch = |folder: PathBuf| {
+            let scheduler = Arc::clone(self);
+            let changed = move |name: Option<&OsStr>| {
+                match name.map(|name| name.to_str().unwrap_or_default()) {
+                    None | Some("cron" | RESULTS) => {
+                        scheduler.folders_moved.store(true, Ordering::SeqCst)
+                    }
+                    Some("jobs.json" | "config.yaml" | ".env" | "ESTOP") => {}
+                    Some(name) if name.ends_with(RESULT_SUFFIX) => {}
+                    Some(_) => return,
+                }
+                scheduler.wake();
+            };
+            // A folder that is not there yet is watched once its parent reports it.
+            self.cron.services.notifier.watch(&folder, Interest::Entries, changed).ok()
+        };
+        [self.profile.home.clone(), self.folder.clone(), self.results()]
+            .into_iter()
+            .filter_map(watch)
+            .collect()
+    }
+
+    /// Where runners leave their results.
+    fn results(&self) -> PathBuf {
+        self.folder.join(RESULTS)
+    }
+
+    fn conditions(&self) -> Conditions {
+        let mut conditions = self.conditions.lock();
+        conditions.refresh(&self.profile);
+        conditions.clone()
+    }
+
+    pub fn zone(&self) -> TimeZone {
+        self.conditions().zone()
+    }
+
+    fn clock_on(&self) -> bool {
+        self.cron.settings().clock && self.conditions().provider.is_none()
+    }
+
+    fn hermes(&self) -> Option<Arc<Hermes>> {
+        self.cron.hermes()
+    }
+
+    /// Reads the ledger. A profile that has none gets the default, and no new file.
+    fn read<T: Default>(&self, query: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        if !self.profile.home.join(Kind::Ledger.file()).exists() {
+            return Ok(T::default());
+        }
+        let store = self.profile.ledger()?;
+        store.read(&Cancel::new(), |conn| {
+            if ledger::exists(conn)? { query(conn) } else { Ok(T::default()) }
+        })
+    }
+
+    /// Writes to the ledger, and returns once that is durable.
+    fn write<T: Send + 'static>(
+        &self,
+        change: impl Fn(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.profile.ledger()?;
+        // Apart, because a new table reaches the change feed only from the next transaction on.
+        if !store.read(&Cancel::new(), ledger::is_prepared)? {
+            store.write(Who::daemon("cron"), ledger::prepare)?;
+        }
+        store.write(Who::daemon("cron"), move |conn| change(conn))
+    }
+}
