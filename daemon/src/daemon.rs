@@ -13,7 +13,7 @@ use store::profiles::Profiles;
 
 use crate::server::logging;
 use crate::settings::Settings;
-use crate::{alerts, backup, insights, install, sessions, sql, upkeep};
+use crate::{alerts, backup, install, sql, upkeep};
 
 const SETTINGS_INVALID: &str = "settings_invalid";
 
@@ -23,10 +23,9 @@ pub struct Daemon {
     pub profiles: Arc<Profiles>,
     pub backups: backup::Backups,
     pub cron: Arc<cron::Cron>,
-    pub insights: insights::Memos,
     pub install: install::Install,
     pub leases: Arc<leases::Leases>,
-    pub sessions: sessions::Sessions,
+    pub sessions: Arc<sessions::Sessions>,
     pub sql: sql::Sql,
     pub gateways: Arc<status::Gateways>,
     pub upkeep: upkeep::Upkeep,
@@ -44,15 +43,15 @@ impl Daemon {
     ) -> Result<Arc<Self>> {
         let services = Services::start(root, runtime)?;
         let profiles = Profiles::new(&services, force, &settings.fence);
+        let leases = leases::Leases::new(&profiles);
         Ok(Arc::new(Self {
             socket,
             services,
             backups: Default::default(),
             cron: cron::Cron::new(&profiles, &settings.cron),
-            insights: Default::default(),
             install: Default::default(),
-            leases: leases::Leases::new(&profiles),
-            sessions: Default::default(),
+            sessions: sessions::Sessions::new(&leases),
+            leases,
             sql: Default::default(),
             gateways: status::Gateways::new(&profiles),
             upkeep: Default::default(),
@@ -68,7 +67,7 @@ impl Daemon {
         // An interrupted restore is finished before anything else looks at the stores.
         backup::start(self)?;
         upkeep::start(self)?;
-        sessions::start(self)?;
+        self.sessions.start();
         self.gateways.start();
         self.leases.start();
         self.cron.start();
@@ -84,7 +83,6 @@ impl Daemon {
         self.leases.stop();
         self.gateways.flush();
         self.gateways.stop();
-        sessions::stop(self);
         upkeep::stop(self);
         backup::stop(self);
         self.profiles.close();

@@ -6,10 +6,10 @@ use base::{Error, Reason, Result};
 use format::schema::quoted;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
+use sessions::layout::Layout;
+use sessions::{local_chat, session, tombstones};
 
 use super::dbfile::Counts;
-use crate::sessions::layout::Layout;
-use crate::sessions::{local_chat, session, tombstones};
 
 /// A session in a backup, and the sessions without which it would be incomplete.
 pub struct Conversation {

@@ -4,10 +4,10 @@ use std::cmp::{Ordering, Reverse};
 
 use base::clock;
 use hermesd_proto::v1 as pb;
+use sessions::insights::{self, Report};
 use tonic::{Request, Response, Status};
 
 use super::Rpc;
-use crate::insights::{self, Report};
 
 const DEFAULT_DAYS: u32 = 30;
 const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
@@ -17,7 +17,8 @@ pub async fn get_stats(
     request: Request<pb::GetStatsRequest>,
 ) -> Result<Response<pb::GetStatsResponse>, Status> {
     rpc.blocking(move |daemon, cancel| {
-        let (stats, size_bytes) = insights::stats(daemon, cancel, &request.get_ref().profile)?;
+        let (stats, size_bytes) =
+            insights::stats(&daemon.sessions, cancel, &request.get_ref().profile)?;
         Ok(pb::GetStatsResponse {
             total: stats.sessions,
             active_store: stats.sessions - stats.archived,
@@ -40,7 +41,8 @@ pub async fn get_insights(
         let source = Some(source).filter(|source| !source.is_empty());
         let (now, zone) = (clock::now(), insights::time_zone(&time_zone)?);
         let since = now - f64::from(days) * 86_400.0;
-        let report = insights::report(daemon, cancel, &profile, since, source.as_deref(), &zone)?;
+        let report =
+            insights::report(&daemon.sessions, cancel, &profile, since, source.as_deref(), &zone)?;
         Ok(pb::GetInsightsResponse {
             days,
             source_filter: source,

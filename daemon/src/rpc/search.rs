@@ -1,11 +1,11 @@
 //! `Sessions.SearchMessages`.
 
 use hermesd_proto::v1 as pb;
+use sessions::search::{self, Filter, Hit, Mode, Order};
 use tonic::{Request, Response, Status};
 
 use super::Rpc;
 use super::common::{Convert, ConvertFrom};
-use crate::search::{self, Filter, Hit, Mode, Order};
 
 pub async fn search_messages(
     rpc: &Rpc,
@@ -14,7 +14,8 @@ pub async fn search_messages(
     let mut request = request.into_inner();
     let profile = std::mem::take(&mut request.profile);
     rpc.blocking(move |daemon, cancel| {
-        let page = search::run(daemon, cancel, &profile, &request.convert())?;
+        let page =
+            search::run(&daemon.profiles.get(&profile)?.state()?, cancel, &request.convert())?;
         let mode = match page.mode {
             Mode::Words => pb::SearchMode::Words,
             Mode::Substring => pb::SearchMode::Substring,

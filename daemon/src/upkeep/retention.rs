@@ -10,6 +10,8 @@ use base::{Error, Result, Task, clock, hermes_config};
 use format::meta;
 use serde::Deserialize;
 use serde_json::Value;
+use sessions::filter::Filter;
+use sessions::prune::{self, Prune};
 use store::{Store, Who};
 
 use super::Operation;
@@ -17,8 +19,6 @@ use super::deletion::{Deletion, Doomed, Rule};
 use super::usage::Pages;
 use crate::Daemon;
 use crate::backup::safety::Safety;
-use crate::sessions::filter::Filter;
-use crate::sessions::prune::{self, Prune};
 
 const HOUR: f64 = 3600.0;
 const DAY: f64 = 24.0 * HOUR;
@@ -204,7 +204,7 @@ fn older_than(days: f64) -> Filter {
 /// Returns the number of sessions removed. Nothing is, until there is a backup that has it.
 fn remove(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: Rule, prune: &Prune) -> Result<i64> {
     let cancel = &daemon.services.shutdown;
-    let matches = prune::plan(daemon, store, prune, cancel)?.selection.matches;
+    let matches = prune::plan(&daemon.sessions, store, prune, cancel)?.selection.matches;
     if matches.is_empty() {
         return Ok(0);
     }
@@ -217,7 +217,7 @@ fn remove(daemon: &Arc<Daemon>, store: &Arc<Store>, rule: Rule, prune: &Prune) -
     }
     let only = matches.into_iter().map(|found| found.tip_id).collect();
     let (who, prune) = (Who::daemon("retention"), Prune { only, ..prune.clone() });
-    let removed = prune::run(daemon, store, who, &prune, &Task::quiet(cancel))?.removed;
+    let removed = prune::run(&daemon.sessions, store, who, &prune, &Task::quiet(cancel))?.removed;
     deletion.report(daemon, store, removed.sessions, removed.messages)?;
     Ok(removed.sessions)
 }
@@ -235,7 +235,9 @@ pub fn is_hermes_due(safety: &Safety) -> Result<bool> {
 pub fn before_hermes_prunes(safety: &Safety, is_deleting: bool) -> Result<Option<Deletion>> {
     let Safety { daemon, store, cancel, .. } = *safety;
     let rule = HermesRule::presumed(store);
-    if !is_deleting && prune::plan(daemon, store, &rule.prune(), cancel)?.totals.sessions == 0 {
+    if !is_deleting
+        && prune::plan(&daemon.sessions, store, &rule.prune(), cancel)?.totals.sessions == 0
+    {
         return Ok(None);
     }
     // Older releases go by when a session started, and so take the most. One that deletes although

@@ -7,8 +7,7 @@ use format::fts::Family;
 use format::schema::{Schema, exists};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Result};
-
-use crate::sessions::source;
+use sessions::source;
 
 const LARGEST_SESSIONS: usize = 10;
 

@@ -2,18 +2,18 @@
 
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::{export_record, new_message};
+use sessions::append::{Body, NewMessage};
+use sessions::bulk::Removed;
+use sessions::edit::NewSession;
+use sessions::export::{Piece, Record};
+use sessions::filter::{Archived, Bounds, Filter, Match, Spare};
+use sessions::get::View;
+use sessions::import::{Import, Imported};
+use sessions::list;
+use sessions::messages::{self, Message, State};
+use sessions::session::Kind;
 
 use crate::rpc::common::{Convert, ConvertFrom};
-use crate::sessions::append::{Body, NewMessage};
-use crate::sessions::bulk::Removed;
-use crate::sessions::edit::NewSession;
-use crate::sessions::export::{Piece, Record};
-use crate::sessions::filter::{Archived, Bounds, Filter, Match, Spare};
-use crate::sessions::get::View;
-use crate::sessions::import::{Import, Imported};
-use crate::sessions::list;
-use crate::sessions::messages::{self, Message, State};
-use crate::sessions::session::Kind;
 
 pub fn all<T, U: ConvertFrom<T>>(items: Vec<T>) -> Vec<U> {
     items.into_iter().map(Convert::convert).collect()

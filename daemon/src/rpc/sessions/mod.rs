@@ -9,6 +9,11 @@ use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::sessions_server::{Sessions, SessionsServer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sessions::append::Batch;
+use sessions::edit::{self, Flag};
+use sessions::get::{self, View};
+use sessions::layout::Layout;
+use sessions::messages;
 use store::Who;
 use store::receipts::Once;
 use tonic::service::RoutesBuilder;
@@ -17,11 +22,6 @@ use tonic::{Request, Response, Status, Streaming};
 use super::common::{Convert, ConvertFrom};
 use super::error::to_status;
 use super::{ReplyStream, Rpc, insights, search, serve, who};
-use crate::sessions::append::Batch;
-use crate::sessions::edit::{self, Flag};
-use crate::sessions::get::{self, View};
-use crate::sessions::layout::Layout;
-use crate::sessions::{self, messages};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -115,7 +115,7 @@ impl Sessions for Rpc {
         let request = request.into_inner();
         self.blocking(move |daemon, cancel| {
             let store = daemon.profiles.get(&request.profile)?.state()?;
-            let page = sessions::list(daemon, &store, &request.convert(), cancel)?;
+            let page = daemon.sessions.list(&store, &request.convert(), cancel)?;
             Ok(pb::ListSessionsResponse {
                 sessions: convert::all(page.sessions),
                 next_cursor: page.next_cursor,

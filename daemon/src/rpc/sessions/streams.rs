@@ -9,6 +9,11 @@ use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::delete_sessions_response::Event as DeleteEvent;
 use hermesd_proto::v1::import_sessions_response::Event as ImportEvent;
 use hermesd_proto::v1::prune_sessions_response::Event as PruneEvent;
+use sessions::delete::{self, Delete};
+use sessions::export::{self, Export};
+use sessions::filter::{self, Selection};
+use sessions::import::{self, Import};
+use sessions::prune::{self, Prune};
 use store::Who;
 use tonic::Streaming;
 
@@ -16,11 +21,6 @@ use super::{Reply, convert};
 use crate::Daemon;
 use crate::rpc::common::{Convert, ConvertFrom};
 use crate::rpc::{ReplyStream, Rpc};
-use crate::sessions::delete::{self, Delete};
-use crate::sessions::export::{self, Export};
-use crate::sessions::filter::{self, Selection};
-use crate::sessions::import::{self, Import};
-use crate::sessions::prune::{self, Prune};
 
 const MATCHES_PER_REPLY: usize = 1000;
 
@@ -73,7 +73,7 @@ pub fn delete(
             return replies
                 .send(reply(DeleteEvent::Removed(plan.totals.convert()), plan.session_ids));
         }
-        let removed = delete::run(daemon, &store, who, &request, task)?;
+        let removed = delete::run(&daemon.sessions, &store, who, &request, task)?;
         replies.send(reply(DeleteEvent::Removed(removed.convert()), Vec::new()))
     })
 }
@@ -94,10 +94,10 @@ pub fn prune(
     rpc.task(progress, move |daemon, task, replies| {
         let store = daemon.profiles.get(&request.profile)?.state()?;
         let (selection, removed) = if request.dry_run {
-            let plan = prune::plan(daemon, &store, &prune, task.cancel())?;
+            let plan = prune::plan(&daemon.sessions, &store, &prune, task.cancel())?;
             (plan.selection, plan.totals)
         } else {
-            let outcome = prune::run(daemon, &store, who, &prune, task)?;
+            let outcome = prune::run(&daemon.sessions, &store, who, &prune, task)?;
             (Selection { matches: Vec::new(), spared: outcome.spared }, outcome.removed)
         };
         send_selection(selection, |sessions, spared| {
@@ -136,7 +136,7 @@ pub fn import(
         let store = daemon.profiles.get(&first.profile)?.state()?;
         let options = Import::convert_from(&first);
         let file = receive(daemon, task.cancel(), first, &mut upload)?;
-        let imported = import::run(daemon, &store, who, &file, options, task)?;
+        let imported = import::run(&daemon.sessions, &store, who, &file, options, task)?;
         replies.send(reply(ImportEvent::Imported(imported.convert())))
     })
 }

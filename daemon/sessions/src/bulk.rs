@@ -1,0 +1,257 @@
+//! A long change, made in short writes: what its slices share, and the removal of what it parks.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base::findings::Severity;
+use base::{Cancel, Error, Result, Task};
+use format::fts::merge;
+use format::newer_schema;
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use store::{Store, Who};
+
+use crate::filter::Spare;
+use crate::layout::Layout;
+use crate::pending::{self, Purged};
+use crate::tombstones::{self, Cause};
+use crate::{Sessions, transcripts};
+
+/// A slice starts no further statement after this long, which bounds how long other writes wait.
+pub const SLICE: Duration = Duration::from_millis(12);
+
+const UNFINISHED: &str = "sessions_unfinished";
+
+/// The tokens of the jobs that are running. What any other token has parked was left behind.
+#[derive(Default)]
+pub struct Running(Mutex<HashSet<String>>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Removed {
+    pub conversations: i64,
+    pub sessions: i64,
+    pub messages: i64,
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub removed: Removed,
+    pub spared: Vec<(String, Spare)>,
+}
+
+/// The last word on a conversation, given inside the write that would remove it.
+pub enum Claim {
+    Sessions(Vec<String>, Cause),
+    Spared(Spare),
+    Gone,
+}
+
+pub struct BulkWrite<'a> {
+    sessions: &'a Sessions,
+    pub store: &'a Arc<Store>,
+    pub who: Who,
+    pub token: String,
+}
+
+type Claimer = dyn Fn(&Connection, &Layout, &str) -> Result<Claim> + Send + Sync;
+
+/// The conversations that a job is to remove.
+struct Removal {
+    roots: Vec<String>,
+    claim: Box<Claimer>,
+    token: String,
+}
+
+/// Where a removal stands after a slice.
+#[derive(Clone, Default)]
+struct Position {
+    next_root: usize,
+    /// Sessions to purge, each with the token that it is parked under.
+    parked: VecDeque<(String, String)>,
+    removed: Removed,
+    /// What this slice took, and what it left.
+    claimed: Vec<String>,
+    spared: Vec<(String, Spare)>,
+}
+
+impl Removal {
+    fn is_done(&self, at: &Position) -> bool {
+        at.next_root == self.roots.len() && at.parked.is_empty()
+    }
+
+    /// The body of one write. A small conversation is parked and purged in the same one.
+    fn slice(&self, conn: &Connection, mut at: Position) -> Result<Position> {
+        let (layout, began) = (&*Layout::of(conn)?, Instant::now());
+        // Hermes may migrate the store between two slices.
+        newer_schema::refuse(conn, "`hermes sessions delete`")?;
+        loop {
+            match at.parked.front() {
+                Some((id, token)) => match pending::purge_some(conn, layout, id, token)? {
+                    Purged::Messages(count) => at.removed.messages += count as i64,
+                    Purged::Session => drop(at.parked.pop_front()),
+                },
+                None => self.take_next(conn, layout, &mut at)?,
+            }
+            if self.is_done(&at) || began.elapsed() >= SLICE {
+                tombstones::cut_routes(conn, layout, &at.claimed)?;
+                transcripts::owe(conn, &self.token, at.next_root, &at.claimed)?;
+                return Ok(at);
+            }
+        }
+    }
+
+    fn take_next(&self, conn: &Connection, layout: &Layout, at: &mut Position) -> Result<()> {
+        let root = &self.roots[at.next_root];
+        at.next_root += 1;
+        match (self.claim)(conn, layout, root)? {
+            Claim::Sessions(ids, cause) => {
+                tombstones::mark(conn, layout, &ids, cause)?;
+                for id in &ids {
+                    pending::park(conn, layout, id, &self.token)?;
+                    pending::detach_children(conn, layout, id)?;
+                    at.parked.push_back((id.clone(), self.token.clone()));
+                }
+                at.removed.conversations += 1;
+                at.removed.sessions += ids.len() as i64;
+                at.claimed.extend(ids);
+            }
+            Claim::Spared(why) => at.spared.push((root.clone(), why)),
+            Claim::Gone => {}
+        }
+        Ok(())
+    }
+}
+
+impl<'a> BulkWrite<'a> {
+    pub fn begin(sessions: &'a Sessions, store: &'a Arc<Store>, who: Who) -> Self {
+        let token = uuid::Uuid::new_v4().simple().to_string();
+        sessions.running.0.lock().insert(token.clone());
+        Self { sessions, store, who, token }
+    }
+
+    /// One of the job's short writes.
+    pub fn slice<T: Send + 'static>(
+        &self,
+        mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.store
+            .write_slice(self.who.clone(), move |conn| merge::after(conn, SLICE, || write(conn)))
+    }
+
+    /// Removes what jobs that crashed or failed left parked.
+    pub fn sweep(&self) -> Result<()> {
+        let mut parked = self.store.read(&self.sessions.services.shutdown, pending::all)?;
+        parked.retain(|(_, token)| !self.sessions.running.0.lock().contains(token));
+        if !parked.is_empty() && !self.store.has_newer_schema()? {
+            tracing::info!(
+                store = self.store.name,
+                sessions = parked.len(),
+                "removing what an interrupted job left"
+            );
+            let start = Position { parked: parked.into(), ..Position::default() };
+            let nothing = Removal {
+                roots: Vec::new(),
+                claim: Box::new(|_, _, _| Ok(Claim::Gone)),
+                token: String::new(),
+            };
+            self.slices(nothing, start, &Cancel::new(), |_| ())?;
+        }
+        self.sessions.services.findings.clear(UNFINISHED, &self.store.name);
+        self.remove_files();
+        Ok(())
+    }
+
+    /// Removes the files of the sessions that this job took, or one that no longer runs. Best effort, as in
+    /// Hermes: the sessions are gone either way, and the next job tries again.
+    fn remove_files(&self) {
+        let outcome = self.store.read(&Cancel::new(), transcripts::owed).and_then(|mut owed| {
+            let running = &self.sessions.running.0;
+            owed.retain(|row| row.job == self.token || !running.lock().contains(&row.job));
+            if owed.is_empty() || self.store.has_newer_schema()? {
+                return Ok(());
+            }
+            transcripts::settle(self.store, self.who.clone(), &owed)
+        });
+        if let Err(error) = outcome {
+            tracing::warn!(store = self.store.name, %error, "could not remove the files of deleted sessions");
+        }
+    }
+
+    /// Gives up whatever this job still has parked, and removes it.
+    pub fn abandon(&self) {
+        self.sessions.running.0.lock().remove(&self.token);
+        if let Err(error) = self.sweep()
+            && self
+                .store
+                .read(&self.sessions.services.shutdown, pending::all)
+                .is_ok_and(|parked| !parked.is_empty())
+        {
+            let message = format!(
+                "sessions from an interrupted delete or import are hidden, but not removed yet: {error}"
+            );
+            let remedy = "Mend the cause. The next delete, prune or import finishes the work, and so does a restart.";
+            self.sessions
+                .services
+                .findings
+                .raise(self.store.finding(UNFINISHED, Severity::Warning, message).remedy(remedy));
+        }
+    }
+
+    /// Removes the conversations at `roots`, which hold about `messages` messages.
+    pub fn remove(
+        &self,
+        roots: Vec<String>,
+        messages: i64,
+        claim: impl Fn(&Connection, &Layout, &str) -> Result<Claim> + Send + Sync + 'static,
+        task: &Task,
+    ) -> Result<Outcome> {
+        self.sweep()?;
+        let removal = Removal { roots, claim: Box::new(claim), token: self.token.clone() };
+        let mut outcome = Outcome::default();
+        let finished = self.slices(removal, Position::default(), task.cancel(), |at| {
+            at.claimed.clear();
+            outcome.spared.append(&mut at.spared);
+            outcome.removed = at.removed;
+            let done = at.removed.messages;
+            task.report(
+                "Deleting messages",
+                done.unsigned_abs(),
+                messages.max(done).unsigned_abs(),
+            );
+        });
+        self.remove_files();
+        let Err(error) = finished else { return Ok(outcome) };
+        self.abandon();
+        Err(match outcome.removed.conversations {
+            0 => error,
+            count => error.context(format!("stopped after deleting {count} conversations")),
+        })
+    }
+
+    fn slices(
+        &self,
+        removal: Removal,
+        mut at: Position,
+        cancel: &Cancel,
+        mut after_each: impl FnMut(&mut Position),
+    ) -> Result<()> {
+        let removal = Arc::new(removal);
+        while !removal.is_done(&at) {
+            if cancel.is_cancelled() || self.sessions.services.shutdown.is_cancelled() {
+                return Err(Error::cancelled());
+            }
+            let removal = Arc::clone(&removal);
+            // A write can be run again, so each run starts from a copy.
+            at = self.slice(move |conn| removal.slice(conn, at.clone()))?;
+            after_each(&mut at);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for BulkWrite<'_> {
+    fn drop(&mut self) {
+        self.sessions.running.0.lock().remove(&self.token);
+    }
+}

@@ -1,0 +1,103 @@
+//! Gives a store the columns that Hermes added after schema 22, when a value needs one.
+//!
+//! They are declared as Hermes declares them. A newer release adds whichever of its columns are
+//! missing, and an older one overlooks those that it does not know, so both go on working. Columns
+//! that an older release would have to obey, such as `archived` and `active`, are never added.
+
+use base::Result;
+use rusqlite::Connection;
+
+use crate::layout::{Column, Layout, Table};
+use crate::record::{Record, Value};
+
+const TEXT: &str = "TEXT";
+const REAL: &str = "REAL";
+const COUNT: &str = "INTEGER NOT NULL DEFAULT 0";
+
+/// Table, name and declaration.
+const LATER: [(&str, &str, &str); 25] = [
+    ("sessions", "created_source", TEXT),
+    ("sessions", "git_metadata_generation", COUNT),
+    ("sessions", "title_source", TEXT),
+    ("sessions", "last_activity_at", REAL),
+    ("sessions", "last_activity_description", TEXT),
+    ("sessions", "last_activity_provenance", TEXT),
+    ("sessions", "compression_ineffective_count", COUNT),
+    ("sessions", "compression_recovery_deadline", REAL),
+    ("sessions", "compression_overload_streak", COUNT),
+    ("sessions", "transport_profile", TEXT),
+    ("sessions", "auto_archived", COUNT),
+    ("sessions", "pinned", COUNT),
+    ("sessions", "hidden", COUNT),
+    ("sessions", "last_read_at", REAL),
+    ("sessions", "tool_names", TEXT),
+    ("sessions", "runtime_revision", COUNT),
+    ("sessions", "runtime_generation", COUNT),
+    ("sessions", "transcript_revision", COUNT),
+    ("messages", "_compressed_summary", COUNT),
+    ("messages", "display_kind", TEXT),
+    ("messages", "display_metadata", TEXT),
+    ("messages", "message_uid", TEXT),
+    ("messages", "absorbed_message_uids", TEXT),
+    ("messages", "tool_call_uids", TEXT),
+    ("messages", "tool_call_uid", TEXT),
+];
+
+/// Some of those columns.
+#[derive(Clone, Copy, Default)]
+pub struct Needed([bool; LATER.len()]);
+
+impl Needed {
+    pub fn for_pins() -> Self {
+        Self(LATER.map(|(_, name, _)| name == "pinned"))
+    }
+
+    /// Those in which `row` holds anything but the default.
+    pub fn by(table: &Table, row: &Record) -> Self {
+        Self(LATER.map(|(owner, name, declared)| {
+            owner == table.name
+                && row.get(table, name).is_some_and(|value| match value {
+                    Value::Null => false,
+                    Value::Integer(0) => declared != COUNT,
+                    _ => true,
+                })
+        }))
+    }
+
+    pub fn include(&mut self, other: Self) {
+        std::iter::zip(&mut self.0, other.0).for_each(|(own, other)| *own |= other);
+    }
+
+    /// Whether a store with this layout has them all.
+    pub fn is_met(self, layout: &Layout) -> bool {
+        self.missing(layout).next().is_none()
+    }
+
+    /// Adds those that the store lacks. No row is rewritten, so it is a short write.
+    pub fn add(self, conn: &Connection) -> Result<()> {
+        let layout = Layout::of(conn)?;
+        for (table, name, declared) in self.missing(&layout) {
+            conn.execute_batch(&format!("ALTER TABLE {table} ADD COLUMN {name} {declared}"))?;
+        }
+        Ok(())
+    }
+
+    fn missing(
+        self,
+        layout: &Layout,
+    ) -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+        let needed = std::iter::zip(LATER, self.0).filter_map(|(it, needed)| needed.then_some(it));
+        needed.filter(|(table, name, _)| !layout.schema.has_column(table, name))
+    }
+}
+
+/// `layout` as if it had every column that can be added. It serves to check rows, not to run SQL.
+pub fn widened(layout: &Layout) -> Layout {
+    let mut wide = layout.clone();
+    for (table, name, declared) in Needed([true; LATER.len()]).missing(layout) {
+        let table = if table == "sessions" { &mut wide.sessions } else { &mut wide.messages };
+        let is_count = declared == COUNT;
+        table.columns.push(Column::new(name.to_owned(), declared, is_count, is_count));
+    }
+    wide
+}

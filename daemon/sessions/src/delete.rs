@@ -1,0 +1,184 @@
+//! Deletes the conversations that a client names.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use base::{Error, Reason, Result, Task};
+use format::{cell, newer_schema};
+use rusqlite::Connection;
+use store::receipts::Once;
+use store::{Store, Who};
+
+use crate::bulk::{BulkWrite, Claim, Removed};
+use crate::filter::Spare;
+use crate::layout::Layout;
+use crate::lineage::{self, LISTED};
+use crate::session::{self, Kind, Session};
+use crate::tombstones::Cause;
+use crate::{Sessions, guards, local_chat};
+
+/// `DeleteSessionsRequest` in `sessions.proto` describes the fields.
+pub struct Delete {
+    pub request_id: String,
+    pub session_ids: Vec<String>,
+    pub expected_messages: Option<i64>,
+}
+
+/// Subagent runs that name a session in their marker without being its children, by that session's id.
+type Strays = HashMap<String, Vec<String>>;
+
+#[derive(Default)]
+pub struct Plan {
+    pub totals: Removed,
+    pub session_ids: Vec<String>,
+    roots: Vec<String>,
+    strays: Strays,
+}
+
+/// What deleting would remove. Fails if any of it cannot go.
+pub fn plan(conn: &Connection, request: &Delete) -> Result<Plan> {
+    plan_for(conn, request, false)
+}
+
+fn plan_for(conn: &Connection, request: &Delete, resuming: bool) -> Result<Plan> {
+    let layout = &*Layout::of(conn)?;
+    if request.session_ids.is_empty() {
+        return Err(Error::invalid("no session was named"));
+    }
+    newer_schema::refuse(conn, "`hermes sessions delete`")?;
+    let mut plan = Plan { strays: strays(conn)?, ..Plan::default() };
+    let mut seen = HashSet::new();
+    for id in &request.session_ids {
+        let session = match session::find(conn, layout, id)? {
+            Some(session) if !seen.contains(id) => session,
+            None if !resuming => return Err(session::not_found(id)),
+            _ => continue,
+        };
+        let root = lineage::ancestors(conn, layout, &session, LISTED)?.pop().unwrap_or(session);
+        plan.roots.push(root.id.clone());
+        let ids = doomed(conn, layout, root, &plan.strays)?;
+        if let Some(why) = guards::obstacle(conn, layout, &ids)? {
+            return Err(refusal(id, why));
+        }
+        plan.session_ids.extend(ids.into_iter().filter(|id| seen.insert(id.clone())));
+    }
+    let messages = guards::count_messages(conn, &plan.session_ids)?;
+    plan.totals = Removed {
+        conversations: plan.roots.len() as i64,
+        sessions: plan.session_ids.len() as i64,
+        messages,
+    };
+    if !resuming && request.expected_messages.is_some_and(|expected| expected != messages) {
+        return Err(refusal(&request.session_ids[0], Spare::Changed));
+    }
+    Ok(plan)
+}
+
+pub fn run(
+    sessions: &Sessions,
+    store: &Arc<Store>,
+    who: Who,
+    request: &Delete,
+    task: &Task,
+) -> Result<Removed> {
+    // The receipt is empty while the work goes on, and then holds its result.
+    let once =
+        Once::new("delete", &request.request_id, || request.session_ids.join("\0").into_bytes())?;
+    let keep = |text: String| match once.clone() {
+        Some(once) => store.write(who.clone(), move |conn| once.put(conn, &text)),
+        None => Ok(()),
+    };
+    let receipt =
+        store.read(task.cancel(), |conn| once.as_ref().map_or(Ok(None), |once| once.get(conn)))?;
+    if let Some(removed) = receipt.as_deref().and_then(|text| serde_json::from_str(text).ok()) {
+        return Ok(removed);
+    }
+    let Plan { totals, roots, strays, .. } =
+        store.read(task.cancel(), |conn| plan_for(conn, request, receipt.is_some()))?;
+    keep(String::new())?;
+
+    let expected = request.expected_messages.filter(|_| roots.len() == 1);
+    let claim = move |conn: &Connection, layout: &Layout, root: &str| {
+        let Some(root) = session::find(conn, layout, root)? else { return Ok(Claim::Gone) };
+        let ids = doomed(conn, layout, root, &strays)?;
+        Ok(match (guards::obstacle(conn, layout, &ids)?, expected) {
+            (Some(why), _) => Claim::Spared(why),
+            (None, Some(expected)) if guards::count_messages(conn, &ids)? != expected => {
+                Claim::Spared(Spare::Changed)
+            }
+            (None, _) => Claim::Sessions(ids, Cause::Delete),
+        })
+    };
+    let outcome = BulkWrite::begin(sessions, store, who.clone()).remove(
+        roots,
+        totals.messages,
+        claim,
+        task,
+    )?;
+    if let Some((id, why)) = outcome.spared.first() {
+        return Err(refusal(id, *why).context(format!(
+            "deleted {} of {} conversations",
+            outcome.removed.conversations, totals.conversations
+        )));
+    }
+    keep(serde_json::to_string(&outcome.removed)?)?;
+    Ok(outcome.removed)
+}
+
+fn refusal(id: &str, why: Spare) -> Error {
+    let error = Error::new(
+        Reason::Conflict,
+        format!("session '{id}' cannot be deleted: {}", why.describe().1),
+    );
+    error.remedy(match why {
+        Spare::InUse => "Try again when the turn has ended; `hermesctl leases` shows who holds it.",
+        Spare::GatewayHistory => {
+            "Try again when the gateway has answered. If it was interrupted, resume the chat in Hermes and settle that turn."
+        }
+        _ => "Look at it with `hermesctl sessions show`, and try again.",
+    })
+}
+
+/// A root, the rest of its local chat, their continuations, and the subagent runs of any of those, to any depth.
+fn doomed(
+    conn: &Connection,
+    layout: &Layout,
+    root: Session,
+    strays: &Strays,
+) -> Result<Vec<String>> {
+    let chat = local_chat::others(conn, layout, &root)?;
+    let mut ids: Vec<_> = [root].into_iter().chain(chat).map(|session| session.id).collect();
+    let mut seen: HashSet<_> = ids.iter().cloned().collect();
+    let mut next = 0;
+    while let Some(id) = ids.get(next) {
+        let mut found = session::children(conn, layout, id)?;
+        found.retain(|child| matches!(child.kind, Kind::Continuation | Kind::Delegate));
+        for stray in strays.get(id).into_iter().flatten() {
+            found.extend(
+                session::find(conn, layout, stray)?.filter(|stray| stray.delegate_of == *id),
+            );
+        }
+        ids.extend(
+            found.into_iter().map(|session| session.id).filter(|id| seen.insert(id.clone())),
+        );
+        next += 1;
+    }
+    Ok(ids)
+}
+
+fn strays(conn: &Connection) -> Result<Strays> {
+    let mut statement = conn.prepare_cached(
+        "SELECT marker, id FROM (SELECT id, parent_session_id,
+             CASE WHEN instr(model_config, '_delegate_from') AND json_valid(model_config)
+                  THEN model_config ->> '$._delegate_from' END AS marker FROM sessions)
+         WHERE marker IS NOT NULL AND marker IS NOT parent_session_id",
+    )?;
+    let (mut rows, mut strays) = (statement.query([])?, Strays::new());
+    while let Some(row) = rows.next()? {
+        strays
+            .entry(cell::text(row.get_ref(0)?).into_owned())
+            .or_default()
+            .push(cell::text(row.get_ref(1)?).into_owned());
+    }
+    Ok(strays)
+}

@@ -1,0 +1,264 @@
+//! Streams sessions with their messages, a bounded piece at a time.
+
+mod timings;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use base::{Cancel, Error, Result};
+use format::redact;
+use rusqlite::Connection;
+use store::Store;
+
+use self::timings::Timings;
+use crate::encode;
+use crate::get::View;
+use crate::layout::Layout;
+use crate::messages::{self, Message, State};
+use crate::recency::NO_TIME;
+use crate::session::{self, Session};
+
+/// The key of a session's rows of `session_model_usage`.
+pub const MODEL_USAGE: &str = "_model_usage";
+
+/// A snapshot ends with the session that fills a piece, so that a slow client pins no WAL.
+const PIECE_BYTES: usize = 256 << 10;
+
+/// A session that grows a piece to this size is sent while its snapshot is still open.
+const MAX_PIECE_BYTES: usize = 4 * PIECE_BYTES;
+
+/// `ExportSessionsRequest` in `sessions.proto` describes the fields.
+pub struct Export {
+    pub session_ids: Vec<String>,
+    pub as_records: bool,
+    pub redact: bool,
+    pub only_live: bool,
+}
+
+pub enum Record {
+    Session(Box<View>),
+    Message(Box<Message>),
+}
+
+#[derive(Default)]
+pub struct Piece {
+    pub jsonl: Vec<u8>,
+    pub records: Vec<Record>,
+    pub sessions_done: usize,
+    pub sessions_total: usize,
+    pub warnings: Vec<String>,
+}
+
+pub fn run(
+    store: &Arc<Store>,
+    export: &Export,
+    cancel: &Cancel,
+    send: &mut dyn FnMut(Piece) -> Result<()>,
+) -> Result<()> {
+    let ids = store.read(cancel, |conn| choose(conn, export))?;
+    let piece = Piece { sessions_total: ids.len(), ..Piece::default() };
+    let mut writer = Writer { export, piece, record_bytes: 0, send };
+    let mut ids = ids.iter().peekable();
+    loop {
+        store.read(cancel, |conn| {
+            let layout = &*Layout::of(conn)?;
+            while writer.size() < PIECE_BYTES
+                && let Some(id) = ids.next()
+            {
+                match session::find(conn, layout, id)? {
+                    Some(session) => writer.session(conn, layout, session)?,
+                    None => {
+                        writer.piece.sessions_total -= 1;
+                        writer.piece.warnings.push(format!("session {id} is left out: it was deleted meanwhile, or its id is not text"));
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        writer.flush()?;
+        if ids.peek().is_none() {
+            return Ok(());
+        }
+    }
+}
+
+fn choose(conn: &Connection, export: &Export) -> Result<Vec<String>> {
+    let layout = &*Layout::of(conn)?;
+    if !export.session_ids.is_empty() {
+        return export
+            .session_ids
+            .iter()
+            .map(|id| Ok(session::get(conn, layout, id)?.id))
+            .collect();
+    }
+    let mut all = Vec::new();
+    session::each(conn, layout, "true", [], |session| {
+        all.push((
+            session.last_active.unwrap_or(NO_TIME),
+            session.started_at.unwrap_or(NO_TIME),
+            session.id,
+        ));
+        Ok(true)
+    })?;
+    all.sort_by(|a, b| b.partial_cmp(a).unwrap_or(std::cmp::Ordering::Equal));
+    Ok(all.into_iter().map(|(.., id)| id).collect())
+}
+
+struct Writer<'a> {
+    export: &'a Export,
+    piece: Piece,
+    record_bytes: usize,
+    send: &'a mut dyn FnMut(Piece) -> Result<()>,
+}
+
+impl Writer<'_> {
+    fn size(&self) -> usize {
+        self.piece.jsonl.len() + self.record_bytes
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let Piece { sessions_done, sessions_total, .. } = self.piece;
+        let jsonl = Vec::with_capacity(if self.export.as_records { 0 } else { 2 * PIECE_BYTES });
+        self.record_bytes = 0;
+        (self.send)(std::mem::replace(
+            &mut self.piece,
+            Piece { jsonl, sessions_done, sessions_total, ..Piece::default() },
+        ))
+    }
+
+    fn flush_if_full(&mut self) -> Result<()> {
+        if self.size() >= MAX_PIECE_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn session(&mut self, conn: &Connection, layout: &Layout, session: Session) -> Result<()> {
+        let id = session.id.clone();
+        let mut unreadable: BTreeSet<String> =
+            session.unreadable.iter().map(|&column| column.to_owned()).collect();
+        if self.export.as_records {
+            self.as_records(conn, layout, session, &mut unreadable)?;
+        } else {
+            self.as_line(conn, layout, &session, &mut unreadable)?;
+        }
+        if !unreadable.is_empty() {
+            let columns = Vec::from_iter(unreadable).join(", ");
+            self.piece.warnings.push(format!("session {id} has unreadable values in {columns}"));
+        }
+        self.piece.sessions_done += 1;
+        Ok(())
+    }
+
+    fn as_records(
+        &mut self,
+        conn: &Connection,
+        layout: &Layout,
+        session: Session,
+        unreadable: &mut BTreeSet<String>,
+    ) -> Result<()> {
+        let ids = messages::ids(conn, &session.id)?;
+        let mut view = View::of(conn, layout, session)?;
+        if self.export.redact {
+            // A preview can end in the middle of a key, where no pattern would find it.
+            view.preview.clear();
+            view.session.title = redact::text(&view.session.title);
+        }
+        self.record_bytes += 500;
+        self.piece.records.push(Record::Session(Box::new(view)));
+        messages::each(conn, layout, &ids, self.export.redact, |cells| {
+            let message = Message::read(&layout.messages, cells);
+            if message.state == State::Live || !self.export.only_live {
+                unreadable
+                    .extend(message.unreadable.iter().map(|column| format!("messages.{column}")));
+                self.record_bytes += message.size();
+                self.piece.records.push(Record::Message(Box::new(message)));
+            }
+            self.flush_if_full().map(|()| true)
+        })
+    }
+
+    fn as_line(
+        &mut self,
+        conn: &Connection,
+        layout: &Layout,
+        session: &Session,
+        unreadable: &mut BTreeSet<String>,
+    ) -> Result<()> {
+        let (table, mask) = (&layout.messages, self.export.redact);
+        let out = &mut self.piece.jsonl;
+        unreadable.extend(
+            encode::open_session(out, conn, layout, session.rowid, mask)?
+                .into_iter()
+                .map(str::to_owned),
+        );
+        encode::field(out, "last_active", &session.last_active)?;
+        write_usage(out, conn, layout, &session.id, mask)?;
+        out.extend_from_slice(b",\"messages\":[");
+
+        let mut timings = layout.is_modern().then(Timings::default);
+        let mut first = true;
+        messages::each(conn, layout, &messages::ids(conn, &session.id)?, mask, |cells| {
+            if self.export.only_live && State::of(table, cells) != State::Live {
+                return Ok(true);
+            }
+            let out = &mut self.piece.jsonl;
+            if !std::mem::take(&mut first) {
+                out.push(b',');
+            }
+            unreadable.extend(
+                encode::open_object(out, table, cells)?
+                    .into_iter()
+                    .map(|column| format!("messages.{column}")),
+            );
+            out.push(b'}');
+            timings.iter_mut().for_each(|timings| timings.add(table, cells));
+            self.flush_if_full().map(|()| true)
+        })?;
+        self.piece.jsonl.push(b']');
+
+        if let Some(timings) = timings {
+            // The summary is an object; its list of intervals can be long, so that is streamed into it.
+            encode::field(&mut self.piece.jsonl, "timings", &timings.summary())?;
+            self.piece.jsonl.pop();
+            self.piece.jsonl.extend_from_slice(b",\"intervals\":[");
+            for (index, interval) in timings.intervals().enumerate() {
+                self.piece.jsonl.extend((index > 0).then_some(b','));
+                serde_json::to_writer(&mut self.piece.jsonl, &interval).map_err(Error::internal)?;
+                self.flush_if_full()?;
+            }
+            self.piece.jsonl.extend_from_slice(b"]}");
+        }
+        self.piece.jsonl.extend_from_slice(b"}\n");
+        Ok(())
+    }
+}
+
+fn write_usage(
+    out: &mut Vec<u8>,
+    conn: &Connection,
+    layout: &Layout,
+    id: &str,
+    mask: bool,
+) -> Result<()> {
+    if !layout.usage.exists() {
+        return Ok(());
+    }
+    let sql = format!(
+        "SELECT {} FROM session_model_usage WHERE session_id = ?1 ORDER BY rowid",
+        layout.usage.names()
+    );
+    let mut statement = conn.prepare_cached(&sql)?;
+    let (mut rows, mut any) = (statement.query([id])?, false);
+    while let Some(row) = rows.next()? {
+        let lead = if std::mem::replace(&mut any, true) {
+            ",".to_owned()
+        } else {
+            format!(",\"{MODEL_USAGE}\":[")
+        };
+        out.extend_from_slice(lead.as_bytes());
+        encode::with_cells(row, &layout.usage, mask, |cells| {
+            encode::open_object(out, &layout.usage, cells)
+        })?;
+        out.push(b'}');
+    }
+    out.extend(any.then_some(b']'));
+    Ok(())
+}

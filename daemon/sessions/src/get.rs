@@ -1,0 +1,135 @@
+//! Finds the session that a person means, and describes it with its lineage.
+
+use base::{Error, Reason, Result};
+use rusqlite::Connection;
+
+use crate::layout::Layout;
+use crate::session::{self, Kind, Session};
+use crate::{encode, lineage, preview, title};
+
+const MAX_CHILDREN: usize = 1000;
+const MAX_REFERENCE_BYTES: usize = 4096;
+
+/// A session as clients see it.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub session: Session,
+    pub preview: String,
+    /// For a row that stands for a chain: its sessions from root to tip.
+    pub lineage_ids: Vec<String>,
+    pub row_json: String,
+}
+
+impl View {
+    pub fn of(conn: &Connection, layout: &Layout, session: Session) -> Result<Self> {
+        let preview = preview::of(conn, layout, &session.id)?;
+        Ok(Self { session, preview, lineage_ids: Vec::new(), row_json: String::new() })
+    }
+
+    pub fn by_id(conn: &Connection, layout: &Layout, id: &str) -> Result<Self> {
+        Self::of(conn, layout, session::get(conn, layout, id)?)
+    }
+}
+
+pub struct Found {
+    pub session: View,
+    pub lineage: Vec<View>,
+    pub children: Vec<View>,
+    pub resume_id: String,
+}
+
+/// Splits `@session:PROFILE/ID` into its profile and id. Any other reference names no profile.
+pub fn split_reference(reference: &str) -> (Option<&str>, &str) {
+    match reference.strip_prefix("@session:") {
+        Some(rest) => {
+            rest.split_once('/').map_or((None, rest), |(profile, id)| (Some(profile), id))
+        }
+        None => (None, reference),
+    }
+}
+
+pub fn get(conn: &Connection, reference: &str, with_row: bool) -> Result<Found> {
+    let layout = &*Layout::of(conn)?;
+    let session = resolve(conn, layout, reference)?;
+    let chain = lineage::chain_through(conn, layout, session.clone())?;
+    let resume_id = lineage::resume_id(conn, layout, chain.last().unwrap_or(&session))?;
+
+    let mut children = Vec::new();
+    for member in &chain {
+        children.extend(session::children(conn, layout, &member.id)?);
+    }
+    children.retain(|child| child.kind != Kind::Continuation);
+    children.sort_by(|a, b| b.started_at.unwrap_or(-1.0).total_cmp(&a.started_at.unwrap_or(-1.0)));
+    children.truncate(MAX_CHILDREN);
+
+    let views = |sessions: Vec<Session>| -> Result<Vec<View>> {
+        sessions.into_iter().map(|session| View::of(conn, layout, session)).collect()
+    };
+    let mut session = View::of(conn, layout, session)?;
+    if with_row {
+        let row = encode::session_object(conn, layout, session.session.rowid)?;
+        session.row_json = encode::listed_row(row, &session);
+    }
+    Ok(Found { session, lineage: views(chain)?, children: views(children)?, resume_id })
+}
+
+/// A full id, else a title, else a unique id prefix, else the newest `TITLE #N`.
+pub fn resolve(conn: &Connection, layout: &Layout, reference: &str) -> Result<Session> {
+    if let Some(session) = session::find(conn, layout, reference)? {
+        return Ok(session);
+    }
+    if reference.trim().is_empty()
+        || reference.len() > MAX_REFERENCE_BYTES
+        || reference.contains('\0')
+    {
+        return Err(session::not_found(reference));
+    }
+    if let Some(holder) = title::holder(conn, reference)?
+        && let Some(titled) = session::find(conn, layout, &holder)?
+    {
+        // Hermes numbers the later parts of a conversation. Another conversation's number does not count.
+        let mut chain = lineage::chain_through(conn, layout, titled.clone())?;
+        chain.retain(|part| part.id == titled.id || is_numbered(&part.title, reference));
+        return Ok(chain.pop().unwrap_or(titled));
+    }
+    let literal = reference.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
+    // Each subquery reads only an index, never the wide rows.
+    let mut by_prefix = session::all(
+        conn,
+        layout,
+        r"s.rowid IN (SELECT rowid FROM sessions WHERE id LIKE ?1 ESCAPE '\') LIMIT 6",
+        [format!("{literal}%")],
+    )?;
+    if by_prefix.len() == 1 {
+        return Ok(by_prefix.remove(0));
+    }
+    let numbered = session::all(
+        conn,
+        layout,
+        r"s.rowid IN (SELECT rowid FROM sessions WHERE title IS NOT NULL AND title LIKE ?1 ESCAPE '\')
+          ORDER BY s.started_at DESC",
+        [format!("{literal} #%")],
+    )?;
+    match numbered.into_iter().find(|session| is_numbered(&session.title, reference)) {
+        Some(session) => Ok(session),
+        None if by_prefix.is_empty() => Err(session::not_found(reference)),
+        None => {
+            let mut ids: Vec<&str> = by_prefix.iter().map(|session| session.id.as_str()).collect();
+            if let Some(last) = ids.get_mut(5) {
+                *last = "and more";
+            }
+            let message =
+                format!("'{reference}' is ambiguous: it starts the ids {}", ids.join(", "));
+            Err(Error::new(Reason::Ambiguous, message).remedy("Give more of the id."))
+        }
+    }
+}
+
+/// Whether `title` is `BASE #N`.
+fn is_numbered(title: &str, base: &str) -> bool {
+    title.rsplit_once(" #").is_some_and(|(start, number)| {
+        start.eq_ignore_ascii_case(base)
+            && !number.is_empty()
+            && number.bytes().all(|byte| byte.is_ascii_digit())
+    })
+}

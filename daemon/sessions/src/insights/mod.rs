@@ -1,0 +1,93 @@
+//! Counts of what a store holds, and reports of usage over a period.
+
+mod memo;
+mod report;
+mod stats;
+mod tally;
+mod usage;
+mod window;
+
+use std::collections::HashMap;
+
+use base::{Cancel, Error, Result};
+use jiff::tz::TimeZone;
+use rusqlite::Connection;
+use store::State;
+
+pub use self::memo::Memos;
+use self::memo::{MAX_TALLIES, Memo};
+pub use self::report::Report;
+pub use self::stats::Stats;
+use self::tally::Tally;
+use self::window::Window;
+use crate::Sessions;
+
+/// The counts, and the database's size in bytes.
+pub fn stats(sessions: &Sessions, cancel: &Cancel, profile: &str) -> Result<(Stats, i64)> {
+    read(sessions, cancel, profile, |conn, memo| {
+        Ok((memo.counter.count(conn)?, stats::size(conn)?))
+    })
+}
+
+/// Covers the sessions that started at or after `since`.
+pub fn report(
+    sessions: &Sessions,
+    cancel: &Cancel,
+    profile: &str,
+    since: f64,
+    source: Option<&str>,
+    zone: &TimeZone,
+) -> Result<Report> {
+    read(sessions, cancel, profile, |conn, memo| {
+        let Window { sessions, warnings } = Window::read(conn, since, source)?;
+        let mut report = Report { warnings, ..Report::default() };
+        let mut kept = HashMap::new();
+        for session in sessions {
+            if cancel.is_cancelled() {
+                return Err(Error::cancelled());
+            }
+            let tally = memo
+                .tallies
+                .remove(&session.id)
+                .map_or_else(|| Tally::of(conn, &session.id), Ok)?;
+            report.add(&session, &tally, zone);
+            if kept.len() < MAX_TALLIES {
+                kept.insert(session.id, tally);
+            }
+        }
+        let room = MAX_TALLIES - kept.len();
+        kept.extend(memo.tallies.drain().take(room));
+        memo.tallies = kept;
+        Ok(report)
+    })
+}
+
+/// An IANA name or a POSIX rule; empty means the system's zone.
+pub fn time_zone(name: &str) -> Result<TimeZone> {
+    if name.is_empty() {
+        return Ok(TimeZone::system());
+    }
+    let unknown = |_| {
+        Error::invalid(format!("{name:?} is not a time zone"))
+            .remedy("Use a name such as Europe/Berlin.")
+    };
+    TimeZone::get(name).or_else(|_| TimeZone::posix(name)).map_err(unknown)
+}
+
+/// Runs `query` on one snapshot, with what is still true of earlier ones.
+fn read<T>(
+    sessions: &Sessions,
+    cancel: &Cancel,
+    profile: &str,
+    query: impl FnOnce(&Connection, &mut Memo) -> Result<T>,
+) -> Result<T> {
+    let store = sessions.profiles.get(profile)?.state()?;
+    let mut memo = sessions.insights.take(&sessions.services.feed, &store.profile);
+    // Behind the fence every write reaches the feed. Otherwise nothing can be kept.
+    if store.info().state != State::Owned {
+        return store.read(cancel, |conn| query(conn, &mut Memo::default()));
+    }
+    let answer = store.read(cancel, |conn| query(conn, &mut memo))?;
+    sessions.insights.keep(&store.profile, memo);
+    Ok(answer)
+}

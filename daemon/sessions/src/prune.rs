@@ -1,0 +1,202 @@
+//! Deletes the conversations that a filter selects. Retention calls this too.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use base::{Cancel, Result, Task, clock};
+use format::newer_schema;
+use rusqlite::Connection;
+use store::{Store, Who};
+
+use crate::bulk::{BulkWrite, Claim, Outcome, Removed};
+use crate::filter::{self, Choice, Filter, Selection, Spare, Verdict};
+use crate::layout::Layout;
+use crate::lineage::{CARRIED_ON, Conversation};
+use crate::session::{self, Kind, Session};
+use crate::tombstones::{self, Cause};
+use crate::{Sessions, guards, local_chat};
+
+const DAY: f64 = 86_400.0;
+const DEFAULT_AGE: f64 = 90.0 * DAY;
+
+/// An unattended run that has been silent this long is not coming back.
+const ABANDONED_AFTER: f64 = DAY;
+const UNATTENDED_SOURCES: [&str; 3] = ["cron", "subagent", "tool"];
+
+#[derive(Clone, Default)]
+pub struct Prune {
+    /// With no condition at all: last active more than 90 days ago.
+    pub filter: Filter,
+    pub include_archived: bool,
+    /// Also take what [`is_abandoned`].
+    pub include_abandoned: bool,
+    /// If not empty, only the conversations with these tips.
+    pub only: HashSet<String>,
+}
+
+/// A prune with its default settled, and what it must leave alone.
+struct Rule {
+    prune: Prune,
+    /// Sessions that a running process has open.
+    leased: HashSet<String>,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub selection: Selection,
+    pub totals: Removed,
+}
+
+/// Whether this is a cron, subagent or tool run that stopped without being marked as ended. Chats stay
+/// open for months by design, so they never count.
+pub fn is_abandoned(conversation: &Conversation, now: f64) -> bool {
+    let root = conversation.root();
+    !conversation.ended()
+        && (UNATTENDED_SOURCES.contains(&root.source.as_str()) || root.kind == Kind::Delegate)
+        && !conversation.members.iter().any(|member| member.has_unreadable_date())
+        && conversation.last_active().is_some_and(|active| active < now - ABANDONED_AFTER)
+}
+
+impl Rule {
+    fn new(sessions: &Sessions, store: &Store, prune: &Prune, cancel: &Cancel) -> Result<Self> {
+        prune.filter.check()?;
+        let mut prune = prune.clone();
+        if prune.filter == Filter::default() {
+            prune.filter.active_before = Some(clock::now() - DEFAULT_AGE);
+        }
+        let leases = sessions.leases.list(cancel, &store.profile, true)?.leases;
+        Ok(Self { prune, leased: leases.into_iter().map(|lease| lease.session_id).collect() })
+    }
+
+    /// A local chat goes whole or not at all, with its latest conversation.
+    fn choose(
+        &self,
+        conn: &Connection,
+        layout: &Layout,
+        conversation: &Conversation,
+    ) -> Result<Choice> {
+        let only = &self.prune.only;
+        if !only.is_empty() && !only.contains(&conversation.tip().id) {
+            return Ok(Choice::Pass);
+        }
+        let mut choice = self.judge(conn, layout, conversation)?;
+        if choice == Choice::Pass || local_chat::has_moved_on(conn, layout, conversation.root())? {
+            return Ok(Choice::Pass);
+        }
+        for earlier in before_resets(conn, layout, conversation.root())? {
+            if choice == Choice::Take {
+                choice = self.judge(conn, layout, &earlier)?;
+            }
+        }
+        Ok(choice)
+    }
+
+    fn judge(
+        &self,
+        conn: &Connection,
+        layout: &Layout,
+        conversation: &Conversation,
+    ) -> Result<Choice> {
+        let (prune, members) = (&self.prune, &conversation.members);
+        let eligible = (conversation.ended()
+            || (prune.include_abandoned && is_abandoned(conversation, clock::now())))
+            && (prune.include_archived || !members.iter().any(|member| member.archived));
+        Ok(match if eligible { prune.filter.judge(conversation) } else { Verdict::NoMatch } {
+            Verdict::NoMatch => Choice::Pass,
+            Verdict::UnreadableDate => Choice::Spare(Spare::UnreadableDate),
+            Verdict::Match if members.iter().any(|member| member.pinned) => {
+                Choice::Spare(Spare::Pinned)
+            }
+            Verdict::Match if members.iter().any(|member| self.leased.contains(&member.id)) => {
+                Choice::Spare(Spare::InUse)
+            }
+            Verdict::Match => guards::obstacle(conn, layout, &conversation.ids())?
+                .map_or(Choice::Take, Choice::Spare),
+        })
+    }
+}
+
+/// The other conversations in the local chat of the one that starts at `root`.
+fn before_resets(conn: &Connection, layout: &Layout, root: &Session) -> Result<Vec<Conversation>> {
+    let firsts = local_chat::others(conn, layout, root)?.into_iter().filter(|it| !CARRIED_ON(it));
+    firsts.map(|first| Conversation::starting_at(conn, layout, first, CARRIED_ON)).collect()
+}
+
+/// The sessions that go when this conversation is pruned, its root first.
+fn whole_chat(
+    conn: &Connection,
+    layout: &Layout,
+    conversation: &Conversation,
+) -> Result<Vec<String>> {
+    let earlier = before_resets(conn, layout, conversation.root())?;
+    Ok([conversation].into_iter().chain(&earlier).flat_map(Conversation::ids).collect())
+}
+
+/// What pruning would remove and spare.
+pub fn plan(
+    sessions: &Sessions,
+    store: &Arc<Store>,
+    prune: &Prune,
+    cancel: &Cancel,
+) -> Result<Plan> {
+    let rule = Rule::new(sessions, store, prune, cancel)?;
+    store.read(cancel, |conn| plan_by(conn, &rule))
+}
+
+fn plan_by(conn: &Connection, rule: &Rule) -> Result<Plan> {
+    let layout = &*Layout::of(conn)?;
+    let mut selection =
+        filter::select(conn, layout, |conversation| rule.choose(conn, layout, conversation))?;
+    let mut totals = Removed::default();
+    for found in &mut selection.matches {
+        if layout.has_gateway_work() {
+            let root = session::get(conn, layout, &found.session_ids[0])?;
+            let conversation = Conversation::starting_at(conn, layout, root, CARRIED_ON)?;
+            found.session_ids = whole_chat(conn, layout, &conversation)?;
+        }
+        totals.conversations += 1;
+        totals.sessions += found.session_ids.len() as i64;
+        totals.messages += guards::count_messages(conn, &found.session_ids)?;
+    }
+    Ok(Plan { selection, totals })
+}
+
+/// Prunes in short writes, oldest first. Each conversation is judged again in the write that takes it.
+pub fn run(
+    sessions: &Sessions,
+    store: &Arc<Store>,
+    who: Who,
+    prune: &Prune,
+    task: &Task,
+) -> Result<Outcome> {
+    let rule = Rule::new(sessions, store, prune, task.cancel())?;
+    store.read(task.cancel(), |conn| newer_schema::refuse(conn, "`hermes sessions prune`"))?;
+    let Plan { selection, totals } = store.read(task.cancel(), |conn| plan_by(conn, &rule))?;
+    let tips = selection.matches.iter().map(|found| &found.tip_id);
+    let met: HashSet<&String> = tips.chain(selection.spared.iter().map(|(id, _)| id)).collect();
+    let mut changed: Vec<String> =
+        prune.only.iter().filter(|id| !met.contains(id)).cloned().collect();
+    changed.sort();
+    let roots = selection
+        .matches
+        .into_iter()
+        .filter_map(|found| found.session_ids.into_iter().next())
+        .collect();
+    let claim = move |conn: &Connection, layout: &Layout, root: &str| {
+        let Some(root) = session::find(conn, layout, root)? else { return Ok(Claim::Gone) };
+        let conversation = Conversation::containing(conn, layout, root, CARRIED_ON)?;
+        Ok(match rule.choose(conn, layout, &conversation)? {
+            Choice::Take => Claim::Sessions(whole_chat(conn, layout, &conversation)?, Cause::Prune),
+            Choice::Spare(why) => Claim::Spared(why),
+            Choice::Pass => Claim::Spared(Spare::Changed),
+        })
+    };
+    let job = BulkWrite::begin(sessions, store, who);
+    let mut outcome = job.remove(roots, totals.messages, claim, task)?;
+    if store.read(task.cancel(), Layout::of)?.has_gateway_work() {
+        while !task.cancel().is_cancelled() && job.slice(tombstones::expire_some)? {}
+    }
+    outcome.spared.extend(selection.spared);
+    outcome.spared.extend(changed.into_iter().map(|id| (id, Spare::Changed)));
+    Ok(outcome)
+}

@@ -1,0 +1,111 @@
+//! Titles: what they may hold, and who may have each.
+
+use base::{Error, Reason, Result};
+use rusqlite::{Connection, OptionalExtension};
+
+use crate::edit;
+use crate::layout::Layout;
+use crate::lineage::{self, CARRIED_ON};
+use crate::record::{Record, Value};
+use crate::session::{self, Session};
+
+pub const MAX_CHARS: usize = 100;
+
+/// Hermes finds a bot's own hidden conversation by this title.
+const BOT_CHAT: &str = "Bot Chat";
+
+/// Drops control, zero-width and direction characters and collapses whitespace, as Hermes does.
+pub fn clean(title: &str) -> Result<String> {
+    let visible = |c: &char| {
+        !matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\x7f' | '\u{200b}'..='\u{200f}'
+            | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{fff9}'..='\u{fffc}')
+    };
+    let title: String = title.chars().filter(visible).collect();
+    let title = title.split_whitespace().collect::<Vec<_>>().join(" ");
+    match title.chars().count() {
+        ..=MAX_CHARS => Ok(title),
+        count => Err(Error::invalid(format!(
+            "the title has {count} characters, and the limit is {MAX_CHARS}"
+        ))
+        .remedy("Choose a shorter title.")),
+    }
+}
+
+/// The id of the session that has this title. Only other programs store an empty one.
+pub fn holder(conn: &Connection, title: &str) -> Result<Option<String>> {
+    let mut statement = conn.prepare_cached("SELECT id FROM sessions WHERE title = ?1")?;
+    Ok(statement
+        .query_row([title], |row| Ok(format::cell::text(row.get_ref(0)?).into_owned()))
+        .optional()?)
+}
+
+/// Gives `session` a title; an empty one clears it.
+pub fn set(conn: &Connection, layout: &Layout, session: &Session, title: &str) -> Result<()> {
+    let title = clean(title)?;
+    if is_bot_chat(session) && title != BOT_CHAT {
+        return Err(Error::new(
+            Reason::Conflict,
+            "Hermes finds this bot's conversation by its title",
+        )
+        .remedy("Keep the title, or create a new bot in Hermes."));
+    }
+    if let Some(holder) =
+        holder(conn, &title)?.filter(|holder| !title.is_empty() && *holder != session.id)
+    {
+        if !may_take(conn, layout, session, &holder)? {
+            let message = format!("the title '{title}' is already in use by session {holder}");
+            return Err(Error::new(Reason::AlreadyExists, message)
+                .remedy("Choose another title, or rename that session first."));
+        }
+        store(conn, layout, &holder, String::new())?;
+    }
+    store(conn, layout, &session.id, title)
+}
+
+pub fn is_bot_chat(session: &Session) -> bool {
+    session.hidden && session.title == BOT_CHAT
+}
+
+/// A title moves forward along its chain. Newer Hermes also frees one that an empty, ended session holds.
+fn may_take(conn: &Connection, layout: &Layout, session: &Session, holder: &str) -> Result<bool> {
+    if lineage::ancestors(conn, layout, session, CARRIED_ON)?
+        .iter()
+        .any(|earlier| earlier.id == holder)
+    {
+        return Ok(true);
+    }
+    let spent = |holder: Session| {
+        holder.ended && holder.message_count == 0 && !holder.archived && !holder.hidden
+    };
+    Ok(layout.is_modern()
+        && session::find(conn, layout, holder)?.is_some_and(spent)
+        && !conn
+            .prepare_cached("SELECT 1 FROM messages WHERE session_id = ?1")?
+            .exists([holder])?)
+}
+
+fn store(conn: &Connection, layout: &Layout, id: &str, title: String) -> Result<()> {
+    let table = &layout.sessions;
+    let mut record = Record::new(table);
+    // A title from the user is never replaced by an automatic one.
+    record.set(
+        table,
+        "title_source",
+        if title.is_empty() { Value::Null } else { Value::Text("user".into()) },
+    );
+    record.set(table, "title", Value::nonempty(title));
+    record.update(conn, table, id)?;
+    edit::count_change(conn, layout, "id = ?1", id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn invisible_characters_go_and_length_counts_characters() {
+        assert_eq!(clean(" a\x1b[1m\u{202e}\n\t b\u{200b} ").unwrap(), "a[1m b");
+        assert!(clean(&"語".repeat(100)).is_ok());
+        assert!(clean(&"語".repeat(101)).is_err());
+    }
+}
