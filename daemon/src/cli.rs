@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use base::{Result, sys};
+use care::backup;
 use clap::Parser;
 use layout::Root;
 use store::{Kind, profiles};
 
 use crate::settings::Settings;
-use crate::{backup, install, server};
+use crate::{install, server};
 
 /// The only writer of Hermes Agent's state. Runs in the foreground, and is ready once its socket answers.
 #[derive(Parser)]
@@ -66,7 +67,10 @@ fn run(args: Args) -> Result<()> {
     if args.holders {
         print_holders(&root)
     } else if args.backup {
-        backup::once(&root, |line| Ok(writeln!(std::io::stdout(), "{}", plain(line))?))
+        let settings = Settings::load(&root.settings_file())?;
+        backup::once(&root, &settings.backup, |line| {
+            Ok(writeln!(std::io::stdout(), "{}", plain(line))?)
+        })
     } else if args.hand_back {
         install::hand_back(&root)
     } else if args.dormant_jobs {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use base::findings::{Finding, Severity};
 use base::{Result, Services};
+use care::{backup, upkeep};
 use coordination::{leases, status};
 use layout::Root;
 use parking_lot::Mutex;
@@ -13,7 +14,7 @@ use store::profiles::Profiles;
 
 use crate::server::logging;
 use crate::settings::Settings;
-use crate::{alerts, backup, install, sql, upkeep};
+use crate::{alerts, install, sql};
 
 const SETTINGS_INVALID: &str = "settings_invalid";
 
@@ -21,14 +22,16 @@ pub struct Daemon {
     pub services: Arc<Services>,
     pub socket: PathBuf,
     pub profiles: Arc<Profiles>,
-    pub backups: backup::Backups,
+    pub backups: Arc<backup::Backups>,
+    pub recovery: Arc<care::restore::Recovery>,
+    pub python_on_path: Mutex<Option<PathBuf>>,
     pub cron: Arc<cron::Cron>,
     pub install: install::Install,
     pub leases: Arc<leases::Leases>,
     pub sessions: Arc<sessions::Sessions>,
     pub sql: sql::Sql,
     pub gateways: Arc<status::Gateways>,
-    pub upkeep: upkeep::Upkeep,
+    pub upkeep: Arc<upkeep::Upkeep>,
 
     settings: Mutex<Arc<Settings>>,
 }
@@ -44,19 +47,36 @@ impl Daemon {
         let services = Services::start(root, runtime)?;
         let profiles = Profiles::new(&services, force, &settings.fence);
         let leases = leases::Leases::new(&profiles);
+        let gateways = status::Gateways::new(&profiles);
+        let cron = cron::Cron::new(&profiles, &settings.cron);
+        let sessions = sessions::Sessions::new(&leases);
+        let backups = backup::Backups::new(&profiles, &settings.backup)?;
+        let upkeep = upkeep::Upkeep::new(&backups, &sessions, &cron, &settings.upkeep);
+        let recovery = Arc::new(care::restore::Recovery {
+            services: Arc::clone(&services),
+            profiles: Arc::clone(&profiles),
+            backups: Arc::clone(&backups),
+            upkeep: Arc::clone(&upkeep),
+            cron: Arc::clone(&cron),
+            gateways: Arc::clone(&gateways),
+        });
+        let (install, sql, python_on_path) = Default::default();
+        let settings = Mutex::new(Arc::new(settings));
         Ok(Arc::new(Self {
-            socket,
             services,
-            backups: Default::default(),
-            cron: cron::Cron::new(&profiles, &settings.cron),
-            install: Default::default(),
-            sessions: sessions::Sessions::new(&leases),
-            leases,
-            sql: Default::default(),
-            gateways: status::Gateways::new(&profiles),
-            upkeep: Default::default(),
-            settings: Mutex::new(Arc::new(settings)),
+            socket,
             profiles,
+            backups,
+            recovery,
+            python_on_path,
+            cron,
+            install,
+            leases,
+            sessions,
+            sql,
+            gateways,
+            upkeep,
+            settings,
         }))
     }
 
@@ -65,8 +85,9 @@ impl Daemon {
         store::temporary::prefer_if_larger(&self.services.root.daemon_dir())?;
         self.profiles.start(StoreHooks(Arc::clone(self)))?;
         // An interrupted restore is finished before anything else looks at the stores.
-        backup::start(self)?;
-        upkeep::start(self)?;
+        self.recovery.start();
+        self.backups.start()?;
+        self.upkeep.start();
         self.sessions.start();
         self.gateways.start();
         self.leases.start();
@@ -83,8 +104,8 @@ impl Daemon {
         self.leases.stop();
         self.gateways.flush();
         self.gateways.stop();
-        upkeep::stop(self);
-        backup::stop(self);
+        self.upkeep.stop();
+        self.backups.stop();
         self.profiles.close();
         self.services.findings.stop();
     }
@@ -109,8 +130,8 @@ impl Daemon {
         self.profiles.reload(&settings.fence);
         *self.settings.lock() = Arc::new(settings);
         self.cron.reload(&self.settings().cron);
-        upkeep::reload(self);
-        backup::reload(self);
+        self.upkeep.reload(&self.settings().upkeep);
+        self.backups.reload(&self.settings().backup);
         alerts::reload(self);
         tracing::info!("settings reloaded");
         Ok(())
@@ -122,11 +143,11 @@ struct StoreHooks(Arc<Daemon>);
 
 impl store::Hooks for StoreHooks {
     fn triage(&self, store: &Arc<Store>) -> bool {
-        upkeep::triage(&self.0, store)
+        self.0.upkeep.triage(store)
     }
 
     fn request_triage(&self, store: &Arc<Store>) {
-        upkeep::request_triage(&self.0, store);
+        self.0.upkeep.request_triage(store);
     }
 
     fn unbridged_hermes_seen(&self, python: Option<PathBuf>) {
@@ -134,10 +155,10 @@ impl store::Hooks for StoreHooks {
     }
 
     fn before_sharing(&self, store: &Arc<Store>) -> Result<()> {
-        backup::unbridged::watch(Arc::clone(&self.0), store)
+        backup::unbridged::watch(Arc::clone(&self.0.backups), store)
     }
 
     fn profile_removed(&self, name: &str) {
-        backup::owner::end_profile(&backup::area::Area::of(&self.0.services.root), name);
+        backup::owner::end_profile(&self.0.backups.area, name);
     }
 }

@@ -1,19 +1,16 @@
 //! hermesd: the only writer of Hermes Agent's state. `docs/architecture.md` has the map.
 
 mod alerts;
-mod backup;
 mod cli;
 mod daemon;
 mod doctor;
 mod install;
 mod metrics;
 mod own_folder;
-mod repair;
 mod rpc;
 mod server;
 mod settings;
 mod sql;
-mod upkeep;
 
 use self::daemon::Daemon;
 

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::{fs, io};
 
 use base::{At, Error, Result};
+use care::{backup, upkeep};
 use serde::Deserialize;
 
-use crate::{alerts, backup, upkeep};
+use crate::alerts;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -8,15 +8,14 @@ use format::schema::quoted;
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::json;
-use store::{Store, Who};
+use store::{Store, Who, checks};
 
 use super::rows::{self, BadCell, Fault, TIMES};
-use crate::upkeep;
 
 /// Returns how many values were replaced, and the file that has the old ones. It takes the first
 /// [`rows::MAX_CELLS`].
 pub fn replace(store: &Arc<Store>, cancel: &Cancel) -> Result<(usize, PathBuf)> {
-    let found = upkeep::long_read(store, "a check of the rows", cancel, |conn| {
+    let found = checks::long_read(store, "a check of the rows", cancel, |conn| {
         let cells = rows::scan(conn, None)?.cells.into_iter();
         let found = cells.map(|cell| Ok((saved_form(conn, &cell)?, cell)));
         found.collect::<rusqlite::Result<Vec<_>>>()

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use base::findings::{Finding, Severity};
 use base::{Cancel, Result, clock};
-use store::Store;
+use store::{Store, checks};
 
 use super::Diagnosis;
 use super::rows::{self, BadCell, Scan};
-use crate::{Daemon, upkeep};
+use crate::Daemon;
 
 pub const BAD_ROWS: &str = "bad_rows";
 
@@ -35,7 +35,7 @@ pub fn examine(
         Ok((rows::scan(conn, limit)?, rows::orphaned_sessions(conn)?, abandoned(conn)?))
     };
     let (scan, orphans, abandoned) = match diagnosis.deep {
-        true => upkeep::long_read(store, "a deep check", cancel, read)?,
+        true => checks::long_read(store, "a deep check", cancel, read)?,
         false => store.read(cancel, |conn| Ok(read(conn)?))?,
     };
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use base::files::size_text;
 use base::findings::Severity;
+use care::upkeep::room;
 use store::{JournalMode, Kind, State, Store};
 
 use super::{Diagnosis, holders};
 use crate::Daemon;
-use crate::upkeep::room;
 
 pub const WAL_LARGE: &str = "wal_large";
 

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use base::findings::{Finding, Severity};
 use base::{Reason, Result, Task};
+use care::upkeep::{self, INDEX_DAMAGED, Operation};
 use format::fts::Condition;
 use store::Store;
 
+use super::checkpoint::{self, Verdict};
 use super::contents::BAD_ROWS;
 use super::files::WAL_LARGE;
 use super::structure::{CJK_STALE, FRAGMENTED, REBUILDING};
 use super::{Fix, bad_values};
 use crate::Daemon;
-use crate::upkeep::checkpoint::{self, Verdict};
-use crate::upkeep::{self, INDEX_DAMAGED, Operation};
 
 /// `None` if the finding has no such cure. A cure that fails is reported, not raised.
 pub fn treat(
@@ -39,20 +39,22 @@ pub fn treat(
         }),
         // As a warning, it says that the rebuild has begun.
         INDEX_DAMAGED if finding.severity == Severity::Warning || is_rebuilding() => {
-            upkeep::mend_index(daemon, store, task).map(rebuilt)
+            daemon.upkeep.mend_index(store, task).map(rebuilt)
         }
-        REBUILDING => upkeep::mend_index(daemon, store, task).map(rebuilt),
-        INDEX_DAMAGED | CJK_STALE => upkeep::rebuild_index(daemon, store, task).map(rebuilt),
+        REBUILDING => daemon.upkeep.mend_index(store, task).map(rebuilt),
+        INDEX_DAMAGED | CJK_STALE => daemon.upkeep.rebuild_index(store, task).map(rebuilt),
         FRAGMENTED => {
-            upkeep::perform(daemon, store, Operation::Merge { vacuum: false }, task).map(|done| {
-                (
-                    true,
-                    format!(
-                        "merged the search index ({} → {} segments)",
-                        done.segments_before, done.segments_after
-                    ),
-                )
-            })
+            upkeep::perform(&daemon.upkeep, store, Operation::Merge { vacuum: false }, task).map(
+                |done| {
+                    (
+                        true,
+                        format!(
+                            "merged the search index ({} → {} segments)",
+                            done.segments_before, done.segments_after
+                        ),
+                    )
+                },
+            )
         }
         _ => return Ok(None),
     };

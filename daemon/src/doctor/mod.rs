@@ -1,6 +1,7 @@
 //! Examines a profile and says, for each thing that is wrong, what to do about it.
 
 mod bad_values;
+pub mod checkpoint;
 mod contents;
 mod files;
 mod fix;

@@ -5,19 +5,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use base::{Cancel, hermes_config};
+use care::upkeep::hermes::Defaults;
+use care::upkeep::retention::{DEFAULT_DAYS, Rules};
 use format::schema;
 use serde_json::Value;
 use store::Store;
 
 use crate::Daemon;
-use crate::upkeep::hermes::Defaults;
-use crate::upkeep::retention::{DEFAULT_DAYS, Rules};
 
 /// The schema of the first release that prunes by default, 0.21.3.
 const PRUNING_SCHEMA: i64 = 30;
 
 pub fn describe(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel) -> String {
-    let own = match Rules::of(daemon, store) {
+    let own = match Rules::of(&daemon.upkeep, store) {
         Ok(_) if store.has_newer_schema().unwrap_or(false) => Default::default(),
         Ok(rules) => rules.by_source,
         // That is a finding of upkeep's own.
@@ -83,7 +83,7 @@ fn known_pythons(daemon: &Daemon) -> BTreeSet<PathBuf> {
     // An upgrade can point the same command at a new environment.
     let behind_command = setup.hermes.and_then(|it| layout::launcher::interpreter(&it));
     let bridged = setup.environments.into_iter().map(|environment| environment.python);
-    let on_path = daemon.upkeep.python_on_path.lock().clone();
+    let on_path = daemon.python_on_path.lock().clone();
     setup.python.into_iter().chain(on_path).chain(behind_command).chain(bridged).collect()
 }
 

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use base::files::size_text;
 use base::findings::{Finding, Severity};
 use base::{Cancel, Result};
+use care::upkeep::usage::Pages;
+use care::upkeep::{self, INDEX_DAMAGED};
 use format::fts::merge::Structure;
 use format::fts::{self, Condition, Index};
 use format::integrity::{self, Depth, Problem, Provenance};
-use store::{Kind, Store};
+use store::{Kind, Store, checks};
 
 use super::Diagnosis;
 use super::files::selector;
-use crate::upkeep::usage::Pages;
-use crate::upkeep::{self, INDEX_DAMAGED};
 
 pub const CJK_STALE: &str = "fts_cjk_stale";
 pub const FRAGMENTED: &str = "fts_fragmented";
@@ -28,7 +28,7 @@ const WORTH_RECLAIMING: u64 = 50 << 20;
 /// Returns whether the tables can be read further.
 pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -> Result<bool> {
     let mut problems = match diagnosis.deep {
-        true => upkeep::long_read(store, "a deep check", cancel, |conn| {
+        true => checks::long_read(store, "a deep check", cancel, |conn| {
             integrity::check(conn, Depth::Full)
         })?,
         false => store.read(cancel, |conn| Ok(integrity::check(conn, Depth::Probe)?))?,
@@ -36,13 +36,13 @@ pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -
     // Before it calls the transcripts intact, or condemns a store, even a quick look reads them all.
     if !diagnosis.deep && (!problems.is_empty() || store.damage().is_some()) {
         problems.retain(|problem| problem.provenance == Provenance::SearchIndex);
-        problems.extend(upkeep::long_read(store, "a check", cancel, |conn| {
+        problems.extend(checks::long_read(store, "a check", cancel, |conn| {
             integrity::check(conn, Depth::Tables)
         })?);
         problems.sort_by_key(|problem| std::cmp::Reverse(problem.provenance));
     }
     let sound =
-        upkeep::stop_writes_if_endangered(store, &problems).is_ok() && store.damage().is_none();
+        checks::stop_writes_if_endangered(store, &problems).is_ok() && store.damage().is_none();
     let condition = if sound && store.kind == Kind::State {
         store.read(cancel, |conn| Ok(Condition::of(conn)?))?
     } else {
@@ -74,7 +74,7 @@ pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -
         search_indexes(store, cancel, condition, diagnosis)?;
     }
     if sound {
-        upkeep::act_on_damage(store, &problems)?;
+        checks::act_on_damage(store, &problems)?;
     }
     Ok(sound)
 }

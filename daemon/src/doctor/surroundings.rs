@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use base::files::size_text;
 use base::{Result, clock};
+use care::backup;
 use store::profiles::Profile;
 
 use super::Diagnosis;
-use crate::{Daemon, backup, install};
+use crate::{Daemon, install};
 
 pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     diagnosis.attempt("backups", |diagnosis| backups(daemon, profile, diagnosis))?;
@@ -18,7 +19,7 @@ pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosi
 }
 
 fn backups(daemon: &Daemon, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
-    let state = backup::state(daemon, profile)?;
+    let state = backup::state(&daemon.backups, profile)?;
     let schedule = if state.enabled { "" } else { "; the schedule is off" };
     let held = match &state.latest {
         None => "none yet".to_owned(),
@@ -28,7 +29,7 @@ fn backups(daemon: &Daemon, profile: &Profile, diagnosis: &mut Diagnosis) -> Res
         }
     };
     diagnosis.checked("backups", format!("{held} in {}{schedule}", state.target));
-    diagnosis.findings.extend(backup::overdue(daemon, profile, &state));
+    diagnosis.findings.extend(backup::overdue(&daemon.backups, profile, &state));
     Ok(())
 }
 

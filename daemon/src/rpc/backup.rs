@@ -3,20 +3,20 @@
 use std::path::PathBuf;
 
 use base::{Error, Result};
+use care::backup::catalog::Catalog;
+use care::backup::create::{self, Outcome};
+use care::backup::source::Source;
+use care::backup::target::{Address, Stored};
+use care::backup::{self, Kind, Recipient};
+use care::repair::{self, Action};
+use care::restore::run::{self, Scope};
+use care::restore::verify;
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::backups_server::BackupsServer;
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
 use super::{ReplyStream, Rpc, serve};
-use crate::backup::area::Area;
-use crate::backup::catalog::Catalog;
-use crate::backup::create::{self, Outcome};
-use crate::backup::restore::{self, Scope};
-use crate::backup::source::Source;
-use crate::backup::target::{Address, Stored};
-use crate::backup::{self, BackupTask, Kind, Recipient, verify};
-use crate::repair::{self, Action};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
     serve!(routes, BackupsServer, rpc);
@@ -48,7 +48,7 @@ impl pb::backups_server::Backups for Rpc {
         self.task(
             move |progress| reply(Event::Progress(progress)),
             move |daemon, task, replies| {
-                let task = BackupTask::new(&daemon.settings().backup, task);
+                let task = daemon.backups.task(task);
                 let send = |result| replies.send(reply(Event::Result(result)));
                 let profiles = if all_profiles {
                     daemon.profiles.current()
@@ -65,7 +65,8 @@ impl pb::backups_server::Backups for Rpc {
                 let request = create::Request {
                     kind: if is_setup { Kind::Setup } else { Kind::Manual },
                     label: create::label(label)?,
-                    target: address(target)?.unwrap_or_else(|| backup::configured_target(daemon)),
+                    target: address(target)?
+                        .unwrap_or_else(|| backup::configured_target(&daemon.backups)),
                     recipients: if recipients.is_empty() {
                         task.settings.recipients.clone()
                     } else {
@@ -73,9 +74,9 @@ impl pb::backups_server::Backups for Rpc {
                     },
                     if_changed,
                 };
-                let turn = Area::of(&daemon.services.root).take_turn(&task)?;
+                let lock = daemon.backups.area.lock(&task)?;
                 for profile in profiles {
-                    match backup::back_up(daemon, &profile, &turn, &request, &task) {
+                    match backup::back_up(&daemon.backups, &profile, &lock, &request, &task) {
                         Err(error) if !all_profiles => return Err(error),
                         outcome => send(created(&profile.name, outcome))?,
                     }
@@ -93,10 +94,10 @@ impl pb::backups_server::Backups for Rpc {
         self.blocking(move |daemon, _| {
             let profile = daemon.profiles.get(&profile)?;
             let catalog = Catalog::read(
-                &Area::of(&daemon.services.root),
+                &daemon.backups.area,
                 &profile.name,
                 address(target)?.as_ref(),
-                &daemon.settings().backup,
+                &daemon.backups.settings(),
             )?;
             Ok(pb::ListBackupsResponse {
                 backups: catalog
@@ -119,10 +120,10 @@ impl pb::backups_server::Backups for Rpc {
         self.task(
             move |progress| reply(Event::Progress(progress)),
             move |daemon, task, replies| {
-                let task = BackupTask::new(&daemon.settings().backup, task);
+                let task = daemon.backups.task(task);
                 let send = |result| replies.send(reply(Event::Result(result)));
                 let (source, checked) = verify::run(
-                    daemon,
+                    &daemon.recovery,
                     &daemon.profiles.get(&profile)?.name,
                     &source_of(source)?,
                     &task,
@@ -158,7 +159,7 @@ impl pb::backups_server::Backups for Rpc {
         self.task(
             move |progress| reply(Event::Progress(progress)),
             move |daemon, task, replies| {
-                let task = BackupTask::new(&daemon.settings().backup, task);
+                let task = daemon.backups.task(task);
                 let send = |result| replies.send(reply(Event::Result(result)));
                 let scope = match (only.as_str(), session_id.is_empty()) {
                     ("", true) => Scope::Everything,
@@ -171,9 +172,9 @@ impl pb::backups_server::Backups for Rpc {
                         ));
                     }
                 };
-                let request = restore::Request { source: source_of(source)?, scope, dry_run };
+                let request = run::Request { source: source_of(source)?, scope, dry_run };
                 send(restored(
-                    restore::run(daemon, &daemon.profiles.get(&profile)?, &request, &task)?,
+                    run::run(&daemon.recovery, &daemon.profiles.get(&profile)?, &request, &task)?,
                     dry_run,
                 ))
             },
@@ -190,11 +191,15 @@ impl pb::backups_server::Backups for Rpc {
         self.task(
             move |progress| reply(Event::Progress(progress)),
             move |daemon, task, replies| {
-                let task = BackupTask::new(&daemon.settings().backup, task);
+                let task = daemon.backups.task(task);
                 let send = |result| replies.send(reply(Event::Result(result)));
-                repair::run(daemon, &daemon.profiles.get(&profile)?, check_only, &task, &|report| {
-                    send(repaired(report))
-                })
+                repair::run(
+                    &daemon.recovery,
+                    &daemon.profiles.get(&profile)?,
+                    check_only,
+                    &task,
+                    &|report| send(repaired(report)),
+                )
             },
         )
     }
@@ -265,7 +270,7 @@ fn created(profile: &str, outcome: Result<Outcome>) -> pb::CreateBackupResult {
     }
 }
 
-fn restored(report: restore::Restored, dry_run: bool) -> pb::RestoreBackupResult {
+fn restored(report: run::Restored, dry_run: bool) -> pb::RestoreBackupResult {
     pb::RestoreBackupResult {
         source: report.source,
         dry_run,

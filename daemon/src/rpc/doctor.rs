@@ -43,7 +43,7 @@ impl Doctor for Rpc {
         self.task(progress, move |daemon, task, replies| {
             let profile = daemon.profiles.get(&request.profile)?;
             if !request.python.is_empty() {
-                *daemon.upkeep.python_on_path.lock() = Some(request.python.as_str().into());
+                *daemon.python_on_path.lock() = Some(request.python.as_str().into());
             }
             let run = if request.fix { doctor::fix } else { doctor::examine };
             let diagnosis = run(daemon, &profile, request.deep, task)?;

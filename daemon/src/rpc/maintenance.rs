@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use base::{Error, Reason, Result, files};
+use care::upkeep::usage::{self, Share, Text};
+use care::upkeep::{self, Operation, Outcome, journal, room};
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::maintenance_server::{Maintenance, MaintenanceServer};
-use store::{Kind, Store};
+use store::{Kind, Store, checks};
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
 use super::{ReplyStream, Rpc, serve, who};
-use crate::upkeep::checkpoint::{self, Verdict};
-use crate::upkeep::usage::{self, Share, Text};
-use crate::upkeep::{self, Operation, Outcome, journal, room};
+use crate::doctor::checkpoint::{self, Verdict};
 use crate::{Daemon, metrics};
 
 pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
@@ -45,7 +45,7 @@ macro_rules! stream_task {
         let progress = move |progress| reply(Event::Progress(progress));
         $rpc.task(progress, move |daemon, task, replies| {
             let store = find(daemon, &$request.profile, $database)?;
-            let outcome = upkeep::perform(daemon, &store, $operation, task)?;
+            let outcome = upkeep::perform(&daemon.upkeep, &store, $operation, task)?;
             replies.send(reply(Event::Result(result(&store, outcome))))
         })
     }};
@@ -87,7 +87,7 @@ impl Maintenance for Rpc {
         let request = request.into_inner();
         self.blocking(move |daemon, cancel| {
             let store = find(daemon, &request.profile, &request.database)?;
-            let usage = upkeep::long_read(&store, "measuring usage", cancel, |conn| {
+            let usage = checks::long_read(&store, "measuring usage", cancel, |conn| {
                 Ok(usage::measure(conn))
             })??;
             let share = |Share { name, category, bytes }| pb::UsageShare {
@@ -172,7 +172,7 @@ impl Maintenance for Rpc {
         self.blocking(move |daemon, cancel| {
             let store = find(daemon, &request.profile, &request.database)?;
             let journal::Change { previous, mode, notes } =
-                journal::set(daemon, &store, &who, &request.mode, cancel)?;
+                journal::set(&daemon.upkeep, &store, &who, &request.mode, cancel)?;
             Ok(pb::SetJournalModeResponse {
                 path: path(&store),
                 previous_mode: previous.name().to_owned(),

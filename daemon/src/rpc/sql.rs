@@ -76,7 +76,7 @@ impl Sql for Rpc {
     ) -> Result<Response<pb::ReportDamageResponse>, Status> {
         let profile = request.into_inner().profile;
         self.blocking(move |daemon, _| {
-            crate::upkeep::request_check(daemon, &daemon.profiles.get(&profile)?.state()?);
+            daemon.upkeep.request_check(&daemon.profiles.get(&profile)?.state()?);
             Ok(pb::ReportDamageResponse {})
         })
         .await

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base::{Reason, Result};
+use care::backup::safety::Safety;
+use care::upkeep::Upkeep;
+use care::upkeep::deletion::Deletion;
+use care::upkeep::retention::{self, LAST_PRUNE};
 use format::value::Value;
 use store::{Kind, Store};
 
 use super::policy::{Effect, Table};
-use crate::Daemon;
-use crate::backup::safety::Safety;
-use crate::upkeep::deletion::Deletion;
-use crate::upkeep::retention::{self, LAST_PRUNE};
 
 /// A migration or a prune is over once its connection has been quiet for this long.
 const QUIET: Duration = Duration::from_secs(60);
@@ -99,19 +99,19 @@ impl Safeguard {
 
     /// Fails only if it is cancelled. Whatever else goes wrong, the client does what it would have
     /// done without the daemon.
-    pub fn prepare(&mut self, occasion: Occasion, safety: &Safety) -> Result<()> {
+    pub fn prepare(&mut self, occasion: Occasion, upkeep: &Upkeep, safety: &Safety) -> Result<()> {
         let outcome = match occasion {
             Occasion::Migration => safety.before_migration(None).map(|is| self.migrating = is),
             Occasion::PruneAhead => retention::is_hermes_due(safety).and_then(|is_due| {
                 if is_due {
                     let prune = self.prune.insert(Prune::default());
-                    prune.deletion = retention::before_hermes_prunes(safety, false)?;
+                    prune.deletion = retention::before_hermes_prunes(upkeep, safety, false)?;
                 }
                 Ok(())
             }),
             Occasion::PruneUnderWay => {
                 self.prune = None;
-                retention::before_hermes_prunes(safety, true)
+                retention::before_hermes_prunes(upkeep, safety, true)
                     .map(|deletion| self.prune = Some(Prune { deletion, ..Prune::default() }))
             }
         };
@@ -134,7 +134,7 @@ impl Safeguard {
     }
 
     /// For the end of a request. `ended` is None inside a transaction, else whether it committed.
-    pub fn request_done(&mut self, daemon: &Daemon, store: &Arc<Store>, ended: Option<bool>) {
+    pub fn request_done(&mut self, store: &Arc<Store>, ended: Option<bool>) {
         self.answered_at = self.is_at_long_work().then(Instant::now);
         let (Some(prune), Some(committed)) = (&mut self.prune, ended) else { return };
         let (sessions, messages) =
@@ -142,7 +142,7 @@ impl Safeguard {
         if committed
             && sessions > 0
             && let Some(deletion) = self.prune.take().and_then(|prune| prune.deletion)
-            && let Err(error) = deletion.report(daemon, store, sessions, messages)
+            && let Err(error) = deletion.report(store, sessions, messages)
         {
             tracing::warn!(store = store.name, %error, "cannot record Hermes's prune");
         }

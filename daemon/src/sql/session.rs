@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base::{Cancel, Error, Reason, Result};
+use care::backup::safety::Safety;
 use rusqlite::ffi;
 use store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Slot, without_triage};
 
@@ -19,8 +20,7 @@ use super::safeguard::{self, Occasion, Safeguard};
 use super::statement::{self, Source};
 use super::text::{self, Verb};
 use super::transaction::{Call, Exclusive, Transactions};
-use crate::backup::safety::Safety;
-use crate::{Daemon, upkeep};
+use crate::Daemon;
 
 const MAX_OPEN_CURSORS: usize = 64;
 
@@ -151,7 +151,7 @@ impl Session {
         if self.safeguard.has_pruned() {
             self.let_others_in();
         }
-        self.safeguard.request_done(&self.daemon, self.conn.store(), ended);
+        self.safeguard.request_done(self.conn.store(), ended);
         if self.transactions.finished {
             return None;
         }
@@ -364,9 +364,10 @@ impl Session {
             // The watchdog expects steps inside SQLite, which packing an archive does not make.
             slot.awaiting_client(true);
         }
-        let (daemon, store, cancel) = (&*self.daemon, self.conn.store(), &work.call.cancel);
-        let safety = Safety { daemon, store, cancel, holds_slot: slot.is_some() };
-        let mut prepare = || self.safeguard.prepare(occasion, &safety).map_err(Failure::from);
+        let (upkeep, store, cancel) = (&*self.daemon.upkeep, self.conn.store(), &work.call.cancel);
+        let safety = Safety { backups: &upkeep.backups, store, cancel, holds_slot: slot.is_some() };
+        let mut prepare =
+            || self.safeguard.prepare(occasion, upkeep, &safety).map_err(Failure::from);
         let prepared = if slot.is_some() { without_triage(prepare) } else { prepare() };
         slot.into_iter().for_each(|slot| slot.awaiting_client(false));
         work.call.long_work = self.is_at_long_work();
@@ -399,12 +400,12 @@ impl Session {
                 // It waits for other upkeep, which may be waiting to write.
                 self.transactions.exclusive = Exclusive::No;
                 let merge_first = std::mem::take(&mut self.merge_asked);
-                upkeep::vacuum(&self.daemon, store, merge_first, &work.call.cancel)?;
+                self.daemon.upkeep.vacuum(store, merge_first, &work.call.cancel)?;
                 return nothing();
             }
             _ if compiled.merges_search_index && !self.read_only => {
                 self.merge_asked = true;
-                upkeep::request_merge(&self.daemon, store);
+                self.daemon.upkeep.request_merge(store);
                 return nothing();
             }
             _ => {}

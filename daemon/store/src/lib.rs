@@ -4,6 +4,7 @@
 
 mod changes;
 mod checkpoint;
+pub mod checks;
 mod conn;
 mod create;
 mod env;

@@ -1,0 +1,84 @@
+//! A folder with some of a profile's files in it: what it holds, and whether that is sound.
+
+use std::fs;
+use std::path::Path;
+
+use base::{At, Result, files};
+use cron::jobs::Document;
+use format::integrity::{Depth, Problem, Provenance};
+use format::schema;
+
+use super::dbfile::{self, Counts};
+use super::manifest::{FileEntry, LastMessage, Manifest, Part};
+use super::{BackupTask, admissions, examine, stream};
+
+/// How a database's copy checked out.
+pub enum Verdict {
+    Sound,
+    /// Only what can be rebuilt from the tables is hurt.
+    Mendable(Problem),
+    Broken(Problem),
+}
+
+pub fn judge(path: &Path, part: Part, depth: Depth, task: &BackupTask) -> Result<Verdict> {
+    task.step(&format!("Checking {}", part.path()), 0, 0)?;
+    Ok(match examine::problems(&dbfile::open(path, task)?, part, depth)?.into_iter().next() {
+        None => Verdict::Sound,
+        Some(worst) if worst.provenance <= Provenance::Index => Verdict::Mendable(worst),
+        Some(worst) => Verdict::Broken(worst),
+    })
+}
+
+pub fn parts_in(folder: &Path) -> Vec<Part> {
+    let is_there = |part: &Part| match part {
+        Part::Admissions => folder.join(part.path()).is_dir(),
+        _ => folder.join(part.path()).is_file(),
+    };
+    Part::ALL.into_iter().filter(is_there).collect()
+}
+
+pub fn counts(folder: &Path, task: &BackupTask) -> Result<Counts> {
+    let path = folder.join(Part::State.path());
+    if path.exists() { Counts::of(&dbfile::open(&path, task)?) } else { Ok(Counts::default()) }
+}
+
+/// The number of cron jobs, or None if their file cannot be understood.
+pub fn cron_jobs(folder: &Path) -> Result<Option<u64>> {
+    let path = folder.join(Part::Jobs.path());
+    if !path.exists() {
+        return Ok(Some(0));
+    }
+    Ok(Document::parse(&fs::read(&path).at(&path)?).ok().map(|document| document.jobs.len() as u64))
+}
+
+/// Lists the folder's files in the manifest, with their checksums and what they hold.
+pub fn describe(folder: &Path, manifest: &mut Manifest, task: &BackupTask) -> Result<()> {
+    Counts { sessions: manifest.sessions, messages: manifest.messages } = counts(folder, task)?;
+    let state = folder.join(Part::State.path());
+    if state.exists() {
+        // A store that lacks these tables, or has them damaged, is still worth its backup.
+        let conn = dbfile::open(&state, task)?;
+        manifest.schema_version = schema::version(&conn).unwrap_or(0);
+        manifest.last_message = LastMessage::up_to(&conn, i64::MAX).unwrap_or(None);
+    }
+    match cron_jobs(folder)? {
+        Some(count) => manifest.cron_jobs = count,
+        None => manifest.notes.push(format!(
+            "{} could not be understood; it is stored as it was.",
+            Part::Jobs.path()
+        )),
+    }
+    let mut paths = Vec::new();
+    for part in parts_in(folder) {
+        match part {
+            Part::Admissions => paths.extend(admissions::list(folder)?),
+            _ => paths.push(part.path().to_owned()),
+        }
+    }
+    for path in paths {
+        let file = folder.join(&path);
+        let sha256 = stream::sha256(&file, task)?;
+        manifest.files.push(FileEntry { path, size_bytes: files::size(&file), sha256 });
+    }
+    Ok(())
+}

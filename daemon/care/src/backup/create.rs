@@ -1,0 +1,271 @@
+//! Takes one profile's backup: copy, check, pack, store, and only then rotate.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use base::{Error, Reason, Result, clock, files};
+use format::integrity::Depth;
+
+use super::area::{AreaLock, Summary};
+use super::contents::{self, Verdict};
+use super::keys::Recipient;
+use super::manifest::{Description, Kind, Manifest, Part};
+use super::owner::Owner;
+use super::target::{Address, Shelf, Stored, sort_newest_first};
+use super::{BackupTask, admissions, archive, dbfile, rotation, stream};
+
+const MAX_LABEL_CHARS: usize = 200;
+/// A file changed this recently could change again without its time moving.
+const RACY_SECONDS: f64 = 2.0;
+
+/// The profile to back up.
+pub struct Subject<'a> {
+    pub profile: &'a str,
+    pub home: &'a Path,
+    /// Copies one of its databases to a path if it exists, or says that it is damaged.
+    pub snapshot: &'a dyn Fn(Part, &Path) -> Result<()>,
+}
+
+pub struct Request {
+    pub kind: Kind,
+    pub label: String,
+    pub target: Address,
+    pub recipients: Vec<Recipient>,
+    pub if_changed: bool,
+}
+
+pub enum Outcome {
+    Created {
+        backup: Stored,
+        removed: Vec<String>,
+        /// The id of the backup before it, if that held more than twice as many messages.
+        fuller: Option<String>,
+    },
+    /// This backup already holds the same data.
+    Unchanged(Stored),
+    /// The profile has no files yet.
+    Empty,
+}
+
+pub fn label(text: String) -> Result<String> {
+    if text.chars().count() > MAX_LABEL_CHARS {
+        return Err(Error::invalid(format!(
+            "a label may have at most {MAX_LABEL_CHARS} characters"
+        )));
+    }
+    Ok(text)
+}
+
+pub fn run(
+    lock: &AreaLock,
+    subject: &Subject,
+    request: &Request,
+    task: &BackupTask,
+) -> Result<Outcome> {
+    let shelf = Shelf::open(&request.target, subject.profile, &task.settings)?;
+    let owner = Owner::named(lock, subject.profile)?;
+    let outcome = take(lock, &owner, subject, request, &shelf, task)?;
+    if shelf.is_remote() && task.settings.target.as_ref() == Some(&shelf.address) {
+        let summary = Summary::of(&owner, &shelf.address, shelf.list()?);
+        lock.remember(|memory| memory.buckets.insert(subject.profile.to_owned(), summary))?;
+    }
+    Ok(outcome)
+}
+
+fn take(
+    lock: &AreaLock,
+    owner: &Owner,
+    subject: &Subject,
+    request: &Request,
+    shelf: &Shelf,
+    task: &BackupTask,
+) -> Result<Outcome> {
+    let is_own =
+        |stored: &Stored| stored.description.as_ref().is_some_and(|it| owner.took(&it.manifest));
+    let before =
+        shelf.list()?.into_iter().find(|stored| is_own(stored) && !stored.is(Kind::PreRestore));
+    let recipients: Vec<_> = request.recipients.iter().map(ToString::to_string).collect();
+    let mut candidate = None;
+    if request.if_changed
+        && let Some(stored) = &before
+        // Rotation would not spare a backup of another kind.
+        && (request.kind != Kind::Setup || stored.is(Kind::Setup))
+        && let Some(description) =
+            stored.description.as_ref().filter(|it| it.recipients == recipients)
+        && description.archive_size_bytes == stored.size_bytes
+        && (shelf.is_remote() || shelf.is_intact(stored, task)?)
+    {
+        candidate = Some((stored, description));
+    }
+    // Its snapshot can be older than the files, which then say nothing about it.
+    let stamp =
+        if matches!(request.kind, Kind::PreMigration) { String::new() } else { stamp(subject) };
+    if let Some((stored, _)) =
+        candidate.filter(|(_, description)| !stamp.is_empty() && description.stamp == stamp)
+    {
+        return Ok(Outcome::Unchanged(stored.clone()));
+    }
+
+    let scratch = lock.scratch()?;
+    let mut manifest = owner.new_manifest(request.kind, &request.label);
+    copy_parts(subject, scratch.path(), &mut manifest.notes, task)?;
+    contents::describe(scratch.path(), &mut manifest, task)?;
+    if manifest.files.is_empty() {
+        return Ok(Outcome::Empty);
+    }
+    // A checkpoint or a restart touches the files without changing what they hold.
+    if let Some((stored, description)) =
+        candidate.filter(|(_, description)| description.manifest.files == manifest.files)
+    {
+        shelf.describe(&Description { stamp, ..description.clone() })?;
+        return Ok(Outcome::Unchanged(stored.clone()));
+    }
+
+    let backup = store(manifest.clone(), scratch.path(), shelf, &request.recipients, stamp, task)?;
+    shelf.sweep(&owner.origin)?;
+    let removed = rotate(lock, shelf, &manifest, task)?;
+    let fuller = before
+        .and_then(|it| it.description)
+        .map(|it| it.manifest)
+        .filter(|it| rotation::shrank(it, &manifest));
+    Ok(Outcome::Created { backup, removed, fuller: fuller.map(|it| it.id) })
+}
+
+/// Removes the backups that make way for `newest`, and returns their ids.
+fn rotate(
+    lock: &AreaLock,
+    shelf: &Shelf,
+    newest: &Manifest,
+    task: &BackupTask,
+) -> Result<Vec<String>> {
+    let mut all = shelf.list()?;
+    let mut removed = Vec::new();
+    for old in rotation::surplus(&all, newest, &task.settings) {
+        shelf.remove(old)?;
+        removed.push(old.id.clone());
+    }
+    if task.settings.target.as_ref() != Some(&shelf.address) {
+        return Ok(removed);
+    }
+    // Safety copies are local whatever the target is. They go when they would if they were in it.
+    let local = Shelf::open(&lock.area.address(), &newest.profile, &task.settings)?;
+    let mut copies = local.list()?;
+    copies.retain(|copy| {
+        copy.description.as_ref().is_some_and(|it| it.manifest.is_safety_copy())
+            && all.iter().all(|stored| stored.id != copy.id)
+    });
+    all.extend(copies.iter().cloned());
+    sort_newest_first(&mut all);
+    for old in rotation::surplus(&all, newest, &task.settings) {
+        if copies.iter().any(|copy| copy.id == old.id) {
+            local.remove(old)?;
+            removed.push(old.id.clone());
+        }
+    }
+    Ok(removed)
+}
+
+/// Packs the manifest's files from `folder` and puts the archive on the shelf.
+pub fn store(
+    manifest: Manifest,
+    folder: &Path,
+    shelf: &Shelf,
+    recipients: &[Recipient],
+    stamp: String,
+    task: &BackupTask,
+) -> Result<Stored> {
+    let path = folder.join("archive");
+    archive::pack(&manifest, folder, &path, recipients, task)?;
+    let description = Description {
+        manifest,
+        archive_size_bytes: files::size(&path),
+        archive_sha256: stream::sha256(&path, task)?,
+        recipients: recipients.iter().map(ToString::to_string).collect(),
+        stamp,
+    };
+    shelf.add(&path, description, task)
+}
+
+/// A damaged session store stops the backup. A lesser database that is damaged is left out.
+fn copy_parts(
+    subject: &Subject,
+    into: &Path,
+    notes: &mut Vec<String>,
+    task: &BackupTask,
+) -> Result<()> {
+    for part in Part::of(subject.profile) {
+        let (from, to) = (subject.home.join(part.path()), into.join(part.path()));
+        if part == Part::Admissions {
+            notes.extend(admissions::copy(subject.home, into, task)?);
+            continue;
+        }
+        if !part.is_database() {
+            from.exists()
+                .then(|| stream::copy(&from, &to, "Copying cron jobs", task))
+                .transpose()?;
+            continue;
+        }
+        let copied = (subject.snapshot)(part, &to);
+        let verdict = copied.and_then(|()| {
+            to.exists().then(|| contents::judge(&to, part, Depth::Trees, task)).transpose()
+        });
+        let damage = match verdict {
+            Ok(None | Some(Verdict::Sound)) => continue,
+            Ok(Some(Verdict::Mendable(problem))) => {
+                notes.push(format!(
+                    "An index of {} was damaged ({}); a restore rebuilds it.",
+                    part.path(),
+                    problem.object
+                ));
+                continue;
+            }
+            Ok(Some(Verdict::Broken(problem))) => {
+                let remedy = format!(
+                    "Run `{} sessions repair`.",
+                    base::findings::hermesctl(subject.profile)
+                );
+                Error::new(
+                    Reason::StoreDamaged,
+                    format!("{} is damaged: {}", part.path(), problem.detail),
+                )
+                .remedy(remedy)
+            }
+            Err(error) if dbfile::is_damage(&error) => error,
+            Err(error) => return Err(error),
+        };
+        if part == Part::State {
+            return Err(damage.context("no backup was taken and none was removed"));
+        }
+        stream::remove(&to)?;
+        notes.push(format!("{} was damaged and is left out.", part.path()));
+    }
+    Ok(())
+}
+
+/// The identities, sizes and times of the profile's files, or empty if they prove nothing yet.
+fn stamp(subject: &Subject) -> String {
+    let mut stamp = String::new();
+    for part in Part::of(subject.profile) {
+        let path = subject.home.join(part.path());
+        let path = path.canonicalize().unwrap_or(path);
+        for suffix in ["", "-wal"] {
+            let Some(file) =
+                files::sidecar(&path, suffix).metadata().ok().filter(|file| file.len() > 0)
+            else {
+                continue;
+            };
+            if (clock::now() - file.mtime() as f64).abs() < RACY_SECONDS {
+                return String::new();
+            }
+            stamp += &format!(
+                "{}{suffix} {} {} {}.{};",
+                part.path(),
+                file.ino(),
+                file.len(),
+                file.mtime(),
+                file.mtime_nsec()
+            );
+        }
+    }
+    stamp
+}

@@ -1,0 +1,69 @@
+//! `hermesd --backup`: a backup of every profile by a process that owns nothing, taken before setup.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use base::{Cancel, Error, Reason, Result, Task, files};
+use layout::{DEFAULT_PROFILE, Root};
+use rusqlite::OpenFlags;
+use store::profiles;
+
+use super::area::Area;
+use super::create::{self, Outcome, Request, Subject};
+use super::manifest::{Kind, Part};
+use super::{BackupTask, Settings, dbfile};
+
+/// Says a line for each profile, and fails at the end if one could not be backed up.
+/// The backups are local and plain whatever the settings say, so that they need no network or key.
+pub fn once(root: &Root, settings: &Arc<Settings>, say: impl Fn(&str) -> Result<()>) -> Result<()> {
+    if !root.path().is_dir() {
+        return Err(Error::new(
+            Reason::NotFound,
+            format!("{} does not exist", root.path().display()),
+        )
+        .remedy("Check --home."));
+    }
+    let task = BackupTask::new(settings, &Task::quiet(&Cancel::new()));
+    let area = Area::of(root);
+    let lock = area.lock(&task)?;
+    let request = Request {
+        kind: Kind::Setup,
+        label: String::new(),
+        target: area.address(),
+        recipients: Vec::new(),
+        if_changed: true,
+    };
+    let others = profiles::folder_names(root);
+    let mut failure = None;
+    for profile in [DEFAULT_PROFILE].into_iter().chain(others.iter().map(String::as_str)) {
+        let home = root.home_of(profile);
+        let snapshot = |part: Part, to: &Path| snapshot(&home.join(part.path()), to, &task);
+        let line = match create::run(
+            &lock,
+            &Subject { profile, home: &home, snapshot: &snapshot },
+            &request,
+            &task,
+        ) {
+            Ok(Outcome::Created { backup, .. }) => format!("backed up to {}", backup.location),
+            Ok(Outcome::Unchanged(backup)) => format!("already backed up in {}", backup.location),
+            Ok(Outcome::Empty) => "nothing to back up".to_owned(),
+            Err(error) => {
+                let line = error.message.clone();
+                failure.get_or_insert(error.context(format!("profile {profile}")));
+                line
+            }
+        };
+        say(&format!("{profile}: {line}"))?;
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+/// Reads as any outside program would: read-only, under SQLite's own locks.
+fn snapshot(database: &Path, to: &Path, task: &BackupTask) -> Result<()> {
+    // SQLite takes an empty file for an empty database, which is no history to protect.
+    if files::size(database) == 0 {
+        return Ok(());
+    }
+    let conn = store::open_plain(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    dbfile::snapshot(&conn, to, task)
+}

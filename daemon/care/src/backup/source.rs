@@ -1,0 +1,159 @@
+//! Finds what the user asked to verify or restore, unpacks it into scratch space and checks it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use base::{At, Error, Reason, Result};
+use format::header;
+use format::integrity::Depth;
+use tempfile::TempDir;
+
+use super::area::AreaLock;
+use super::catalog::Catalog;
+use super::contents::{self, Verdict};
+use super::dbfile::{self, Counts};
+use super::manifest::{Part, damaged};
+use super::target::Address;
+use super::{BackupTask, archive, foreign, keys, stream};
+
+/// The user's choice.
+#[derive(Default)]
+pub struct Source {
+    /// An id or its prefix, `latest` or empty, or an absolute path.
+    pub name: String,
+    pub target: Option<Address>,
+    pub identity_file: Option<PathBuf>,
+}
+
+/// A source's files in scratch space.
+pub struct Unpacked {
+    /// The backup's id, or the path given.
+    pub name: String,
+    pub folder: TempDir,
+    /// Whether hermesd packed it, so that its files are known to be Hermes's.
+    pub is_archive: bool,
+}
+
+/// What checking an unpacked source showed.
+pub struct Checked {
+    pub counts: Counts,
+    pub cron_jobs: u64,
+    /// Databases whose indexes must be rebuilt before they are used.
+    pub to_mend: Vec<Part>,
+    pub notes: Vec<String>,
+}
+
+impl Source {
+    pub fn path(&self) -> Option<&Path> {
+        Some(Path::new(&self.name)).filter(|path| path.is_absolute())
+    }
+
+    /// Calls `named` as soon as it is known which backup is meant.
+    pub fn unpack(
+        &self,
+        lock: &AreaLock,
+        profile: &str,
+        task: &BackupTask,
+        named: impl FnOnce(&str),
+    ) -> Result<Unpacked> {
+        let identity_file = self.identity_file.as_deref();
+        let Some(path) = self.path() else {
+            let catalog = Catalog::read(&lock.area, profile, self.target.as_ref(), &task.settings)?;
+            let backup = catalog.choose(&self.name)?;
+            named(&backup.id);
+            return catalog.unpack(backup, lock, identity_file, task);
+        };
+        named(&self.name);
+        let folder = lock.scratch()?;
+        let mut start = Vec::new();
+        if !path.exists() {
+            return Err(Error::new(Reason::NotFound, format!("{} does not exist", path.display()))
+                .remedy("Check the path."));
+        } else if path.is_file() {
+            File::open(path).and_then(|file| file.take(32).read_to_end(&mut start)).at(path)?;
+        }
+        match start.as_slice() {
+            _ if path.is_dir() => foreign::folder(path, folder.path(), task)?,
+            start if archive::looks_like_one(start) => {
+                unpack_archive(path, folder.path(), identity_file, task)?
+            }
+            start if start.starts_with(header::MAGIC) => {
+                foreign::sqlite_file(path, folder.path(), task)?
+            }
+            [b'P', b'K', ..] => foreign::zip(path, profile, folder.path(), task)?,
+            _ => {}
+        }
+        if contents::parts_in(folder.path()).is_empty() {
+            return Err(foreign::not_hermes(path));
+        }
+        let is_archive = archive::looks_like_one(&start);
+        Ok(Unpacked { name: self.name.clone(), folder, is_archive })
+    }
+}
+
+pub(super) fn unpack_archive(
+    path: &Path,
+    into: &Path,
+    identity_file: Option<&Path>,
+    task: &BackupTask,
+) -> Result<()> {
+    let identities = || match identity_file.or(task.settings.identity_file.as_deref()) {
+        Some(file) => keys::read_identities(file),
+        None => Err(Error::invalid("the backup is encrypted, and no key was given")
+            .remedy("Pass `--identity FILE`, or set backup.identity_file in hermesd/config.toml.")),
+    };
+    archive::unpack(path, Some(into), identities, task).map(drop)
+}
+
+impl Unpacked {
+    pub fn path(&self, part: Part) -> PathBuf {
+        self.folder.path().join(part.path())
+    }
+
+    /// Makes each database one file. Fails with `BACKUP_DAMAGED` if one of its databases cannot be trusted.
+    pub fn check(&self, depth: Depth, task: &BackupTask) -> Result<Checked> {
+        let (mut to_mend, mut notes) = (Vec::new(), Vec::new());
+        for part in
+            contents::parts_in(self.folder.path()).into_iter().filter(|part| part.is_database())
+        {
+            // Only now, so that damage to a part that is not wanted stands in nobody's way.
+            dbfile::absorb_journal(&self.path(part), task)
+                .map_err(|error| error.context(part.path()))?;
+            match contents::judge(&self.path(part), part, depth, task)? {
+                Verdict::Sound => {}
+                Verdict::Mendable(_) => {
+                    to_mend.push(part);
+                    notes.push(format!(
+                        "The indexes of its {} have faults; restoring rebuilds them.",
+                        part.path()
+                    ));
+                }
+                Verdict::Broken(problem) => {
+                    return Err(damaged(format!("{}: {}", part.path(), problem.detail)));
+                }
+            }
+            if !self.is_archive
+                && foreign::is_of_another_program(&dbfile::open(&self.path(part), task)?, part)?
+            {
+                let message = format!("the {} in {} is not Hermes's", part.path(), self.name);
+                return Err(Error::invalid(message)
+                    .remedy("Check the path, or leave that file out with `--only`."));
+            }
+        }
+        let cron_jobs = contents::cron_jobs(self.folder.path())?;
+        if cron_jobs.is_none() {
+            stream::remove(&self.path(Part::Jobs))?;
+            notes.push(format!(
+                "Its {} cannot be understood, so restoring leaves the cron jobs alone.",
+                Part::Jobs.path()
+            ));
+        }
+        Ok(Checked {
+            counts: contents::counts(self.folder.path(), task)?,
+            cron_jobs: cron_jobs.unwrap_or(0),
+            to_mend,
+            notes,
+        })
+    }
+}

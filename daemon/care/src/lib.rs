@@ -1,0 +1,7 @@
+//! Looking after the stores. Each module may use those before it: `backup` copies a profile, `upkeep`
+//! keeps a store small and its indexes whole, `restore` puts a copy back, and `repair` mends damage.
+
+pub mod backup;
+pub mod repair;
+pub mod restore;
+pub mod upkeep;

@@ -1,0 +1,72 @@
+//! The copies of damaged files. Each is named for its content, so the same bytes are kept once.
+
+use std::path::{Path, PathBuf};
+
+use base::{Error, Reason, Result, files};
+use sha2::{Digest, Sha256};
+use store::Store;
+
+use crate::backup::area::AreaLock;
+use crate::backup::{BackupTask, dbfile, stream};
+
+/// The suffixes and paths of the store's files that hold anything.
+fn files_of(store: &Store) -> Vec<(&'static str, PathBuf)> {
+    let all = dbfile::SUFFIXES.into_iter().map(|suffix| (suffix, store.sidecar(suffix)));
+    all.filter(|(suffix, path)| files::size(path) > 0 || suffix.is_empty() && path.exists())
+        .collect()
+}
+
+fn name_of(store: &Store) -> &Path {
+    Path::new(store.path.file_name().unwrap_or_default())
+}
+
+/// The checksum of a database with its WAL and journal.
+pub fn fingerprint(main: &Path, task: &BackupTask) -> Result<String> {
+    let mut hash = Sha256::new();
+    for suffix in dbfile::SUFFIXES {
+        let path = files::sidecar(main, suffix);
+        if files::size(&path) > 0 {
+            hash.update(suffix);
+            hash.update(stream::sha256(&path, task)?);
+        }
+    }
+    Ok(hex::encode(&hash.finalize()[..8]))
+}
+
+/// Makes sure that a verified copy of an offline store's files exists, and returns its folder.
+/// None if there are no files.
+pub fn keep(lock: &AreaLock, store: &Store, task: &BackupTask) -> Result<Option<PathBuf>> {
+    let originals = files_of(store);
+    if originals.is_empty() {
+        return Ok(None);
+    }
+    let wanted = fingerprint(&store.sidecar(""), task)?;
+    let folder = lock.area.damaged(&store.profile).join(&wanted);
+    let copy = folder.join(name_of(store));
+    if copy.exists() && fingerprint(&copy, task)? == wanted {
+        return Ok(Some(folder));
+    }
+    let draft = lock.scratch()?;
+    let main = draft.path().join(name_of(store));
+    for (suffix, path) in originals {
+        stream::copy(
+            &path,
+            &files::sidecar(&main, suffix),
+            "Keeping a copy of the damaged files",
+            task,
+        )?;
+    }
+    if fingerprint(&main, task)? != wanted {
+        return Err(changed(store, "while it was being copied"));
+    }
+    stream::remove(&folder)?;
+    stream::rename(draft.path(), &folder)?;
+    files::sync_parent(files::parent(files::parent(&folder)))?;
+    Ok(Some(folder))
+}
+
+/// The error for an offline store whose files something else has written.
+pub fn changed(store: &Store, when: &str) -> Error {
+    Error::new(Reason::Conflict, format!("{} changed {when}", store.name))
+        .remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders.")
+}

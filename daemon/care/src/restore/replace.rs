@@ -1,0 +1,223 @@
+//! The two ways to give a live database new content. Neither changes its inode or application id,
+//! since a running Hermes stops writing when either does.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use base::watch::Op;
+use base::{At, Error, Reason, Result, files};
+use format::header::{self, HEADER_LEN, Header, JOURNAL_MODE_AT};
+use format::integrity::Depth;
+use format::schema;
+use rusqlite::{Connection, OptionalExtension};
+use store::{Checkpoint, Conn, Slot, State, Store, Wait, Who};
+
+use super::epoch::Epoch;
+use super::journal::{Journal, Step};
+use crate::backup::contents::{self, Verdict};
+use crate::backup::dbfile::{self, Counts};
+use crate::backup::manifest::Part;
+use crate::backup::{BackupTask, stream};
+
+/// The rows of `state_meta` that say which store this is.
+const IDENTITY_KEYS: [&str; 2] = ["db_file_generation", "store_instance_id"];
+const SCHEMA_COOKIE_AT: usize = 40;
+const APPLICATION_ID_AT: usize = 68;
+/// The two copies of the WAL index's header and the checkpoint record, up to the lock bytes.
+const WAL_INDEX_HEADER_LEN: usize = 120;
+
+/// Takes the write slot for as long as a restore needs it. Other writes wait, and none fails.
+pub fn hold(store: &Arc<Store>, task: &BackupTask) -> Result<(Conn, Slot)> {
+    task.step("Waiting for the write slot", 0, 0)?;
+    let conn = store.connect(Who::daemon("restoring a backup"))?;
+    let slot = conn.acquire(&Wait::default().or_until(task.cancel()))?;
+    if store.info().state == State::Shared {
+        let message = format!(
+            "another program has {} open for writing, and its writes could be lost",
+            store.name
+        );
+        return Err(
+            Error::new(Reason::Conflict, message).remedy("Stop it; `hermesctl doctor` names it.")
+        );
+    }
+    slot.long_job();
+    // The watchdog sees SQLite run statements on a store, but not check or sync a copy.
+    slot.awaiting_client(true);
+    Ok((conn, slot))
+}
+
+/// Puts a verified copy of the database in the journal. The caller holds the write slot, so that
+/// no acknowledged write can fall between the copy and what follows.
+pub fn keep(live: &Connection, part: Part, journal: &Journal, task: &BackupTask) -> Result<()> {
+    dbfile::snapshot(live, &journal.draft(), task)?;
+    if let Verdict::Broken(problem) = contents::judge(&journal.draft(), part, Depth::Tables, task)?
+    {
+        return Err(Error::new(Reason::StoreDamaged, problem.detail));
+    }
+    journal.keep(part)
+}
+
+/// Replaces a working database in one transaction: readers see the old or the new, and clients
+/// stay connected. Returns what it held. Fails with nothing changed if it turns out to be damaged.
+pub fn in_transaction(
+    store: &Arc<Store>,
+    part: Part,
+    journal: &mut Journal,
+    task: &BackupTask,
+) -> Result<Counts> {
+    let path = journal.new_file(part);
+    let new = dbfile::open(&path, task)?;
+    let (mut live, slot) = hold(store, task)?;
+    keep(&live, part, journal, task)?;
+    let replaced = Counts::of(&live)?;
+    inherit(&new, &live)?;
+    // The WAL holds every page for a moment, and then the file grows.
+    let size = files::size(&path);
+    task.need_room(&store.path, size + size.saturating_sub(files::size(&store.path)))?;
+
+    let cookie = number(&live, "schema_version")?.wrapping_add(1);
+    journal.update(|plan| plan.under_way = Some(Step { cookie, in_place: false }))?;
+    dbfile::copy_pages(&new, &mut live, |done, total| {
+        task.step(&format!("Replacing {}", part.path()), done, total)
+    })?;
+    task.pass_point_of_no_return();
+    drop(live);
+    let ticket = slot.finish();
+    store.announce(Op::Updated);
+    ticket.wait()?;
+    journal.advance()?;
+    if let Err(error) = store.checkpoint(Checkpoint::Truncate) {
+        tracing::warn!(store = store.name, %error, "no checkpoint after the restore");
+    }
+    Ok(replaced)
+}
+
+pub fn number(conn: &Connection, pragma: &str) -> Result<i32> {
+    Ok(conn.pragma_query_value(None, pragma, |row| row.get(0))?)
+}
+
+/// Gives `new` what must outlast a restore.
+fn inherit(new: &Connection, live: &Connection) -> Result<()> {
+    Legacy::of(live)?.give(new)?;
+    Epoch::read(live).give(new)?;
+    let page_size = number(live, "page_size")?;
+    if number(new, "page_size")? != page_size {
+        new.execute_batch(&format!("PRAGMA page_size = {page_size}; VACUUM"))?;
+    }
+    Ok(new.pragma_update(None, "application_id", number(live, "application_id")?)?)
+}
+
+/// The same for [`in_place`], as far as a damaged store that is still open can tell it.
+pub fn inherit_from_damaged(store: &Arc<Store>, new: &Path, task: &BackupTask) -> Result<()> {
+    let new = dbfile::open(new, task)?;
+    Epoch::of(store, task).give(&new)?;
+    match store.read(task.cancel(), Legacy::of) {
+        Ok(legacy) => legacy.give(&new),
+        Err(_) => Ok(()),
+    }
+}
+
+/// What running clients remember of a store.
+#[derive(Default)]
+struct Legacy {
+    identity: Vec<(&'static str, Option<String>)>,
+    last_message_id: i64,
+}
+
+impl Legacy {
+    fn of(live: &Connection) -> Result<Self> {
+        let mut legacy = Self::default();
+        if live.table_exists(None, "state_meta")? {
+            let select = "SELECT CAST(value AS TEXT) FROM state_meta WHERE key = ?1";
+            for key in IDENTITY_KEYS {
+                let value = live.query_row(select, [key], |row| row.get(0)).optional()?;
+                legacy.identity.extend(value.map(|value| (key, value)));
+            }
+        }
+        if live.table_exists(None, "sqlite_sequence")? {
+            let select = "SELECT coalesce(max(CAST(seq AS INTEGER)), 0) FROM sqlite_sequence WHERE name = 'messages'";
+            legacy.last_message_id = live.query_row(select, [], |row| row.get(0))?;
+        }
+        Ok(legacy)
+    }
+
+    fn give(self, new: &Connection) -> Result<()> {
+        // After a crash the file may be needed again.
+        new.execute_batch("PRAGMA synchronous = FULL")?;
+        if new.table_exists(None, "state_meta")? {
+            for row in self.identity {
+                new.execute("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)", row)?;
+            }
+        }
+        schema::reserve_message_ids(new, self.last_message_id)
+    }
+}
+
+/// Overwrites a damaged database, which must be offline and copied already.
+///
+/// The header is zeroed first and written last. In between the file is no database, so a crash can
+/// never leave one that opens and is half of each, and the old WAL is gone before the new content is.
+pub fn in_place(store: &Store, part: Part, journal: &mut Journal, task: &BackupTask) -> Result<()> {
+    let (new, path) = (journal.new_file(part), &store.path);
+    task.need_room(path, files::size(&new).saturating_sub(files::size(path)))?;
+    let old = Header::read(path);
+    // Any value but the old one makes other processes read the schema again.
+    let cookie = (uuid::Uuid::new_v4().as_fields().0 >> 2) as i32;
+    let mut header = [0; HEADER_LEN];
+    File::open(&new).and_then(|file| file.read_exact_at(&mut header, 0)).at(&new)?;
+    header[SCHEMA_COOKIE_AT..][..4].copy_from_slice(&cookie.to_be_bytes());
+    if old.as_ref().is_some_and(|old| old.is_wal) || store.sidecar("-wal").exists() {
+        header[JOURNAL_MODE_AT..][..2].copy_from_slice(&header::WAL_MODE);
+    }
+    if let Some(old) = old.filter(|old| old.application_id != 0) {
+        let id = old.application_id.to_be_bytes();
+        header[APPLICATION_ID_AT..][..4].copy_from_slice(&id);
+        // For a second attempt, when the old header is gone.
+        write_synced(&new, &id, APPLICATION_ID_AT)?;
+    }
+
+    task.step(&format!("Replacing {}", part.path()), 0, 0)?;
+    task.pass_point_of_no_return();
+    journal.update(|plan| plan.under_way = Some(Step { cookie, in_place: true }))?;
+    let file =
+        File::options().write(true).create(true).truncate(false).mode(0o600).open(path).at(path)?;
+    write_synced(path, &[0; HEADER_LEN], 0)?;
+    for suffix in ["-wal", "-journal"] {
+        if_present(&store.sidecar(suffix), |side| side.set_len(0).and_then(|()| side.sync_all()))?;
+    }
+    let mut offset = 0;
+    stream::file_chunks(&new, &format!("Replacing {}", part.path()), task, |chunk| {
+        let skipped = if offset == 0 { HEADER_LEN } else { 0 };
+        file.write_all_at(&chunk[skipped..], offset + skipped as u64).at(path)?;
+        offset += chunk.len() as u64;
+        Ok(())
+    })?;
+    file.set_len(offset).and_then(|()| file.sync_all()).at(path)?;
+    // Readers in other processes keep `-shm` alive. An invalid index makes SQLite build a new one.
+    if_present(&store.sidecar("-shm"), |shm| shm.write_all_at(&[0; WAL_INDEX_HEADER_LEN], 0))?;
+    write_synced(path, &header, 0)?;
+    files::sync_parent(path)?;
+    journal.advance()
+}
+
+/// After [`in_place`]: commits once, since only a commit makes other processes drop cached pages.
+pub fn refresh_readers(store: &Arc<Store>) -> Result<()> {
+    store.write(Who::daemon("finishing a restore"), |conn| {
+        Ok(conn.pragma_update(None, "user_version", number(conn, "user_version")?)?)
+    })
+}
+
+fn write_synced(path: &Path, bytes: &[u8], at: usize) -> Result<()> {
+    let file = File::options().write(true).open(path).at(path)?;
+    file.write_all_at(bytes, at as u64).and_then(|()| file.sync_all()).at(path)
+}
+
+fn if_present(path: &Path, change: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
+    match File::options().write(true).open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        opened => opened.and_then(|file| change(&file)).at(path),
+    }
+}

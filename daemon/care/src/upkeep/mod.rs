@@ -1,0 +1,184 @@
+//! Keeps stores small and their search indexes whole, while clients go on writing.
+//!
+//! Hermes's own upkeep skips itself when another process has the file open, which the daemon always
+//! has. Work here is done in slices between other writes, on request or in the background.
+
+mod damage;
+pub mod deletion;
+pub mod hermes;
+pub mod journal;
+mod optimize;
+mod rebuild;
+pub mod retention;
+pub mod room;
+mod task;
+mod tending;
+pub mod usage;
+mod vacuum;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::watch::Topic;
+use base::{Cancel, Result, Services, Task};
+use cron::Cron;
+use parking_lot::Mutex;
+use sessions::Sessions;
+use store::profiles::Profiles;
+use store::{Kind, Store};
+
+pub use self::optimize::{Operation, Outcome, perform};
+pub use self::rebuild::{INDEX_DAMAGED, cjk_loadable};
+pub use self::retention::Settings;
+use self::tending::{Chore, Tending};
+use crate::backup::Backups;
+
+/// How long changes are gathered before upkeep looks at them.
+const GATHER: Duration = Duration::from_millis(500);
+
+pub struct Upkeep {
+    pub services: Arc<Services>,
+    pub profiles: Arc<Profiles>,
+    pub backups: Arc<Backups>,
+    sessions: Arc<Sessions>,
+    /// Knows which Hermes is in use.
+    cron: Arc<Cron>,
+    settings: Mutex<Settings>,
+    stores: Mutex<Vec<Arc<Tending>>>,
+}
+
+impl Upkeep {
+    pub fn new(
+        backups: &Arc<Backups>,
+        sessions: &Arc<Sessions>,
+        cron: &Arc<Cron>,
+        settings: &Settings,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            services: Arc::clone(&backups.services),
+            profiles: Arc::clone(&backups.profiles),
+            backups: Arc::clone(backups),
+            sessions: Arc::clone(sessions),
+            cron: Arc::clone(cron),
+            settings: Mutex::new(settings.clone()),
+            stores: Mutex::default(),
+        })
+    }
+
+    /// See [`store::Hooks::triage`].
+    pub fn triage(self: &Arc<Self>, store: &Arc<Store>) -> bool {
+        damage::triage(self, store)
+    }
+
+    fn tending(&self, store: &Arc<Store>) -> Arc<Tending> {
+        let mut stores = self.stores.lock();
+        if let Some(known) = stores.iter().find(|tending| Arc::ptr_eq(&tending.store, store)) {
+            return Arc::clone(known);
+        }
+        stores.extract_if(.., |tending| tending.store.is_closed()).for_each(|gone| gone.wake());
+        Arc::clone(stores.push_mut(Arc::new(Tending::new(store))))
+    }
+
+    pub fn start(self: &Arc<Self>) {
+        self.services
+            .runtime
+            .spawn(follow_changes(Arc::clone(self), self.services.feed.revision()));
+        self.reconsider();
+    }
+
+    pub fn reload(self: &Arc<Self>, settings: &Settings) {
+        *self.settings.lock() = settings.clone();
+        self.reconsider();
+    }
+
+    fn reconsider(self: &Arc<Self>) {
+        for store in self.profiles.stores().iter().filter(|store| store.kind == Kind::State) {
+            self.tending(store).reconsider(self);
+        }
+    }
+
+    /// Jobs end at their next slice, which is before their store has closed.
+    pub fn stop(self: &Arc<Self>) {
+        self.stores.lock().iter().for_each(|tending| tending.wake());
+    }
+
+    fn request(self: &Arc<Self>, store: &Arc<Store>, chore: Chore) {
+        if store.kind == Kind::State {
+            self.tending(store).request(self, chore);
+        }
+    }
+
+    /// Has the background do whatever merging of the search indexes is due. Returns at once.
+    pub fn request_merge(self: &Arc<Self>, store: &Arc<Store>) {
+        self.request(store, Chore::Merge);
+    }
+
+    /// For a reader that met corruption and does not want to wait for the verdict. Returns at once.
+    pub fn request_triage(self: &Arc<Self>, store: &Arc<Store>) {
+        self.request(store, Chore::Triage);
+    }
+
+    /// For a client's word that the store is damaged. Returns at once.
+    pub fn request_check(self: &Arc<Self>, store: &Arc<Store>) {
+        self.request(store, Chore::Check);
+    }
+
+    /// Rebuilds the search indexes from the messages, whatever state they are in, and frees the old ones.
+    pub fn rebuild_index(self: &Arc<Self>, store: &Arc<Store>, task: &Task) -> Result<()> {
+        task::run(self, store, rebuild::WHAT, task, |job| rebuild::from_start(job, false))
+    }
+
+    /// Returns once no rebuild is needed or under way.
+    pub fn mend_index(self: &Arc<Self>, store: &Arc<Store>, task: &Task) -> Result<()> {
+        task::run(self, store, rebuild::WHAT, task, rebuild::mend).map(drop)
+    }
+
+    /// Checks the room and the file, then vacuums. Other writes wait, and none fails.
+    ///
+    /// With `merge_first`, the search indexes are merged before, so that the pages this frees go too.
+    pub fn vacuum(
+        self: &Arc<Self>,
+        store: &Arc<Store>,
+        merge_first: bool,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        if merge_first && !store.has_newer_schema()? {
+            task::run(self, store, "an index merge", &Task::quiet(cancel), rebuild::merge_all)?;
+        }
+        perform(self, store, Operation::Vacuum, &Task::quiet(cancel)).map(drop)
+    }
+}
+
+/// Writes are the only thing that makes work for upkeep, so an idle daemon sleeps here.
+async fn follow_changes(upkeep: Arc<Upkeep>, mut seen: u64) {
+    let mut feed = upkeep.services.feed.subscribe();
+    while feed.wait_for(|&revision| revision > seen).await.is_ok()
+        && !upkeep.services.shutdown.is_cancelled()
+    {
+        tokio::time::sleep(GATHER).await;
+        let events = upkeep.services.feed.since(seen);
+        seen = events
+            .as_ref()
+            .and_then(|events| events.last())
+            .map_or_else(|| upkeep.services.feed.revision(), |last| last.revision);
+        let mut messages = BTreeMap::<&str, u64>::new();
+        for event in events.iter().flatten() {
+            if let Topic::Message | Topic::Store = event.change.topic {
+                *messages.entry(&event.profile).or_default() +=
+                    u64::from(event.change.topic == Topic::Message);
+            }
+        }
+        for store in upkeep.profiles.stores().iter().filter(|store| store.kind == Kind::State) {
+            // Having missed events, it has missed thousands.
+            let changes = if events.is_some() {
+                messages.get(store.profile.as_str()).copied()
+            } else {
+                Some(u64::from(u32::MAX))
+            };
+            if let Some(changes) = changes {
+                upkeep.tending(store).saw_changes(&upkeep, changes);
+            }
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The background upkeep of one store. Its thread exists only while there is something to do, or a
+//! time to wait for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base::findings::Severity;
+use base::{Reason, Result, Task, wakeup};
+use format::fts::{self, Condition, Index};
+use format::integrity::Depth;
+use parking_lot::{Condvar, Mutex};
+use store::{Store, checks};
+
+use super::retention::Retention;
+use super::task::{self, UpkeepTask};
+use super::{Upkeep, damage, rebuild};
+
+const FAILING: &str = "upkeep_failing";
+
+/// When work that failed, as on a full disk, is tried again. The wait doubles each time.
+const FIRST_RETRY: Duration = Duration::from_secs(15);
+const LAST_RETRY: Duration = Duration::from_secs(3600);
+
+/// Changed messages between two merges.
+const MERGE_AFTER: u64 = 256;
+
+/// A multimodal message of this size has an attachment in it.
+const ATTACHMENT_BYTES: i64 = 32 << 10;
+
+/// In the order in which they are done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Chore {
+    /// Forgets when the retention rules were read and applied.
+    Reconsider,
+    Triage,
+    /// Reads the whole store, and acts on any damage.
+    Check,
+    /// Looks for work that the store's state calls for.
+    Inspect,
+    Merge,
+    /// Applies the retention rules, if there are any and they are due.
+    Retain,
+}
+
+pub struct Tending {
+    pub store: Arc<Store>,
+    /// Held by the one job that runs.
+    pub turn: Mutex<()>,
+    pub progress: Mutex<Option<(&'static str, u64, u64)>>,
+    /// When damaged indexes were replaced. Held during triage.
+    pub cures: Mutex<Vec<Instant>>,
+    agenda: Mutex<Agenda>,
+    changed: Condvar,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Default)]
+struct Agenda {
+    now: BTreeSet<Chore>,
+    later: Vec<(Instant, Chore)>,
+    has_thread: bool,
+    changes: u64,
+}
+
+/// What the thread remembers between chores.
+#[derive(Default)]
+struct Notes {
+    retention: Retention,
+    /// The last message that was looked at for attachments.
+    last_message: Option<i64>,
+    /// The chores that failed last time, each with the wait before its next try.
+    failing: BTreeMap<Chore, Duration>,
+}
+
+impl Tending {
+    pub fn new(store: &Arc<Store>) -> Self {
+        let (turn, progress, cures, agenda, changed, notes) = Default::default();
+        Self { store: Arc::clone(store), turn, progress, cures, agenda, changed, notes }
+    }
+
+    pub fn request(self: &Arc<Self>, upkeep: &Arc<Upkeep>, chore: Chore) {
+        let mut agenda = self.agenda.lock();
+        agenda.now.insert(chore);
+        self.changed.notify_one();
+        if !agenda.has_thread {
+            let (tending, upkeep) = (Arc::clone(self), Arc::clone(upkeep));
+            match wakeup::spawn("upkeep", move || tending.work(&upkeep)) {
+                Ok(_) => agenda.has_thread = true,
+                Err(error) => {
+                    tracing::warn!(store = self.store.name, %error, "upkeep cannot start")
+                }
+            }
+        }
+    }
+
+    /// Notes that this many messages were added, changed or deleted.
+    pub fn saw_changes(self: &Arc<Self>, upkeep: &Arc<Upkeep>, messages: u64) {
+        let merge = {
+            let mut agenda = self.agenda.lock();
+            agenda.changes += messages;
+            agenda.changes >= MERGE_AFTER && std::mem::take(&mut agenda.changes) > 0
+        };
+        self.request(upkeep, Chore::Inspect);
+        self.request(upkeep, Chore::Retain);
+        if merge {
+            self.request(upkeep, Chore::Merge);
+        }
+    }
+
+    /// Has the rules read and applied afresh, and work that failed tried again.
+    pub fn reconsider(self: &Arc<Self>, upkeep: &Arc<Upkeep>) {
+        self.agenda.lock().later.clear();
+        [Chore::Reconsider, Chore::Inspect, Chore::Retain]
+            .into_iter()
+            .for_each(|chore| self.request(upkeep, chore));
+    }
+
+    /// Makes a sleeping thread notice that the store or the daemon has stopped.
+    pub fn wake(&self) {
+        let _agenda = self.agenda.lock();
+        self.changed.notify_one();
+    }
+
+    fn work(&self, upkeep: &Arc<Upkeep>) {
+        while let Some(chore) = self.next(upkeep) {
+            let failed = self.notes.lock().failing.contains_key(&chore);
+            let waits =
+                failed && self.agenda.lock().later.iter().any(|&(_, planned)| planned == chore);
+            if waits || self.store.info().problem.is_some() {
+                continue;
+            }
+            let result = self.perform(upkeep, chore);
+            let mut notes = self.notes.lock();
+            match result {
+                Ok(()) => {
+                    if notes.failing.remove(&chore).is_some() && notes.failing.is_empty() {
+                        upkeep.services.findings.clear(FAILING, &self.store.name);
+                    }
+                }
+                // Reopening a store announces it, which brings upkeep back.
+                Err(error) if matches!(error.reason, Reason::Cancelled | Reason::Unavailable) => {}
+                Err(_) if self.store.info().problem.is_some() => {}
+                Err(error) => {
+                    let finding = self.store.finding(
+                        FAILING,
+                        Severity::Warning,
+                        format!("upkeep failed: {error}"),
+                    );
+                    upkeep.services.findings.raise(finding.remedy(error.what_to_do()));
+                    let wait = notes
+                        .failing
+                        .entry(chore)
+                        .and_modify(|wait| *wait = (*wait * 2).min(LAST_RETRY));
+                    self.schedule(chore, Some(*wait.or_insert(FIRST_RETRY)));
+                }
+            }
+        }
+    }
+
+    fn schedule(&self, chore: Chore, after: Option<Duration>) {
+        let mut agenda = self.agenda.lock();
+        agenda.later.retain(|&(_, planned)| planned != chore);
+        agenda.later.extend(
+            after.and_then(|after| Instant::now().checked_add(after)).map(|time| (time, chore)),
+        );
+    }
+
+    fn next(&self, upkeep: &Upkeep) -> Option<Chore> {
+        let mut agenda = self.agenda.lock();
+        while !upkeep.services.shutdown.is_cancelled() && !self.store.is_closed() {
+            let due: Vec<_> =
+                agenda.later.extract_if(.., |&mut (time, _)| time <= Instant::now()).collect();
+            agenda.now.extend(due.into_iter().map(|(_, chore)| chore));
+            if let Some(chore) = agenda.now.pop_first() {
+                return Some(chore);
+            }
+            let Some(&(time, _)) = agenda.later.iter().min() else { break };
+            self.changed.wait_until(&mut agenda, time);
+        }
+        agenda.has_thread = false;
+        None
+    }
+
+    fn perform(&self, upkeep: &Arc<Upkeep>, chore: Chore) -> Result<()> {
+        let (store, cancel) = (&self.store, &upkeep.services.shutdown);
+        let run = |what, work: &dyn Fn(&mut UpkeepTask<'_>) -> Result<()>| {
+            task::run(upkeep, store, what, &Task::quiet(cancel), work)
+        };
+        match chore {
+            Chore::Inspect | Chore::Merge | Chore::Retain if store.has_newer_schema()? => Ok(()),
+            Chore::Reconsider => {
+                self.notes.lock().retention = Retention::default();
+                Ok(())
+            }
+            Chore::Triage => {
+                damage::triage(upkeep, store);
+                Ok(())
+            }
+            Chore::Check => checks::check_for_damage(store, Depth::Full, cancel),
+            Chore::Inspect => run(rebuild::WHAT, &|job| self.inspect(job)),
+            Chore::Merge => run("an index merge", &rebuild::tidy),
+            Chore::Retain => {
+                let mut retention = self.notes.lock().retention.clone();
+                let next = retention.apply(upkeep, store)?;
+                self.notes.lock().retention = retention;
+                self.schedule(Chore::Retain, next);
+                Ok(())
+            }
+        }
+    }
+
+    fn inspect(&self, job: &mut UpkeepTask<'_>) -> Result<()> {
+        let condition = job.read(Condition::of)?;
+        // Missing triggers alone start nothing: Hermes may be half-way through a migration.
+        if condition.stale {
+            rebuild::report_damage(job.upkeep, job.store);
+            rebuild::from_start(job, false)?;
+        } else if condition.is_rebuilding() {
+            rebuild::resume(job)?;
+        } else {
+            job.upkeep.services.findings.clear(rebuild::INDEX_DAMAGED, &job.store.name);
+        }
+        if !job.read(fts::automerge::paused)?.is_empty() {
+            job.slice(|conn, _| fts::automerge::resume(conn))?;
+        }
+        if self.attachment_was_indexed(job)? {
+            job.slice(|conn, _| fts::skip_attachments(conn))?;
+        }
+        Ok(())
+    }
+
+    /// Whether a message has arrived whose attachment went into the index. Hermes's own triggers
+    /// are left alone until then.
+    fn attachment_was_indexed(&self, job: &UpkeepTask<'_>) -> Result<bool> {
+        let after = self.notes.lock().last_message;
+        let (last, found) = job.read(|conn| {
+            let indexes = Index::attached(conn)?;
+            let Some(index) = indexes.first() else { return Ok((None, false)) };
+            let last = conn.query_row("SELECT coalesce(max(id), 0) FROM messages", [], |row| row.get(0))?;
+            let mut attachments = conn.prepare_cached(
+                "SELECT 1 FROM messages WHERE id > ?1 AND octet_length(content) > ?2 AND content < char(1)",
+            )?;
+            let found = index.indexes_attachments(conn)? && attachments.exists([after.unwrap_or(last), ATTACHMENT_BYTES])?;
+            Ok((Some(last), found))
+        })?;
+        self.notes.lock().last_message = last;
+        Ok(found)
+    }
+}

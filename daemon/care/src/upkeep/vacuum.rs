@@ -1,0 +1,96 @@
+//! Rewrites a database without its free pages: the one step of upkeep that cannot be sliced.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use base::{Error, Reason, Result, files};
+use format::fts::trash;
+use format::integrity::{self, Depth, Provenance};
+use store::checks::{self, long_read};
+use store::{Checkpoint, Conn, JournalMode, Wait, Who};
+
+use super::room;
+use super::task::UpkeepTask;
+use super::usage::Pages;
+
+const WHAT: &str = "a vacuum";
+
+/// How often progress is measured and cancellation noticed.
+const WATCH: Duration = Duration::from_millis(100);
+
+/// Checks the room and the file, then vacuums.
+pub fn run(job: &mut UpkeepTask<'_>) -> Result<()> {
+    job.rest();
+    let store = job.store;
+    store.damage().map_or(Ok(()), Err)?;
+    let bytes = job.read(Pages::of)?.used_bytes();
+    room::for_vacuum(store, bytes)?;
+
+    // A vacuum copies what it can reach and drops the rest, which salvage could have saved.
+    job.report("Checking the file", 0, 0);
+    let mut problems =
+        long_read(store, WHAT, job.task.cancel(), |conn| integrity::check(conn, Depth::Trees))?;
+    checks::act_on_damage(store, &problems)?;
+    problems.retain(|problem| problem.provenance != Provenance::FreeSpace);
+    if let Some(problem) = problems.first() {
+        let refusal = Error::new(
+            Reason::Conflict,
+            format!("{}: not vacuumed, because {problem}", store.name),
+        );
+        return Err(refusal.remedy(format!("Run `{} sessions repair` first.", store.hermesctl())));
+    }
+    unchecked(job, bytes)
+}
+
+/// The vacuum itself, of a file that has been checked and of which about `bytes` are in use.
+pub fn unchecked(job: &mut UpkeepTask<'_>, bytes: u64) -> Result<()> {
+    job.rest();
+    let store = job.store;
+    // An empty WAL makes its length a measure of progress.
+    store.checkpoint(Checkpoint::Truncate)?;
+    let mut conn = store.connect(Who::daemon(WHAT))?;
+    let slot = conn.acquire(&Wait::default().or_until(job.task.cancel()))?;
+    slot.long_job();
+    // The last phase runs no SQL, so the watchdog would take it for a hang.
+    slot.awaiting_client(true);
+    let outcome = supervise(job, &mut conn, bytes).and_then(|()| Ok(trash::reclaimed(&conn)?));
+    drop(conn);
+    let outcome = outcome.and_then(|()| slot.finish().wait()).map_err(|error| {
+        store.observe(&error);
+        error.context(&store.name)
+    });
+    job.report("Emptying the write-ahead log", 0, 0);
+    outcome.and(store.checkpoint(Checkpoint::Truncate)).map(drop)
+}
+
+fn supervise(job: &mut UpkeepTask<'_>, conn: &mut Conn, bytes: u64) -> Result<()> {
+    let log = job.store.sidecar(if conn.journal_mode() == JournalMode::Wal {
+        "-wal"
+    } else {
+        "-journal"
+    });
+    let length_before = files::size(&log);
+    let (interrupt, revoked) = (conn.get_interrupt_handle(), conn.revoked().clone());
+    let sqlite: &mut rusqlite::Connection = conn;
+    let (finish, finished) = mpsc::sync_channel(1);
+    thread::scope(|scope| {
+        scope.spawn(move || finish.send(sqlite.execute_batch("VACUUM")));
+        loop {
+            match files::size(&log).saturating_sub(length_before) {
+                0 => job.report("Copying what is in use", 0, 0),
+                written => job.report("Writing it back", written.min(bytes), bytes),
+            }
+            match finished.recv_timeout(WATCH) {
+                Ok(result) => return Ok(result?),
+                Err(mpsc::RecvTimeoutError::Disconnected) => {
+                    return Err(Error::internal("the vacuum panicked"));
+                }
+                Err(_) if job.task.cancel().is_cancelled() || revoked.is_cancelled() => {
+                    interrupt.interrupt()
+                }
+                Err(_) => {}
+            }
+        }
+    })
+}
