@@ -1,18 +1,17 @@
 //! hermesd: the only writer of Hermes Agent's state. `docs/architecture.md` has the map.
 
 mod alerts;
+mod app;
+mod claim;
 mod cli;
-mod daemon;
 mod doctor;
 mod install;
+mod logging;
 mod metrics;
 mod own_folder;
 mod rpc;
 mod server;
 mod settings;
-mod sql;
-
-use self::daemon::Daemon;
 
 fn main() -> std::process::ExitCode {
     cli::main()

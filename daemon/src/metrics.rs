@@ -4,6 +4,7 @@ use std::fmt;
 
 use base::findings::Severity;
 use base::{Error, Result};
+use cron::Cron;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::MetricType;
@@ -12,37 +13,32 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use sql::Sql;
 use store::{State, Store};
 
-use crate::Daemon;
-
 /// Reads file sizes, so it blocks.
-pub fn render(daemon: &Daemon) -> Result<String> {
+pub fn render(sql: &Sql, cron: &Cron) -> Result<String> {
     let mut registry = Registry::with_prefix("hermesd");
     let gauge = |value: usize| ConstGauge::new(value as u64);
-    registry.register(
-        "clients",
-        "Connections to the socket",
-        gauge(daemon.services.clients.count()),
-    );
-    registry.register("sql_streams", "Open SQL connections", gauge(daemon.sql.streams().len()));
-    let evictions = ConstCounter::new(daemon.sql.evictions());
+    registry.register("clients", "Connections to the socket", gauge(sql.services.clients.count()));
+    registry.register("sql_streams", "Open SQL connections", gauge(sql.streams().len()));
+    let evictions = ConstCounter::new(sql.evictions());
     registry.register(
         "evictions",
         "Idle transactions rolled back for holding others up",
         evictions,
     );
-    let lateness = daemon.cron.lateness.clone();
+    let lateness = cron.lateness.clone();
     registry.register("cron_lateness_seconds", "From a job's due time to its claim", lateness);
-    let failures = daemon.cron.failures.clone();
+    let failures = cron.failures.clone();
     registry.register("cron_failures", "Runs that failed, died or were not delivered", failures);
     registry.register(
         "start_time_seconds",
         "When the daemon started",
-        ConstGauge::new(daemon.services.started_at),
+        ConstGauge::new(sql.services.started_at),
     );
 
-    let open = daemon.services.findings.all();
+    let open = sql.services.findings.all();
     let findings = Family::<[(&str, &str); 1], Gauge>::default();
     for severity in [Severity::Info, Severity::Warning, Severity::Error] {
         let count = open.iter().filter(|finding| finding.severity == severity).count();
@@ -50,7 +46,7 @@ pub fn render(daemon: &Daemon) -> Result<String> {
     }
     registry.register("findings", "Open findings", findings);
     registry.register_collector(Box::new(Stores(
-        daemon.profiles.stores().iter().map(|store| Sample::of(store)).collect(),
+        sql.profiles.stores().iter().map(|store| Sample::of(store)).collect(),
     )));
 
     let mut out = String::new();

@@ -11,7 +11,7 @@ use base::findings::Finding;
 use base::{Error, Reason, Result, sys, wakeup};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::Daemon;
+use super::Alerts;
 
 const DELIVER: &str = include_str!("deliver.py");
 
@@ -38,33 +38,33 @@ impl Channel<'_> {
     }
 
     /// Sends the first of `findings`, or more of them, and returns how many.
-    pub fn send(self, daemon: &Daemon, findings: &[Finding]) -> Result<usize> {
+    pub fn send(self, alerts: &Alerts, findings: &[Finding]) -> Result<usize> {
         match (self, findings) {
             (_, []) => Ok(0),
             (Self::Command(line), [finding, ..]) => {
-                run(daemon, shell(daemon, line, finding), &describe(finding)).map(|()| 1)
+                run(alerts, shell(alerts, line, finding), &describe(finding)).map(|()| 1)
             }
             (Self::Deliver { target, profile }, _) => {
-                let home = daemon.profiles.get(profile)?.home.clone();
-                let hermes = daemon.cron.hermes().ok_or_else(|| {
+                let home = alerts.profiles.get(profile)?.home.clone();
+                let hermes = alerts.cron.hermes().ok_or_else(|| {
                     Error::new(Reason::NotFound, "no Hermes was found to send it")
                 })?;
                 let mut command = hermes.command(&home, DELIVER);
                 command.arg(target);
-                run(daemon, command, &summarise(findings)).map(|()| findings.len())
+                run(alerts, command, &summarise(findings)).map(|()| findings.len())
             }
         }
     }
 }
 
 /// The finding travels in variables, so that no text of it is ever read by the shell as code.
-fn shell(daemon: &Daemon, line: &str, finding: &Finding) -> Command {
+fn shell(alerts: &Alerts, line: &str, finding: &Finding) -> Command {
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", line]).current_dir(daemon.services.root.path()).process_group(0);
+    command.args(["-c", line]).current_dir(alerts.services.root.path()).process_group(0);
     for name in sys::service::PRIVATE_VARIABLES {
         command.env_remove(name);
     }
-    command.env("HERMES_HOME", daemon.services.root.path());
+    command.env("HERMES_HOME", alerts.services.root.path());
     for (name, value) in [
         ("ID", finding.id),
         ("SEVERITY", finding.severity.word()),
@@ -98,7 +98,7 @@ fn one_line(text: &str) -> String {
 }
 
 /// Runs a command that leads its own process group, with `input` on its standard input.
-fn run(daemon: &Daemon, mut command: Command, input: &str) -> Result<()> {
+fn run(alerts: &Alerts, mut command: Command, input: &str) -> Result<()> {
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut child = command.spawn()?;
     // A command need not read it.
@@ -106,7 +106,7 @@ fn run(daemon: &Daemon, mut command: Command, input: &str) -> Result<()> {
     let (stderr, (said, last_words)) = (child.stderr.take(), mpsc::sync_channel(1));
     _ = wakeup::spawn("alert", move || _ = said.send(stderr.and_then(last_line)));
 
-    let status = wait(daemon, &mut child).inspect_err(|_| {
+    let status = wait(alerts, &mut child).inspect_err(|_| {
         _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
         _ = child.wait();
     })?;
@@ -118,12 +118,12 @@ fn run(daemon: &Daemon, mut command: Command, input: &str) -> Result<()> {
     Err(Error::new(Reason::Io, why.map_or(status.to_string(), |why| format!("{why} ({status})"))))
 }
 
-fn wait(daemon: &Daemon, child: &mut Child) -> Result<ExitStatus> {
+fn wait(alerts: &Alerts, child: &mut Child) -> Result<ExitStatus> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match child.try_wait()? {
             Some(status) => return Ok(status),
-            None if daemon.services.shutdown.is_cancelled() => return Err(Error::cancelled()),
+            None if alerts.services.shutdown.is_cancelled() => return Err(Error::cancelled()),
             None if Instant::now() >= deadline => {
                 let message = format!("it had not ended after {} s", PATIENCE.as_secs());
                 return Err(Error::new(Reason::Io, message));

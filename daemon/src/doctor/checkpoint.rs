@@ -6,10 +6,10 @@ use std::sync::Arc;
 use base::Result;
 use care::upkeep::room;
 use care::upkeep::usage::Pages;
+use sql::Sql;
 use store::{Checkpoint, JournalMode, Store};
 
 use super::holders;
-use crate::Daemon;
 
 /// A reader in the middle of one short query is no reason to give up.
 const TRIES: usize = 3;
@@ -41,7 +41,7 @@ impl fmt::Display for Report {
     }
 }
 
-pub fn run(daemon: &Daemon, store: &Arc<Store>) -> Result<Report> {
+pub fn run(sql: &Sql, store: &Arc<Store>) -> Result<Report> {
     let info = store.info();
     info.problem.map_or(Ok(()), Err)?;
     let report = |wal_bytes_after, verdict| {
@@ -56,7 +56,7 @@ pub fn run(daemon: &Daemon, store: &Arc<Store>) -> Result<Report> {
     if info.wal_bytes == 0 {
         return report(0, Verdict::Skipped("the WAL is already empty".to_owned()));
     }
-    let pages = store.read(&daemon.services.shutdown, |conn| Ok(Pages::of(conn)?))?;
+    let pages = store.read(&sql.services.shutdown, |conn| Ok(Pages::of(conn)?))?;
     room::for_growth(store, pages.total_bytes.saturating_sub(info.size_bytes))?;
     let mut copied = None;
     for _ in 0..TRIES {
@@ -70,7 +70,7 @@ pub fn run(daemon: &Daemon, store: &Arc<Store>) -> Result<Report> {
             return report(done.wal_bytes_after, Verdict::Done);
         }
     }
-    let pin = holders::pinning(&holders::of(daemon, store));
+    let pin = holders::pinning(&holders::of(sql, store));
     let pin = pin.unwrap_or_else(|| {
         let unseen = if base::sys::hides_processes() {
             ", or by a process outside its container"

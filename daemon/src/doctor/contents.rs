@@ -7,9 +7,8 @@ use base::findings::{Finding, Severity};
 use base::{Cancel, Result, clock};
 use store::{Store, checks};
 
-use super::Diagnosis;
 use super::rows::{self, BadCell, Scan};
-use crate::Daemon;
+use super::{Diagnosis, Doctor};
 
 pub const BAD_ROWS: &str = "bad_rows";
 
@@ -24,7 +23,7 @@ const UNATTENDED: [&str; 3] = ["cron", "subagent", "tool"];
 const ABANDONED_DAYS: u32 = 7;
 
 pub fn examine(
-    daemon: &Daemon,
+    doctor: &Doctor,
     store: &Arc<Store>,
     cancel: &Cancel,
     diagnosis: &mut Diagnosis,
@@ -69,7 +68,7 @@ pub fn examine(
         let finding = store.finding("abandoned_sessions", Severity::Info, message).remedy(remedy);
         diagnosis.findings.push(finding.subject(format!("{source} in {}", store.name)));
     }
-    diagnosis.checked("retention", super::retention::describe(daemon, store, cancel));
+    diagnosis.checked("retention", super::retention::describe(doctor, store, cancel));
     Ok(())
 }
 

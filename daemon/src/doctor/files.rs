@@ -7,8 +7,7 @@ use base::findings::Severity;
 use care::upkeep::room;
 use store::{JournalMode, Kind, State, Store};
 
-use super::{Diagnosis, holders};
-use crate::Daemon;
+use super::{Diagnosis, Doctor, holders};
 
 pub const WAL_LARGE: &str = "wal_large";
 
@@ -20,9 +19,9 @@ const DISK_LOW: u64 = 256 << 20;
 
 const LONG_WRITE: Duration = Duration::from_secs(5);
 
-pub fn examine(daemon: &Daemon, store: &Store, diagnosis: &mut Diagnosis) {
+pub fn examine(doctor: &Doctor, store: &Store, diagnosis: &mut Diagnosis) {
     let (info, name) = (store.info(), &store.name);
-    let holders = holders::of(daemon, store);
+    let holders = holders::of(&doctor.sql, store);
 
     let mode = match info.journal_mode {
         Some(JournalMode::Wal) => "WAL journal mode",

@@ -12,12 +12,11 @@ use super::checkpoint::{self, Verdict};
 use super::contents::BAD_ROWS;
 use super::files::WAL_LARGE;
 use super::structure::{CJK_STALE, FRAGMENTED, REBUILDING};
-use super::{Fix, bad_values};
-use crate::Daemon;
+use super::{Doctor, Fix, bad_values};
 
 /// `None` if the finding has no such cure. A cure that fails is reported, not raised.
 pub fn treat(
-    daemon: &Arc<Daemon>,
+    doctor: &Doctor,
     store: &Arc<Store>,
     finding: &Finding,
     task: &Task,
@@ -29,7 +28,7 @@ pub fn treat(
             .is_ok_and(|it| it.is_rebuilding())
     };
     let outcome = match finding.id {
-        WAL_LARGE => checkpoint::run(daemon, store)
+        WAL_LARGE => checkpoint::run(&doctor.sql, store)
             .map(|report| (!matches!(report.verdict, Verdict::Blocked(_)), report.to_string())),
         BAD_ROWS => bad_values::replace(store, task.cancel()).map(|(count, saved)| {
             (
@@ -39,12 +38,12 @@ pub fn treat(
         }),
         // As a warning, it says that the rebuild has begun.
         INDEX_DAMAGED if finding.severity == Severity::Warning || is_rebuilding() => {
-            daemon.upkeep.mend_index(store, task).map(rebuilt)
+            doctor.upkeep.mend_index(store, task).map(rebuilt)
         }
-        REBUILDING => daemon.upkeep.mend_index(store, task).map(rebuilt),
-        INDEX_DAMAGED | CJK_STALE => daemon.upkeep.rebuild_index(store, task).map(rebuilt),
+        REBUILDING => doctor.upkeep.mend_index(store, task).map(rebuilt),
+        INDEX_DAMAGED | CJK_STALE => doctor.upkeep.rebuild_index(store, task).map(rebuilt),
         FRAGMENTED => {
-            upkeep::perform(&daemon.upkeep, store, Operation::Merge { vacuum: false }, task).map(
+            upkeep::perform(&doctor.upkeep, store, Operation::Merge { vacuum: false }, task).map(
                 |done| {
                     (
                         true,

@@ -4,13 +4,12 @@ use std::fmt;
 use std::time::Instant;
 
 use base::sys;
+use sql::Sql;
 use store::{JournalMode, Kind, State, Store};
-
-use crate::Daemon;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    Daemon,
+    Sql,
     Client,
     Outside,
     /// A lock for which the kernel names no process.
@@ -20,7 +19,7 @@ pub enum Role {
 impl Role {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Daemon => "daemon",
+            Self::Sql => "daemon",
             Self::Client => "client",
             Self::Outside => "outside",
             Self::Unknown => "unknown",
@@ -43,7 +42,7 @@ impl Holder {
     /// Whether it may be keeping the WAL from being emptied. What cannot be inspected may be.
     pub fn pins_wal(&self) -> bool {
         match self.role {
-            Role::Daemon => false,
+            Role::Sql => false,
             Role::Client => self.transaction_since.is_some(),
             Role::Outside => self.locks.iter().any(|lock| lock != "shared"),
             Role::Unknown => true,
@@ -66,7 +65,7 @@ impl fmt::Display for Holder {
     }
 }
 
-pub fn of(daemon: &Daemon, store: &Store) -> Vec<Holder> {
+pub fn of(sql: &Sql, store: &Store) -> Vec<Holder> {
     let info = store.info();
     let holder = |role, pid: Option<u32>, activity: &str| Holder {
         database: store.name.clone(),
@@ -89,13 +88,13 @@ pub fn of(daemon: &Daemon, store: &Store) -> Vec<Holder> {
         locks: fence.iter().map(ToString::to_string).collect(),
         transaction_since: own_write.map(|writer| writer.since),
         ..holder(
-            Role::Daemon,
+            Role::Sql,
             Some(std::process::id()),
             own_write.map_or("serving", |writer| &writer.who.what),
         )
     }];
 
-    let streams = daemon.sql.streams();
+    let streams = sql.streams();
     for stream in streams.iter().filter(|stream| stream.store == store.name) {
         let transaction_since = stream.transaction_since;
         holders.push(Holder {
@@ -104,7 +103,7 @@ pub fn of(daemon: &Daemon, store: &Store) -> Vec<Holder> {
         });
     }
     // A connection is not bound to a profile until it makes a call.
-    for peer in daemon.services.clients.all().iter().filter(|_| store.kind == Kind::State) {
+    for peer in sql.services.clients.all().iter().filter(|_| store.kind == Kind::State) {
         if !streams.iter().any(|stream| stream.pid == peer.pid)
             && !holders.iter().any(|known| known.pid == peer.pid)
         {

@@ -12,14 +12,45 @@ mod structure;
 mod surroundings;
 
 use std::cmp::Reverse;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use base::findings::{Finding, Severity};
-use base::{Reason, Result, Task};
-use store::profiles::Profile;
+use base::{Reason, Result, Services, Task};
+use care::upkeep::Upkeep;
+use cron::Cron;
+use parking_lot::Mutex;
+use sql::Sql;
+use store::profiles::{Profile, Profiles};
 use store::{Kind, Store};
 
-use crate::Daemon;
+use crate::install::Install;
+
+/// The parts that an examination asks.
+pub struct Doctor {
+    services: Arc<Services>,
+    pub profiles: Arc<Profiles>,
+    upkeep: Arc<Upkeep>,
+    cron: Arc<Cron>,
+    sql: Arc<Sql>,
+    install: Arc<Install>,
+    /// The interpreter of the `hermes` on the PATH of whoever last ran doctor.
+    pub python_on_path: Mutex<Option<PathBuf>>,
+}
+
+impl Doctor {
+    pub fn new(sql: &Arc<Sql>, cron: &Arc<Cron>, install: &Arc<Install>) -> Arc<Self> {
+        Arc::new(Self {
+            services: Arc::clone(&sql.services),
+            profiles: Arc::clone(&sql.profiles),
+            upkeep: Arc::clone(&sql.upkeep),
+            cron: Arc::clone(cron),
+            sql: Arc::clone(sql),
+            install: Arc::clone(install),
+            python_on_path: Mutex::default(),
+        })
+    }
+}
 
 #[derive(Default)]
 pub struct Diagnosis {
@@ -73,12 +104,7 @@ impl Diagnosis {
 }
 
 /// Changes nothing, unless it finds damage: that stops writes, or has a search index rebuilt.
-pub fn examine(
-    daemon: &Arc<Daemon>,
-    profile: &Profile,
-    deep: bool,
-    task: &Task,
-) -> Result<Diagnosis> {
+pub fn examine(doctor: &Doctor, profile: &Profile, deep: bool, task: &Task) -> Result<Diagnosis> {
     let stores = profile.stores();
     let mut diagnosis = Diagnosis {
         profile: profile.name.clone(),
@@ -98,19 +124,19 @@ pub fn examine(
             if sound && store.kind == Kind::State {
                 task.report("Checking rows", 0, 0);
                 diagnosis.attempt("the rows", |diagnosis| {
-                    contents::examine(daemon, store, task.cancel(), diagnosis)
+                    contents::examine(doctor, store, task.cancel(), diagnosis)
                 })?;
             }
         }
-        files::examine(daemon, store, &mut diagnosis);
+        files::examine(doctor, store, &mut diagnosis);
     }
     if base::sys::hides_processes() {
         let limit = "the daemon is in a container, so processes outside it cannot be listed";
         diagnosis.checked("holders", limit.to_owned());
     }
-    surroundings::examine(daemon, profile, &mut diagnosis)?;
+    surroundings::examine(doctor, profile, &mut diagnosis)?;
 
-    for open in daemon.services.findings.all() {
+    for open in doctor.services.findings.all() {
         if open.concerns(&profile.name)
             && !diagnosis
                 .findings
@@ -126,16 +152,16 @@ pub fn examine(
 }
 
 /// Examines, applies the cures that lose nothing, and reports what a second examination then finds.
-pub fn fix(daemon: &Arc<Daemon>, profile: &Profile, deep: bool, task: &Task) -> Result<Diagnosis> {
-    let before = examine(daemon, profile, deep, task)?;
+pub fn fix(doctor: &Doctor, profile: &Profile, deep: bool, task: &Task) -> Result<Diagnosis> {
+    let before = examine(doctor, profile, deep, task)?;
     let mut fixes = Vec::new();
     for store in before.stores.iter().filter(|store| store.damage().is_none()) {
         for finding in before.findings.iter().filter(|finding| finding.subject == store.name) {
-            fixes.extend(fix::treat(daemon, store, finding, task)?);
+            fixes.extend(fix::treat(doctor, store, finding, task)?);
         }
     }
     if fixes.is_empty() {
         return Ok(before);
     }
-    Ok(Diagnosis { fixes, ..examine(daemon, profile, deep, task)? })
+    Ok(Diagnosis { fixes, ..examine(doctor, profile, deep, task)? })
 }

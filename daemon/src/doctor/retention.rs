@@ -11,26 +11,26 @@ use format::schema;
 use serde_json::Value;
 use store::Store;
 
-use crate::Daemon;
+use super::Doctor;
 
 /// The schema of the first release that prunes by default, 0.21.3.
 const PRUNING_SCHEMA: i64 = 30;
 
-pub fn describe(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel) -> String {
-    let own = match Rules::of(&daemon.upkeep, store) {
+pub fn describe(doctor: &Doctor, store: &Arc<Store>, cancel: &Cancel) -> String {
+    let own = match Rules::of(&doctor.upkeep, store) {
         Ok(_) if store.has_newer_schema().unwrap_or(false) => Default::default(),
         Ok(rules) => rules.by_source,
         // That is a finding of upkeep's own.
         Err(error) => return error.message,
     };
     let own = own.iter().map(|(source, days)| format!("{source} after {days} days"));
-    match own.chain(hermes_rule(daemon, store, cancel)).collect::<Vec<_>>().join(", ").as_str() {
+    match own.chain(hermes_rule(doctor, store, cancel)).collect::<Vec<_>>().join(", ").as_str() {
         "" => "off; nothing is deleted by age".to_owned(),
         rules => format!("deletes {rules}"),
     }
 }
 
-fn hermes_rule(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel) -> Option<String> {
+fn hermes_rule(doctor: &Doctor, store: &Arc<Store>, cancel: &Cancel) -> Option<String> {
     let sessions = &hermes_config::read(&store.home).unwrap_or_default()["sessions"];
     let (default_days, why) = match sessions.get("auto_prune") {
         Some(switch) if hermes_config::is_on(switch) => (None, "Hermes's auto_prune".to_owned()),
@@ -40,7 +40,7 @@ fn hermes_rule(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel) -> Option<S
         ),
         Some(_) => return None,
         None => {
-            let (days, whose) = pruning_release(daemon, store, cancel)?;
+            let (days, whose) = pruning_release(doctor, store, cancel)?;
             (
                 days,
                 format!(
@@ -59,12 +59,12 @@ fn hermes_rule(daemon: &Daemon, store: &Arc<Store>, cancel: &Cancel) -> Option<S
 
 /// A Hermes that uses the store and prunes by default: after how many days, and where it is.
 fn pruning_release(
-    daemon: &Daemon,
+    doctor: &Doctor,
     store: &Arc<Store>,
     cancel: &Cancel,
 ) -> Option<(Option<f64>, String)> {
     let mut newest_known = 0;
-    for python in known_pythons(daemon) {
+    for python in known_pythons(doctor) {
         let Some(Defaults { schema, sessions }) = Defaults::of(&python) else { continue };
         if is_true_in_python(&sessions["auto_prune"]) {
             let whose = format!("the Hermes in {}", python.display());
@@ -78,12 +78,12 @@ fn pruning_release(
         .then(|| (None, format!("the Hermes that brought this store to schema {schema}")))
 }
 
-fn known_pythons(daemon: &Daemon) -> BTreeSet<PathBuf> {
-    let setup = daemon.services.root.setup().unwrap_or_default();
+fn known_pythons(doctor: &Doctor) -> BTreeSet<PathBuf> {
+    let setup = doctor.services.root.setup().unwrap_or_default();
     // An upgrade can point the same command at a new environment.
     let behind_command = setup.hermes.and_then(|it| layout::launcher::interpreter(&it));
     let bridged = setup.environments.into_iter().map(|environment| environment.python);
-    let on_path = daemon.python_on_path.lock().clone();
+    let on_path = doctor.python_on_path.lock().clone();
     setup.python.into_iter().chain(on_path).chain(behind_command).chain(bridged).collect()
 }
 

@@ -2,24 +2,23 @@
 //! Those parts raise their own findings; this adds what only an examination can say.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use base::files::size_text;
 use base::{Result, clock};
 use care::backup;
 use store::profiles::Profile;
 
-use super::Diagnosis;
-use crate::{Daemon, install};
+use super::{Diagnosis, Doctor};
+use crate::install;
 
-pub fn examine(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
-    diagnosis.attempt("backups", |diagnosis| backups(daemon, profile, diagnosis))?;
-    installation(daemon, diagnosis);
-    diagnosis.attempt("cron", |diagnosis| cron(daemon, profile, diagnosis))
+pub fn examine(doctor: &Doctor, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
+    diagnosis.attempt("backups", |diagnosis| backups(doctor, profile, diagnosis))?;
+    installation(doctor, diagnosis);
+    diagnosis.attempt("cron", |diagnosis| cron(doctor, profile, diagnosis))
 }
 
-fn backups(daemon: &Daemon, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
-    let state = backup::state(&daemon.backups, profile)?;
+fn backups(doctor: &Doctor, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
+    let state = backup::state(&doctor.upkeep.backups, profile)?;
     let schedule = if state.enabled { "" } else { "; the schedule is off" };
     let held = match &state.latest {
         None => "none yet".to_owned(),
@@ -29,22 +28,22 @@ fn backups(daemon: &Daemon, profile: &Profile, diagnosis: &mut Diagnosis) -> Res
         }
     };
     diagnosis.checked("backups", format!("{held} in {}{schedule}", state.target));
-    diagnosis.findings.extend(backup::overdue(&daemon.backups, profile, &state));
+    diagnosis.findings.extend(backup::overdue(&doctor.upkeep.backups, profile, &state));
     Ok(())
 }
 
-fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
-    let problems = install::check(daemon);
-    let users = daemon.sql.streams().iter().map(|stream| stream.pid).collect::<BTreeSet<_>>().len();
+fn installation(doctor: &Doctor, diagnosis: &mut Diagnosis) {
+    let problems = doctor.install.check();
+    let users = doctor.sql.streams().iter().map(|stream| stream.pid).collect::<BTreeSet<_>>().len();
     let in_use = format!("processes with a SQL connection: {users}");
-    let Some(setup) = daemon.services.root.setup() else {
+    let Some(setup) = doctor.services.root.setup() else {
         diagnosis.checked("bridge", format!("not installed by setup; {in_use}"));
         diagnosis
             .checked("service", "none; `hermesctl setup` installs one, and the bridge".to_owned());
         return;
     };
     let has = |id| problems.iter().any(|problem| problem.id == id);
-    let bridge = match install::unbridged_homes(&daemon.services.root).len() {
+    let bridge = match install::unbridged_homes(&doctor.services.root).len() {
         0 => "every profile has the loader".to_owned(),
         lacking => format!("profiles without the loader: {lacking}"),
     };
@@ -55,8 +54,8 @@ fn installation(daemon: &Daemon, diagnosis: &mut Diagnosis) {
     );
 }
 
-fn cron(daemon: &Arc<Daemon>, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
-    let status = daemon.cron.status(profile)?;
+fn cron(doctor: &Doctor, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
+    let status = doctor.cron.status(profile)?;
     let mut summary = format!(
         "{} active, {} running, {} overdue",
         status.active,

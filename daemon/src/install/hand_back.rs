@@ -9,7 +9,7 @@ use base::{At, Error, Reason, Result};
 use layout::Root;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::server::Claim;
+use crate::claim::Claim;
 
 /// For a reader that is just leaving.
 const BUSY_WAIT: Duration = Duration::from_secs(5);

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use base::findings::Finding;
 use base::wakeup::{self, Wakeup};
-use base::{Result, clock};
+use base::{Result, Services, clock};
 use layout::environments::{self, LOADER};
 use parking_lot::Mutex;
 
@@ -24,7 +24,6 @@ use self::container::PID_NAMESPACE;
 pub use self::hand_back::hand_back;
 pub use self::inspect::unbridged_homes;
 use self::inspect::{BRIDGE_MISSING, SERVICE_STALE};
-use crate::Daemon;
 
 /// How long a profile stays unchanged before it gets a loader. It may be in the middle of being
 /// copied or removed, which a new folder in it would make fail.
@@ -35,8 +34,8 @@ const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(300);
 const RETRIES: [Duration; 3] =
     [Duration::from_secs(2), Duration::from_secs(10), Duration::from_secs(60)];
 
-#[derive(Default)]
 pub struct Install {
+    services: Arc<Services>,
     wakeup: Arc<Wakeup>,
     /// Why the bridge could not be put back, the last time.
     failure: Mutex<Option<String>>,
@@ -44,63 +43,71 @@ pub struct Install {
     unbridged: Mutex<BTreeSet<Option<PathBuf>>>,
 }
 
-pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
-    check(daemon);
-    let daemon = Arc::clone(daemon);
-    wakeup::spawn("install", move || keep(&daemon)).map(drop)
+impl Install {
+    pub fn new(services: &Arc<Services>) -> Arc<Self> {
+        let (wakeup, failure, unbridged) = Default::default();
+        Arc::new(Self { services: Arc::clone(services), wakeup, failure, unbridged })
+    }
+
+    pub fn start(self: &Arc<Self>) -> Result<()> {
+        self.check();
+        let this = Arc::clone(self);
+        wakeup::spawn("install", move || keep(&this)).map(drop)
+    }
+
+    pub fn stop(&self) {
+        self.wakeup.stop();
+    }
+
+    /// Brings this part's findings up to date, and returns them. It blocks, for a few `stat` calls.
+    pub fn check(&self) -> Vec<Finding> {
+        let mut findings = inspect::findings(&self.services.root, self.failure.lock().as_deref());
+        findings.extend(container::finding(&self.services));
+        self.services.findings.clear_where(|open| {
+            [BRIDGE_MISSING, SERVICE_STALE, PID_NAMESPACE].contains(&open.id)
+                && !findings
+                    .iter()
+                    .any(|found| (found.id, &found.subject) == (open.id, &open.subject))
+        });
+        findings.iter().cloned().for_each(|finding| self.services.findings.raise(finding));
+        findings
+    }
+
+    /// For a Hermes that turned up without the bridge: has the package and the loaders put back, and the
+    /// environment of `python` given a `hermesd.pth` if it is writable. Returns at once.
+    pub fn bridge_later(&self, python: Option<PathBuf>) {
+        self.unbridged.lock().insert(python);
+        self.wakeup.wake();
+    }
 }
 
-pub fn stop(daemon: &Arc<Daemon>) {
-    daemon.install.wakeup.stop();
-}
-
-/// Brings this part's findings up to date, and returns them. It blocks, for a few `stat` calls.
-pub fn check(daemon: &Daemon) -> Vec<Finding> {
-    let mut findings =
-        inspect::findings(&daemon.services.root, daemon.install.failure.lock().as_deref());
-    findings.extend(container::finding(daemon));
-    daemon.services.findings.clear_where(|open| {
-        [BRIDGE_MISSING, SERVICE_STALE, PID_NAMESPACE].contains(&open.id)
-            && !findings.iter().any(|found| (found.id, &found.subject) == (open.id, &open.subject))
-    });
-    findings.iter().cloned().for_each(|finding| daemon.services.findings.raise(finding));
-    findings
-}
-
-/// For a Hermes that turned up without the bridge: has the package and the loaders put back, and the
-/// environment of `python` given a `hermesd.pth` if it is writable. Returns at once.
-pub fn bridge_later(daemon: &Daemon, python: Option<PathBuf>) {
-    daemon.install.unbridged.lock().insert(python);
-    daemon.install.wakeup.wake();
-}
-
-fn keep(daemon: &Daemon) {
-    let Install { wakeup, failure, unbridged } = &daemon.install;
+fn keep(install: &Install) {
+    let Install { wakeup, failure, unbridged, .. } = install;
     let mut subscriptions = Vec::new();
     let mut retries = RETRIES.into_iter();
-    let mut is_older = inspect::is_bridge_older(&daemon.services.root);
+    let mut is_older = inspect::is_bridge_older(&install.services.root);
     loop {
-        watches::renew(daemon, &mut subscriptions);
-        let is_due = || is_older || inspect::needs_restoring(&daemon.services.root);
+        watches::renew(install, &mut subscriptions);
+        let is_due = || is_older || inspect::needs_restoring(&install.services.root);
         if is_due() {
-            if !settle(daemon) {
+            if !settle(install) {
                 return;
             }
-            watches::renew(daemon, &mut subscriptions);
+            watches::renew(install, &mut subscriptions);
         }
-        let failed = is_due().then(|| restore::run(daemon, None)).and_then(Result::err);
+        let failed = is_due().then(|| restore::run(&install.services, None)).and_then(Result::err);
         let retry = failed.as_ref().and_then(|_| retries.next());
         if failed.is_none() {
             (retries, is_older) = (RETRIES.into_iter(), false);
         }
         let pythons = std::mem::take(&mut *unbridged.lock());
         for python in pythons {
-            if let Err(error) = restore::run(daemon, python.as_deref()) {
+            if let Err(error) = restore::run(&install.services, python.as_deref()) {
                 tracing::info!(%error, "cannot bridge the Hermes that turned up");
             }
         }
         *failure.lock() = failed.map(|error| error.to_string());
-        check(daemon);
+        install.check();
         if !wakeup.wait(retry.map(|pause| Instant::now() + pause)) {
             return;
         }
@@ -108,23 +115,23 @@ fn keep(daemon: &Daemon) {
 }
 
 /// Waits for whoever is changing a profile to finish. Returns false if the daemon stops.
-fn settle(daemon: &Daemon) -> bool {
+fn settle(install: &Install) -> bool {
     let latest = Instant::now() + LONGEST_POSTPONEMENT;
     loop {
         let deadline = Instant::now() + QUIET;
         while Instant::now() < deadline {
-            if !daemon.install.wakeup.wait(Some(deadline)) {
+            if !install.wakeup.wait(Some(deadline)) {
                 return false;
             }
         }
         let since = clock::now() - QUIET.as_secs_f64();
         let is_changing = |home: &Path| {
-            home != daemon.services.root.path()
+            home != install.services.root.path()
                 && !home.join(LOADER).exists()
                 && has_changed(home, since)
         };
         if deadline >= latest
-            || !environments::homes(&daemon.services.root).iter().any(|home| is_changing(home))
+            || !environments::homes(&install.services.root).iter().any(|home| is_changing(home))
         {
             return true;
         }

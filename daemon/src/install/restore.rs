@@ -6,18 +6,16 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use base::sys::service;
-use base::{At, Error, Reason, Result};
+use base::{At, Error, Reason, Result, Services};
 use tokio::process::Command;
 
 use super::inspect;
-use crate::Daemon;
 
 const TIME_LIMIT: Duration = Duration::from_secs(180);
 
 /// `python` is one more interpreter to give a `hermesd.pth`.
-pub fn run(daemon: &Daemon, python: Option<&Path>) -> Result<()> {
-    let Some(setup) =
-        daemon.services.root.setup().filter(|_| inspect::is_installed(&daemon.services.root))
+pub fn run(services: &Services, python: Option<&Path>) -> Result<()> {
+    let Some(setup) = services.root.setup().filter(|_| inspect::is_installed(&services.root))
     else {
         return Err(Error::new(Reason::Io, "this home is not set up"));
     };
@@ -27,7 +25,7 @@ pub fn run(daemon: &Daemon, python: Option<&Path>) -> Result<()> {
         None => env::current_exe()?.with_file_name("hermesctl"),
     };
     let mut command = Command::new(hermesctl);
-    command.arg("--home").arg(daemon.services.root.path()).args(["setup", "--restore"]);
+    command.arg("--home").arg(services.root.path()).args(["setup", "--restore"]);
     if let Some(python) = python {
         command.arg("--python").arg(python);
     }
@@ -35,12 +33,12 @@ pub fn run(daemon: &Daemon, python: Option<&Path>) -> Result<()> {
     for variable in service::PRIVATE_VARIABLES {
         command.env_remove(variable);
     }
-    let output = daemon.services.runtime.block_on(async {
+    let output = services.runtime.block_on(async {
         tokio::select! {
             output = tokio::time::timeout(TIME_LIMIT, command.output()) => {
                 output.map_err(|_| Error::new(Reason::Io, "hermesctl did not finish"))?.at(hermesctl)
             }
-            () = daemon.services.shutdown.cancelled() => Err(Error::cancelled()),
+            () = services.shutdown.cancelled() => Err(Error::cancelled()),
         }
     })?;
     // A loader that cannot be written is only a warning there.

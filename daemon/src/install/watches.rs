@@ -9,24 +9,23 @@ use base::notifier::{Interest, Subscription};
 use layout::Root;
 use layout::environments::{self, LOADER, NATIVE_MODULE};
 
-use super::inspect;
-use crate::Daemon;
+use super::{Install, inspect};
 
 /// A name that stands for every entry of its folder.
 const ANY: &str = "*";
 
 /// Watches follow inodes, so they are made afresh after every change.
-pub fn renew(daemon: &Daemon, subscriptions: &mut Vec<Subscription>) {
+pub fn renew(install: &Install, subscriptions: &mut Vec<Subscription>) {
     let mut paths = Vec::new();
     // A folder that appears before its parent is watched would go unnoticed.
-    while let Some(now) = Some(paths_to_watch(&daemon.services.root)).filter(|now| *now != paths) {
-        *subscriptions = subscribe(daemon, &now);
+    while let Some(now) = Some(paths_to_watch(&install.services.root)).filter(|now| *now != paths) {
+        *subscriptions = subscribe(install, &now);
         paths = now;
     }
 }
 
 /// Any folder above a path can be moved or replaced, so each is watched for the next name down.
-fn subscribe(daemon: &Daemon, paths: &[PathBuf]) -> Vec<Subscription> {
+fn subscribe(install: &Install, paths: &[PathBuf]) -> Vec<Subscription> {
     let mut folders = BTreeMap::<&Path, BTreeSet<OsString>>::new();
     for step in paths.iter().flat_map(|path| path.ancestors()) {
         if let Some((folder, name)) = step.parent().zip(step.file_name()) {
@@ -35,14 +34,14 @@ fn subscribe(daemon: &Daemon, paths: &[PathBuf]) -> Vec<Subscription> {
     }
     // Parents come first. A folder that is not there yet shows up in its parent.
     let subscriptions = folders.into_iter().filter_map(|(folder, names)| {
-        let wakeup = Arc::clone(&daemon.install.wakeup);
+        let wakeup = Arc::clone(&install.wakeup);
         let any = names.iter().any(|name| name == ANY);
         let on_entry = move |name: Option<&_>| {
             if any || name.is_none_or(|name| names.contains(name)) {
                 wakeup.wake();
             }
         };
-        daemon.services.notifier.watch(folder, Interest::Entries, on_entry).ok()
+        install.services.notifier.watch(folder, Interest::Entries, on_entry).ok()
     });
     subscriptions.collect()
 }

@@ -12,11 +12,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use base::findings::{Finding, Severity};
-use base::{At, Result, files};
+use base::{At, Result, Services, files};
 use layout::{DAEMON_DIR_PLACE, Root};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-
-use crate::Daemon;
 
 /// Creates the folder if need be, and moves it. The caller has claimed the root.
 pub fn hide(root: &Root) -> Result<()> {
@@ -47,19 +45,18 @@ pub fn hide(root: &Root) -> Result<()> {
 }
 
 /// `hidden` is what [`hide`] returned.
-pub fn start(daemon: &Arc<Daemon>, hidden: Result<()>) -> Result<()> {
+pub fn start(services: &Arc<Services>, hidden: Result<()>) -> Result<()> {
     if let Err(error) = hidden {
         let message = format!(
             "a Hermes without the bridge would put hermesd's files into its clones and backups, \
              because their folder cannot be moved: {error}"
         );
         let remedy = "Keep the Hermes root and its `profiles` folder on one local filesystem.";
-        daemon
-            .services
+        services
             .findings
             .raise(Finding::new("folder_exposed", Severity::Info, message).remedy(remedy));
     }
-    strays::start(daemon)
+    strays::start(services)
 }
 
 /// Empties `from` into `into` and removes it. Of two different files of one name, that of `from`

@@ -13,11 +13,9 @@ use std::time::{Duration, Instant};
 use base::findings::{Finding, Severity};
 use base::notifier::{Interest, Subscription};
 use base::wakeup::{self, Wakeup};
-use base::{At, Result, clock, files};
+use base::{At, Result, Services, clock, files};
 use layout::{DAEMON_DIR, is_daemon_link};
 use store::profiles;
-
-use crate::Daemon;
 
 const STRAY: &str = "stray_copy";
 const KEPT: &str = "strays";
@@ -28,34 +26,34 @@ const MARKS: [&str; 5] = ["backups", "config.toml", "owner.json", "seen", "setup
 /// Hermes may still be writing a copy that changed more recently, and would fail if it vanished.
 const AT_REST: Duration = Duration::from_secs(3);
 
-pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
-    let (daemon, wakeup) = (Arc::clone(daemon), Arc::new(Wakeup::default()));
+pub fn start(services: &Arc<Services>) -> Result<()> {
+    let (services, wakeup) = (Arc::clone(services), Arc::new(Wakeup::default()));
     wakeup::spawn("strays", move || {
         let mut watches = Vec::new();
-        while !daemon.services.shutdown.is_cancelled() {
+        while !services.shutdown.is_cancelled() {
             // Watches come first, so that nothing can appear unseen between them and the sweep.
-            drop(std::mem::replace(&mut watches, watch(&daemon, &wakeup)));
-            let unfinished = sweep(&daemon, &mut watches, &wakeup);
+            drop(std::mem::replace(&mut watches, watch(&services, &wakeup)));
+            let unfinished = sweep(&services, &mut watches, &wakeup);
             wakeup.wait(unfinished.then(|| Instant::now() + AT_REST));
         }
     })?;
     Ok(())
 }
 
-fn watch(daemon: &Daemon, wakeup: &Arc<Wakeup>) -> Vec<Subscription> {
-    let root = &daemon.services.root;
+fn watch(services: &Services, wakeup: &Arc<Wakeup>) -> Vec<Subscription> {
+    let root = &services.root;
     let mut watches = Vec::new();
-    watches.extend(subscribe(daemon, wakeup, root.path(), Some("profiles")));
-    watches.extend(subscribe(daemon, wakeup, &root.profiles_dir(), None));
+    watches.extend(subscribe(services, wakeup, root.path(), Some("profiles")));
+    watches.extend(subscribe(services, wakeup, &root.profiles_dir(), None));
     for name in profiles::folder_names(root) {
-        watches.extend(subscribe(daemon, wakeup, &root.home_of(&name), Some(DAEMON_DIR)));
+        watches.extend(subscribe(services, wakeup, &root.home_of(&name), Some(DAEMON_DIR)));
     }
     watches
 }
 
 /// Wakes for the entry named `only`, or for any.
 fn subscribe(
-    daemon: &Daemon,
+    services: &Services,
     wakeup: &Arc<Wakeup>,
     folder: &Path,
     only: Option<&'static str>,
@@ -66,15 +64,15 @@ fn subscribe(
             wakeup.wake();
         }
     };
-    daemon.services.notifier.watch(folder, Interest::Entries, on_entry).ok()
+    services.notifier.watch(folder, Interest::Entries, on_entry).ok()
 }
 
 /// Returns whether a copy has to be looked at again.
-fn sweep(daemon: &Daemon, watches: &mut Vec<Subscription>, wakeup: &Arc<Wakeup>) -> bool {
-    let kept = daemon.services.root.daemon_dir().join(KEPT);
+fn sweep(services: &Services, watches: &mut Vec<Subscription>, wakeup: &Arc<Wakeup>) -> bool {
+    let kept = services.root.daemon_dir().join(KEPT);
     let (mut unfinished, mut copies) = (false, Vec::new());
-    for profile in profiles::folder_names(&daemon.services.root) {
-        let home = daemon.services.root.home_of(&profile);
+    for profile in profiles::folder_names(&services.root) {
+        let home = services.root.home_of(&profile);
         let copy = home.join(DAEMON_DIR);
         if is_changing(&copy) {
             unfinished = true;
@@ -92,17 +90,17 @@ fn sweep(daemon: &Daemon, watches: &mut Vec<Subscription>, wakeup: &Arc<Wakeup>)
             copies.push((copy, what));
         }
     }
-    watches.extend(subscribe(daemon, wakeup, &kept, None));
+    watches.extend(subscribe(services, wakeup, &kept, None));
     for copy in entries(&kept) {
         copies
             .push((copy, "it was moved there from the profile, to keep it out of exports".into()));
     }
-    report(daemon, &copies);
+    report(services, &copies);
     unfinished
 }
 
-fn report(daemon: &Daemon, copies: &[(PathBuf, String)]) {
-    daemon.services.findings.clear_where(|finding| {
+fn report(services: &Services, copies: &[(PathBuf, String)]) {
+    services.findings.clear_where(|finding| {
         finding.id == STRAY && !copies.iter().any(|(copy, _)| copy == Path::new(&finding.subject))
     });
     for (copy, what) in copies {
@@ -117,7 +115,7 @@ fn report(daemon: &Daemon, copies: &[(PathBuf, String)]) {
             shlex::try_quote(&path).unwrap_or_default()
         );
         let finding = Finding::new(STRAY, Severity::Warning, message);
-        daemon.services.findings.raise(finding.subject(path).remedy(remedy));
+        services.findings.raise(finding.subject(path).remedy(remedy));
     }
 }
 

@@ -10,22 +10,16 @@ use care::backup::target::{Address, Stored};
 use care::backup::{self, Kind, Recipient};
 use care::repair::{self, Action};
 use care::restore::run::{self, Scope};
-use care::restore::verify;
+use care::restore::{Recovery, verify};
 use hermesd_proto::v1 as pb;
-use hermesd_proto::v1::backups_server::BackupsServer;
-use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
-use super::{ReplyStream, Rpc, serve};
-
-pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
-    serve!(routes, BackupsServer, rpc);
-}
+use super::{ReplyStream, Rpc};
 
 type Streamed<T> = Result<Response<ReplyStream<T>>, Status>;
 
 #[tonic::async_trait]
-impl pb::backups_server::Backups for Rpc {
+impl pb::backups_server::Backups for Rpc<Recovery> {
     type CreateBackupStream = ReplyStream<pb::CreateBackupResponse>;
     type VerifyBackupStream = ReplyStream<pb::VerifyBackupResponse>;
     type RestoreBackupStream = ReplyStream<pb::RestoreBackupResponse>;
@@ -47,13 +41,13 @@ impl pb::backups_server::Backups for Rpc {
         let reply = |event| pb::CreateBackupResponse { event: Some(event) };
         self.task(
             move |progress| reply(Event::Progress(progress)),
-            move |daemon, task, replies| {
-                let task = daemon.backups.task(task);
+            move |recovery, task, replies| {
+                let task = recovery.backups.task(task);
                 let send = |result| replies.send(reply(Event::Result(result)));
                 let profiles = if all_profiles {
-                    daemon.profiles.current()
+                    recovery.profiles.current()
                 } else {
-                    vec![daemon.profiles.get(&profile)?]
+                    vec![recovery.profiles.get(&profile)?]
                 };
                 let recipients: Vec<_> = recipients
                     .into_iter()
@@ -66,7 +60,7 @@ impl pb::backups_server::Backups for Rpc {
                     kind: if is_setup { Kind::Setup } else { Kind::Manual },
                     label: create::label(label)?,
                     target: address(target)?
-                        .unwrap_or_else(|| backup::configured_target(&daemon.backups)),
+                        .unwrap_or_else(|| backup::configured_target(&recovery.backups)),
                     recipients: if recipients.is_empty() {
                         task.settings.recipients.clone()
                     } else {
@@ -74,9 +68,9 @@ impl pb::backups_server::Backups for Rpc {
                     },
                     if_changed,
                 };
-                let lock = daemon.backups.area.lock(&task)?;
+                let lock = recovery.backups.area.lock(&task)?;
                 for profile in profiles {
-                    match backup::back_up(&daemon.backups, &profile, &lock, &request, &task) {
+                    match backup::back_up(&recovery.backups, &profile, &lock, &request, &task) {
                         Err(error) if !all_profiles => return Err(error),
                         outcome => send(created(&profile.name, outcome))?,
                     }
@@ -91,13 +85,13 @@ impl pb::backups_server::Backups for Rpc {
         request: Request<pb::ListBackupsRequest>,
     ) -> Result<Response<pb::ListBackupsResponse>, Status> {
         let pb::ListBackupsRequest { profile, target } = request.into_inner();
-        self.blocking(move |daemon, _| {
-            let profile = daemon.profiles.get(&profile)?;
+        self.blocking(move |recovery, _| {
+            let profile = recovery.profiles.get(&profile)?;
             let catalog = Catalog::read(
-                &daemon.backups.area,
+                &recovery.backups.area,
                 &profile.name,
                 address(target)?.as_ref(),
-                &daemon.backups.settings(),
+                &recovery.backups.settings(),
             )?;
             Ok(pb::ListBackupsResponse {
                 backups: catalog
@@ -119,12 +113,12 @@ impl pb::backups_server::Backups for Rpc {
         let reply = |event| pb::VerifyBackupResponse { event: Some(event) };
         self.task(
             move |progress| reply(Event::Progress(progress)),
-            move |daemon, task, replies| {
-                let task = daemon.backups.task(task);
+            move |recovery, task, replies| {
+                let task = recovery.backups.task(task);
                 let send = |result| replies.send(reply(Event::Result(result)));
                 let (source, checked) = verify::run(
-                    &daemon.recovery,
-                    &daemon.profiles.get(&profile)?.name,
+                    recovery,
+                    &recovery.profiles.get(&profile)?.name,
                     &source_of(source)?,
                     &task,
                 )?;
@@ -158,8 +152,8 @@ impl pb::backups_server::Backups for Rpc {
         let reply = |event| pb::RestoreBackupResponse { event: Some(event) };
         self.task(
             move |progress| reply(Event::Progress(progress)),
-            move |daemon, task, replies| {
-                let task = daemon.backups.task(task);
+            move |recovery, task, replies| {
+                let task = recovery.backups.task(task);
                 let send = |result| replies.send(reply(Event::Result(result)));
                 let scope = match (only.as_str(), session_id.is_empty()) {
                     ("", true) => Scope::Everything,
@@ -174,7 +168,7 @@ impl pb::backups_server::Backups for Rpc {
                 };
                 let request = run::Request { source: source_of(source)?, scope, dry_run };
                 send(restored(
-                    run::run(&daemon.recovery, &daemon.profiles.get(&profile)?, &request, &task)?,
+                    run::run(recovery, &recovery.profiles.get(&profile)?, &request, &task)?,
                     dry_run,
                 ))
             },
@@ -190,12 +184,12 @@ impl pb::backups_server::Backups for Rpc {
         let reply = |event| pb::RepairStoreResponse { event: Some(event) };
         self.task(
             move |progress| reply(Event::Progress(progress)),
-            move |daemon, task, replies| {
-                let task = daemon.backups.task(task);
+            move |recovery, task, replies| {
+                let task = recovery.backups.task(task);
                 let send = |result| replies.send(reply(Event::Result(result)));
                 repair::run(
-                    &daemon.recovery,
-                    &daemon.profiles.get(&profile)?,
+                    recovery,
+                    &recovery.profiles.get(&profile)?,
                     check_only,
                     &task,
                     &|report| send(repaired(report)),

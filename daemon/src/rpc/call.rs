@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use base::clients::Peer;
-use base::{Cancel, Error, Reason, Result, Task};
+use base::{Cancel, Error, Reason, Result, Services, Task};
 use hermesd_proto::v1 as pb;
 use store::Who;
 use tokio::sync::mpsc;
@@ -15,7 +15,6 @@ use tokio_util::sync::DropGuard;
 use tonic::{Request, Response, Status};
 
 use super::error::to_status;
-use crate::Daemon;
 
 /// Replies that a stream may have in hand before its producer waits.
 const BUFFERED_REPLIES: usize = 2;
@@ -23,10 +22,10 @@ const BUFFERED_REPLIES: usize = 2;
 /// A producer gives up on a client that reads nothing for this long, since it may pin a snapshot.
 const STALLED_CLIENT: Duration = Duration::from_secs(600);
 
-/// Implements every service.
-#[derive(Clone)]
-pub struct Rpc {
-    pub daemon: Arc<Daemon>,
+/// Implements a service on the part, or parts, that it needs.
+pub struct Rpc<P> {
+    pub services: Arc<Services>,
+    pub part: Arc<P>,
 }
 
 /// The sending end of a streamed reply.
@@ -42,15 +41,15 @@ pub struct ReplyStream<T> {
     _cancel: DropGuard,
 }
 
-impl Rpc {
+impl<P: Send + Sync + 'static> Rpc<P> {
     /// Runs `work` on a thread. Its token is cancelled if the client goes away.
     pub async fn blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Arc<Daemon>, &Cancel) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Arc<P>, &Cancel) -> Result<T> + Send + 'static,
     ) -> Result<Response<T>, Status> {
-        let (daemon, cancel) = (self.accepting().map_err(to_status)?, Cancel::new());
+        let (part, cancel) = (self.accepting().map_err(to_status)?, Cancel::new());
         let _guard = cancel.clone().drop_guard();
-        let done = self.daemon.services.calls.spawn_blocking(move || work(&daemon, &cancel)).await;
+        let done = self.services.calls.spawn_blocking(move || work(&part, &cancel)).await;
         Ok(Response::new(
             done.map_err(|_| Error::internal("the call panicked"))
                 .map_err(to_status)?
@@ -62,14 +61,13 @@ impl Rpc {
     /// cancelled if the client goes away or the daemon stops.
     pub fn streaming<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Arc<Daemon>, &Cancel, &Replies<T>) -> Result<()> + Send + 'static,
+        work: impl FnOnce(&Arc<P>, &Cancel, &Replies<T>) -> Result<()> + Send + 'static,
     ) -> Result<Response<ReplyStream<T>>, Status> {
-        let daemon = self.accepting().map_err(to_status)?;
+        let part = self.accepting().map_err(to_status)?;
         let (replies, stream) = self.channel();
         let (cancel, last) = (replies.cancel.clone(), replies.sender.clone());
-        let task =
-            self.daemon.services.calls.spawn_blocking(move || work(&daemon, &cancel, &replies));
-        let shutdown = self.daemon.services.shutdown.clone();
+        let task = self.services.calls.spawn_blocking(move || work(&part, &cancel, &replies));
+        let shutdown = self.services.shutdown.clone();
         tokio::spawn(async move {
             if let Err(error) =
                 task.await.unwrap_or_else(|_| Err(Error::internal("the call panicked")))
@@ -85,31 +83,31 @@ impl Rpc {
     pub fn task<T: Send + 'static>(
         &self,
         progress: impl Fn(pb::Progress) -> T + Send + 'static,
-        work: impl FnOnce(&Arc<Daemon>, &Task, &Replies<T>) -> Result<()> + Send + 'static,
+        work: impl FnOnce(&Arc<P>, &Task, &Replies<T>) -> Result<()> + Send + 'static,
     ) -> Result<Response<ReplyStream<T>>, Status> {
-        self.streaming(move |daemon, cancel, replies| {
+        self.streaming(move |part, cancel, replies| {
             // A report is dropped if the client is behind.
             let report = |step: &str, done, total| {
                 let reply = progress(pb::Progress { step: step.to_owned(), done, total });
                 _ = replies.sender.try_send(Ok(reply));
             };
-            work(daemon, &Task::new(cancel, &report), replies)
+            work(part, &Task::new(cancel, &report), replies)
         })
     }
 
     /// Both ends of a streamed reply, for a producer that is async.
     pub fn channel<T>(&self) -> (Replies<T>, ReplyStream<T>) {
         let (sender, receiver) = mpsc::channel(BUFFERED_REPLIES);
-        let cancel = self.daemon.services.shutdown.child_token();
+        let cancel = self.services.shutdown.child_token();
         let stream = ReplyStream { receiver, _cancel: cancel.clone().drop_guard() };
-        (Replies { sender, cancel, runtime: self.daemon.services.runtime.clone() }, stream)
+        (Replies { sender, cancel, runtime: self.services.runtime.clone() }, stream)
     }
 
-    fn accepting(&self) -> Result<Arc<Daemon>> {
-        if self.daemon.services.shutdown.is_cancelled() {
+    fn accepting(&self) -> Result<Arc<P>> {
+        if self.services.shutdown.is_cancelled() {
             Err(stopping())
         } else {
-            Ok(Arc::clone(&self.daemon))
+            Ok(Arc::clone(&self.part))
         }
     }
 }

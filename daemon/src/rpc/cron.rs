@@ -8,32 +8,26 @@ use std::time::Duration;
 use base::{Error, Reason, Result};
 use cron::jobs::failures::Failure;
 use cron::scheduler::Adoption;
-use cron::{Scheduler, time};
+use cron::{Cron, Scheduler, time};
 use hermesd_proto::v1 as pb;
-use hermesd_proto::v1::cron_server::{Cron, CronServer};
 use jiff::tz::TimeZone;
-use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
 use super::common::Convert;
 use super::error::to_status;
-use super::{ReplyStream, Rpc, peer_pid, serve};
+use super::{ReplyStream, Rpc, peer_pid};
 
 type Reply<T> = Result<Response<T>, Status>;
 
 /// Job records are streamed in pieces of about this size.
 const RECORDS_BYTES: usize = 512 << 10;
 
-pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
-    serve!(routes, CronServer, rpc);
-}
-
 /// Runs the body on a thread, with the scheduler of the request's profile.
 macro_rules! with_scheduler {
     ($rpc:expr, $request:ident, |$cron:ident| $body:expr) => {{
         let $request = $request.into_inner();
-        $rpc.blocking(move |daemon, _| {
-            let $cron: Arc<Scheduler> = daemon.cron.scheduler(&$request.profile)?;
+        $rpc.blocking(move |all, _| {
+            let $cron: Arc<Scheduler> = all.scheduler(&$request.profile)?;
             $body
         })
         .await
@@ -48,7 +42,7 @@ fn visible_pid<T>(request: &Request<T>) -> Result<u32> {
 }
 
 #[tonic::async_trait]
-impl Cron for Rpc {
+impl pb::cron_server::Cron for Rpc<Cron> {
     async fn list_jobs(
         &self,
         request: Request<pb::ListJobsRequest>,
@@ -177,7 +171,7 @@ impl Cron for Rpc {
         let wait = Duration::try_from_secs_f64(request.get_ref().wait_seconds.min(60.0))
             .unwrap_or_default();
         let (deadline, mut changes) =
-            (tokio::time::Instant::now() + wait, self.daemon.services.feed.subscribe());
+            (tokio::time::Instant::now() + wait, self.services.feed.subscribe());
         loop {
             let again = Request::new(request.get_ref().clone());
             let reply = with_scheduler!(self, again, |cron| {
@@ -204,7 +198,7 @@ impl Cron for Rpc {
             tokio::select! {
                 biased;
                 () = tokio::time::sleep_until(deadline) => return Ok(reply),
-                () = self.daemon.services.shutdown.cancelled() => return Ok(reply),
+                () = self.services.shutdown.cancelled() => return Ok(reply),
                 _ = changes.changed() => {}
             }
         }
@@ -263,8 +257,8 @@ impl Cron for Rpc {
         request: Request<pb::ReadJobRecordsRequest>,
     ) -> Reply<Self::ReadJobRecordsStream> {
         let request = request.into_inner();
-        self.streaming(move |daemon, _, replies| {
-            let document = daemon.cron.scheduler(&request.profile)?.jobs();
+        self.streaming(move |cron, _, replies| {
+            let document = cron.scheduler(&request.profile)?.jobs();
             let wanted = document
                 .by_id()
                 .filter(|(id, _)| request.job_id.is_empty() || *id == request.job_id)

@@ -2,30 +2,24 @@
 
 use base::Task;
 use hermesd_proto::v1 as pb;
-use hermesd_proto::v1::doctor_server::{Doctor, DoctorServer};
 use hermesd_proto::v1::run_doctor_response::Event;
-use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
 use super::common::{Convert, ConvertFrom};
-use super::{ReplyStream, Rpc, serve};
+use super::{ReplyStream, Rpc};
 use crate::doctor::holders::Holder;
-use crate::doctor::{self, Diagnosis, Fix};
-
-pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
-    serve!(routes, DoctorServer, rpc);
-}
+use crate::doctor::{self, Diagnosis, Doctor, Fix};
 
 #[tonic::async_trait]
-impl Doctor for Rpc {
+impl pb::doctor_server::Doctor for Rpc<Doctor> {
     async fn get_diagnosis(
         &self,
         request: Request<pb::GetDiagnosisRequest>,
     ) -> Result<Response<pb::GetDiagnosisResponse>, Status> {
         let request = request.into_inner();
-        self.blocking(move |daemon, cancel| {
-            let profile = daemon.profiles.get(&request.profile)?;
-            let diagnosis = doctor::examine(daemon, &profile, false, &Task::quiet(cancel))?;
+        self.blocking(move |doctor, cancel| {
+            let profile = doctor.profiles.get(&request.profile)?;
+            let diagnosis = doctor::examine(doctor, &profile, false, &Task::quiet(cancel))?;
             Ok(pb::GetDiagnosisResponse { diagnosis: Some(diagnosis.convert()) })
         })
         .await
@@ -40,13 +34,13 @@ impl Doctor for Rpc {
         let request = request.into_inner();
         let reply = |event| pb::RunDoctorResponse { event: Some(event) };
         let progress = move |progress| reply(Event::Progress(progress));
-        self.task(progress, move |daemon, task, replies| {
-            let profile = daemon.profiles.get(&request.profile)?;
+        self.task(progress, move |doctor, task, replies| {
+            let profile = doctor.profiles.get(&request.profile)?;
             if !request.python.is_empty() {
-                *daemon.python_on_path.lock() = Some(request.python.as_str().into());
+                *doctor.python_on_path.lock() = Some(request.python.as_str().into());
             }
             let run = if request.fix { doctor::fix } else { doctor::examine };
-            let diagnosis = run(daemon, &profile, request.deep, task)?;
+            let diagnosis = run(doctor, &profile, request.deep, task)?;
             replies.send(reply(Event::Diagnosis(diagnosis.convert())))
         })
     }

@@ -4,6 +4,7 @@ use std::cmp::{Ordering, Reverse};
 
 use base::clock;
 use hermesd_proto::v1 as pb;
+use sessions::Sessions;
 use sessions::insights::{self, Report};
 use tonic::{Request, Response, Status};
 
@@ -13,12 +14,11 @@ const DEFAULT_DAYS: u32 = 30;
 const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 
 pub async fn get_stats(
-    rpc: &Rpc,
+    rpc: &Rpc<Sessions>,
     request: Request<pb::GetStatsRequest>,
 ) -> Result<Response<pb::GetStatsResponse>, Status> {
-    rpc.blocking(move |daemon, cancel| {
-        let (stats, size_bytes) =
-            insights::stats(&daemon.sessions, cancel, &request.get_ref().profile)?;
+    rpc.blocking(move |sessions, cancel| {
+        let (stats, size_bytes) = insights::stats(sessions, cancel, &request.get_ref().profile)?;
         Ok(pb::GetStatsResponse {
             total: stats.sessions,
             active_store: stats.sessions - stats.archived,
@@ -32,17 +32,16 @@ pub async fn get_stats(
 }
 
 pub async fn get_insights(
-    rpc: &Rpc,
+    rpc: &Rpc<Sessions>,
     request: Request<pb::GetInsightsRequest>,
 ) -> Result<Response<pb::GetInsightsResponse>, Status> {
     let pb::GetInsightsRequest { profile, days, source, time_zone } = request.into_inner();
-    rpc.blocking(move |daemon, cancel| {
+    rpc.blocking(move |sessions, cancel| {
         let days = if days == 0 { DEFAULT_DAYS } else { days };
         let source = Some(source).filter(|source| !source.is_empty());
         let (now, zone) = (clock::now(), insights::time_zone(&time_zone)?);
         let since = now - f64::from(days) * 86_400.0;
-        let report =
-            insights::report(&daemon.sessions, cancel, &profile, since, source.as_deref(), &zone)?;
+        let report = insights::report(sessions, cancel, &profile, since, source.as_deref(), &zone)?;
         Ok(pb::GetInsightsResponse {
             days,
             source_filter: source,

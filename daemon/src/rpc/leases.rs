@@ -2,20 +2,14 @@
 
 use base::Error;
 use coordination::holder::{Caller, Liveness};
-use coordination::leases::{self, Kind, Lease, Target};
+use coordination::leases::{self, Kind, Lease, Leases, Target};
 use hermesd_proto::v1 as pb;
-use hermesd_proto::v1::leases_server::{Leases, LeasesServer};
 use hermesd_proto::v1::release_lease_request;
-use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
 use super::common::{Convert, ConvertFrom};
 use super::error::to_status;
-use super::{Rpc, peer_pid, serve, who};
-
-pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
-    serve!(routes, LeasesServer, rpc);
-}
+use super::{Rpc, peer_pid, who};
 
 /// `own_pid` is the request's `caller_pid`.
 pub fn caller<T>(request: &Request<T>, own_pid: u32) -> Caller {
@@ -27,15 +21,14 @@ pub fn caller<T>(request: &Request<T>, own_pid: u32) -> Caller {
 }
 
 #[tonic::async_trait]
-impl Leases for Rpc {
+impl pb::leases_server::Leases for Rpc<Leases> {
     async fn list_leases(
         &self,
         request: Request<pb::ListLeasesRequest>,
     ) -> Result<Response<pb::ListLeasesResponse>, Status> {
         let request = request.into_inner();
-        self.blocking(move |daemon, cancel| {
-            let listing =
-                daemon.leases.list(cancel, &request.profile, request.session_leases_only)?;
+        self.blocking(move |leases, cancel| {
+            let listing = leases.list(cancel, &request.profile, request.session_leases_only)?;
             let leases = listing.leases.into_iter().map(Convert::convert).collect();
             Ok(pb::ListLeasesResponse { leases, max_concurrent_sessions: listing.limit })
         })
@@ -59,9 +52,9 @@ impl Leases for Rpc {
         let pid = Some(pid).filter(|pid| *pid > 0);
         let request =
             leases::Request { session_id, surface, pid, metadata_json, request_id, caller };
-        self.blocking(move |daemon, cancel| {
+        self.blocking(move |leases, cancel| {
             Ok(pb::AcquireLeaseResponse {
-                lease: Some(daemon.leases.acquire(cancel, &profile, &request)?.convert()),
+                lease: Some(leases.acquire(cancel, &profile, &request)?.convert()),
             })
         })
         .await
@@ -78,8 +71,8 @@ impl Leases for Rpc {
             Some(release_lease_request::Target::SessionId(id)) => Target::Session(id),
             None => return Err(to_status(Error::invalid("name a lease or a session"))),
         };
-        self.blocking(move |daemon, cancel| {
-            let released = daemon.leases.release(cancel, who, &request.profile, &target)?;
+        self.blocking(move |leases, cancel| {
+            let released = leases.release(cancel, who, &request.profile, &target)?;
             Ok(pb::ReleaseLeaseResponse {
                 released: released.into_iter().map(Convert::convert).collect(),
             })
@@ -94,8 +87,8 @@ impl Leases for Rpc {
         let mut caller = caller(&request, request.get_ref().caller_pid);
         let request = request.into_inner();
         caller.namespace = Some(request.pid_namespace).filter(|name| !name.is_empty());
-        self.blocking(move |daemon, _| {
-            daemon.leases.replace(&request.profile, &request.entries_json, &caller)?;
+        self.blocking(move |leases, _| {
+            leases.replace(&request.profile, &request.entries_json, &caller)?;
             Ok(pb::ReplaceLeasesResponse {})
         })
         .await

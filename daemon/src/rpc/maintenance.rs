@@ -4,30 +4,32 @@ use std::sync::Arc;
 
 use base::{Error, Reason, Result, files};
 use care::upkeep::usage::{self, Share, Text};
-use care::upkeep::{self, Operation, Outcome, journal, room};
+use care::upkeep::{self, Operation, Outcome, Upkeep, journal, room};
+use cron::Cron;
 use hermesd_proto::v1 as pb;
-use hermesd_proto::v1::maintenance_server::{Maintenance, MaintenanceServer};
+use sql::Sql;
 use store::{Kind, Store, checks};
-use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
-use super::{ReplyStream, Rpc, serve, who};
+use super::{ReplyStream, Rpc, who};
 use crate::doctor::checkpoint::{self, Verdict};
-use crate::{Daemon, metrics};
-
-pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
-    serve!(routes, MaintenanceServer, rpc);
-}
+use crate::metrics;
 
 /// Upkeep never creates a database.
-fn find(daemon: &Daemon, profile: &str, database: &str) -> Result<Arc<Store>> {
+pub struct Parts {
+    pub upkeep: Arc<Upkeep>,
+    pub sql: Arc<Sql>,
+    pub cron: Arc<Cron>,
+}
+
+fn find(parts: &Parts, profile: &str, database: &str) -> Result<Arc<Store>> {
     let kind = match database {
         "" | "state" => Kind::State,
         "cron" => Kind::Ledger,
         "shared" => Kind::Shared,
         _ => return Err(Error::invalid("the database must be state, cron or shared")),
     };
-    let profile = daemon.profiles.get(profile)?;
+    let profile = parts.upkeep.profiles.get(profile)?;
     profile.existing(kind).ok_or_else(|| {
         Error::new(Reason::NotFound, format!("profile {} has no {} yet", profile.name, kind.file()))
     })
@@ -43,9 +45,9 @@ macro_rules! stream_task {
         use pb::$module::Event;
         let reply = |event| pb::$response { event: Some(event) };
         let progress = move |progress| reply(Event::Progress(progress));
-        $rpc.task(progress, move |daemon, task, replies| {
-            let store = find(daemon, &$request.profile, $database)?;
-            let outcome = upkeep::perform(&daemon.upkeep, &store, $operation, task)?;
+        $rpc.task(progress, move |parts, task, replies| {
+            let store = find(parts, &$request.profile, $database)?;
+            let outcome = upkeep::perform(&parts.upkeep, &store, $operation, task)?;
             replies.send(reply(Event::Result(result(&store, outcome))))
         })
     }};
@@ -79,14 +81,14 @@ fn result(store: &Store, outcome: Outcome) -> pb::MaintenanceResult {
 }
 
 #[tonic::async_trait]
-impl Maintenance for Rpc {
+impl pb::maintenance_server::Maintenance for Rpc<Parts> {
     async fn get_database_usage(
         &self,
         request: Request<pb::GetDatabaseUsageRequest>,
     ) -> Result<Response<pb::GetDatabaseUsageResponse>, Status> {
         let request = request.into_inner();
-        self.blocking(move |daemon, cancel| {
-            let store = find(daemon, &request.profile, &request.database)?;
+        self.blocking(move |parts, cancel| {
+            let store = find(parts, &request.profile, &request.database)?;
             let usage = checks::long_read(&store, "measuring usage", cancel, |conn| {
                 Ok(usage::measure(conn))
             })??;
@@ -127,10 +129,10 @@ impl Maintenance for Rpc {
         request: Request<pb::CheckpointDatabaseRequest>,
     ) -> Result<Response<pb::CheckpointDatabaseResponse>, Status> {
         let request = request.into_inner();
-        self.blocking(move |daemon, _| {
-            let store = find(daemon, &request.profile, &request.database)?;
+        self.blocking(move |parts, _| {
+            let store = find(parts, &request.profile, &request.database)?;
             let checkpoint::Report { wal_bytes_before, wal_bytes_after, verdict } =
-                checkpoint::run(daemon, &store)?;
+                checkpoint::run(&parts.sql, &store)?;
             let (outcome, reason) = match verdict {
                 Verdict::Done => ("done", String::new()),
                 Verdict::Blocked(reason) => ("blocked", reason),
@@ -169,10 +171,10 @@ impl Maintenance for Rpc {
         request: Request<pb::SetJournalModeRequest>,
     ) -> Result<Response<pb::SetJournalModeResponse>, Status> {
         let (who, request) = (who(&request, "changing the journal mode"), request.into_inner());
-        self.blocking(move |daemon, cancel| {
-            let store = find(daemon, &request.profile, &request.database)?;
+        self.blocking(move |parts, cancel| {
+            let store = find(parts, &request.profile, &request.database)?;
             let journal::Change { previous, mode, notes } =
-                journal::set(&daemon.upkeep, &store, &who, &request.mode, cancel)?;
+                journal::set(&parts.upkeep, &store, &who, &request.mode, cancel)?;
             Ok(pb::SetJournalModeResponse {
                 path: path(&store),
                 previous_mode: previous.name().to_owned(),
@@ -228,7 +230,9 @@ impl Maintenance for Rpc {
         &self,
         _: Request<pb::GetMetricsRequest>,
     ) -> Result<Response<pb::GetMetricsResponse>, Status> {
-        self.blocking(|daemon, _| Ok(pb::GetMetricsResponse { text: metrics::render(daemon)? }))
-            .await
+        self.blocking(|parts, _| {
+            Ok(pb::GetMetricsResponse { text: metrics::render(&parts.sql, &parts.cron)? })
+        })
+        .await
     }
 }

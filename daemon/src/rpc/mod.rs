@@ -20,38 +20,37 @@ mod watch;
 use std::sync::Arc;
 
 use base::{Error, Result};
+use hermesd_proto::v1 as pb;
+use layout::limits::MAX_FRAME_BYTES;
 use tonic::service::{Routes, RoutesBuilder};
 
 pub use self::call::{Replies, ReplyStream, Rpc, peer_pid, who};
-use crate::Daemon;
+use crate::app::App;
 
-/// Serves `Rpc` as one generated service, such as `serve!(routes, SessionsServer, rpc)`.
-macro_rules! serve {
-    ($routes:expr, $server:ident, $rpc:expr) => {
-        _ = $routes.add_service(
-            $server::new($rpc.clone()).max_decoding_message_size(layout::limits::MAX_FRAME_BYTES),
-        )
-    };
-}
-pub(crate) use serve;
-
-pub async fn routes(daemon: &Arc<Daemon>) -> Result<Routes> {
-    let rpc = Rpc { daemon: Arc::clone(daemon) };
+pub async fn routes(app: &Arc<App>) -> Result<Routes> {
     let mut routes = RoutesBuilder::default();
-    let services = [
-        backup::add,
-        cron::add,
-        daemon::add,
-        doctor::add,
-        leases::add,
-        maintenance::add,
-        profiles::add,
-        sessions::add,
-        sql::add,
-        status::add,
-        watch::add,
-    ];
-    services.iter().for_each(|add| add(&mut routes, &rpc));
+    macro_rules! serve {
+        ($server:ty, $part:expr) => {
+            let rpc = Rpc { services: Arc::clone(&app.services), part: Arc::clone($part) };
+            routes.add_service(<$server>::new(rpc).max_decoding_message_size(MAX_FRAME_BYTES));
+        };
+    }
+    let (upkeep, sql, cron) =
+        (Arc::clone(&app.upkeep), Arc::clone(&app.sql), Arc::clone(&app.cron));
+    serve!(pb::backups_server::BackupsServer<_>, &app.recovery);
+    serve!(pb::cron_server::CronServer<_>, &app.cron);
+    serve!(pb::daemon_server::DaemonServer<_>, app);
+    serve!(pb::doctor_server::DoctorServer<_>, &app.doctor);
+    serve!(pb::leases_server::LeasesServer<_>, &app.leases);
+    serve!(
+        pb::maintenance_server::MaintenanceServer<_>,
+        &Arc::new(maintenance::Parts { upkeep, sql, cron })
+    );
+    serve!(pb::profiles_server::ProfilesServer<_>, &app.profiles);
+    serve!(pb::sessions_server::SessionsServer<_>, &app.sessions);
+    serve!(pb::sql_server::SqlServer<_>, &app.sql);
+    serve!(pb::status_server::StatusServer<_>, &app.gateways);
+    serve!(pb::watch_server::WatchServer<_>, &app.profiles);
 
     let (health, health_service) = tonic_health::server::health_reporter();
     for service in hermesd_proto::SERVICES {

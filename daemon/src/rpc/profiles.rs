@@ -1,25 +1,20 @@
 //! The `Profiles` service.
 
 use hermesd_proto::v1 as pb;
-use hermesd_proto::v1::profiles_server::{Profiles, ProfilesServer};
-use tonic::service::RoutesBuilder;
+use store::profiles::Profiles;
 use tonic::{Request, Response, Status};
 
 use super::common::Convert;
-use super::{ReplyStream, Rpc, serve};
-
-pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
-    serve!(routes, ProfilesServer, rpc);
-}
+use super::{ReplyStream, Rpc};
 
 #[tonic::async_trait]
-impl Profiles for Rpc {
+impl pb::profiles_server::Profiles for Rpc<Profiles> {
     async fn list_profiles(
         &self,
         _: Request<pb::ListProfilesRequest>,
     ) -> Result<Response<pb::ListProfilesResponse>, Status> {
-        self.blocking(|daemon, _| {
-            let profiles = daemon.profiles.current().into_iter().map(|profile| pb::Profile {
+        self.blocking(|profiles, _| {
+            let profiles = profiles.current().into_iter().map(|profile| pb::Profile {
                 name: profile.name.clone(),
                 home: profile.home.display().to_string(),
                 stores: profile.stores().iter().map(|store| store.as_ref().convert()).collect(),
@@ -36,10 +31,10 @@ impl Profiles for Rpc {
         request: Request<pb::ReleaseProfileRequest>,
     ) -> Result<Response<Self::ReleaseProfileStream>, Status> {
         let name = request.into_inner().profile;
-        self.streaming(move |daemon, _, replies| {
-            let _released = daemon.profiles.release(&name)?;
+        self.streaming(move |profiles, _, replies| {
+            let _released = profiles.release(&name)?;
             replies.send(pb::ReleaseProfileResponse {})?;
-            daemon.services.runtime.block_on(replies.ended());
+            profiles.services.runtime.block_on(replies.ended());
             Ok(())
         })
     }

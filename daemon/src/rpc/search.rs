@@ -1,6 +1,7 @@
 //! `Sessions.SearchMessages`.
 
 use hermesd_proto::v1 as pb;
+use sessions::Sessions;
 use sessions::search::{self, Filter, Hit, Mode, Order};
 use tonic::{Request, Response, Status};
 
@@ -8,14 +9,14 @@ use super::Rpc;
 use super::common::{Convert, ConvertFrom};
 
 pub async fn search_messages(
-    rpc: &Rpc,
+    rpc: &Rpc<Sessions>,
     request: Request<pb::SearchMessagesRequest>,
 ) -> Result<Response<pb::SearchMessagesResponse>, Status> {
     let mut request = request.into_inner();
     let profile = std::mem::take(&mut request.profile);
-    rpc.blocking(move |daemon, cancel| {
+    rpc.blocking(move |sessions, cancel| {
         let page =
-            search::run(&daemon.profiles.get(&profile)?.state()?, cancel, &request.convert())?;
+            search::run(&sessions.profiles.get(&profile)?.state()?, cancel, &request.convert())?;
         let mode = match page.mode {
             Mode::Words => pb::SearchMode::Words,
             Mode::Substring => pb::SearchMode::Substring,

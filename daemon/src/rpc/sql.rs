@@ -10,20 +10,17 @@ use base::{Error, Reason};
 use format::value::Value;
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::run_sql_request::Action as Wire;
-use hermesd_proto::v1::sql_server::{Sql, SqlServer};
 use hermesd_proto::v1::sql_value;
+use sql::request::{self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting};
+use sql::{Sql, Stream};
 use store::Kind;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::common::{Convert, ConvertFrom};
 use super::error::to_status;
-use super::{Rpc, peer_pid, serve};
-use crate::Daemon;
-use crate::sql::request::{self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting};
-use crate::sql::{self, Stream};
+use super::{Rpc, peer_pid};
 
 /// A client that leaves this many responses unread loses its stream.
 const UNREAD_RESPONSES: usize = 8;
@@ -33,25 +30,21 @@ const GRACE: Duration = Duration::from_secs(2);
 
 type Responses = mpsc::Sender<Result<pb::RunSqlResponse, Status>>;
 
-pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
-    serve!(routes, SqlServer, rpc);
-}
-
 #[tonic::async_trait]
-impl Sql for Rpc {
+impl pb::sql_server::Sql for Rpc<Sql> {
     type RunSqlStream = ReceiverStream<Result<pb::RunSqlResponse, Status>>;
 
     async fn run_sql(
         &self,
         request: Request<Streaming<pb::RunSqlRequest>>,
     ) -> Result<Response<Self::RunSqlStream>, Status> {
-        let (daemon, pid) = (Arc::clone(&self.daemon), peer_pid(&request));
+        let (sql, pid) = (Arc::clone(&self.part), peer_pid(&request));
         let (responses, receiver) = mpsc::channel(UNREAD_RESPONSES);
-        self.daemon.services.calls.spawn(async move {
+        self.services.calls.spawn(async move {
             let outcome = tokio::select! {
-                outcome = relay(&daemon, pid, request.into_inner(), &responses) => outcome,
+                outcome = relay(&sql, pid, request.into_inner(), &responses) => outcome,
                 () = responses.closed() => Ok(()),
-                () = async { daemon.services.shutdown.cancelled().await; tokio::time::sleep(GRACE).await } => Err(closed()),
+                () = async { sql.services.shutdown.cancelled().await; tokio::time::sleep(GRACE).await } => Err(closed()),
             };
             if let Err(status) = outcome {
                 _ = responses.try_send(Err(status));
@@ -66,7 +59,7 @@ impl Sql for Rpc {
     ) -> Result<Response<pb::ReportMissingHooksResponse>, Status> {
         let report = request.into_inner();
         let hooks = report.hooks.into_iter().map(|hook| (hook.module, hook.problem)).collect();
-        sql::report_missing_hooks(&self.daemon, &report.python, hooks).map_err(to_status)?;
+        self.part.report_missing_hooks(&report.python, hooks).map_err(to_status)?;
         Ok(Response::new(pb::ReportMissingHooksResponse {}))
     }
 
@@ -75,8 +68,8 @@ impl Sql for Rpc {
         request: Request<pb::ReportDamageRequest>,
     ) -> Result<Response<pb::ReportDamageResponse>, Status> {
         let profile = request.into_inner().profile;
-        self.blocking(move |daemon, _| {
-            daemon.upkeep.request_check(&daemon.profiles.get(&profile)?.state()?);
+        self.blocking(move |sql, _| {
+            sql.upkeep.request_check(&sql.profiles.get(&profile)?.state()?);
             Ok(pb::ReportDamageResponse {})
         })
         .await
@@ -89,7 +82,7 @@ fn closed() -> Status {
 
 /// Passes requests to the stream's thread. It keeps reading while one runs, to see an interrupt.
 async fn relay(
-    daemon: &Arc<Daemon>,
+    sql: &Arc<Sql>,
     pid: Option<u32>,
     mut requests: Streaming<pb::RunSqlRequest>,
     responses: &Responses,
@@ -99,16 +92,16 @@ async fn relay(
     else {
         return Err(to_status(Error::invalid("the first request of a stream must be `open`")));
     };
-    if daemon.services.shutdown.is_cancelled() {
+    if sql.services.shutdown.is_cancelled() {
         return Err(closed());
     }
     let sender = responses.clone();
     let send = move |reply: Reply| sender.try_send(Ok(reply.convert())).is_ok();
-    let mut stream = Stream::open(daemon, pid, open(profile, first).map_err(to_status)?, send)
+    let mut stream = Stream::open(sql, pid, open(profile, first).map_err(to_status)?, send)
         .await
         .map_err(to_status)?;
     let (mut ended, mut stopping, mut draining) =
-        (pin!(stream.ended()), pin!(daemon.services.shutdown.cancelled()), false);
+        (pin!(stream.ended()), pin!(sql.services.shutdown.cancelled()), false);
     loop {
         tokio::select! {
             request = requests.message() => match request? {

@@ -4,30 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::Error;
-use coordination::status::{self, Board, Gateway, Platform};
+use coordination::status::{self, Board, Gateway, Gateways, Platform};
 use hermesd_proto::v1 as pb;
-use hermesd_proto::v1::status_server::{self, StatusServer};
-use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
+use super::Rpc;
 use super::common::{Convert, ConvertFrom};
 use super::error::to_status;
 use super::leases::caller;
-use super::{Rpc, serve};
 
 const DEFAULT_FLUSH_SECONDS: f64 = 2.0;
 const MAX_FLUSH_SECONDS: f64 = 60.0;
 
-pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
-    serve!(routes, StatusServer, rpc);
-}
-
-async fn board(rpc: &Rpc, profile: String) -> Result<Arc<Board>, Status> {
-    Ok(rpc.blocking(move |daemon, _| daemon.gateways.get(&profile)).await?.into_inner())
+async fn board(rpc: &Rpc<Gateways>, profile: String) -> Result<Arc<Board>, Status> {
+    Ok(rpc.blocking(move |gateways, _| gateways.get(&profile)).await?.into_inner())
 }
 
 #[tonic::async_trait]
-impl status_server::Status for Rpc {
+impl pb::status_server::Status for Rpc<Gateways> {
     async fn get_gateway(
         &self,
         request: Request<pb::GetGatewayRequest>,
@@ -51,8 +45,8 @@ impl status_server::Status for Rpc {
     ) -> Result<Response<pb::PublishGatewayResponse>, Status> {
         let caller = caller(&request, request.get_ref().caller_pid);
         let request = request.into_inner();
-        self.blocking(move |daemon, _| {
-            daemon.gateways.get(&request.profile)?.publish(&request.fields_json, &caller)?;
+        self.blocking(move |gateways, _| {
+            gateways.get(&request.profile)?.publish(&request.fields_json, &caller)?;
             Ok(pb::PublishGatewayResponse {})
         })
         .await
@@ -78,11 +72,12 @@ impl status_server::Status for Rpc {
         &self,
         _: Request<pb::ListClientsRequest>,
     ) -> Result<Response<pb::ListClientsResponse>, Status> {
-        self.blocking(|daemon, _| {
-            let clients = status::clients(&daemon.services.clients).into_iter().map(|client| {
-                let status::Client { pid, command, connections, connected_at } = client;
-                pb::ConnectedClient { pid, command, connections, connected_at }
-            });
+        self.blocking(|gateways, _| {
+            let clients =
+                status::clients(&gateways.profiles.services.clients).into_iter().map(|client| {
+                    let status::Client { pid, command, connections, connected_at } = client;
+                    pb::ConnectedClient { pid, command, connections, connected_at }
+                });
             Ok(pb::ListClientsResponse { clients: clients.collect() })
         })
         .await

@@ -5,19 +5,14 @@ use std::sync::Arc;
 use base::Result;
 use base::watch::{Event, Feed, Op, Topic};
 use hermesd_proto::v1 as pb;
-use hermesd_proto::v1::watch_server::{Watch, WatchServer};
-use tonic::service::RoutesBuilder;
+use store::profiles::Profiles;
 use tonic::{Request, Response, Status};
 
 use super::common::{Convert, ConvertFrom};
-use super::{Replies, ReplyStream, Rpc, serve};
-
-pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
-    serve!(routes, WatchServer, rpc);
-}
+use super::{Replies, ReplyStream, Rpc};
 
 #[tonic::async_trait]
-impl Watch for Rpc {
+impl pb::watch_server::Watch for Rpc<Profiles> {
     type WatchChangesStream = ReplyStream<pb::WatchChangesResponse>;
 
     async fn watch_changes(
@@ -27,11 +22,11 @@ impl Watch for Rpc {
         let mut request = request.into_inner();
         let typed = request.profile.clone();
         request.profile = self
-            .blocking(move |daemon, _| Ok(daemon.profiles.get(&typed)?.name.clone()))
+            .blocking(move |profiles, _| Ok(profiles.get(&typed)?.name.clone()))
             .await?
             .into_inner();
         let (replies, stream) = self.channel();
-        let feed = Arc::clone(&self.daemon.services.feed);
+        let feed = Arc::clone(&self.services.feed);
         tokio::spawn(async move {
             tokio::select! {
                 biased;

@@ -2,9 +2,6 @@
 
 mod connection;
 pub mod environment;
-mod heartbeat;
-pub mod logging;
-mod owner;
 mod signals;
 mod socket;
 mod supervision;
@@ -14,16 +11,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::sys::service;
-use base::{Error, Result};
+use base::{Error, Result, Services};
 use layout::Root;
 use rustix::process::{Resource, Rlimit};
 use tokio::time::{sleep, timeout};
 
-pub use self::owner::Claim;
 use self::signals::Signals;
 use self::socket::Socket;
+use crate::app::App;
+use crate::claim::Claim;
 use crate::settings::Settings;
-use crate::{Daemon, own_folder, rpc};
+use crate::{logging, own_folder, rpc};
 
 /// How long a stop waits for calls under way.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -55,41 +53,44 @@ pub fn run(root: Root, socket: Option<PathBuf>, force: bool) -> Result<()> {
         .max_blocking_threads(BLOCKING_THREADS)
         .enable_all()
         .build()?;
-    let daemon =
-        Daemon::new(root, socket.path().to_path_buf(), force, settings, runtime.handle().clone())?;
-    claim.announce(&daemon)?;
+    let services = Services::start(root, runtime.handle().clone())?;
+    let app = App::new(services, socket.path().to_path_buf(), force, &settings)?;
+    claim.announce(&app.services, socket.path())?;
 
     let outcome = {
         let _context = runtime.enter();
-        (signals.forward(&daemon))
-            .and_then(|()| own_folder::start(&daemon, hidden))
-            .and_then(|()| daemon.start())
+        (signals.forward(&app))
+            .and_then(|()| own_folder::start(&app.services, hidden))
+            .and_then(|()| app.start())
     };
-    let outcome = outcome.and_then(|()| runtime.block_on(serve(&daemon, socket)));
-    daemon.services.shutdown.cancel();
-    daemon.stop();
+    let outcome = outcome.and_then(|()| runtime.block_on(serve(&app, socket)));
+    app.services.shutdown.cancel();
+    app.stop();
     runtime.shutdown_background();
     tracing::info!("stopped");
     outcome
 }
 
-async fn serve(daemon: &Arc<Daemon>, socket: Socket) -> Result<()> {
+async fn serve(app: &Arc<App>, socket: Socket) -> Result<()> {
     let server = tonic::transport::Server::builder()
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(4 * WINDOW_BYTES)
         .max_frame_size(1 << 20)
-        .add_routes(rpc::routes(daemon).await?)
-        .serve_with_incoming_shutdown(socket.accept(daemon)?, daemon.services.shutdown.cancelled());
-    supervision::start(daemon);
+        .add_routes(rpc::routes(app).await?)
+        .serve_with_incoming_shutdown(
+            socket.accept(&app.services)?,
+            app.services.shutdown.cancelled(),
+        );
+    supervision::start(&app.profiles);
     service::ready();
-    tracing::info!(root = %daemon.services.root.path().display(), socket = %daemon.socket.display(), "ready");
+    tracing::info!(root = %app.services.root.path().display(), socket = %app.socket.display(), "ready");
 
     let drained = async {
-        daemon.services.shutdown.cancelled().await;
+        app.services.shutdown.cancelled().await;
         service::stopping();
-        daemon.services.calls.close();
-        if timeout(DRAIN, daemon.services.calls.wait()).await.is_err() {
-            tracing::warn!(calls = daemon.services.calls.len(), "stopping with calls unfinished");
+        app.services.calls.close();
+        if timeout(DRAIN, app.services.calls.wait()).await.is_err() {
+            tracing::warn!(calls = app.services.calls.len(), "stopping with calls unfinished");
         }
     };
     tokio::pin!(server, drained);
@@ -100,7 +101,7 @@ async fn serve(daemon: &Arc<Daemon>, socket: Socket) -> Result<()> {
             Ok(())
         }
         ended = &mut server => {
-            daemon.services.shutdown.cancel();
+            app.services.shutdown.cancel();
             drained.await;
             ended.map_err(Error::internal)
         }

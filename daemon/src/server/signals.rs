@@ -6,7 +6,7 @@ use base::sys::service;
 use base::{Result, wakeup};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::Daemon;
+use crate::app::App;
 
 pub struct Signals(signal_hook::iterator::Signals);
 
@@ -17,19 +17,19 @@ impl Signals {
         Ok(Self(signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP, SIGXFSZ])?))
     }
 
-    pub fn forward(mut self, daemon: &Arc<Daemon>) -> Result<()> {
-        let daemon = Arc::clone(daemon);
+    pub fn forward(mut self, app: &Arc<App>) -> Result<()> {
+        let app = Arc::clone(app);
         wakeup::spawn("signals", move || {
-            let _context = daemon.services.runtime.enter();
+            let _context = app.services.runtime.enter();
             for signal in self.0.forever() {
                 match signal {
                     SIGHUP => {
                         service::reloading();
                         // A mistake has been raised as a finding.
-                        _ = daemon.reload();
+                        _ = app.reload();
                         service::ready();
                     }
-                    SIGTERM | SIGINT => daemon.services.shutdown.cancel(),
+                    SIGTERM | SIGINT => app.services.shutdown.cancel(),
                     _ => {}
                 }
             }

@@ -9,13 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::notifier::{Interest, Subscription};
-use base::{At, Error, Reason, Result, files};
+use base::{At, Error, Reason, Result, Services, files};
 use layout::Root;
 use tokio::sync::{Notify, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::connection::Connection;
-use crate::Daemon;
 
 /// After a failed accept, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -90,18 +89,22 @@ impl Socket {
     }
 
     /// Accepts connections until the daemon stops.
-    pub fn accept(self, daemon: &Arc<Daemon>) -> Result<ReceiverStream<io::Result<Connection>>> {
+    pub fn accept(
+        self,
+        services: &Arc<Services>,
+    ) -> Result<ReceiverStream<io::Result<Connection>>> {
         let (accepted, connections) = mpsc::channel(64);
-        let daemon = Arc::clone(daemon);
-        daemon.services.calls.clone().spawn(async move {
+        let services = Arc::clone(services);
+        services.calls.clone().spawn(async move {
             let mut socket = Some(self);
             while let Some(current) = socket.take() {
-                socket =
-                    current.accept_while_named(&daemon, &accepted).await.unwrap_or_else(|error| {
+                socket = current.accept_while_named(&services, &accepted).await.unwrap_or_else(
+                    |error| {
                         tracing::error!(%error, "cannot listen any more");
-                        daemon.services.shutdown.cancel();
+                        services.shutdown.cancel();
                         None
-                    });
+                    },
+                );
             }
         });
         Ok(ReceiverStream::new(connections))
@@ -110,21 +113,21 @@ impl Socket {
     /// Returns the socket that takes this one's place, or `None` when the daemon stops.
     async fn accept_while_named(
         self,
-        daemon: &Daemon,
+        services: &Services,
         accepted: &mpsc::Sender<io::Result<Connection>>,
     ) -> Result<Option<Self>> {
         let Self { listener, file } = self;
         listener.set_nonblocking(true)?;
         let listener = tokio::net::UnixListener::from_std(listener)?;
         let lost = Arc::new(Notify::new());
-        let _watch = file.watch(daemon, &lost);
+        let _watch = file.watch(services, &lost);
         loop {
             tokio::select! {
-                () = daemon.services.shutdown.cancelled() => return Ok(None),
+                () = services.shutdown.cancelled() => return Ok(None),
                 () = lost.notified() => break,
                 incoming = listener.accept() => match incoming {
                     Ok((stream, _)) => {
-                        if let Some(connection) = Connection::admit(stream, &daemon.services.clients) {
+                        if let Some(connection) = Connection::admit(stream, &services.clients) {
                             _ = accepted.send(Ok(connection)).await;
                         }
                     }
@@ -148,18 +151,15 @@ impl Socket {
 }
 
 impl SocketFile {
-    fn watch(&self, daemon: &Daemon, lost: &Arc<Notify>) -> Option<Subscription> {
+    fn watch(&self, services: &Services, lost: &Arc<Notify>) -> Option<Subscription> {
         let (made, path, lost) = (self.made?, self.path.clone(), Arc::clone(lost));
         let check = move |_: Option<&_>| {
             if identity(&path) != Some(made) {
                 lost.notify_one();
             }
         };
-        let watch = daemon.services.notifier.watch(
-            files::parent(&self.path),
-            Interest::Entries,
-            check.clone(),
-        );
+        let watch =
+            services.notifier.watch(files::parent(&self.path), Interest::Entries, check.clone());
         check(None);
         watch
             .inspect_err(

@@ -6,30 +6,29 @@ use std::time::Duration;
 use base::findings::Severity;
 use base::sys::service;
 use base::watch::Topic;
+use store::profiles::Profiles;
 
-use crate::Daemon;
-
-pub fn start(daemon: &Arc<Daemon>) {
+pub fn start(profiles: &Arc<Profiles>) {
     if service::is_supervised() {
-        tokio::spawn(report_status(Arc::clone(daemon)));
+        tokio::spawn(report_status(Arc::clone(profiles)));
     }
     if let Some(period) = service::watchdog() {
-        tokio::spawn(feed_watchdog(Arc::clone(daemon), period));
+        tokio::spawn(feed_watchdog(Arc::clone(profiles), period));
     }
 }
 
-async fn report_status(daemon: Arc<Daemon>) {
-    let mut revisions = daemon.services.feed.subscribe();
+async fn report_status(profiles: Arc<Profiles>) {
+    let mut revisions = profiles.services.feed.subscribe();
     let mut said = String::new();
     loop {
         let seen = *revisions.borrow_and_update();
-        let line = status_line(&daemon);
+        let line = status_line(&profiles);
         if line != said {
             service::status(&line);
             said = line;
         }
         let mut checked = seen;
-        while let Some(events) = daemon.services.feed.since(checked)
+        while let Some(events) = profiles.services.feed.since(checked)
             && !events
                 .iter()
                 .any(|event| matches!(event.change.topic, Topic::Finding | Topic::Store))
@@ -42,9 +41,9 @@ async fn report_status(daemon: Arc<Daemon>) {
     }
 }
 
-fn status_line(daemon: &Daemon) -> String {
-    let serving = format!("Serving {} databases", daemon.profiles.stores().len());
-    let findings = daemon.services.findings.all();
+fn status_line(profiles: &Profiles) -> String {
+    let serving = format!("Serving {} databases", profiles.stores().len());
+    let findings = profiles.services.findings.all();
     let mut problems: Vec<_> =
         findings.iter().filter(|it| it.severity > Severity::Info).map(|it| it.id).collect();
     problems.dedup();
@@ -56,11 +55,11 @@ fn status_line(daemon: &Daemon) -> String {
 }
 
 /// Runs on the async runtime, so that the watchdog also stops if that is stuck.
-async fn feed_watchdog(daemon: Arc<Daemon>, period: Duration) {
+async fn feed_watchdog(profiles: Arc<Profiles>, period: Duration) {
     let mut ticks = tokio::time::interval(period / 3);
     loop {
         ticks.tick().await;
-        let stores = daemon.profiles.stores();
+        let stores = profiles.stores();
         let stalled: Vec<_> = stores.iter().filter(|store| store.stalled_for() >= period).collect();
         match stalled.first() {
             None => service::alive(),

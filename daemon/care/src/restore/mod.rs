@@ -15,12 +15,23 @@ pub struct Recovery {
     pub services: Arc<Services>,
     pub profiles: Arc<Profiles>,
     pub backups: Arc<Backups>,
-    pub upkeep: Arc<Upkeep>,
-    pub cron: Arc<Cron>,
-    pub gateways: Arc<Gateways>,
+    pub(crate) upkeep: Arc<Upkeep>,
+    pub(crate) cron: Arc<Cron>,
+    pub(crate) gateways: Arc<Gateways>,
 }
 
 impl Recovery {
+    pub fn new(upkeep: &Arc<Upkeep>, cron: &Arc<Cron>, gateways: &Arc<Gateways>) -> Arc<Self> {
+        Arc::new(Self {
+            services: Arc::clone(&upkeep.services),
+            profiles: Arc::clone(&upkeep.profiles),
+            backups: Arc::clone(&upkeep.backups),
+            upkeep: Arc::clone(upkeep),
+            cron: Arc::clone(cron),
+            gateways: Arc::clone(gateways),
+        })
+    }
+
     /// Settles what a crash left. Call it before any client is served.
     pub fn start(self: &Arc<Self>) {
         verdict::recall(self);

@@ -6,28 +6,22 @@ mod streams;
 use std::mem::take;
 
 use hermesd_proto::v1 as pb;
-use hermesd_proto::v1::sessions_server::{Sessions, SessionsServer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sessions::append::Batch;
 use sessions::edit::{self, Flag};
 use sessions::get::{self, View};
 use sessions::layout::Layout;
-use sessions::messages;
+use sessions::{Sessions, messages};
 use store::Who;
 use store::receipts::Once;
-use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::common::{Convert, ConvertFrom};
 use super::error::to_status;
-use super::{ReplyStream, Rpc, insights, search, serve, who};
+use super::{ReplyStream, Rpc, insights, search, who};
 
 type Reply<T> = Result<Response<T>, Status>;
-
-pub fn add(routes: &mut RoutesBuilder, rpc: &Rpc) {
-    serve!(routes, SessionsServer, rpc);
-}
 
 /// Where a write goes, on whose behalf, and under which request id.
 struct Target {
@@ -67,15 +61,15 @@ macro_rules! target {
     };
 }
 
-impl Rpc {
+impl Rpc<Sessions> {
     /// Makes one write to a profile's store. `write` is given the profile's name.
     async fn write<T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
         target: Target,
         mut write: impl FnMut(&rusqlite::Connection, &str) -> base::Result<T> + Send + 'static,
     ) -> Reply<T> {
-        self.blocking(move |daemon, _| {
-            let store = daemon.profiles.get(&target.profile)?.state()?;
+        self.blocking(move |sessions, _| {
+            let store = sessions.profiles.get(&target.profile)?.state()?;
             let profile = store.profile.clone();
             store.write_once(target.who, target.once, move |conn| write(conn, &profile))
         })
@@ -90,8 +84,8 @@ impl Rpc {
     ) -> Reply<Option<pb::Session>> {
         let profile = target.profile.clone();
         let id = self.write(target, write).await?.into_inner();
-        self.blocking(move |daemon, cancel| {
-            let store = daemon.profiles.get(&profile)?.state()?;
+        self.blocking(move |sessions, cancel| {
+            let store = sessions.profiles.get(&profile)?.state()?;
             store.read(cancel, |conn| {
                 Ok(Some(View::by_id(conn, &*Layout::of(conn)?, &id)?.convert()))
             })
@@ -101,7 +95,7 @@ impl Rpc {
 }
 
 #[tonic::async_trait]
-impl Sessions for Rpc {
+impl pb::sessions_server::Sessions for Rpc<Sessions> {
     type MatchSessionsStream = ReplyStream<pb::MatchSessionsResponse>;
     type DeleteSessionsStream = ReplyStream<pb::DeleteSessionsResponse>;
     type PruneSessionsStream = ReplyStream<pb::PruneSessionsResponse>;
@@ -113,9 +107,9 @@ impl Sessions for Rpc {
         request: Request<pb::ListSessionsRequest>,
     ) -> Reply<pb::ListSessionsResponse> {
         let request = request.into_inner();
-        self.blocking(move |daemon, cancel| {
-            let store = daemon.profiles.get(&request.profile)?.state()?;
-            let page = daemon.sessions.list(&store, &request.convert(), cancel)?;
+        self.blocking(move |sessions, cancel| {
+            let store = sessions.profiles.get(&request.profile)?.state()?;
+            let page = sessions.list(&store, &request.convert(), cancel)?;
             Ok(pb::ListSessionsResponse {
                 sessions: convert::all(page.sessions),
                 next_cursor: page.next_cursor,
@@ -129,9 +123,9 @@ impl Sessions for Rpc {
         request: Request<pb::GetSessionRequest>,
     ) -> Reply<pb::GetSessionResponse> {
         let request = request.into_inner();
-        self.blocking(move |daemon, cancel| {
+        self.blocking(move |sessions, cancel| {
             let (profile, reference) = get::split_reference(&request.session);
-            let store = daemon.profiles.get(profile.unwrap_or(&request.profile))?.state()?;
+            let store = sessions.profiles.get(profile.unwrap_or(&request.profile))?.state()?;
             let found =
                 store.read(cancel, |conn| get::get(conn, reference, request.include_row_json))?;
             Ok(pb::GetSessionResponse {
@@ -150,8 +144,8 @@ impl Sessions for Rpc {
         request: Request<pb::ListMessagesRequest>,
     ) -> Reply<pb::ListMessagesResponse> {
         let request = request.into_inner();
-        self.blocking(move |daemon, cancel| {
-            let store = daemon.profiles.get(&request.profile)?.state()?;
+        self.blocking(move |sessions, cancel| {
+            let store = sessions.profiles.get(&request.profile)?.state()?;
             let page = store.read(cancel, |conn| messages::page(conn, &request.convert()))?;
             Ok(pb::ListMessagesResponse {
                 messages: convert::all(page.messages),
@@ -179,11 +173,11 @@ impl Sessions for Rpc {
         request: Request<pb::AppendMessagesRequest>,
     ) -> Reply<pb::AppendMessagesResponse> {
         let (who, mut request) = (who(&request, "appending messages"), request.into_inner());
-        self.blocking(move |daemon, _| {
+        self.blocking(move |sessions, _| {
             let Target { profile, who, once } = target!(who, "append", request)?;
             let pb::AppendMessagesRequest { session_id, messages, .. } = request;
             let (store, batch) =
-                (daemon.profiles.get(&profile)?.state()?, Batch::new(convert::all(messages))?);
+                (sessions.profiles.get(&profile)?.state()?, Batch::new(convert::all(messages))?);
             let message_ids =
                 store.write_once(who, once, move |conn| batch.clone().store(conn, &session_id))?;
             Ok(pb::AppendMessagesResponse { message_ids })

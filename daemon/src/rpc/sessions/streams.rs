@@ -9,6 +9,7 @@ use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::delete_sessions_response::Event as DeleteEvent;
 use hermesd_proto::v1::import_sessions_response::Event as ImportEvent;
 use hermesd_proto::v1::prune_sessions_response::Event as PruneEvent;
+use sessions::Sessions;
 use sessions::delete::{self, Delete};
 use sessions::export::{self, Export};
 use sessions::filter::{self, Selection};
@@ -18,7 +19,6 @@ use store::Who;
 use tonic::Streaming;
 
 use super::{Reply, convert};
-use crate::Daemon;
 use crate::rpc::common::{Convert, ConvertFrom};
 use crate::rpc::{ReplyStream, Rpc};
 
@@ -41,11 +41,11 @@ fn send_selection(
 }
 
 pub fn match_sessions(
-    rpc: &Rpc,
+    rpc: &Rpc<Sessions>,
     request: pb::MatchSessionsRequest,
 ) -> Reply<ReplyStream<pb::MatchSessionsResponse>> {
-    rpc.streaming(move |daemon, cancel, replies| {
-        let store = daemon.profiles.get(&request.profile)?.state()?;
+    rpc.streaming(move |sessions, cancel, replies| {
+        let store = sessions.profiles.get(&request.profile)?.state()?;
         let (archived, filter) =
             (request.archived().convert(), request.filter.unwrap_or_default().convert());
         let selection = store
@@ -57,7 +57,7 @@ pub fn match_sessions(
 }
 
 pub fn delete(
-    rpc: &Rpc,
+    rpc: &Rpc<Sessions>,
     who: Who,
     request: pb::DeleteSessionsRequest,
 ) -> Reply<ReplyStream<pb::DeleteSessionsResponse>> {
@@ -66,20 +66,20 @@ pub fn delete(
     let request = Delete { request_id, session_ids, expected_messages };
     let reply = |event, session_ids| pb::DeleteSessionsResponse { event: Some(event), session_ids };
     let progress = move |progress| reply(DeleteEvent::Progress(progress), Vec::new());
-    rpc.task(progress, move |daemon, task, replies| {
-        let store = daemon.profiles.get(&profile)?.state()?;
+    rpc.task(progress, move |sessions, task, replies| {
+        let store = sessions.profiles.get(&profile)?.state()?;
         if dry_run {
             let plan = store.read(task.cancel(), |conn| delete::plan(conn, &request))?;
             return replies
                 .send(reply(DeleteEvent::Removed(plan.totals.convert()), plan.session_ids));
         }
-        let removed = delete::run(&daemon.sessions, &store, who, &request, task)?;
+        let removed = delete::run(sessions, &store, who, &request, task)?;
         replies.send(reply(DeleteEvent::Removed(removed.convert()), Vec::new()))
     })
 }
 
 pub fn prune(
-    rpc: &Rpc,
+    rpc: &Rpc<Sessions>,
     who: Who,
     request: pb::PruneSessionsRequest,
 ) -> Reply<ReplyStream<pb::PruneSessionsResponse>> {
@@ -91,13 +91,13 @@ pub fn prune(
     };
     let reply = |event| pb::PruneSessionsResponse { event: Some(event), ..Default::default() };
     let progress = move |progress| reply(PruneEvent::Progress(progress));
-    rpc.task(progress, move |daemon, task, replies| {
-        let store = daemon.profiles.get(&request.profile)?.state()?;
+    rpc.task(progress, move |sessions, task, replies| {
+        let store = sessions.profiles.get(&request.profile)?.state()?;
         let (selection, removed) = if request.dry_run {
-            let plan = prune::plan(&daemon.sessions, &store, &prune, task.cancel())?;
+            let plan = prune::plan(sessions, &store, &prune, task.cancel())?;
             (plan.selection, plan.totals)
         } else {
-            let outcome = prune::run(&daemon.sessions, &store, who, &prune, task)?;
+            let outcome = prune::run(sessions, &store, who, &prune, task)?;
             (Selection { matches: Vec::new(), spared: outcome.spared }, outcome.removed)
         };
         send_selection(selection, |sessions, spared| {
@@ -108,7 +108,7 @@ pub fn prune(
 }
 
 pub fn export(
-    rpc: &Rpc,
+    rpc: &Rpc<Sessions>,
     request: pb::ExportSessionsRequest,
 ) -> Reply<ReplyStream<pb::ExportSessionsResponse>> {
     let as_records = request.encoding() == pb::ExportEncoding::Records;
@@ -118,52 +118,52 @@ pub fn export(
         redact: request.redact,
         only_live: request.only_live,
     };
-    rpc.streaming(move |daemon, cancel, replies| {
-        let store = daemon.profiles.get(&request.profile)?.state()?;
+    rpc.streaming(move |sessions, cancel, replies| {
+        let store = sessions.profiles.get(&request.profile)?.state()?;
         export::run(&store, &export, cancel, &mut |piece| replies.send(piece.convert()))
     })
 }
 
 pub fn import(
-    rpc: &Rpc,
+    rpc: &Rpc<Sessions>,
     who: Who,
     mut upload: Streaming<pb::ImportSessionsRequest>,
 ) -> Reply<ReplyStream<pb::ImportSessionsResponse>> {
     let reply = |event| pb::ImportSessionsResponse { event: Some(event) };
     let progress = move |progress| reply(ImportEvent::Progress(progress));
-    rpc.task(progress, move |daemon, task, replies| {
-        let first = next_part(daemon, task.cancel(), &mut upload)?;
-        let store = daemon.profiles.get(&first.profile)?.state()?;
+    rpc.task(progress, move |sessions, task, replies| {
+        let first = next_part(sessions, task.cancel(), &mut upload)?;
+        let store = sessions.profiles.get(&first.profile)?.state()?;
         let options = Import::convert_from(&first);
-        let file = receive(daemon, task.cancel(), first, &mut upload)?;
-        let imported = import::run(&daemon.sessions, &store, who, &file, options, task)?;
+        let file = receive(sessions, task.cancel(), first, &mut upload)?;
+        let imported = import::run(sessions, &store, who, &file, options, task)?;
         replies.send(reply(ImportEvent::Imported(imported.convert())))
     })
 }
 
 /// Puts the upload in a file with no name, which goes with the call even if the daemon is killed.
 fn receive(
-    daemon: &Daemon,
+    sessions: &Sessions,
     cancel: &Cancel,
     mut part: pb::ImportSessionsRequest,
     upload: &mut Streaming<pb::ImportSessionsRequest>,
 ) -> Result<File> {
-    let mut file = tempfile::tempfile_in(daemon.services.root.daemon_dir())?;
+    let mut file = tempfile::tempfile_in(sessions.services.root.daemon_dir())?;
     loop {
         file.write_all(&part.jsonl)?;
         if part.last {
             return Ok(file);
         }
-        part = next_part(daemon, cancel, upload)?;
+        part = next_part(sessions, cancel, upload)?;
     }
 }
 
 fn next_part(
-    daemon: &Daemon,
+    sessions: &Sessions,
     cancel: &Cancel,
     upload: &mut Streaming<pb::ImportSessionsRequest>,
 ) -> Result<pb::ImportSessionsRequest> {
-    let next = daemon.services.runtime.block_on(cancel.run_until_cancelled(async {
+    let next = sessions.services.runtime.block_on(cancel.run_until_cancelled(async {
         tokio::time::timeout(STALLED_UPLOAD, upload.message()).await
     }));
     match next.ok_or_else(Error::cancelled)? {

@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use store::{Conn, Kind};
 
-use super::limit;
-use super::policy::{Answer, Effect, Policy};
-use super::request::{Failure, Misuse};
-use super::statement::{Source, Statement};
-use super::text::{self, Verb};
+use crate::limit;
+use crate::policy::{Answer, Effect, Policy};
+use crate::request::{Failure, Misuse};
+use crate::statement::{Source, Statement};
+use crate::text::{self, Verb};
 
 const CACHED_STATEMENTS: usize = 128;
 const MAX_CACHED_BYTES: usize = 16 << 10;

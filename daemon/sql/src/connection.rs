@@ -7,25 +7,25 @@ use std::time::{Duration, Instant};
 
 use base::{Cancel, Error, Reason, Result};
 use care::backup::safety::Safety;
+use care::upkeep::Upkeep;
 use rusqlite::ffi;
 use store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Slot, without_triage};
 
-use super::compiler::{Compiled, Compiler};
-use super::interrupts::Interrupts;
-use super::policy::{Answer, Effect, Policy};
-use super::receipt::{Progress, Receipt};
-use super::request::{Action, Execute, Failure, Misuse, Open, Reply, Request, Resume, Setting};
-use super::rows;
-use super::safeguard::{self, Occasion, Safeguard};
-use super::statement::{self, Source};
-use super::text::{self, Verb};
-use super::transaction::{Call, Exclusive, Transactions};
-use crate::Daemon;
+use crate::compiler::{Compiled, Compiler};
+use crate::interrupts::Interrupts;
+use crate::policy::{Answer, Effect, Policy};
+use crate::receipt::{Progress, Receipt};
+use crate::request::{Action, Execute, Failure, Misuse, Open, Reply, Request, Resume, Setting};
+use crate::rows;
+use crate::safeguard::{self, Occasion, Safeguard};
+use crate::statement::{self, Source};
+use crate::text::{self, Verb};
+use crate::transaction::{Call, Exclusive, Transactions};
 
 const MAX_OPEN_CURSORS: usize = 64;
 
-pub struct Session {
-    daemon: Arc<Daemon>,
+pub struct ClientConnection {
+    upkeep: Arc<Upkeep>,
     conn: Rc<Conn>,
     compiler: Compiler,
     /// Statements with rows left, by the sequence number of the request that ran them.
@@ -54,17 +54,17 @@ struct Work {
     reply: Reply,
 }
 
-impl Session {
+impl ClientConnection {
     pub fn open(
-        daemon: &Arc<Daemon>,
+        upkeep: &Arc<Upkeep>,
         mut conn: Conn,
         open: Open,
         receipt: Option<Receipt>,
     ) -> Result<Self> {
         let (policy, interrupts) = (Policy::attach(&mut conn)?, Interrupts::attach(&mut conn)?);
         let conn = Rc::new(conn);
-        let mut session = Self {
-            daemon: Arc::clone(daemon),
+        let mut connection = Self {
+            upkeep: Arc::clone(upkeep),
             compiler: Compiler::new(&conn, policy),
             cursors: HashMap::new(),
             read_only: open.read_only,
@@ -78,9 +78,9 @@ impl Session {
             conn,
         };
         if let Some(resume) = open.resume {
-            session.resume(resume)?;
+            connection.resume(resume)?;
         }
-        Ok(session)
+        Ok(connection)
     }
 
     fn resume(&mut self, resume: Resume) -> Result<()> {
@@ -364,7 +364,7 @@ impl Session {
             // The watchdog expects steps inside SQLite, which packing an archive does not make.
             slot.awaiting_client(true);
         }
-        let (upkeep, store, cancel) = (&*self.daemon.upkeep, self.conn.store(), &work.call.cancel);
+        let (upkeep, store, cancel) = (&*self.upkeep, self.conn.store(), &work.call.cancel);
         let safety = Safety { backups: &upkeep.backups, store, cancel, holds_slot: slot.is_some() };
         let mut prepare =
             || self.safeguard.prepare(occasion, upkeep, &safety).map_err(Failure::from);
@@ -400,12 +400,12 @@ impl Session {
                 // It waits for other upkeep, which may be waiting to write.
                 self.transactions.exclusive = Exclusive::No;
                 let merge_first = std::mem::take(&mut self.merge_asked);
-                self.daemon.upkeep.vacuum(store, merge_first, &work.call.cancel)?;
+                self.upkeep.vacuum(store, merge_first, &work.call.cancel)?;
                 return nothing();
             }
             _ if compiled.merges_search_index && !self.read_only => {
                 self.merge_asked = true;
-                self.daemon.upkeep.request_merge(store);
+                self.upkeep.request_merge(store);
                 return nothing();
             }
             _ => {}

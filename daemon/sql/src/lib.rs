@@ -1,6 +1,7 @@
 //! SQL for clients that speak it. Each stream gets a SQLite connection and a thread of its own.
 
 mod compiler;
+mod connection;
 mod counters;
 mod interrupts;
 mod limit;
@@ -9,7 +10,6 @@ mod receipt;
 pub mod request;
 mod rows;
 mod safeguard;
-mod session;
 mod statement;
 mod stream;
 mod text;
@@ -20,13 +20,14 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use base::findings::{Finding, Severity};
-use base::{Error, Reason, Result};
+use base::{Error, Reason, Result, Services};
+use care::upkeep::Upkeep;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
+use store::profiles::Profiles;
 
 use self::receipt::Claims;
 pub use self::stream::Stream;
-use crate::Daemon;
 
 const MAX_STREAMS: usize = 2048;
 
@@ -34,8 +35,10 @@ const HOOK_MISSING: &str = "bridge_hook_missing";
 const MAX_MISSING_HOOKS: usize = 100;
 const MAX_REPORT_BYTES: usize = 4096;
 
-#[derive(Default)]
 pub struct Sql {
+    pub services: Arc<Services>,
+    pub profiles: Arc<Profiles>,
+    pub upkeep: Arc<Upkeep>,
     streams: Mutex<Vec<Weak<Mutex<StreamInfo>>>>,
     claims: Arc<Claims>,
     evictions: Counter,
@@ -61,6 +64,19 @@ impl Listing {
 }
 
 impl Sql {
+    pub fn new(upkeep: &Arc<Upkeep>) -> Arc<Self> {
+        let (services, profiles) = (Arc::clone(&upkeep.services), Arc::clone(&upkeep.profiles));
+        let (streams, claims, evictions) = Default::default();
+        Arc::new(Self {
+            services,
+            profiles,
+            upkeep: Arc::clone(upkeep),
+            streams,
+            claims,
+            evictions,
+        })
+    }
+
     pub fn streams(&self) -> Vec<StreamInfo> {
         self.streams
             .lock()
@@ -90,34 +106,36 @@ impl Sql {
         streams.push(Arc::downgrade(&listing.0));
         Ok(listing)
     }
-}
 
-/// Raises a finding for each module of Hermes, given with its problem, that the bridge could not hook.
-pub fn report_missing_hooks(
-    daemon: &Daemon,
-    python: &str,
-    hooks: Vec<(String, String)>,
-) -> Result<()> {
-    let mut modules = BTreeMap::<String, Vec<String>>::new();
-    for (module, problem) in hooks {
-        modules.entry(module).or_default().push(problem);
-    }
-    let known =
-        daemon.services.findings.all().iter().filter(|finding| finding.id == HOOK_MISSING).count();
-    for (module, problems) in modules.into_iter().take(MAX_MISSING_HOOKS.saturating_sub(known)) {
-        let message = format!(
-            "the bridge does not fit the Hermes in {python}: {module} {}. That code runs without the daemon",
-            problems.join(", and ")
-        );
-        if message.len() > MAX_REPORT_BYTES {
-            return Err(Error::new(
-                Reason::TooLarge,
-                format!("a report has at most {MAX_REPORT_BYTES} bytes a module"),
-            ));
+    /// Raises a finding for each module of Hermes, given with its problem, that the bridge could not hook.
+    pub fn report_missing_hooks(&self, python: &str, hooks: Vec<(String, String)>) -> Result<()> {
+        let mut modules = BTreeMap::<String, Vec<String>>::new();
+        for (module, problem) in hooks {
+            modules.entry(module).or_default().push(problem);
         }
-        let remedy = "Update hermesd and run `hermesctl setup`, or go back to the earlier Hermes and restart the daemon.";
-        let finding = Finding::new(HOOK_MISSING, Severity::Warning, message).remedy(remedy);
-        daemon.services.findings.raise(finding.subject(format!("{module} in {python}")));
+        let known = self
+            .services
+            .findings
+            .all()
+            .iter()
+            .filter(|finding| finding.id == HOOK_MISSING)
+            .count();
+        for (module, problems) in modules.into_iter().take(MAX_MISSING_HOOKS.saturating_sub(known))
+        {
+            let message = format!(
+                "the bridge does not fit the Hermes in {python}: {module} {}. That code runs without the daemon",
+                problems.join(", and ")
+            );
+            if message.len() > MAX_REPORT_BYTES {
+                return Err(Error::new(
+                    Reason::TooLarge,
+                    format!("a report has at most {MAX_REPORT_BYTES} bytes a module"),
+                ));
+            }
+            let remedy = "Update hermesd and run `hermesctl setup`, or go back to the earlier Hermes and restart the daemon.";
+            let finding = Finding::new(HOOK_MISSING, Severity::Warning, message).remedy(remedy);
+            self.services.findings.raise(finding.subject(format!("{module} in {python}")));
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -1,19 +1,21 @@
 //! Who the daemon of a root is. A kernel lock decides; `owner.json` only tells clients, except
 //! on a mount where locks mean nothing (see `heartbeat`).
 
+mod heartbeat;
+
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
 use base::findings::{Finding, Severity};
 use base::sys::{self, FilesystemClass, process};
-use base::{At, Error, Reason, Result, files};
+use base::{At, Error, Reason, Result, Services, files};
 use layout::{Owner, Root};
 use rustix::fs::Access;
 
-use super::heartbeat::{self, Heartbeat};
-use crate::Daemon;
+use self::heartbeat::Heartbeat;
 
 /// The right to serve a root, until dropped.
 pub struct Claim {
@@ -62,14 +64,14 @@ impl Claim {
     }
 
     /// Writes `owner.json`. A full disk does not stop the daemon, since reading still works.
-    pub fn announce(&mut self, daemon: &Daemon) -> Result<()> {
+    pub fn announce(&mut self, services: &Services, socket: &Path) -> Result<()> {
         let owner = Owner {
             pid: std::process::id(),
             host: host(),
             root: self.root.path().to_path_buf(),
-            socket: daemon.socket.clone(),
+            socket: socket.to_owned(),
             version: hermesd_proto::VERSION.to_owned(),
-            started_at: daemon.services.started_at,
+            started_at: services.started_at,
         };
         let json = serde_json::to_vec_pretty(&owner)?;
         match files::create_dirs(&self.root.daemon_dir())
@@ -78,15 +80,14 @@ impl Claim {
             Err(error) if error.reason == Reason::DiskFull => {
                 let finding =
                     Finding::new("owner_not_recorded", Severity::Warning, error.to_string());
-                daemon
-                    .services
+                services
                     .findings
                     .raise(finding.remedy("Free some space, then restart the daemon."));
             }
             written => written?,
         }
         if self.is_shared_mount {
-            self.heartbeat = Some(Heartbeat::start(owner.clone(), daemon)?);
+            self.heartbeat = Some(Heartbeat::start(owner.clone(), services)?);
         }
         self.announced = Some(owner);
         Ok(())

@@ -8,11 +8,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use base::wakeup::{self, Wakeup};
-use base::{Error, Reason, Result, clock, files};
+use base::{Error, Reason, Result, Services, clock, files};
 use layout::{Owner, Root};
 use serde::{Deserialize, Serialize};
-
-use crate::Daemon;
 
 const PERIOD: Duration = Duration::from_secs(2);
 /// A record written this recently has a live daemon behind it.
@@ -77,10 +75,10 @@ pub struct Heartbeat {
 }
 
 impl Heartbeat {
-    pub fn start(owner: Owner, daemon: &Daemon) -> Result<Self> {
+    pub fn start(owner: Owner, services: &Services) -> Result<Self> {
         let wakeup = Arc::new(Wakeup::default());
         let (timer, root, shutdown) =
-            (Arc::clone(&wakeup), daemon.services.root.clone(), daemon.services.shutdown.clone());
+            (Arc::clone(&wakeup), services.root.clone(), services.shutdown.clone());
         let mut beat = Beat { owner, refreshed_at: 0.0 };
         let thread = wakeup::spawn("heartbeat", move || {
             let mut failing = false;

@@ -11,13 +11,13 @@ use format::schema;
 use rusqlite::ffi;
 use store::{Conn, JournalMode, Reservation, Slot, Ticket, Wait};
 
-use super::compiler::Compiled;
-use super::counters::Counters;
-use super::interrupts::Interrupts;
-use super::receipt::{Progress, Receipt};
-use super::request::Failure;
-use super::statement::{self, Statement};
-use super::text::{self, Verb};
+use crate::compiler::Compiled;
+use crate::counters::Counters;
+use crate::interrupts::Interrupts;
+use crate::receipt::{Progress, Receipt};
+use crate::request::Failure;
+use crate::statement::{self, Statement};
+use crate::text::{self, Verb};
 
 /// The request that is being served.
 pub struct Call {

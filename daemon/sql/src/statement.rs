@@ -13,7 +13,7 @@ use format::value::Value;
 use rusqlite::ffi;
 use store::Conn;
 
-use super::request::{Column, Failure};
+use crate::request::{Column, Failure};
 
 /// Holds a reference to its connection, so `raw` is valid for as long as this exists.
 pub struct Statement {

@@ -3,8 +3,8 @@
 use format::value::Value;
 use rusqlite::ffi;
 
-use super::request::{Failure, Reply};
-use super::statement::Statement;
+use crate::request::{Failure, Reply};
+use crate::statement::Statement;
 
 /// Nearly every result fits one batch, and so holds no snapshot while its client reads it.
 const BATCH_BYTES: usize = 4 << 20;

@@ -14,7 +14,7 @@ use care::upkeep::retention::{self, LAST_PRUNE};
 use format::value::Value;
 use store::{Kind, Store};
 
-use super::policy::{Effect, Table};
+use crate::policy::{Effect, Table};
 
 /// A migration or a prune is over once its connection has been quiet for this long.
 const QUIET: Duration = Duration::from_secs(60);

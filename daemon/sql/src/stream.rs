@@ -11,10 +11,9 @@ use base::{Cancel, Error, Reason, Result, sys, wakeup};
 use store::{Kind, Store, Who};
 use tokio::sync::oneshot;
 
-use super::Listing;
-use super::request::{Database, Open, Reply, Request};
-use super::session::Session;
-use crate::Daemon;
+use crate::connection::ClientConnection;
+use crate::request::{Database, Open, Reply, Request};
+use crate::{Listing, Sql};
 
 /// A client that holds the write slot loses it once it has been silent this long and another waits.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
@@ -57,25 +56,25 @@ impl Stream {
     /// Opens the connection on a thread of its own. `send` gets each reply there, starting with the
     /// one to `open`, and returns false if the client is not reading.
     pub async fn open(
-        daemon: &Arc<Daemon>,
+        sql: &Arc<Sql>,
         pid: Option<u32>,
         open: Open,
         send: impl Fn(Reply) -> bool + Send + 'static,
     ) -> Result<Self> {
-        let listing = daemon.sql.admit(pid)?;
+        let listing = sql.admit(pid)?;
         let (inbox, messages) = mpsc::sync_channel(INBOX);
         let (opened, revoked) = oneshot::channel();
         let mut stream = Self { inbox, end: Cancel::new(), revoked: Cancel::new(), running: None };
-        let (daemon, end) = (Arc::clone(daemon), stream.end.clone());
+        let (sql, end) = (Arc::clone(sql), stream.end.clone());
         wakeup::spawn("sql", move || {
             let _ending = end.clone().drop_guard();
-            match connect(&daemon, pid, open, &end) {
-                Ok((session, store, revoked)) => {
+            match connect(&sql, pid, open, &end) {
+                Ok((connection, store, revoked)) => {
                     listing.update(|info| info.store.clone_from(&store.name));
                     if opened.send(Ok(revoked)).is_ok()
-                        && send(session.with_state(Reply::default()))
+                        && send(connection.with_state(Reply::default()))
                     {
-                        Server { daemon, store, pid, listing, end, session }.run(&messages, &send);
+                        Server { sql, store, pid, listing, end, connection }.run(&messages, &send);
                     }
                 }
                 Err(error) => _ = opened.send(Err(error)),
@@ -137,15 +136,15 @@ impl Drop for Stream {
 }
 
 fn connect(
-    daemon: &Arc<Daemon>,
+    sql: &Arc<Sql>,
     pid: Option<u32>,
     open: Open,
     end: &Cancel,
-) -> Result<(Session, Arc<Store>, Cancel)> {
-    let receipt = open.receipt_id.as_ref().map(|id| daemon.sql.claims.take(id, end)).transpose()?;
+) -> Result<(ClientConnection, Arc<Store>, Cancel)> {
+    let receipt = open.receipt_id.as_ref().map(|id| sql.claims.take(id, end)).transpose()?;
     let store = match &open.database {
         Database::Of { profile, kind } => {
-            let profile = daemon.profiles.get(if *kind == Kind::Shared { "" } else { profile })?;
+            let profile = sql.profiles.get(if *kind == Kind::Shared { "" } else { profile })?;
             if open.read_only
                 && profile.existing(*kind).is_none()
                 && !profile.home.join(kind.file()).exists()
@@ -156,7 +155,7 @@ fn connect(
             }
             profile.store(*kind)?
         }
-        Database::At(path) => store_at(daemon, path)?,
+        Database::At(path) => store_at(sql, path)?,
     };
     let conn = store.connect(Who::client(pid, "an SQL connection")).inspect_err(|error| {
         store.observe(error);
@@ -165,13 +164,13 @@ fn connect(
         }
     })?;
     let revoked = conn.revoked().clone();
-    Ok((Session::open(daemon, conn, open, receipt)?, store, revoked))
+    Ok((ClientConnection::open(&sql.upkeep, conn, open, receipt)?, store, revoked))
 }
 
-fn store_at(daemon: &Daemon, path: &Path) -> Result<Arc<Store>> {
+fn store_at(sql: &Sql, path: &Path) -> Result<Arc<Store>> {
     // An empty folder is a profile once it is asked for by name, which a resolved link no longer shows.
-    if let Ok(inside) = path.strip_prefix(daemon.services.root.profiles_dir()) {
-        _ = inside.iter().next().and_then(OsStr::to_str).map(|name| daemon.profiles.get(name));
+    if let Ok(inside) = path.strip_prefix(sql.services.root.profiles_dir()) {
+        _ = inside.iter().next().and_then(OsStr::to_str).map(|name| sql.profiles.get(name));
     }
     let unknown = || {
         Error::new(
@@ -179,29 +178,29 @@ fn store_at(daemon: &Daemon, path: &Path) -> Result<Arc<Store>> {
             "this daemon serves no profile that the database belongs to",
         )
     };
-    daemon.profiles.store_at(path)?.ok_or_else(unknown)
+    sql.profiles.store_at(path)?.ok_or_else(unknown)
 }
 
 struct Server {
-    daemon: Arc<Daemon>,
+    sql: Arc<Sql>,
     store: Arc<Store>,
     pid: Option<u32>,
     listing: Listing,
     end: Cancel,
-    session: Session,
+    connection: ClientConnection,
 }
 
 impl Server {
     fn run(&mut self, messages: &mpsc::Receiver<Message>, send: &impl Fn(Reply) -> bool) {
         let (mut draining, mut pauses) = (false, Duration::ZERO);
-        while !(draining && self.session.slot().is_none()) {
+        while !(draining && self.connection.slot().is_none()) {
             match self.wait(messages, &mut pauses) {
                 Some(Message::Request(request, cancel)) if !self.end.is_cancelled() => {
                     self.listing.update(|info| info.activity = "running a statement");
                     let began = Instant::now();
-                    let reply = self.session.serve(request, cancel);
+                    let reply = self.connection.serve(request, cancel);
                     // Short pauses add up in a migration of an hour. Its work makes up for them.
-                    if self.session.keeps_others_out() {
+                    if self.connection.keeps_others_out() {
                         pauses = pauses.saturating_sub(began.elapsed());
                     }
                     // A statement that was cut short because the stream is ending has not failed.
@@ -209,7 +208,7 @@ impl Server {
                         return;
                     }
                 }
-                Some(Message::CloseCursor(cursor)) => self.session.close_cursor(cursor),
+                Some(Message::CloseCursor(cursor)) => self.connection.close_cursor(cursor),
                 Some(Message::Drain) => draining = true,
                 Some(Message::Request(..)) | None => return,
             }
@@ -224,17 +223,17 @@ impl Server {
     ) -> Option<Message> {
         let since = Instant::now();
         self.list_as_idle();
-        while let Some(in_the_way) = self.session.is_in_the_way() {
+        while let Some(in_the_way) = self.connection.is_in_the_way() {
             if in_the_way && since.elapsed() >= TICK {
                 *pauses += TICK;
-                let factor = if self.session.is_at_long_work() { LONG_WORK_FACTOR } else { 1 };
+                let factor = if self.connection.is_at_long_work() { LONG_WORK_FACTOR } else { 1 };
                 if since.elapsed() >= IDLE_LIMIT * factor || *pauses >= PAUSES_LIMIT * factor {
                     self.evict(since.elapsed().max(*pauses));
                     break;
                 }
             }
             let awaiting_client =
-                |awaiting| self.session.slot().map(|slot| slot.awaiting_client(awaiting));
+                |awaiting| self.connection.slot().map(|slot| slot.awaiting_client(awaiting));
             awaiting_client(true);
             match messages.recv_timeout(TICK) {
                 Err(RecvTimeoutError::Timeout) => {}
@@ -245,25 +244,26 @@ impl Server {
             }
         }
         // No statement marks the end of a migration. It is over when its client turns to other things.
-        while self.session.keeps_others_out() {
+        while self.connection.keeps_others_out() {
             match messages.recv_timeout(TICK) {
                 Err(RecvTimeoutError::Timeout) => *pauses += TICK,
                 received => return received.ok(),
             }
             if since.elapsed() >= IDLE_LIMIT || *pauses >= PAUSES_LIMIT {
-                self.session.let_others_in();
+                self.connection.let_others_in();
             }
         }
         *pauses = Duration::ZERO;
         match messages.recv_timeout(CACHE_LIFETIME) {
-            Err(RecvTimeoutError::Timeout) => self.session.release_memory(),
+            Err(RecvTimeoutError::Timeout) => self.connection.release_memory(),
             received => return received.ok(),
         }
         messages.recv().ok()
     }
 
     fn list_as_idle(&self) {
-        let (writing, snapshot) = (self.session.slot().is_some(), self.session.has_snapshot());
+        let (writing, snapshot) =
+            (self.connection.slot().is_some(), self.connection.has_snapshot());
         self.listing.update(|info| {
             info.activity = match (writing, snapshot) {
                 (true, _) => "idle in a write transaction",
@@ -296,13 +296,13 @@ impl Server {
             .finding(EVICTED, Severity::Warning, message)
             .subject(&subject)
             .remedy(remedy);
-        self.daemon.services.findings.raise(finding);
-        self.daemon.sql.evictions.inc();
+        self.sql.services.findings.raise(finding);
+        self.sql.evictions.inc();
         // Last, so that the write that goes next finds the finding.
-        self.session.evict(&format!("it was idle for {seconds} s while others waited"));
+        self.connection.evict(&format!("it was idle for {seconds} s while others waited"));
         self.list_as_idle();
-        let findings = Arc::clone(&self.daemon.services.findings);
-        self.daemon.services.runtime.spawn(async move {
+        let findings = Arc::clone(&self.sql.services.findings);
+        self.sql.services.runtime.spawn(async move {
             tokio::time::sleep(EVICTION_SHOWN_FOR).await;
             findings.clear(EVICTED, &subject);
         });

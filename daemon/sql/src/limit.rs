@@ -3,7 +3,7 @@
 //! No build option adds them to the bundled one, whose parser is generated already. So such a
 //! statement is turned into one that picks its rows with a subquery, as SQLite itself would do.
 
-use super::text::tokens;
+use crate::text::tokens;
 
 /// A token and its offset.
 type Word<'a> = (usize, &'a str);

@@ -11,7 +11,7 @@ use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 use store::Conn;
 
-use super::statement;
+use crate::statement;
 
 #[derive(Default)]
 struct Corrections {
