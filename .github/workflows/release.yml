@@ -18,8 +18,6 @@ jobs:
           - { runner: macos-15, platform: macos-aarch64 }
           - { runner: macos-15-intel, platform: macos-x86_64 }
     runs-on: ${{ matrix.runner }}
-    env:
-      PLATFORM: ${{ matrix.platform }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -31,23 +29,19 @@ jobs:
           cargo +1.95.0 build --release --locked
           test "$(target/release/hermesd --version)" = "hermesd ${GITHUB_REF_NAME#v}"
       - name: Pack
-        run: |
-          name=hermesd-${GITHUB_REF_NAME#v}-$PLATFORM
-          mkdir -p "stage/$name/bin" dist
-          cp target/release/hermesd target/release/hermesctl "stage/$name/bin"
-          cp -R LICENSE README.md docs "stage/$name"
-          packaging/share.sh target/release/hermesctl "stage/$name/share"
-          tar -C stage -czf "dist/$name.tar.gz" "$name"
+        run: packaging/archive.sh target/release dist
       - name: Build the deb
         if: runner.os == 'Linux'
         run: packaging/deb/build.sh target/release dist
-      - name: Move a Hermes in and out with the packed programs
+      - name: Install the archive as a user would, and move a Hermes in and out
         run: |
           python -m venv "$RUNNER_TEMP/venv"
           "$RUNNER_TEMP/venv/bin/pip" install --quiet hermes-agent==0.19.0
           export HERMES_HOME=$RUNNER_TEMP/home
-          PATH=$(echo "$PWD"/stage/*/bin):$RUNNER_TEMP/venv/bin:$PATH
-          hermesctl setup
+          PATH=$RUNNER_TEMP/bin:$RUNNER_TEMP/venv/bin:$PATH
+          cp -R dist "$RUNNER_TEMP/release"
+          (cd dist && shasum -a 256 -- *) >"$RUNNER_TEMP/release/SHA256SUMS"
+          RELEASE=$RUNNER_TEMP/release PREFIX=$RUNNER_TEMP packaging/install.sh
           hermes sessions stats
           hermesctl sessions list
           hermesctl uninstall --yes
@@ -76,6 +70,7 @@ jobs:
             -e "s|@SOURCE@|$repository/releases/download/$GITHUB_REF_NAME/$name.tar.gz|" \
             -e "s|@SHA256@|$(sha256sum "dist/$name.tar.gz" | cut -d' ' -f1)|" \
             packaging/homebrew/hermesd.rb >dist/hermesd.rb
+          cp packaging/install.sh dist
           (cd dist && sha256sum -- * >../SHA256SUMS)
       - name: Publish
         env:
