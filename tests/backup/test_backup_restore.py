@@ -126,7 +126,7 @@ def test_cron_jobs_come_back_and_stay(stopped, home):
 
     daemon.ctl("cron", "create", "every 2h", "water the plants", "--name", "old")
     assert daemon.json("backup", "create")["cron_jobs"] == 1
-    daemon.ctl("cron", "remove", "old")
+    daemon.ctl("cron", "remove", "old", "--yes")
     daemon.ctl("cron", "create", "every 3h", "feed the cat", "--name", "new")
     add_session(daemon, "later")
 

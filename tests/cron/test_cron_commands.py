@@ -21,6 +21,9 @@ def daemon(stopped):
 
 def test_a_job_from_creation_to_removal(daemon, home, tmp_path):
     (home / "config.yaml").write_text("timezone: Asia/Kolkata\n")
+    for skill in "abc":
+        (home / "skills" / skill).mkdir(parents=True)
+        (home / "skills" / skill / "SKILL.md").touch()
     flags = [
         "--name",
         "News",
@@ -55,7 +58,7 @@ def test_a_job_from_creation_to_removal(daemon, home, tmp_path):
     assert resumed["enabled"] and len(resumed["next_runs"]) == 3
 
     (home / "cron/output" / record["id"]).mkdir(parents=True)
-    daemon.ctl("cron", "rm", "news")
+    daemon.ctl("cron", "rm", "news", "--yes")
     assert saved(home) == {} and not (home / "cron/output" / record["id"]).exists()
 
 
@@ -82,7 +85,7 @@ def test_a_bad_job_is_refused_with_the_cause(daemon, home, arguments, cause):
 
 
 def test_a_shared_name_is_refused_with_both_ids(daemon):
-    ids = [daemon.json("cron", "create", "every 1h", "p", "--name", "twin")["id"] for _ in range(2)]
+    ids = [daemon.json("cron", "create", "every 1h", "p", "--name", "twin", "--force")["id"] for _ in range(2)]
     refusal = daemon.ctl("cron", "remove", "twin", status=1).stderr
     assert all(job_id in refusal for job_id in ids)
 
@@ -159,7 +162,7 @@ def test_changes_of_jobs_reach_the_feed_however_they_are_made(daemon, home):
     assert next(changes) == ("OPERATION_CREATED", job_id)
     save(home, {**saved(home)[job_id], "prompt": "by hand"})
     assert next(changes) == ("OPERATION_UPDATED", job_id)
-    daemon.ctl("cron", "remove", job_id)
+    daemon.ctl("cron", "remove", job_id, "--yes")
     assert next(changes) == ("OPERATION_DELETED", job_id)
 
 

@@ -59,7 +59,7 @@ def test_three_failures_running_are_a_finding_until_the_job_succeeds_or_is_put_a
     (home / "scripts/mended").touch()
     daemon.ctl("cron", "run", "exits")
     daemon.ctl("cron", "pause", "refused")
-    daemon.ctl("cron", "remove", "undelivered")
+    daemon.ctl("cron", "remove", "undelivered", "--yes")
     wait_for(lambda: not about(daemon, "cron_job_failing"))
     assert "Jobs are firing." in daemon.ctl("cron", "status").stdout
 

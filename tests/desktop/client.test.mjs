@@ -135,6 +135,16 @@ test("a home that is set up for it starts its daemon on demand", async (t) => {
   assert.ok(pid > 0);
 });
 
+test("a daemon that is started on demand listens at the socket that setup recorded", async (t) => {
+  const { home, client } = world(t);
+  const socket = join(home, "chosen.sock");
+  mkdirSync(join(home, "hermesd"), { mode: 0o700 });
+  writeFileSync(join(home, "hermesd/setup.json"), JSON.stringify({ root: home, service: "on-demand", hermesd: process.env.HERMESD, socket }));
+  const { daemon } = await client.daemon.getDaemon();
+  await client.daemon.stopDaemon();
+  assert.equal(daemon.socket, socket);
+});
+
 test("the example's sidebar follows writes and an outage", async (t) => {
   const { client, start, stop } = world(t);
   start();

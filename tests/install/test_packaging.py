@@ -1,11 +1,14 @@
 """What can be checked of the units and the deb without a service manager."""
 
 import os
+import re
+import shlex
 import subprocess
 
 import pytest
 
 from harness import BIN, REPO, needs
+from harness.install import Machine, copy_programs
 
 
 @needs("systemd-analyze")
@@ -23,6 +26,34 @@ def test_systemd_has_no_complaint_about_the_units(tmp_path, folder, unit):
     ]
     done = subprocess.run(command, env={**os.environ, "XDG_RUNTIME_DIR": tmp_path}, capture_output=True, text=True)
     assert (done.returncode, [line for line in done.stderr.splitlines() if "hermesd" in line]) == (0, [])
+
+
+# Stands in for systemctl, up to the point at which the units are written.
+SYSTEMCTL = """#!/bin/sh
+case $2 in
+show) echo "$HOME/.config/systemd/user" ;;
+daemon-reload) cp -R "$HOME/.config/systemd/user/." "$HOME/written"; exit 1 ;;
+esac
+"""
+
+
+@needs("systemd-analyze")
+def test_systemd_takes_the_unit_that_setup_writes_whatever_the_paths(tmp_path):
+    odd = 'it\'s "100%h" \\ ${HOME}\nUser=x'
+    with Machine(tmp_path / f"home {odd}") as machine:
+        machine.bin = copy_programs(tmp_path / odd)
+        (tmp_path / "systemctl").write_text(SYSTEMCTL)
+        (tmp_path / "systemctl").chmod(0o755)
+        machine.ctl("setup", "--service", "systemd-user", status=1, PATH=f"{tmp_path}:/usr/bin:/bin")
+    command = ["systemd-analyze", "--user", "verify", "--man=no", machine.user / "written/hermesd.service"]
+    env = {**os.environ, "XDG_RUNTIME_DIR": tmp_path, "SYSTEMD_LOG_LEVEL": "debug"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert f"Environment: HERMES_HOME={machine.home}\n" in done.stdout
+    # The dump quotes each word as a shell would. systemd turns `$$` into `$` when it starts the program.
+    line = re.search(r"ExecStart:\s+Command Line: (.*)", done.stdout)[1]
+    words = [word.replace("\\$", "$").replace("$$", "$").replace("\\n", "\n") for word in shlex.split(line)]
+    assert words == ["/bin/sh", "-c", 'exec "$0"', str(machine.bin / "hermesd")]
 
 
 def test_the_template_differs_from_the_plain_unit_only_in_its_user():

@@ -208,6 +208,24 @@ def test_a_daemon_that_something_else_runs(machine, daemon, tmp_path):
         assert "hermesd" in waiting.communicate()[0]
 
 
+def test_on_demand_listens_at_the_socket_that_the_shell_exports(machine, tmp_path, tmp_path_factory):
+    installed, socket = machine.install_hermes(), tmp_path_factory.mktemp("run") / "d.sock"
+    exported = {"HERMESD_SOCKET": socket}
+    assert "Unset HERMESD_SOCKET" in machine.ctl("setup", "--service", "systemd-user", status=1, **exported).stderr
+    assert "After a reboot, cron jobs wait" in machine.ctl("setup", "--service", "on-demand", **exported).stdout
+    assert machine.json("setup")["status"] == "unchanged"
+    for shell in (exported, {}):
+        machine.ctl("daemon", "stop")
+        machine.ctl("sessions", "list", **shell)
+        assert machine.json("daemon", "status")["socket"] == str(socket)
+    machine.ctl("sessions", "list", status=3, HERMESD_SOCKET=tmp_path / "elsewhere")
+
+    with Machine(tmp_path / "second") as second:
+        assert f"the daemon of {machine.home}" in second.ctl("setup", status=1, **exported).stderr
+        machine.ctl("setup", "--home", second.home, "--python", installed.venv, **exported)
+        assert second.pid not in (None, machine.pid)
+
+
 # Stands in for launchd: it runs the agent's program, and knows whether it is loaded.
 LAUNCHCTL = """#!{python}
 import os, pathlib, plistlib, subprocess, sys
@@ -224,7 +242,7 @@ else:
 
 
 def test_the_launchd_agent_names_the_home_whatever_its_characters(tmp_path):
-    with Machine(tmp_path / "R&D <@LOG@>") as machine:
+    with Machine(tmp_path / "R&D <@LOG@> '100%' \"$a\\\r\nb") as machine:
         launchctl = tmp_path / "tools/launchctl"
         launchctl.parent.mkdir()
         launchctl.write_text(LAUNCHCTL.format(python=sys.executable))

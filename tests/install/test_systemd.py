@@ -158,6 +158,15 @@ def test_a_second_home_gets_a_unit_of_its_own(guest):
     guest.save("carol")
 
 
+def test_the_programs_and_the_home_may_have_any_path(guest):
+    odd = shlex.quote('/home/carol/it\'s "100%h" \\ ${HOME}\nx')
+    guest.run(f"mkdir -p {odd}/bin; cp /usr/bin/*hermes* {odd}/bin", "carol")
+    hermesctl = f"{odd}/bin/hermesctl --home {odd}/home"
+    assert json.loads(guest.run(f"{hermesctl} setup --json", "carol"))["service"] == "systemd-user"
+    assert "stale" not in guest.run(f"{hermesctl} doctor", "carol", status=None)
+    guest.run(f"{hermesctl} uninstall; rm -r {odd}", "carol")
+
+
 @pytest.mark.parametrize("user", ["alice", "carol"])
 def test_the_hardened_daemon_sees_holders_and_restores_the_bridge(guest, user):
     hold = "import os, sys; f = open(os.path.expanduser('~/.hermes/state.db')); print(flush=True); sys.stdin.read()"

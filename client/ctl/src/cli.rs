@@ -18,7 +18,7 @@ pub struct Cli {
     #[command(flatten)]
     pub global: Global,
     #[command(subcommand)]
-    command: Command,
+    pub command: Command,
 }
 
 // Accepted before or after the command.
@@ -45,15 +45,14 @@ macro_rules! commands {
         // Deferred, so that only the options of the command in use are built.
         #[derive(Subcommand)]
         #[command(defer = true)]
-        enum Command {
+        pub enum Command {
             $($(#[$help])* $name(Box<commands::$module::Args>),)*
         }
 
-        impl Cli {
-            pub async fn run(self) -> Result<()> {
-                let context = Context::new(self.global)?;
-                match self.command {
-                    $(Command::$name(args) => commands::$module::run(*args, &context).await,)*
+        impl Command {
+            pub async fn run(self, context: &Context) -> Result<()> {
+                match self {
+                    $(Self::$name(args) => commands::$module::run(*args, context).await,)*
                 }
             }
         }

@@ -2,7 +2,10 @@
 
 use std::{fmt, io, io::Write, process::ExitCode};
 
-use crate::output;
+use clap::error::ErrorKind;
+use serde_json::json;
+
+use crate::{context::Context, output};
 
 const FAILED: u8 = 1;
 const USAGE: u8 = 2;
@@ -24,6 +27,17 @@ pub fn usage(message: impl Into<String>, remedy: impl Into<String>) -> anyhow::E
     Failure { status: USAGE, message: message.into(), remedy: remedy.into() }.into()
 }
 
+/// The parser's complaint is its first paragraph. Tips and the usage follow.
+pub fn from_clap(error: &clap::Error) -> anyhow::Error {
+    let text = error.to_string();
+    if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        return usage("a command is missing", text.trim_end());
+    }
+    let (complaint, rest) = text.split_once("\n\n").unwrap_or((&text, ""));
+    let words: Vec<_> = complaint.trim_start_matches("error:").split_whitespace().collect();
+    usage(words.join(" "), rest.trim())
+}
+
 /// Ends with this status and prints nothing more, for a command that has given its own verdict.
 pub fn quietly(status: u8) -> anyhow::Error {
     Failure { status, message: String::new(), remedy: String::new() }.into()
@@ -37,7 +51,7 @@ impl fmt::Display for Failure {
 
 impl std::error::Error for Failure {}
 
-pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
+pub fn report(error: &anyhow::Error, json: bool, context: Option<&Context>) -> ExitCode {
     let mut said = Vec::new();
     let (mut status, mut reason, mut remedy) =
         (FAILED, "FAILED".to_owned(), "Correct that and run the command again.".to_owned());
@@ -59,14 +73,25 @@ pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
         }
         if let Some(failure) = cause.downcast_ref::<Failure>() {
             (status, remedy) = (failure.status, failure.remedy.clone());
+            if status == USAGE {
+                reason = "USAGE".to_owned();
+            }
         }
         said.push(cause.to_string());
     }
     let message = said.join(": ");
     if !message.is_empty() {
+        let remedy = context.map(|context| context.aim(&remedy)).unwrap_or(remedy);
         let text = match json {
-            true => serde_json::json!({ "error": { "reason": reason, "message": message, "remedy": remedy } }).to_string(),
-            false => format!("hermesctl: {}\n{}", output::plain_lines(&message), output::plain_lines(&remedy)),
+            true => output::plain_json(
+                &json!({ "error": { "reason": reason, "message": message, "remedy": remedy } })
+                    .to_string(),
+            ),
+            false => format!(
+                "hermesctl: {}\n{}",
+                output::plain_lines(&message),
+                output::plain_lines(&remedy)
+            ),
         };
         _ = writeln!(io::stderr(), "{}", text.trim_end());
     }

@@ -6,21 +6,38 @@ mod context;
 mod exit;
 mod output;
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
 use clap::Parser;
 
+use crate::{cli::Cli, context::Context};
+
 fn main() -> ExitCode {
-    let cli = cli::Cli::parse();
-    let json = cli.global.json;
+    let Cli { global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && asks_for_json() => {
+            return exit::report(&exit::from_clap(&error), true, None);
+        }
+        Err(error) => error.exit(),
+    };
+    let json = global.json;
+    let context = match Context::new(global) {
+        Ok(context) => context,
+        Err(error) => return exit::report(&error, json, None),
+    };
     let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(Into::into)
         .and_then(|runtime| {
-            let outcome = runtime.block_on(cli.run());
+            let outcome = runtime.block_on(command.run(&context));
             runtime.shutdown_background();
             outcome
         });
-    outcome.map_or_else(|error| exit::report(&error, json), |()| ExitCode::SUCCESS)
+    outcome.map_or_else(|error| exit::report(&error, json, Some(&context)), |()| ExitCode::SUCCESS)
+}
+
+/// For a command line that does not parse.
+fn asks_for_json() -> bool {
+    env::args_os().take_while(|word| word != "--").any(|word| word == "--json")
 }

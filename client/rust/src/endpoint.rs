@@ -3,12 +3,12 @@
 use std::{
     env, fs, io,
     os::unix::{fs::OpenOptionsExt, process::CommandExt},
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
-use hermesd_proto::layout::{self, Root};
+use hermesd_proto::layout::{self, Root, Setup};
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 
@@ -105,9 +105,13 @@ impl Endpoint {
             Err(failure) => failure,
         };
         let on_demand = self.root.setup().filter(|setup| {
-            setup.service == "on-demand" && self.may_start && self.socket.is_none()
+            let is_elsewhere = self
+                .socket
+                .as_ref()
+                .is_some_and(|given| path::absolute(given).ok() != setup.socket);
+            setup.service == "on-demand" && self.may_start && !is_elsewhere
         });
-        let Some(program) = on_demand.and_then(|setup| setup.hermesd) else {
+        let Some(Setup { hermesd: Some(program), socket, .. }) = on_demand else {
             return Err(self.diagnose(&failure));
         };
         let log = self.root.daemon_dir().join("hermesd.log");
@@ -118,7 +122,8 @@ impl Endpoint {
         let (mut next_start, deadline) = (Instant::now(), Instant::now() + START_WAIT);
         loop {
             if Instant::now() >= next_start {
-                self.spawn(&program, &log).map_err(|error| not_started(&error))?;
+                self.spawn(&program, socket.as_deref(), &log)
+                    .map_err(|error| not_started(&error))?;
                 next_start = Instant::now() + START_AGAIN;
             }
             match self.try_sockets().await {
@@ -162,7 +167,7 @@ impl Endpoint {
 
     /// The shell exits at once, so the daemon is no child of the caller and does not end with it.
     /// If two clients start one each, the second daemon finds the root taken and exits.
-    fn spawn(&self, program: &Path, log: &Path) -> io::Result<()> {
+    fn spawn(&self, program: &Path, socket: Option<&Path>, log: &Path) -> io::Result<()> {
         fs::metadata(program)?;
         let append = fs::metadata(log).is_ok_and(|log| log.len() < MAX_LOG_BYTES);
         let log = fs::File::options()
@@ -173,7 +178,11 @@ impl Endpoint {
             .mode(0o600)
             .open(log)?;
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", r#""$0" --home "$1" &"#]).arg(program).arg(self.root.path());
+        shell.args(["-c", r#""$0" "$@" &"#]).arg(program).arg("--home").arg(self.root.path());
+        // Only if it is not told the default socket does the daemon check who owns its folder.
+        if let Some(socket) = socket.filter(|socket| *socket != self.root.default_socket()) {
+            shell.arg("--socket").arg(socket);
+        }
         shell
             .env_remove("HERMESD_SOCKET")
             .env_remove("NOTIFY_SOCKET")

@@ -64,10 +64,10 @@ function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
 }
 
 /** The daemon outlives this process. If two clients start one each, the second exits by itself. */
-async function start(program: string, endpoint: Endpoint): Promise<void> {
+async function start([program, ...args]: [string, ...string[]], endpoint: Endpoint): Promise<void> {
   const log = await open(endpoint.file("hermesd.log"), "a", 0o600);
   const env = { ...process.env, HERMESD_SOCKET: undefined, NOTIFY_SOCKET: undefined, WATCHDOG_USEC: undefined };
-  const daemon = spawn(program, ["--home", endpoint.root], { cwd: "/", env, detached: true, stdio: ["ignore", "ignore", log.fd] });
+  const daemon = spawn(program, args, { cwd: "/", env, detached: true, stdio: ["ignore", "ignore", log.fd] });
   daemon.unref();
   await once(daemon, "spawn").finally(() => log.close());
 }
@@ -140,11 +140,11 @@ export class Connection {
   }
 
   async #startOnDemand(): Promise<void> {
-    const program = this.#endpoint.programToStart();
-    if (!program) return;
-    await (this.#starting ??= start(program, this.#endpoint)).catch((error: unknown) => {
+    const command = this.#endpoint.commandToStart();
+    if (!command) return;
+    await (this.#starting ??= start(command, this.#endpoint)).catch((error: unknown) => {
       this.#starting = undefined;
-      throw new HermesdError("UNREACHABLE", `${program} did not start: ${String(error)}`, "Run `hermesctl setup` again.");
+      throw new HermesdError("UNREACHABLE", `${command[0]} did not start: ${String(error)}`, "Run `hermesctl setup` again.");
     });
   }
 

@@ -55,19 +55,25 @@ export class Endpoint {
   sockets(): string[] {
     if (this.#socket) return [resolve(this.#socket)];
     const owner = textFields(this.file("owner.json"));
-    const fingerprint = createHash("sha256").update(this.root).digest("hex").slice(0, 16);
     const paths = [
       // A record that came with a copy of another root names that root's daemon.
       owner.root === this.root ? owner.socket : undefined,
       textFields(this.file("setup.json")).socket,
-      `/tmp/hermesd-${String(process.geteuid?.())}/${fingerprint}.sock`,
+      this.#defaultSocket(),
     ];
     return [...new Set(paths.filter((path) => path !== undefined))];
   }
 
-  /** The daemon's program, if `hermesctl setup` left starting it to its clients. */
-  programToStart(): string | undefined {
-    const setup = textFields(this.file("setup.json"));
-    return !this.#socket && setup.service === "on-demand" ? setup.hermesd : undefined;
+  #defaultSocket(): string {
+    const fingerprint = createHash("sha256").update(this.root).digest("hex").slice(0, 16);
+    return `/tmp/hermesd-${String(process.geteuid?.())}/${fingerprint}.sock`;
+  }
+
+  /** The daemon's command, if `hermesctl setup` left starting it to its clients. */
+  commandToStart(): [string, ...string[]] | undefined {
+    const { service, hermesd, socket } = textFields(this.file("setup.json"));
+    const isElsewhere = this.#socket && resolve(this.#socket) !== socket;
+    if (service !== "on-demand" || !hermesd || isElsewhere) return undefined;
+    return [hermesd, "--home", this.root, ...(socket && socket !== this.#defaultSocket() ? ["--socket", socket] : [])];
   }
 }

@@ -91,8 +91,7 @@ fn print(listing: &v1::ListLeasesResponse, context: &Context) -> Result<()> {
         return output::json(&listing.leases.iter().map(as_json).collect::<Vec<_>>());
     }
     if listing.leases.is_empty() {
-        say!("No leases.");
-        return Ok(());
+        return context.say_none("No leases.");
     }
     let mut table = Table::new(["Session", "Kind", "Holder", "Age", "Lease"]).whole([1, 3, 4]);
     for lease in &listing.leases {

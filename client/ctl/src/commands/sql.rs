@@ -20,6 +20,7 @@ use crate::{
 
 const SQLITE_BUSY: i32 = 5;
 const SQLITE_READONLY: i32 = 8;
+const SCHEMA: &str = "SELECT sql FROM sqlite_master WHERE sql NOT NULL";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,7 +69,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         .as_ref()
         .is_some_and(|error| error.misuse() == v1::SqlMisuse::SeveralStatements);
     if several && args.write && args.parameters.is_empty() {
-        response = connection.ask(Action::Script(sql)).await?;
+        response = connection.ask(Action::Script(sql.clone())).await?;
     }
     if response.rows.is_empty() {
         check(&response, &args)?;
@@ -87,7 +88,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         return Ok(());
     }
 
-    let mut printer = Printer::new(&response.columns, context.json);
+    let for_spreadsheet = !io::stdout().is_terminal() && sql != SCHEMA;
+    let mut printer = Printer::new(&response.columns, context.json, for_spreadsheet);
     loop {
         printer.print(&response.rows)?;
         if response.cursor == 0 {
@@ -118,7 +120,7 @@ fn statement(given: Option<&str>) -> Result<String> {
             Ok("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
                 .to_owned())
         }
-        ".schema" => Ok("SELECT sql FROM sqlite_master WHERE sql NOT NULL".to_owned()),
+        ".schema" => Ok(SCHEMA.to_owned()),
         command if command.starts_with('.') => Err(exit::usage(
             "of the sqlite3 shell's commands, only .tables and .schema work here",
             example,
@@ -186,11 +188,13 @@ impl Connection {
 struct Printer {
     names: Vec<String>,
     json: bool,
+    /// Whether the lines may end up in a spreadsheet.
+    for_spreadsheet: bool,
     started: bool,
 }
 
 impl Printer {
-    fn new(columns: &[v1::SqlColumn], json: bool) -> Self {
+    fn new(columns: &[v1::SqlColumn], json: bool, for_spreadsheet: bool) -> Self {
         let mut names = Vec::new();
         for column in columns {
             // A JSON object has room for one value a name.
@@ -202,7 +206,7 @@ impl Printer {
                     .find(|name| !json || !names.contains(name)),
             );
         }
-        Self { names, json, started: false }
+        Self { names, json, for_spreadsheet, started: false }
     }
 
     fn print(&mut self, rows: &[v1::SqlRow]) -> Result<()> {
@@ -211,7 +215,8 @@ impl Printer {
             for row in rows {
                 let object: Map<_, _> =
                     self.names.iter().cloned().zip(row.values.iter().map(as_json)).collect();
-                write!(out, "{}\n  {}", if self.started { "," } else { "[" }, json!(object))?;
+                let object = output::plain_json(&json!(object).to_string());
+                write!(out, "{}\n  {object}", if self.started { "," } else { "[" })?;
                 self.started = true;
             }
             return Ok(out.flush()?);
@@ -228,10 +233,11 @@ impl Printer {
             // One column can keep its line breaks without being mistaken for another.
             let safe = if self.names.len() == 1 { output::plain_lines } else { output::plain };
             for row in (!self.started).then(|| self.names.clone()).into_iter().chain(cells) {
+                let line = row.iter().map(|cell| safe(cell)).collect::<Vec<_>>().join("\t");
                 writeln!(
                     out,
                     "{}",
-                    row.iter().map(|cell| safe(cell)).collect::<Vec<_>>().join("\t")
+                    if self.for_spreadsheet { without_formulas(&line) } else { line }
                 )?;
             }
         }
@@ -245,6 +251,17 @@ impl Printer {
         }
         Ok(())
     }
+}
+
+/// Puts `'` before each cell that a spreadsheet would take for a formula. A number stays one.
+fn without_formulas(lines: &str) -> String {
+    let guarded = lines.split_inclusive(['\t', '\n']).flat_map(|cell| {
+        // A spreadsheet may drop spaces and quotes before it looks.
+        let bare = cell.trim_matches(|c: char| c.is_whitespace() || c == '"');
+        let is_formula = bare.starts_with(['=', '+', '-', '@']) && bare.parse::<f64>().is_err();
+        [if is_formula { "'" } else { "" }, cell]
+    });
+    guarded.collect()
 }
 
 fn as_text(value: &v1::SqlValue) -> String {

@@ -103,9 +103,9 @@ async fn follow(
 fn print(reply: &v1::WatchChangesResponse, json: bool) -> Result<()> {
     let v1::Position { epoch, revision } = reply.position.clone().unwrap_or_default();
     match (reply.resync, json) {
-        (true, true) => {
-            say!("{}", json!({ "resync": true, "position": format!("{epoch}:{revision}") }))
-        }
+        (true, true) => output::json_line(
+            &json!({ "resync": true, "position": format!("{epoch}:{revision}") }),
+        )?,
         (true, false) => {
             say!("{}  resync: changes were missed", output::local_time(output::now(), "%T"))
         }
@@ -121,7 +121,7 @@ fn print(reply: &v1::WatchChangesResponse, json: bool) -> Result<()> {
                 "position": position, "time": time, "profile": profile, "topic": topic, "operation": operation,
                 "id": id, "parent_id": parent_id,
             });
-            say!("{line}");
+            output::json_line(&line)?;
         } else {
             let within = if parent_id.is_empty() {
                 String::new()

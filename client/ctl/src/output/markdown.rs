@@ -1,4 +1,4 @@
-//! What the HTML export and the dashboard both need to know before they render Markdown.
+//! What the exports and the dashboard need to know before they render Markdown.
 
 use std::collections::HashSet;
 
@@ -19,4 +19,10 @@ pub fn hides_lines(text: &str, options: Options) -> bool {
         }
     }
     !unused.is_empty()
+}
+
+pub fn is_web_or_mail(url: &str) -> bool {
+    url.split_once(':').is_some_and(|(scheme, _)| {
+        ["http", "https", "mailto"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
+    })
 }

@@ -1,5 +1,6 @@
 //! Everything that reaches the terminal. Print with `say!`, never `println!`, which panics on a
-//! closed pipe; and pass any text that a user or a model wrote through `plain`.
+//! closed pipe; and pass any text that a user or a model wrote through `plain`, or as JSON
+//! through `plain_json`.
 
 mod format;
 pub mod markdown;
@@ -17,7 +18,7 @@ use anyhow::Result;
 pub use format::{ago, bytes, count, duration, local_time, now};
 pub use progress::Progress;
 pub use table::Table;
-pub use text::{fit, plain, plain_lines};
+pub use text::{fit, markup, plain, plain_json, plain_lines, shell_word};
 
 use crate::exit;
 
@@ -32,10 +33,14 @@ pub(crate) use say;
 
 /// Prints the command's one JSON value.
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    serde_json::to_writer_pretty(&mut out, value)?;
-    writeln!(out)?;
-    Ok(out.flush()?)
+    say!("{}", plain_json(&serde_json::to_string_pretty(value)?));
+    Ok(())
+}
+
+/// Prints JSON on one line, for a caller that reads while the command goes on.
+pub fn json_line(value: &impl serde::Serialize) -> Result<()> {
+    say!("{}", plain_json(&serde_json::to_string(value)?));
+    Ok(())
 }
 
 /// Prints to standard error, where it cannot spoil `--json` or a pipe.

@@ -10,7 +10,7 @@ use super::{Target, backup_json};
 use crate::{
     context::Context,
     exit,
-    output::{self, Table, say},
+    output::{self, Table},
 };
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     } else if !backups.is_empty() {
         print(&backups)?;
     } else if target_error.is_empty() {
-        say!("No backups. `hermesctl backup create` takes one.");
+        context.say_none("No backups. `hermesctl backup create` takes one.")?;
     }
     if !target_error.is_empty() {
         let message = format!(

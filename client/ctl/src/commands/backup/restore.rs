@@ -84,15 +84,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         say!("{}", plain(&line));
     }
     if !result.kept_backup.is_empty() {
-        let profile = if context.profile_given {
-            format!(" -p {}", plain(&context.profile))
-        } else {
-            String::new()
-        };
-        say!(
-            "What was replaced is kept. To undo: hermesctl{profile} backup restore {}",
-            result.kept_backup
-        );
+        let undo = format!("`hermesctl backup restore {}`", result.kept_backup);
+        say!("What was replaced is kept. To undo: {}", context.aim(&undo).trim_matches('`'));
     }
     for folder in &result.kept_damaged {
         say!("The damaged files that were replaced are kept in {}", plain(folder));

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use hermesd_client::{request_id, v1};
 
-use super::{Cron, view::View};
+use super::{Cron, typos, view::View};
 use crate::{
+    context::Context,
     exit,
     output::{self, plain, say},
 };
@@ -77,6 +78,18 @@ struct Common {
     /// That model's provider; '' for none
     #[arg(long)]
     provider: Option<String>,
+    /// Accept a name that another job has, and a target or a skill that is not known here
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Remove {
+    /// The job's id, or a name that only it has
+    job: String,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
 }
 
 #[derive(clap::Args)]
@@ -90,8 +103,9 @@ pub struct Pause {
 
 impl Common {
     fn fields(self, schedule: Option<String>, prompt: Option<String>) -> v1::CronJobFields {
-        let Self { name, deliver, repeat, skill, script, no_agent, workdir, model, provider } =
-            self;
+        let Self {
+            name, deliver, repeat, skill, script, no_agent, workdir, model, provider, ..
+        } = self;
         v1::CronJobFields {
             schedule,
             prompt,
@@ -110,12 +124,16 @@ impl Common {
     }
 }
 
-pub async fn create(args: Create, mut cron: Cron) -> Result<()> {
-    let fields = Some(args.common.fields(Some(args.schedule), args.prompt));
+pub async fn create(args: Create, mut cron: Cron, context: &Context) -> Result<()> {
+    let force = args.common.force;
+    let fields = args.common.fields(Some(args.schedule), args.prompt);
+    if !force {
+        typos::refuse(&fields, &v1::CronJob::default(), &mut cron, context).await?;
+    }
     let request = v1::CreateJobRequest {
         profile: cron.profile,
         request_id: request_id(),
-        fields,
+        fields: Some(fields),
         paused: args.paused,
     };
     let reply = cron.client.create_job(request).await?.into_inner();
@@ -124,7 +142,8 @@ pub async fn create(args: Create, mut cron: Cron) -> Result<()> {
     Ok(())
 }
 
-pub async fn edit(args: Edit, mut cron: Cron) -> Result<()> {
+pub async fn edit(args: Edit, mut cron: Cron, context: &Context) -> Result<()> {
+    let force = args.common.force;
     let mut fields = args.common.fields(args.schedule, args.prompt);
     fields.clear_skills |= args.clear_skills;
     fields.add_skills.extend(args.add_skill);
@@ -132,6 +151,10 @@ pub async fn edit(args: Edit, mut cron: Cron) -> Result<()> {
     fields.no_agent = fields.no_agent.or(args.agent.then_some(false));
     if fields == v1::CronJobFields::default() {
         return Err(exit::usage("there is nothing to change", "See `hermesctl cron edit --help`."));
+    }
+    if !force {
+        let job = cron.find(&args.job).await?;
+        typos::refuse(&fields, &job, &mut cron, context).await?;
     }
     let request = v1::UpdateJobRequest {
         profile: cron.profile,
@@ -161,7 +184,19 @@ pub async fn resume(job: String, mut cron: Cron) -> Result<()> {
     View::new(reply.health).print_job("Resumed job", reply.job, &reply.next_runs, cron.json)
 }
 
-pub async fn remove(job: String, mut cron: Cron) -> Result<()> {
+pub async fn remove(Remove { mut job, yes }: Remove, mut cron: Cron) -> Result<()> {
+    if !yes {
+        let v1::CronJob { id, name, schedule_display, problem, .. } = cron.find(&job).await?;
+        let question = format!(
+            "Remove the job {name} ({id}, {schedule_display}) of profile {}, and its saved outputs?",
+            cron.profile
+        );
+        output::confirm(&question, false)?;
+        // The name can pass to another job while the user thinks. A faulty entry may share its id.
+        if problem.is_empty() {
+            job = id;
+        }
+    }
     let request = v1::RemoveJobRequest { profile: cron.profile, request_id: request_id(), job };
     done("Removed", cron.client.remove_job(request).await?.into_inner().job, cron.json)
 }

@@ -1,10 +1,16 @@
 //! `cron list` and `cron show`.
 
 use anyhow::Result;
-use hermesd_client::v1;
+use hermesd_client::{
+    Client, stub,
+    v1::{self, profiles_client::ProfilesClient},
+};
 
 use super::{Cron, view::View};
-use crate::output::{self, Table, say};
+use crate::{
+    context::Context,
+    output::{self, Table, plain, say},
+};
 
 #[derive(clap::Args, Default)]
 pub struct List {
@@ -13,9 +19,9 @@ pub struct List {
     all: bool,
 }
 
-pub async fn list(args: List, mut cron: Cron) -> Result<()> {
+pub async fn list(args: List, mut cron: Cron, context: &Context, client: &Client) -> Result<()> {
     let mut request = v1::ListJobsRequest {
-        profile: cron.profile,
+        profile: cron.profile.clone(),
         include_disabled: args.all,
         limit: 1000,
         ..Default::default()
@@ -32,10 +38,7 @@ pub async fn list(args: List, mut cron: Cron) -> Result<()> {
     if cron.json {
         output::json(&jobs.iter().map(|job| view.job_json(job)).collect::<Vec<_>>())?;
     } else if jobs.is_empty() {
-        say!(
-            "No {}jobs. Create one with `hermesctl cron create`.",
-            if args.all { "" } else { "active " }
-        );
+        say_none(args.all, &mut cron, context, client).await?;
     } else {
         let next = format!("Next run ({})", view.health.time_zone);
         let mut table =
@@ -58,6 +61,26 @@ pub async fn list(args: List, mut cron: Cron) -> Result<()> {
     jobs.iter().filter(|job| !job.problem.is_empty()).for_each(|job| output::warn(&job.problem));
     if !jobs.is_empty() || !view.health.file_error.is_empty() {
         view.warn();
+    }
+    Ok(())
+}
+
+/// Says that the profile has no jobs to list, and where there are some.
+async fn say_none(all: bool, cron: &mut Cron, context: &Context, client: &Client) -> Result<()> {
+    let active = if all { "" } else { "active " };
+    let create = context.aim("Create one with `hermesctl cron create`.");
+    say!("No {active}jobs in profile {}. {create}", plain(&cron.profile));
+    let profiles = stub!(ProfilesClient, client).list_profiles(v1::ListProfilesRequest {}).await?;
+    for v1::Profile { name, .. } in profiles.into_inner().profiles {
+        let request = v1::GetCronStatusRequest { profile: name.clone() };
+        // A profile that was deleted meanwhile has nothing to add.
+        let Ok(status) = cron.client.get_cron_status(request).await else { continue };
+        let v1::GetCronStatusResponse { jobs, active_jobs, .. } = status.into_inner();
+        if jobs > 0 {
+            let flag = if active_jobs < jobs { " --all" } else { "" };
+            let list = context.aim_at(&name, &format!("`hermesctl cron list{flag}`"));
+            say!("Profile {name} has {jobs}, {active_jobs} of them active: see {list}.");
+        }
     }
     Ok(())
 }

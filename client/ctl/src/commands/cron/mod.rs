@@ -5,11 +5,15 @@ mod edit;
 mod jobs;
 mod runs;
 mod status;
+mod typos;
 mod view;
 
 use anyhow::Result;
-use hermesd_client::{stub, v1::cron_client::CronClient};
-use tonic::transport::Channel;
+use hermesd_client::{
+    stub,
+    v1::{self, cron_client::CronClient},
+};
+use tonic::{Status, transport::Channel};
 
 use crate::context::Context;
 
@@ -40,7 +44,7 @@ enum Command {
     Run(runs::Run),
     /// Remove a job and its saved outputs
     #[command(visible_aliases = ["rm", "delete"])]
-    Remove(Job),
+    Remove(edit::Remove),
     /// List what became of each due time, newest first
     #[command(visible_alias = "runs")]
     History(runs::History),
@@ -63,6 +67,14 @@ struct Cron {
     json: bool,
 }
 
+impl Cron {
+    /// The job with this id or name.
+    async fn find(&mut self, job: &str) -> Result<v1::CronJob, Status> {
+        let request = v1::GetJobRequest { profile: self.profile.clone(), job: job.to_owned() };
+        Ok(self.client.get_job(request).await?.into_inner().job.unwrap_or_default())
+    }
+}
+
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let client = context.connect().await?;
     let cron = Cron {
@@ -71,17 +83,17 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         json: context.json,
     };
     match args.command.unwrap_or(Command::List(jobs::List::default())) {
-        Command::List(args) => jobs::list(args, cron).await,
+        Command::List(args) => jobs::list(args, cron, context, &client).await,
         Command::Show(Job { job }) => jobs::show(job, cron).await,
-        Command::Create(args) => edit::create(args, cron).await,
-        Command::Edit(args) => edit::edit(args, cron).await,
+        Command::Create(args) => edit::create(args, cron, context).await,
+        Command::Edit(args) => edit::edit(args, cron, context).await,
         Command::Pause(args) => edit::pause(args, cron).await,
         Command::Resume(Job { job }) => edit::resume(job, cron).await,
         Command::Adopt(args) => adopt::adopt(args, cron, &client).await,
         Command::Run(args) => runs::run(args, cron).await,
-        Command::Remove(Job { job }) => edit::remove(job, cron).await,
-        Command::History(args) => runs::history(args, cron).await,
+        Command::Remove(args) => edit::remove(args, cron).await,
+        Command::History(args) => runs::history(args, cron, context).await,
         Command::Status => status::status(cron).await,
-        Command::Tick(args) => runs::tick(args, cron).await,
+        Command::Tick(args) => runs::tick(args, cron, context).await,
     }
 }

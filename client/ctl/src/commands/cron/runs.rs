@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Cron, view::View};
 use crate::{
+    context::Context,
     exit,
     output::{self, Table, plain, plain_lines, say},
 };
@@ -114,7 +115,7 @@ pub async fn run(args: Run, mut cron: Cron) -> Result<()> {
     if args.no_wait || run.status == "completed" { Ok(()) } else { Err(exit::quietly(1)) }
 }
 
-pub async fn tick(hooks: Hooks, mut cron: Cron) -> Result<()> {
+pub async fn tick(hooks: Hooks, mut cron: Cron, context: &Context) -> Result<()> {
     hooks.warn();
     let ids = cron
         .client
@@ -126,10 +127,13 @@ pub async fn tick(hooks: Hooks, mut cron: Cron) -> Result<()> {
     for id in ids {
         runs.push(cron.fetch(&id, true).await?.0);
     }
-    print_runs(&cron.view().await?, &runs, "No jobs are due.", cron.json)
+    if runs.is_empty() && !cron.json {
+        return context.say_none("No jobs are due.");
+    }
+    print_runs(&cron.view().await?, &runs, cron.json)
 }
 
-pub async fn history(args: History, mut cron: Cron) -> Result<()> {
+pub async fn history(args: History, mut cron: Cron, context: &Context) -> Result<()> {
     let mut request = v1::ListRunsRequest {
         profile: cron.profile.clone(),
         job: args.job.unwrap_or_default(),
@@ -145,9 +149,12 @@ pub async fn history(args: History, mut cron: Cron) -> Result<()> {
         }
         request.cursor = page.next_cursor;
     }
+    if runs.is_empty() && !cron.json {
+        return context.say_none("No runs yet.");
+    }
     let view = cron.view().await?;
-    if !args.output || runs.is_empty() {
-        return print_runs(&view, &runs, "No runs yet.", cron.json);
+    if !args.output {
+        return print_runs(&view, &runs, cron.json);
     }
     let mut rows = Vec::new();
     for run in &runs {
@@ -184,13 +191,9 @@ fn print_in_full(view: &View, run: &v1::CronRun, text: Option<String>) -> Result
     Ok(())
 }
 
-fn print_runs(view: &View, runs: &[v1::CronRun], if_none: &str, json: bool) -> Result<()> {
+fn print_runs(view: &View, runs: &[v1::CronRun], json: bool) -> Result<()> {
     if json {
         return output::json(&runs.iter().map(|run| view.run_json(run)).collect::<Vec<_>>());
-    }
-    if runs.is_empty() {
-        say!("{if_none}");
-        return Ok(());
     }
     let due = format!("Due ({})", view.health.time_zone);
     let mut table = Table::new([&due, "Job", "Status", "Late", "Took", "Source", "Detail"])

@@ -1,7 +1,5 @@
 //! Follows a job of the `Maintenance` service to its result. Ending hermesctl cancels the job.
 
-use std::{pin::pin, time::Duration};
-
 use anyhow::Result;
 use hermesd_client::v1;
 use tonic::Streaming;
@@ -14,38 +12,6 @@ use crate::{
 
 /// Free pages below this size are not worth a vacuum.
 const WORTH_A_VACUUM: u64 = 1 << 20;
-
-const REDRAW: Duration = Duration::from_millis(250);
-
-/// Progress that keeps moving while one step takes long.
-pub struct Display {
-    bar: Progress,
-    step: v1::Progress,
-}
-
-impl Display {
-    pub fn new(step: &str) -> Self {
-        Self {
-            bar: Progress::default(),
-            step: v1::Progress { step: step.to_owned(), done: 0, total: 0 },
-        }
-    }
-
-    pub fn show(&mut self, step: v1::Progress) {
-        self.bar.update(&step);
-        self.step = step;
-    }
-
-    pub async fn during<T>(&mut self, call: impl Future<Output = T>) -> T {
-        let mut call = pin!(call);
-        loop {
-            match tokio::time::timeout(REDRAW, &mut call).await {
-                Ok(reply) => return reply,
-                Err(_) => self.bar.update(&self.step),
-            }
-        }
-    }
-}
 
 pub enum Event {
     Progress(v1::Progress),
@@ -73,12 +39,12 @@ reply!(OptimizeIndexResponse, optimize_index_response);
 reply!(OptimizeStorageResponse, optimize_storage_response);
 
 pub async fn follow(mut replies: Streaming<impl Reply>, context: &Context) -> Result<()> {
-    let mut display = Display::new("Starting");
-    while let Some(reply) = display.during(replies.message()).await? {
+    let mut progress = Progress::new("Starting");
+    while let Some(reply) = replies.message().await? {
         match reply.event() {
-            Some(Event::Progress(step)) => display.show(step),
+            Some(Event::Progress(step)) => progress.update(&step),
             Some(Event::Result(result)) => {
-                drop(display);
+                drop(progress);
                 return print(result, context);
             }
             None => {}
@@ -118,15 +84,8 @@ fn print(result: v1::MaintenanceResult, context: &Context) -> Result<()> {
         bytes(bytes_after)
     );
     if free_bytes >= WORTH_A_VACUUM {
-        let profile = if context.profile_given {
-            format!(" -p {}", plain(&context.profile))
-        } else {
-            String::new()
-        };
-        say!(
-            "{} of it is free for new rows; `hermesctl{profile} db vacuum` gives that back.",
-            bytes(free_bytes)
-        );
+        let hint = context.aim("`hermesctl db vacuum` gives that back");
+        say!("{} of it is free for new rows; {hint}.", bytes(free_bytes));
     }
     for note in notes {
         say!("{}", plain(&note));

@@ -9,11 +9,10 @@ use hermesd_client::{
     v1::{self, maintenance_client::MaintenanceClient},
 };
 
-use self::job::Display;
 use crate::{
     context::Context,
     exit,
-    output::{self, plain, say, wire::object},
+    output::{self, Progress, plain, say, wire::object},
 };
 
 #[derive(clap::Args)]
@@ -51,13 +50,13 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         Command::Usage { all } => {
             let call =
                 maintenance.get_database_usage(v1::GetDatabaseUsageRequest { profile, database });
-            let reply = Display::new("Measuring").during(call).await?;
+            let reply = Progress::during("Measuring", call).await?;
             usage::print(reply.get_ref(), all, context)
         }
         Command::Checkpoint => {
             let call = maintenance
                 .checkpoint_database(v1::CheckpointDatabaseRequest { profile, database });
-            let reply = Display::new("Emptying the write-ahead log").during(call).await?;
+            let reply = Progress::during("Emptying the write-ahead log", call).await?;
             checkpointed(reply.into_inner(), context)
         }
         Command::Vacuum => {
@@ -69,9 +68,11 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         Command::JournalMode { mode } => {
             let request =
                 v1::SetJournalModeRequest { profile, database, mode: mode.unwrap_or_default() };
-            let reply = Display::new("Changing the journal mode")
-                .during(maintenance.set_journal_mode(request))
-                .await?;
+            let reply = Progress::during(
+                "Changing the journal mode",
+                maintenance.set_journal_mode(request),
+            )
+            .await?;
             journal_mode(reply.into_inner(), context)
         }
     }

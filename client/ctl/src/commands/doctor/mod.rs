@@ -7,16 +7,16 @@ mod report;
 
 use anyhow::Result;
 use hermesd_client::{
-    Endpoint, Error, stub,
+    Error, stub,
     v1::{self, doctor_client::DoctorClient, run_doctor_response::Event},
 };
 pub use report::{json, text};
 
 use crate::{
-    commands::{daemon, db::job::Display},
+    commands::daemon,
     context::Context,
     exit,
-    output::{self, say},
+    output::{self, Progress, say},
 };
 
 /// A daemon that accepts a connection and then says nothing for this long is taken to be stuck.
@@ -44,7 +44,9 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     if examination.daemon.is_some() {
         other_profiles::examine(context, &mut examination.diagnosis).await?;
     }
-    aim_remedies(&mut examination.diagnosis, context);
+    for finding in &mut examination.diagnosis.findings {
+        finding.remedy = context.aim(&finding.remedy);
+    }
     if context.json {
         output::json(&json(&examination))?;
     } else {
@@ -54,26 +56,6 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         Examination { daemon: None, .. } => Err(exit::quietly(3)),
         Examination { diagnosis, .. } if !diagnosis.healthy => Err(exit::quietly(1)),
         _ => Ok(()),
-    }
-}
-
-/// A remedy is pasted into the same shell, so it needs the options that brought this command here.
-fn aim_remedies(diagnosis: &mut v1::Diagnosis, context: &Context) {
-    let root = context.endpoint.root();
-    let (mut command, mut implied) = ("`hermesctl ".to_owned(), root.selected_profile(root.path()));
-    match Endpoint::locate(None, None) {
-        Ok(usual) if usual.root() == root => implied = usual.default_profile(),
-        _ => {
-            let home = root.path().display().to_string().replace('\'', r"'\''");
-            command += &format!("--home '{home}' ");
-        }
-    }
-    for finding in &mut diagnosis.findings {
-        let lacks_profile =
-            implied != diagnosis.profile && !finding.remedy.contains("`hermesctl -p ");
-        let profile =
-            if lacks_profile { format!("-p {} ", diagnosis.profile) } else { String::new() };
-        finding.remedy = finding.remedy.replace("`hermesctl ", &format!("{command}{profile}"));
     }
 }
 
@@ -102,10 +84,10 @@ pub async fn examine(args: &Args, context: &Context) -> Result<Examination> {
     };
     let mut replies =
         stub!(DoctorClient, endpoint.connect().await?).run_doctor(request).await?.into_inner();
-    let mut display = Display::new("Examining");
-    while let Some(reply) = display.during(replies.message()).await? {
+    let mut progress = Progress::new("Examining");
+    while let Some(reply) = replies.message().await? {
         match reply.event {
-            Some(Event::Progress(step)) => display.show(step),
+            Some(Event::Progress(step)) => progress.update(&step),
             Some(Event::Diagnosis(diagnosis)) => {
                 return Ok(Examination { daemon: Some(daemon), diagnosis });
             }

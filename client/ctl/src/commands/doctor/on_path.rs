@@ -7,7 +7,7 @@ use hermesd_proto::{launcher, layout::Root};
 use tokio::process::Command;
 
 use super::offline::finding;
-use crate::commands::setup::program::quoted;
+use crate::output::shell_word;
 
 /// With this variable set, the bridge answers and ends the process as soon as it is loaded.
 const VARIABLE: &str = "HERMESD_CHECK";
@@ -35,7 +35,7 @@ pub async fn examine(root: &Root, diagnosis: &mut v1::Diagnosis) {
                     "{}, the `hermes` on PATH, would start without the bridge: {cause}",
                     hermes.display()
                 );
-                let remedy = format!("Run `hermesctl setup --python {}`.", quoted(hermes));
+                let remedy = format!("Run `hermesctl setup --python {}`.", shell_word(hermes));
                 diagnosis.findings.push(finding(
                     "hermes_unbridged",
                     v1::Severity::Error,

@@ -66,7 +66,7 @@ pub async fn run(args: Args, context: &Context, unarchive: bool) -> Result<()> {
 
     let (mut changed, mut progress) = (0, output::Progress::default());
     for (index, some) in ids.chunks(PER_CALL).enumerate() {
-        progress.set("conversations", (index * PER_CALL) as u64, ids.len() as u64);
+        progress.set("Updating conversations", (index * PER_CALL) as u64, ids.len() as u64);
         let request = v1::ArchiveSessionsRequest {
             profile: profile.clone(),
             session_ids: some.to_vec(),

@@ -6,7 +6,7 @@ use hermesd_client::v1::{self, ArchivedSessions, SessionOrder};
 use super::common::{list, raw};
 use crate::{
     context::Context,
-    output::{self, Table, say},
+    output::{self, Table},
 };
 
 #[derive(clap::Args)]
@@ -86,8 +86,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         );
     }
     if found.is_empty() {
-        say!("No sessions found.");
-        return Ok(());
+        return context.say_none("No sessions found.");
     }
     print(&found)
 }

@@ -140,7 +140,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         return output::json(&hits.iter().map(as_json).collect::<Vec<_>>());
     }
     if hits.is_empty() {
-        say!("No messages found.");
+        context.say_none("No messages found.")?;
     }
     hits.iter().try_for_each(print)?;
     if !request.cursor.is_empty() {

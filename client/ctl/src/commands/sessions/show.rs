@@ -81,7 +81,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
                 ));
             }
             if context.json {
-                write!(out, "{}\n{}", if previous.is_some() { "," } else { "" }, message.row_json)?;
+                let row = output::plain_json(&message.row_json);
+                write!(out, "{}\n{row}", if previous.is_some() { "," } else { "" })?;
             } else {
                 if previous.is_some_and(|id| id != message.session_id) {
                     writeln!(
@@ -117,7 +118,7 @@ fn open_json(out: &mut impl Write, named: &Named) -> Result<()> {
     row.insert("lineage_session_ids".into(), ids(&named.lineage));
     row.insert("child_session_ids".into(), ids(&named.children));
     row.insert("resume_id".into(), named.resume_id.as_str().into());
-    let object = Value::Object(row).to_string();
+    let object = output::plain_json(&Value::Object(row).to_string());
     Ok(write!(out, "{},\"messages\":[", &object[..object.len() - 1])?)
 }
 

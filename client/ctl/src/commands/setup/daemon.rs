@@ -1,6 +1,10 @@
 //! Setup's dealings with the daemon: the first backup, and getting the right daemon to run.
 
-use std::{os::unix::fs::MetadataExt, path::Path, time::Duration};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Result;
 use hermesd_client::{
@@ -29,6 +33,12 @@ pub async fn running(root: &Root) -> Option<v1::DaemonInfo> {
         .await
         .ok()?
         .ok()
+}
+
+/// The root of the daemon that answers at `socket`, if one does.
+pub async fn root_served_at(socket: &Path) -> Option<PathBuf> {
+    let endpoint = Endpoint::locate(None, Some(socket)).ok()?.without_starting();
+    Some(timeout(ANSWER_WAIT, daemon::describe(&endpoint)).await.ok()?.ok()?.root.into())
 }
 
 /// Another container's daemon may be starting at the same time as this one.
@@ -99,12 +109,14 @@ pub fn is_outdated(daemon: &v1::DaemonInfo, previous: Option<&Setup>, setup: &Se
     let installed_at =
         hermesd.metadata().map_or(0.0, |file| file.ctime() as f64 + file.ctime_nsec() as f64 / 1e9);
     let is_managed = setup.definition.is_some();
+    let has_chosen_socket = setup.socket != Some(Root::of(daemon.root.as_ref()).default_socket());
     daemon.version != VERSION
         || daemon.started_at < installed_at
         || previous.map_or(is_managed, |previous| {
             previous.hermesd != setup.hermesd || previous.service != setup.service
         })
-        || is_managed && setup.socket.as_deref() != Some(daemon.socket.as_ref())
+        || (is_managed || has_chosen_socket)
+            && setup.socket.as_deref() != Some(daemon.socket.as_ref())
 }
 
 pub async fn stop(root: &Root, report: &mut Report) -> Result<()> {

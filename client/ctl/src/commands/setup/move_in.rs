@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use hermesd_proto::{
     environments::{Environment, LOADER},
-    layout::{Root, Setup},
+    layout::{self, Root, Setup},
     v1::DaemonInfo,
     variables,
 };
@@ -97,6 +97,9 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
     {
         report.note("The daemon stops when you log out. `loginctl enable-linger` keeps it, and your cron jobs, running");
     }
+    if service.kind() == Kind::OnDemand {
+        report.note("After a reboot, cron jobs wait until Hermes or hermesctl starts the daemon. To have them run, add `hermesctl daemon start` to what runs at boot");
+    }
     Ok(())
 }
 
@@ -151,11 +154,7 @@ async fn describe(
         ..Setup::default()
     };
     if service.kind() == Kind::External {
-        let given = args
-            .socket
-            .clone()
-            .or(env::var_os("HERMESD_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from));
-        return Ok(Setup { socket: given.map(path::absolute).transpose()?, ..setup });
+        return Ok(Setup { socket: given_socket(args)?, ..setup });
     }
     let Programs { hermesd, hermesctl } = Programs::find().await?;
     if service.kind() == Kind::SystemdSystem
@@ -170,10 +169,46 @@ async fn describe(
     Ok(Setup {
         hermesd: Some(hermesd),
         hermesctl: Some(hermesctl),
-        socket: Some(service.socket(root)),
+        socket: Some(choose_socket(root, args, service, previous).await?),
         definition: service.file(),
         ..setup
     })
+}
+
+fn given_socket(args: &Args) -> Result<Option<PathBuf>> {
+    let from_env = env::var_os("HERMESD_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from);
+    Ok(args.socket.clone().or(from_env).map(path::absolute).transpose()?)
+}
+
+/// Hermes looks for the daemon only at `$HERMESD_SOCKET` if that is set, so it must listen there.
+async fn choose_socket(
+    root: &Root,
+    args: &Args,
+    service: &Service,
+    previous: Option<&Setup>,
+) -> Result<PathBuf> {
+    let usual = service.socket(root);
+    // As in the bridge, the variable counts only for the root that the environment names.
+    let is_meant = args.socket.is_some() || Root::of(&layout::home(None)?) == *root;
+    let Some(given) = given_socket(args)?.filter(|_| is_meant) else {
+        let kept = previous.filter(|previous| {
+            service.kind() == Kind::OnDemand && previous.service == Kind::OnDemand.name()
+        });
+        return Ok(kept.and_then(|previous| previous.socket.clone()).unwrap_or(usual));
+    };
+    if service.kind() != Kind::OnDemand && given != usual {
+        return Err(exit::failed(
+            format!("{service} listens at {}, not at {}", usual.display(), given.display()),
+            "Unset HERMESD_SOCKET for good and leave --socket out, or pass --service on-demand.",
+        ));
+    }
+    if let Some(other) = daemon::root_served_at(&given).await.filter(|other| other != root.path()) {
+        return Err(exit::failed(
+            format!("the daemon of {} listens at {}", other.display(), given.display()),
+            "Unset HERMESD_SOCKET, or give this home a socket of its own.",
+        ));
+    }
+    Ok(given)
 }
 
 /// Environments that are gone stay on record while there is no other, since they may be rebuilt.

@@ -1,12 +1,6 @@
 //! Finds and runs other programs.
 
-use std::{
-    borrow::Cow,
-    env, fs,
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
-};
+use std::{env, fs, path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use hermesd_proto::launcher::{is_executable, on_path};
@@ -42,12 +36,6 @@ pub async fn output_unhurried(command: &mut Command) -> Result<String> {
         );
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-/// A path as one word of a command that the user is told to run.
-pub fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Cow::into_owned)
 }
 
 /// The two programs, by paths that a service definition can keep.
@@ -92,15 +80,4 @@ fn lasting(program: PathBuf) -> PathBuf {
         link.is_symlink() && link.canonicalize().is_ok_and(|target| target == program)
     };
     on_path(&name).into_iter().find(leads_here).unwrap_or(program)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_in_a_command_stays_one_word() {
-        assert_eq!(quoted(Path::new("/home/a/.hermes")), "/home/a/.hermes");
-        assert_eq!(quoted(Path::new("/srv/my $HOME; x")), "'/srv/my $HOME; x'");
-    }
 }

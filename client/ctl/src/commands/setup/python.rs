@@ -43,5 +43,8 @@ pub async fn check_bridge(environment: &Environment) -> Result<()> {
 pub async fn prove_write(environment: &Environment, root: &Root) -> Result<()> {
     let mut command = script(&environment.python, include_str!("prove_write.py"));
     command.arg(root.path().join("state.db")).arg(environments::bridge_entry(root));
-    program::output(command.env("HERMES_HOME", root.path())).await.map(drop)
+    // The record names the socket. The variable may be meant for another root.
+    program::output(command.env("HERMES_HOME", root.path()).env_remove("HERMESD_SOCKET"))
+        .await
+        .map(drop)
 }

@@ -48,7 +48,7 @@ struct Overview {
 }
 
 pub async fn run(_: Args, context: &Context) -> Result<()> {
-    let overview = Overview::ask(&context.connect().await?, &context.profile).await?;
+    let overview = Overview::ask(&context.connect().await?, context).await?;
     if context.json {
         output::json(&overview.as_json())?
     } else {
@@ -68,8 +68,8 @@ async fn section<T>(call: impl Future<Output = tonic::Result<tonic::Response<T>>
 }
 
 impl Overview {
-    async fn ask(client: &Client, profile: &str) -> Result<Self> {
-        let profile = profile.to_owned();
+    async fn ask(client: &Client, context: &Context) -> Result<Self> {
+        let profile = context.profile.clone();
         let (mut daemon, mut status) = (stub!(DaemonClient, client), stub!(StatusClient, client));
         let info =
             tokio::time::timeout(SECTION_WAIT * 3, daemon.get_daemon(v1::GetDaemonRequest {}))
@@ -104,6 +104,10 @@ impl Overview {
         // Last, since the calls above can raise findings.
         let findings = section(daemon.list_findings(v1::ListFindingsRequest {})).await;
         let is_other = |client: &v1::ConnectedClient| client.pid != Some(std::process::id());
+        let aim = |finding: v1::Finding| v1::Finding {
+            remedy: context.aim_at(&finding.profile, &finding.remedy),
+            ..finding
+        };
         Ok(Self {
             profile,
             daemon: info.into_inner().daemon.unwrap_or_default(),
@@ -113,7 +117,7 @@ impl Overview {
             clients: clients.map(|answer| answer.clients.into_iter().filter(is_other).collect()),
             leases,
             cron,
-            findings: findings.map(|answer| answer.findings),
+            findings: findings.map(|answer| answer.findings.into_iter().map(aim).collect()),
         })
     }
 

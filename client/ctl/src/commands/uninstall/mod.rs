@@ -79,7 +79,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     {
         let remedy = format!(
             "Run `sudo hermesctl uninstall --system --home {}`.",
-            program::quoted(root.path())
+            output::shell_word(root.path())
         );
         return Err(exit::failed(
             "this home is served by a system unit, which only root can remove",

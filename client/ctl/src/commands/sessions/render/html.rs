@@ -7,11 +7,13 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use serde_json::Value;
 
 use super::{Renderer, speaker, utc, visible};
-use crate::output::markdown::hides_lines;
+use crate::output::{
+    self,
+    markdown::{hides_lines, is_web_or_mail},
+};
 
 const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
-const LINK_SCHEMES: [&str; 3] = ["https://", "http://", "mailto:"];
 const IMAGE_TYPES: [&str; 4] = ["png", "jpeg", "gif", "webp"];
 
 pub struct Html<W> {
@@ -151,11 +153,7 @@ impl<W: Write> Renderer for Html<W> {
 }
 
 fn escape(text: &str) -> String {
-    visible(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+    output::markup(&visible(text))
 }
 
 /// HTML in the text shows as text, an image becomes a link, and only links to the web or mail work.
@@ -176,7 +174,7 @@ fn from_markdown(text: &str) -> String {
             Tag::Link { link_type, dest_url, title, id }
             | Tag::Image { link_type, dest_url, title, id },
         ) => {
-            let safe = LINK_SCHEMES.iter().any(|scheme| dest_url.starts_with(scheme));
+            let safe = is_web_or_mail(&dest_url);
             linked.push(safe);
             safe.then_some(Event::Start(Tag::Link { link_type, dest_url, title, id }))
         }

@@ -3,12 +3,13 @@
 use std::io::{self, Seek, Write};
 
 use hermesd_client::v1::{Message, Session};
-use pulldown_cmark::{Event, Parser, TagEnd};
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::SpooledTempFile;
 
-use super::{Renderer, speaker, utc, visible};
+use super::{Renderer, quarto, speaker, utc, visible};
+use crate::output::{markdown::is_web_or_mail, plain_json};
 
 /// The front matter counts the messages, so they wait here: in memory up to this size, then in a file.
 const SPOOL_BYTES: usize = 4 << 20;
@@ -30,6 +31,15 @@ impl<W: Write> Markdown<W> {
         Self { out, quarto, subject: subject.to_owned(), sessions: Vec::new(), messages: 0, body }
     }
 
+    fn guarded(&self, text: String) -> String {
+        if self.quarto { quarto::without_shortcodes(&text) } else { text }
+    }
+
+    fn add(&mut self, block: String) -> io::Result<()> {
+        let block = self.guarded(block);
+        writeln!(self.body, "{block}\n")
+    }
+
     fn head(&self, subject: &Session, exported_at: &str) -> String {
         let text = |text: &str| if text.is_empty() { Value::Null } else { text.into() };
         let time = |time: Option<f64>| Value::from(time.map(utc).unwrap_or_default());
@@ -39,7 +49,8 @@ impl<W: Write> Markdown<W> {
         let title = titled.map_or("", |session| &session.title);
         let mut fields = vec![
             ("session_id", text(&subject.id)),
-            ("title", text(title)),
+            // Quarto reads the title as Markdown.
+            ("title", if self.quarto { text(&inline(title)) } else { text(title) }),
             ("source", text(&subject.source)),
             ("created_at", time(self.sessions.first().and_then(|first| first.started_at))),
             ("updated_at", time(subject.last_active)),
@@ -63,19 +74,17 @@ impl<W: Write> Markdown<W> {
                 json!(self.sessions.iter().map(|session| &session.id).collect::<Vec<_>>()),
             ));
         }
-        fields.push(("format", if self.quarto { "qmd" } else { "md" }.into()));
+        // To Quarto, `format` names what to render. Without this engine it would run code blocks.
+        let (name, value) = if self.quarto { ("engine", "markdown") } else { ("format", "md") };
+        fields.push((name, value.into()));
         fields.extend([
             ("exported_at", exported_at.into()),
             ("exporter", "hermesctl sessions export".into()),
         ]);
-        if self.quarto {
-            // Otherwise rendering the file would run the code blocks in its messages.
-            fields.push(("engine", "markdown".into()));
-        }
         // JSON values are valid YAML.
         let fields: String = fields
             .iter()
-            .map(|(name, value)| format!("{name}: {}\n", visible(&value.to_string())))
+            .map(|(name, value)| format!("{name}: {}\n", plain_json(&value.to_string())))
             .collect();
         let mut head = format!(
             "---\n{fields}---\n\n# {}\n\n",
@@ -99,9 +108,12 @@ impl<W: Write> Markdown<W> {
 }
 
 impl<W: Write> Renderer for Markdown<W> {
-    fn session(&mut self, session: Session) -> io::Result<()> {
+    fn session(&mut self, mut session: Session) -> io::Result<()> {
         if !self.sessions.is_empty() {
-            writeln!(self.body, "## Session {}\n", code(&session.id))?;
+            self.add(format!("## Session {}", code(&session.id)))?;
+        }
+        if self.quarto {
+            quarto::fit_for_front_matter(&mut session);
         }
         self.sessions.push(session);
         Ok(())
@@ -109,12 +121,10 @@ impl<W: Write> Renderer for Markdown<W> {
 
     fn message(&mut self, message: Message) -> io::Result<()> {
         self.messages += 1;
-        writeln!(
-            self.body,
-            "### {} — {}\n",
-            inline(&speaker(&message)),
-            message.timestamp.map_or("?".to_owned(), utc)
-        )?;
+        let time = message.timestamp.map_or("?".to_owned(), utc);
+        self.add(format!("### {} — {time}", inline(&speaker(&message))))?;
+        let prose = if self.quarto { quarto::prose } else { prose };
+        let fenced = if self.quarto { quarto::fenced } else { fenced };
         let blocks = [
             (
                 "",
@@ -131,7 +141,7 @@ impl<W: Write> Renderer for Markdown<W> {
         blocks
             .iter()
             .filter(|(_, block)| !block.is_empty())
-            .try_for_each(|(heading, block)| writeln!(self.body, "{heading}{block}\n"))
+            .try_for_each(|(heading, block)| self.add(format!("{heading}{block}")))
     }
 
     fn finish(&mut self) -> io::Result<()> {
@@ -143,8 +153,8 @@ impl<W: Write> Renderer for Markdown<W> {
         let subject =
             subject.ok_or_else(|| io::Error::other("the session was deleted during the export"))?;
         let exported_at = format!("{:.0}", jiff::Timestamp::now());
-        let head = self.head(subject, &exported_at);
-        let (id, count) = (code(&subject.id), self.messages);
+        let head = self.guarded(self.head(subject, &exported_at));
+        let (id, count) = (self.guarded(code(&subject.id)), self.messages);
         let tail = format!(
             "## Export verification\n\n- Session id: {id}\n- Exported messages: `{count}`\n- Exported at: `{exported_at}`\n- SHA256 of exported body: "
         );
@@ -194,7 +204,7 @@ impl<W: Write> Write for Hashing<W> {
 pub fn inline(text: &str) -> String {
     let mut escaped = String::new();
     for c in visible(text).chars() {
-        escaped.extend(r"\`*_[]<>&#|~!".contains(c).then_some('\\'));
+        escaped.extend(r"\`*_[]<>&#|~!{}$".contains(c).then_some('\\'));
         escaped.push(if matches!(c, '\n' | '\r') { ' ' } else { c });
     }
     escaped
@@ -206,20 +216,55 @@ pub fn code(text: &str) -> String {
     format!("{ticks}{pad}{text}{pad}{ticks}")
 }
 
-/// A message's own Markdown. One that holds HTML, loads an image, or leaves a block open that would
-/// swallow the next message goes in a code block, word for word.
+/// A message's own Markdown if it is inert, and otherwise a code block with it, word for word.
 pub fn prose(text: &str) -> String {
     let text = visible(text.trim_end());
-    let probe = format!("{text}\n\n# next");
-    let mut closed = false;
-    let inert = Parser::new(&probe).all(|event| {
-        closed = matches!(event, Event::End(TagEnd::Heading(_)));
-        !matches!(event, Event::Html(_) | Event::InlineHtml(_) | Event::End(TagEnd::Image))
-    });
-    if inert && closed { text } else { fenced("", &text) }
+    if is_inert(&text) { text } else { fenced("", &text) }
 }
 
-fn fenced(language: &str, text: &str) -> String {
+/// Whether Markdown runs nothing, loads nothing and has no effect on the messages around it.
+pub(super) fn is_inert(text: &str) -> bool {
+    // A block that is left open would swallow this heading, and so the next message.
+    let probe = format!("{text}\n\n# next");
+    // A table's bars can split inline code, so a reader with tables sees other markup.
+    [Options::empty(), Options::ENABLE_TABLES].into_iter().all(|options| {
+        let parser = Parser::new_ext(&probe, options);
+        // The definition of a link holds for the whole document.
+        if parser.reference_definitions().iter().next().is_some() {
+            return false;
+        }
+        let (mut words, mut in_code, mut closed) = (String::new(), false, false);
+        for event in parser {
+            closed = matches!(event, Event::End(TagEnd::Heading(_)));
+            match event {
+                Event::Html(_) | Event::InlineHtml(_) | Event::End(TagEnd::Image) => return false,
+                Event::Start(Tag::Link { dest_url, .. }) if !is_harmless(&dest_url) => {
+                    return false;
+                }
+                Event::Start(Tag::CodeBlock(_)) => in_code = true,
+                Event::End(TagEnd::CodeBlock) => in_code = false,
+                Event::Text(text) if !in_code => words += &text,
+                Event::SoftBreak | Event::HardBreak | Event::Start(Tag::Paragraph | Tag::Item) => {
+                    words.push('\n')
+                }
+                _ => {}
+            }
+        }
+        // Readers that are laxer than CommonMark take these for links and their definitions.
+        let is_link =
+            |line: &str| line.contains("](") || line.starts_with('[') && line.contains("]:");
+        closed && !words.lines().any(is_link)
+    })
+}
+
+/// A link to the web, to mail, or to a place in the document's own site or folder.
+fn is_harmless(url: &str) -> bool {
+    let is_relative = !url.split(['/', '?', '#']).next().unwrap_or_default().contains([':', '&'])
+        && !url.trim_start().replace('\\', "/").starts_with("//");
+    is_relative || is_web_or_mail(url)
+}
+
+pub(super) fn fenced(language: &str, text: &str) -> String {
     if text.is_empty() {
         return String::new();
     }

@@ -3,6 +3,7 @@
 pub mod html;
 pub mod markdown;
 pub mod prompts;
+mod quarto;
 pub mod trace;
 
 use std::io::{self, Write};
@@ -54,8 +55,19 @@ pub async fn jsonl(
     source: &Source,
     out: &mut (impl Write + Send),
 ) -> Result<Exported> {
-    let exported =
-        fetch(client, source, ExportEncoding::Jsonl, |piece| out.write_all(&piece.jsonl)).await?;
+    let mut unwritten = Vec::new();
+    let exported = fetch(client, source, ExportEncoding::Jsonl, |piece| {
+        unwritten.extend_from_slice(&piece.jsonl);
+        // A piece can end in the middle of a character, but never does after an ASCII byte.
+        let whole = unwritten.iter().rposition(u8::is_ascii).map_or(0, |at| at + 1);
+        for chunk in unwritten[..whole].utf8_chunks() {
+            out.write_all(output::plain_json(chunk.valid()).as_bytes())?;
+            out.write_all(chunk.invalid())?;
+        }
+        unwritten.drain(..whole);
+        Ok(())
+    })
+    .await?;
     out.flush()?;
     Ok(exported)
 }

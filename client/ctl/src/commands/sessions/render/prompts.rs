@@ -10,6 +10,7 @@ use super::{
     markdown::{code, inline, prose},
     utc,
 };
+use crate::output::plain_json;
 
 pub struct Prompts<W> {
     out: W,
@@ -64,7 +65,7 @@ impl<W: Write> Renderer for Prompts<W> {
         if !message.platform_message_id.is_empty() {
             record["event_id"] = message.platform_message_id.into();
         }
-        writeln!(self.out, "{record}")
+        writeln!(self.out, "{}", plain_json(&record.to_string()))
     }
 
     fn finish(&mut self) -> io::Result<()> {

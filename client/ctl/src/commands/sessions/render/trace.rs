@@ -6,6 +6,7 @@ use hermesd_client::v1::{Message, Session};
 use serde_json::{Value, json};
 
 use super::{Renderer, utc};
+use crate::output::plain_json;
 
 pub struct Trace<W> {
     out: W,
@@ -57,7 +58,7 @@ impl<W: Write> Renderer for Trace<W> {
             "type": turn["role"],
             "message": turn,
         });
-        writeln!(self.out, "{line}")
+        writeln!(self.out, "{}", plain_json(&line.to_string()))
     }
 
     fn finish(&mut self) -> io::Result<()> {

@@ -14,7 +14,7 @@ use tokio::process::Command;
 use super::{Definition, search_path, text, user_home};
 use crate::{
     commands::setup::{files, program},
-    exit,
+    exit, output,
 };
 
 const TEMPLATE: &str =
@@ -68,7 +68,8 @@ impl Agent {
         let plist = Regex::new("@[A-Z]+@")?.replace_all(TEMPLATE, |found: &Captures| {
             let value =
                 values.iter().find(|(name, _)| *name == &found[0]).map_or("", |(_, value)| value);
-            value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+            // An XML parser would read a bare carriage return as a line feed.
+            output::markup(value).replace('\r', "&#13;")
         });
         Ok(vec![(self.file(), plist.into_owned())])
     }

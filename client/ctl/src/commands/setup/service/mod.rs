@@ -195,9 +195,10 @@ fn user_home() -> PathBuf {
     env::home_dir().unwrap_or_else(|| "/".into())
 }
 
-/// A path as a service definition can hold it.
+/// A path as a service definition can hold it. XML has no way to write the other control characters.
 fn text(path: &Path) -> Result<&str> {
-    path.to_str().filter(|text| !text.contains(char::is_control)).ok_or_else(|| {
+    let is_unwritable = |c: char| c.is_control() && !"\t\n\r".contains(c);
+    path.to_str().filter(|text| !text.contains(is_unwritable)).ok_or_else(|| {
         exit::failed(
             format!("a service definition cannot name {path:?}"),
             "Move it to a path of printable UTF-8.",

@@ -74,7 +74,9 @@ impl Scope {
     /// Whether a manager runs that reads our folder. Under a made-up `HOME`, the user's does not.
     pub async fn is_available(self) -> bool {
         let searched = self.systemctl(&["show", "--property=UnitPath", "--value"]).await;
-        searched.is_ok_and(|searched| searched.contains(&*self.folder().to_string_lossy()))
+        // systemctl puts a backslash before a quote or a dollar sign.
+        let folder = self.folder().to_string_lossy().replace('\\', "");
+        searched.is_ok_and(|searched| searched.replace('\\', "").contains(&folder))
     }
 }
 
@@ -139,6 +141,11 @@ impl Units {
         let mut service = format!("{NOTICE}\n[Service]\n");
         if let Some(account) = account {
             service += &format!("User={}\n", account.name.replace('%', "%%"));
+            // `ReadWritePaths` reads no escapes such as `\n`.
+            if text(root.path())?.contains(char::is_control) {
+                let message = format!("a system unit cannot name {:?}", root.path());
+                return Err(exit::failed(message, "Move it, or leave --system out."));
+            }
             // Hermes's installer for root, and the bridge with it, is under /usr.
             service += &format!(
                 "ReadWritePaths=-/usr/local/lib/hermes-agent {}\n",
@@ -150,7 +157,7 @@ impl Units {
             "Environment={}\n",
             quoted(&format!("PATH={}", text(search_path(&home).as_ref())?))
         );
-        service += &format!("ExecStart=\nExecStart={}\n", quoted(text(hermesd)?));
+        service += &exec_lines(text(hermesd)?);
 
         let mut definition = vec![(self.drop_in("service"), service)];
         if let Some(account) = account {
@@ -260,8 +267,23 @@ fn home_line(root: &Root) -> Result<String> {
     Ok(format!("Environment={}\n", quoted(&format!("HERMES_HOME={}", text(root.path())?))))
 }
 
+/// systemd refuses a program with a quote, a backslash or a control character in its path, however
+/// that is escaped. An argument may have them, and `exec` keeps the process that systemd started.
+fn exec_lines(program: &str) -> String {
+    if !program.contains(|c: char| c.is_control() || "'\"\\$".contains(c)) {
+        return format!("ExecStart=\nExecStart={}\n", quoted(program));
+    }
+    let argument = quoted(&program.replace('$', "$$"));
+    format!(
+        "SyslogIdentifier=hermesd\nExecStart=\nExecStart=/bin/sh -c 'exec \"$$0\"' {argument}\n"
+    )
+}
+
 fn quoted(word: &str) -> String {
-    format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
+    let escapes =
+        [('\\', r"\\"), ('"', "\\\""), ('%', "%%"), ('\n', r"\n"), ('\r', r"\r"), ('\t', r"\t")];
+    let escaped = escapes.iter().fold(word.to_owned(), |word, (from, to)| word.replace(*from, to));
+    format!("\"{escaped}\"")
 }
 
 #[cfg(test)]
@@ -270,11 +292,11 @@ mod tests {
 
     #[test]
     fn a_path_stays_one_word_with_no_specifier() {
-        let root = Root::of(Path::new("/srv/100% \"my\" \\home"));
+        let root = Root::of(Path::new("/srv/100% \"my\" \\home\nExecStart=b"));
         assert_eq!(
             home_line(&root).unwrap(),
-            "Environment=\"HERMES_HOME=/srv/100%% \\\"my\\\" \\\\home\"\n"
+            "Environment=\"HERMES_HOME=/srv/100%% \\\"my\\\" \\\\home\\nExecStart=b\"\n"
         );
-        assert!(home_line(&Root::of(Path::new("/srv/a\nExecStart=b"))).is_err());
+        assert!(home_line(&Root::of(Path::new("/srv/a\x1b"))).is_err());
     }
 }

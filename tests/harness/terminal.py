@@ -1,0 +1,27 @@
+"""A pseudo-terminal for a command's standard streams."""
+
+import os
+import pty
+import select
+import termios
+
+from . import wait_for
+
+
+class Terminal:
+    def __init__(self):
+        self.ours, self.theirs = pty.openpty()
+        termios.tcsetwinsize(self.ours, (24, 80))
+        self.shown = b""
+
+    def expect(self, text):
+        def appeared():
+            while select.select([self.ours], [], [], 0)[0]:
+                self.shown += os.read(self.ours, 65536)
+            return text.encode() in self.shown
+
+        wait_for(appeared)
+
+    def type(self, keys):
+        self.shown = b""
+        os.write(self.ours, keys.encode())
