@@ -39,7 +39,10 @@ def test_the_report_is_hermess(serve, version):
             keys = row.keys() - PRICED
             assert {key: rows[row[name]][key] for key in keys} == {key: row[key] for key in keys}
     assert (ours["activity"], ours["skills"]) == (theirs["activity"], theirs["skills"])
-    assert ours["top_sessions"] == theirs["top_sessions"]
+    # Hermes leaves the 70 cache tokens out of this record.
+    assert ours["top_sessions"] == [
+        {**record, "value": record["value"].replace("9,400", "9,470")} for record in theirs["top_sessions"]
+    ]
     assert ours["overview"]["estimated_cost"] == pytest.approx(0.26)
 
 
@@ -56,6 +59,34 @@ def test_days_add_up_and_follow_the_users_zone(serve):
         east = daemon.json("insights", env={"TZ": zone})
         assert east["daily"][0]["date"] == report["daily"][1]["date"]
         assert east["activity"]["busiest_hour"] == {"hour": 8, "count": 3}
+
+
+def test_a_bill_replaces_its_sessions_estimate_in_every_zone_and_every_view(serve):
+    midnight = time.time() // 86400 * 86400 - 3 * 86400
+    daemon = serve(
+        sql=f"""
+        DELETE FROM session_model_usage;
+        UPDATE sessions SET (started_at, estimated_cost_usd, actual_cost_usd, model, billing_provider) = (
+            SELECT {midnight} + column2 * 3600, column3, column4, column5, column6 FROM (VALUES
+                ('ops', 2, 1, NULL, 'openai/gpt-5', NULL),
+                ('chat', 20, 4, 5, 'azure/gpt-5', 'east'),
+                ('nightly', 44, NULL, 2, 'azure/gpt-5', 'west')
+            ) WHERE column1 = id);
+        INSERT INTO session_model_usage (session_id, model, billing_provider, task, estimated_cost_usd)
+        VALUES ('chat', 'acme/tiny', '', 'title', 0.5), ('chat', 'azure/gpt-5', 'east', '', 4);
+        """
+    )
+    for zone in ("UTC", "America/New_York"):
+        report = daemon.json("insights", env={"TZ": zone})
+        sums = [sum(row["cost_usd"] for row in report[rows]) for rows in ("daily", "models", "platforms")]
+        assert sums == [report["overview"]["cost_usd"]] * 3 == [8.5] * 3
+    costs = {row["model"]: row["cost_usd"] for row in report["models"]}
+    assert costs == {"openai/gpt-5": 1, "azure/gpt-5 (east)": 5, "azure/gpt-5 (west)": 2, "tiny": 0.5}
+    assert "$8.50 ($7.00 billed, $1.50 estimated)" in daemon.ctl("insights").stdout
+    totals = {row["id"]: row["totals"] for row in daemon.rpc("Sessions/ListSessions", include_totals=True)["sessions"]}
+    assert {name: it["cost_usd"] for name, it in totals.items()} == {"ops": 1, "chat": 5.5, "nightly": 2}
+    assert sum(it["total_tokens"] for it in totals.values()) == report["overview"]["total_tokens"]
+    assert "9,470 tokens, $1.0000" in daemon.ctl("sessions", "show", "ops").stdout
 
 
 def test_the_window_and_the_source_select_sessions(serve):

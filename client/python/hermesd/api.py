@@ -182,6 +182,7 @@ class GetSessionRequest(TypedDict, total=False):
     profile: str
     session: str
     include_row_json: bool
+    include_totals: bool
 
 
 class GetStatsRequest(TypedDict, total=False):
@@ -230,6 +231,8 @@ class ListMessagesRequest(TypedDict, total=False):
     include_rewound: bool
     max_text_bytes: int
     include_row_json: bool
+    as_transcript: bool
+    locate_id: int
 
 
 class ListProfilesRequest(TypedDict, total=False):
@@ -266,6 +269,7 @@ class ListSessionsRequest(TypedDict, total=False):
     include_subagents: bool
     include_children: bool
     include_row_json: bool
+    include_totals: bool
 
 
 class ListenForRunsRequest(TypedDict, total=False):
@@ -641,6 +645,14 @@ class ConnectedClient(TypedDict):
     connected_at: float
 
 
+class ConversationTotals(TypedDict):
+    message_count: int
+    tool_call_count: int
+    total_tokens: int
+    cost_usd: float
+    compactions: int
+
+
 class CreateBackupResponse(TypedDict):
     progress: NotRequired[Progress]
     result: NotRequired[CreateBackupResult]
@@ -752,6 +764,7 @@ class DailyUsage(TypedDict):
     total_tokens: int
     cost: float
     actual_cost: float
+    cost_usd: float
 
 
 class DatabaseHolder(TypedDict):
@@ -975,6 +988,8 @@ class InsightsOverview(TypedDict):
     tool_messages: int
     date_range_start: NotRequired[float]
     date_range_end: NotRequired[float]
+    cost_usd: float
+    unbilled_cost_usd: float
 
 
 class Lease(TypedDict):
@@ -1017,6 +1032,7 @@ class ListLeasesResponse(TypedDict):
 class ListMessagesResponse(TypedDict):
     messages: list[Message]
     has_more: bool
+    located_id: NotRequired[int]
 
 
 class ListProfilesResponse(TypedDict):
@@ -1093,6 +1109,8 @@ class Message(TypedDict):
     truncated: bool
     unreadable_columns: list[str]
     row_json: str
+    after_compaction: bool
+    is_copy: bool
 
 
 class ModelInsight(TypedDict):
@@ -1108,6 +1126,7 @@ class ModelInsight(TypedDict):
     tool_calls: int
     cost: float
     actual_cost: float
+    cost_usd: float
 
 
 class OptimizeIndexResponse(TypedDict):
@@ -1147,6 +1166,7 @@ class PlatformInsight(TypedDict):
     tool_calls: int
     cost: float
     actual_cost: float
+    cost_usd: float
 
 
 class Position(TypedDict):
@@ -1219,6 +1239,7 @@ class RemovedSessions(TypedDict):
     conversations: int
     sessions: int
     messages: int
+    transcript_messages: NotRequired[int]
 
 
 class RenameSessionResponse(TypedDict):
@@ -1322,6 +1343,9 @@ class SearchHit(TypedDict):
     session_started: NotRequired[float]
     session_title: NotRequired[str]
     context: list[SearchContextMessage]
+    conversation_name: str
+    line: int
+    in_tool_calls: bool
 
 
 class SearchMessagesResponse(TypedDict):
@@ -1372,6 +1396,8 @@ class Session(TypedDict):
     lineage_ids: list[str]
     unreadable_columns: list[str]
     row_json: str
+    conversation_name: str
+    totals: NotRequired[ConversationTotals]
 
 
 class SessionUsage(TypedDict):

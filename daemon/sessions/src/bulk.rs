@@ -32,6 +32,8 @@ pub struct Removed {
     pub conversations: i64,
     pub sessions: i64,
     pub messages: i64,
+    /// As people count them. Only a delete works it out.
+    pub transcript_messages: Option<i64>,
 }
 
 #[derive(Debug, Default)]

@@ -12,10 +12,9 @@ use store::{Store, Who};
 use crate::bulk::{BulkWrite, Claim, Removed};
 use crate::filter::Spare;
 use crate::layout::Layout;
-use crate::lineage::{self, LISTED};
 use crate::session::{self, Kind, Session};
 use crate::tombstones::Cause;
-use crate::{Sessions, guards, local_chat};
+use crate::{Sessions, compaction, guards, lineage, local_chat};
 
 /// `DeleteSessionsRequest` in `sessions.proto` describes the fields.
 pub struct Delete {
@@ -47,14 +46,17 @@ fn plan_for(conn: &Connection, request: &Delete, resuming: bool) -> Result<Plan>
     }
     newer_schema::refuse(conn, "`hermes sessions delete`")?;
     let mut plan = Plan { strays: strays(conn)?, ..Plan::default() };
-    let mut seen = HashSet::new();
+    let (mut seen, mut transcript_messages) = (HashSet::new(), 0);
     for id in &request.session_ids {
         let session = match session::find(conn, layout, id)? {
             Some(session) if !seen.contains(id) => session,
             None if !resuming => return Err(session::not_found(id)),
             _ => continue,
         };
-        let root = lineage::ancestors(conn, layout, &session, LISTED)?.pop().unwrap_or(session);
+        let mut chain = lineage::chain_through(conn, layout, session)?;
+        let parts: Vec<&str> = chain.iter().map(|part| part.id.as_str()).collect();
+        transcript_messages += compaction::count(conn, layout, &parts)?.0;
+        let root = chain.swap_remove(0);
         plan.roots.push(root.id.clone());
         let ids = doomed(conn, layout, root, &plan.strays)?;
         if let Some(why) = guards::obstacle(conn, layout, &ids)? {
@@ -67,6 +69,7 @@ fn plan_for(conn: &Connection, request: &Delete, resuming: bool) -> Result<Plan>
         conversations: plan.roots.len() as i64,
         sessions: plan.session_ids.len() as i64,
         messages,
+        transcript_messages: Some(transcript_messages),
     };
     if !resuming && request.expected_messages.is_some_and(|expected| expected != messages) {
         return Err(refusal(&request.session_ids[0], Spare::Changed));
@@ -121,8 +124,9 @@ pub fn run(
             outcome.removed.conversations, totals.conversations
         )));
     }
-    keep(serde_json::to_string(&outcome.removed)?)?;
-    Ok(outcome.removed)
+    let removed = Removed { transcript_messages: totals.transcript_messages, ..outcome.removed };
+    keep(serde_json::to_string(&removed)?)?;
+    Ok(removed)
 }
 
 fn refusal(id: &str, why: Spare) -> Error {

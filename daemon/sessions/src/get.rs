@@ -3,9 +3,10 @@
 use base::{Error, Reason, Result};
 use rusqlite::Connection;
 
+use crate::insights::{self, Usage};
 use crate::layout::Layout;
 use crate::session::{self, Kind, Session};
-use crate::{encode, lineage, preview, title};
+use crate::{compaction, encode, lineage, preview, title};
 
 const MAX_CHILDREN: usize = 1000;
 const MAX_REFERENCE_BYTES: usize = 4096;
@@ -18,12 +19,38 @@ pub struct View {
     /// For a row that stands for a chain: its sessions from root to tip.
     pub lineage_ids: Vec<String>,
     pub row_json: String,
+    pub conversation_name: String,
+    pub totals: Option<Totals>,
+}
+
+/// `ConversationTotals` in `sessions.proto` describes the fields.
+#[derive(Clone, Debug)]
+pub struct Totals {
+    pub messages: i64,
+    pub compactions: i64,
+    pub usage: Usage,
 }
 
 impl View {
     pub fn of(conn: &Connection, layout: &Layout, session: Session) -> Result<Self> {
         let preview = preview::of(conn, layout, &session.id)?;
-        Ok(Self { session, preview, lineage_ids: Vec::new(), row_json: String::new() })
+        let (lineage_ids, row_json, conversation_name, totals) = Default::default();
+        Ok(Self { session, preview, lineage_ids, row_json, conversation_name, totals })
+    }
+
+    /// `chain` is its conversation from root to tip.
+    pub fn add_totals(
+        &mut self,
+        conn: &Connection,
+        layout: &Layout,
+        chain: &[Session],
+    ) -> Result<()> {
+        let ids: Vec<&str> = chain.iter().map(|session| session.id.as_str()).collect();
+        let (messages, compactions) = compaction::count(conn, layout, &ids)?;
+        self.totals =
+            Some(Totals { messages, compactions, usage: insights::usage_of(conn, &ids)? });
+        self.conversation_name = lineage::name(conn, layout, chain)?;
+        Ok(())
     }
 
     pub fn by_id(conn: &Connection, layout: &Layout, id: &str) -> Result<Self> {
@@ -48,7 +75,7 @@ pub fn split_reference(reference: &str) -> (Option<&str>, &str) {
     }
 }
 
-pub fn get(conn: &Connection, reference: &str, with_row: bool) -> Result<Found> {
+pub fn get(conn: &Connection, reference: &str, with_row: bool, with_totals: bool) -> Result<Found> {
     let layout = &*Layout::of(conn)?;
     let session = resolve(conn, layout, reference)?;
     let chain = lineage::chain_through(conn, layout, session.clone())?;
@@ -69,6 +96,9 @@ pub fn get(conn: &Connection, reference: &str, with_row: bool) -> Result<Found> 
     if with_row {
         let row = encode::session_object(conn, layout, session.session.rowid)?;
         session.row_json = encode::listed_row(row, &session);
+    }
+    if with_totals {
+        session.add_totals(conn, layout, &chain)?;
     }
     Ok(Found { session, lineage: views(chain)?, children: views(children)?, resume_id })
 }

@@ -8,6 +8,7 @@
 pub mod append;
 pub mod bulk;
 mod columns;
+mod compaction;
 mod decode;
 pub mod delete;
 pub mod edit;

@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use base::Result;
+use format::redact;
 use rusqlite::Connection;
 
 use crate::layout::Layout;
+use crate::preview;
 use crate::session::{self, Kind, Session};
 
 /// Says whether a session belongs to its parent's conversation.
@@ -135,6 +137,41 @@ pub fn chain_through(conn: &Connection, layout: &Layout, session: Session) -> Re
     let onward = Conversation::starting_at(conn, layout, session, LISTED)?;
     chain.extend(onward.path().filter(|session| !earlier.contains(&session.rowid)).cloned());
     Ok(chain)
+}
+
+/// What to call a chain: its newest title, else the preview of its first session.
+pub fn name(conn: &Connection, layout: &Layout, chain: &[Session]) -> Result<String> {
+    match chain.iter().rfind(|session| !session.title.is_empty()) {
+        Some(titled) => Ok(titled.title.clone()),
+        None => preview::of(conn, layout, &chain[0].id),
+    }
+}
+
+/// The [`name`] of each session's conversation. A chain is read once, however many of its sessions are asked for.
+#[derive(Default)]
+pub struct Names {
+    by_session: HashMap<String, String>,
+    /// Give titles only, with what looks like a secret masked. A preview can end in the middle of a key.
+    pub masked: bool,
+}
+
+impl Names {
+    pub fn of(&mut self, conn: &Connection, layout: &Layout, id: &str) -> Result<String> {
+        if let Some(name) = self.by_session.get(id) {
+            return Ok(name.clone());
+        }
+        let Some(session) = session::find(conn, layout, id)? else { return Ok(String::new()) };
+        let chain = chain_through(conn, layout, session)?;
+        let name = match self.masked {
+            true if chain.iter().all(|part| part.title.is_empty()) => String::new(),
+            true => redact::text(&name(conn, layout, &chain)?),
+            false => name(conn, layout, &chain)?,
+        };
+        if chain.len() > 1 {
+            self.by_session.extend(chain.into_iter().map(|part| (part.id, name.clone())));
+        }
+        Ok(name)
+    }
 }
 
 /// Where Hermes lands when it resumes a conversation with this tip: the last session that has

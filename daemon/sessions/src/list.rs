@@ -42,6 +42,7 @@ pub struct Query {
     pub include_subagents: bool,
     pub include_children: bool,
     pub with_rows: bool,
+    pub with_totals: bool,
 }
 
 pub struct Page {
@@ -99,10 +100,13 @@ pub fn list(
             .encode(serde_json::to_vec(&Place::of(&rest[limit - 1], query.recent))?),
         None => String::new(),
     };
-    let rows = rest
-        .iter()
-        .take(limit)
-        .map(|conversation| listed::view(conn, layout, conversation, query.with_rows));
+    let rows = rest.iter().take(limit).map(|conversation| {
+        let mut view = listed::view(conn, layout, conversation, query.with_rows)?;
+        if query.with_totals {
+            view.add_totals(conn, layout, &Vec::from_iter(conversation.path().cloned()))?;
+        }
+        Ok(view)
+    });
     Ok(Page { sessions: rows.collect::<Result<_>>()?, next_cursor })
 }
 

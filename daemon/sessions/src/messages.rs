@@ -6,6 +6,8 @@ use format::content;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
+pub use crate::compaction::State;
+use crate::compaction::{History, Mark};
 use crate::layout::{Layout, Table};
 use crate::{encode, lineage, session};
 
@@ -18,24 +20,12 @@ const PAGE_BYTES: usize = 3 << 20;
 /// In a longer transcript, a page is first sought among this many rows of the table.
 const NEARBY_ROWS: i64 = 4000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Live,
-    Compacted,
-    Rewound,
-}
-
-impl State {
-    pub fn of(table: &Table, cells: &[ValueRef<'_>]) -> Self {
-        let is = |column, number| {
-            table.index(column).is_some_and(|index| cells[index] == ValueRef::Integer(number))
-        };
-        match (is("active", 0), is("compacted", 1)) {
-            (false, _) => Self::Live,
-            (true, true) => Self::Compacted,
-            (true, false) => Self::Rewound,
-        }
-    }
+/// The stored state of a row.
+pub fn state_of(table: &Table, cells: &[ValueRef<'_>]) -> State {
+    let is = |column, number| {
+        table.index(column).is_some_and(|index| cells[index] == ValueRef::Integer(number))
+    };
+    State::of(is("active", 0), is("compacted", 1))
 }
 
 /// `sessions.proto` describes the fields.
@@ -59,6 +49,8 @@ pub struct Message {
     pub truncated: bool,
     pub unreadable: Vec<&'static str>,
     pub row_json: String,
+    pub after_compaction: bool,
+    pub is_copy: bool,
 }
 
 impl Message {
@@ -89,11 +81,21 @@ impl Message {
             finish_reason: cells.string("finish_reason"),
             token_count: cells.integer("token_count"),
             platform_message_id: cells.string("platform_message_id"),
-            state: State::of(table, row),
+            state: state_of(table, row),
             display_kind: cells.string("display_kind"),
             truncated: false,
             unreadable: cells.unreadable,
             row_json: String::new(),
+            after_compaction: false,
+            is_copy: false,
+        }
+    }
+
+    pub fn apply(&mut self, mark: Option<&Mark>) {
+        if let Some(mark) = mark {
+            self.state = mark.state;
+            self.after_compaction = mark.after_compaction;
+            self.is_copy = mark.original.is_some();
         }
     }
 
@@ -136,11 +138,14 @@ pub struct Query {
     pub include_rewound: bool,
     pub max_text_bytes: usize,
     pub with_rows: bool,
+    pub as_transcript: bool,
+    pub locate_id: Option<i64>,
 }
 
 pub struct Page {
     pub messages: Vec<Message>,
     pub has_more: bool,
+    pub located_id: Option<i64>,
 }
 
 pub fn page(conn: &Connection, query: &Query) -> Result<Page> {
@@ -150,6 +155,9 @@ pub fn page(conn: &Connection, query: &Query) -> Result<Page> {
         true => lineage::chain_through(conn, layout, session)?,
         false => vec![session],
     };
+    let chain: Vec<&str> = sessions.iter().map(|session| session.id.as_str()).collect();
+    let history = if query.as_transcript { History::of(conn, layout, &chain)? } else { None };
+    let history = &history.unwrap_or_default();
     let (first, last): (i64, i64) = conn
         .prepare_cached(
             "SELECT coalesce((SELECT min(id) FROM messages), 0), coalesce((SELECT max(id) FROM messages), 0)",
@@ -168,11 +176,10 @@ pub fn page(conn: &Connection, query: &Query) -> Result<Page> {
             "SELECT id FROM messages WHERE id BETWEEN ?1 AND ?2 \
              AND +session_id IN (SELECT value FROM json_each(?3))",
         )?;
-        let chain: serde_json::Value = sessions.iter().map(|session| session.id.as_str()).collect();
         let wanted = within
-            .query_map((nearby.0, nearby.1, chain.to_string()), |row| row.get(0))?
+            .query_map((nearby.0, nearby.1, serde_json::to_string(&chain)?), |row| row.get(0))?
             .collect::<Result<_, _>>()?;
-        let page = fill(conn, layout, query, wanted)?;
+        let page = fill(conn, layout, query, history, wanted)?;
         if page.has_more || nearby == (low, high) {
             return Ok(page);
         }
@@ -182,20 +189,31 @@ pub fn page(conn: &Connection, query: &Query) -> Result<Page> {
         wanted.append(&mut ids(conn, &session.id)?);
     }
     wanted.retain(|id| (low..=high).contains(id));
-    fill(conn, layout, query, wanted)
+    fill(conn, layout, query, history, wanted)
 }
 
 /// The page that starts at the near end of these messages.
-fn fill(conn: &Connection, layout: &Layout, query: &Query, mut wanted: Vec<i64>) -> Result<Page> {
+fn fill(
+    conn: &Connection,
+    layout: &Layout,
+    query: &Query,
+    history: &History,
+    mut wanted: Vec<i64>,
+) -> Result<Page> {
+    let original = |id| history.mark(id).and_then(|mark| mark.original);
+    wanted.retain(|&id| original(id).is_none());
     wanted.sort_unstable();
     if query.from_end {
         wanted.reverse();
     }
 
     let limit = if query.limit == 0 { DEFAULT_LIMIT } else { query.limit.min(MAX_LIMIT) };
-    let (mut page, mut bytes) = (Page { messages: Vec::new(), has_more: false }, 0);
+    let located_id = query.locate_id.map(|id| original(id).unwrap_or(id));
+    let (mut page, mut bytes) = (Page { messages: Vec::new(), has_more: false, located_id }, 0);
     each(conn, layout, &wanted, false, |cells| {
-        let shown = match State::of(&layout.messages, cells) {
+        let id = layout.messages.index("id").and_then(|index| cells[index].as_i64().ok());
+        let mark = id.and_then(|id| history.mark(id));
+        let shown = match mark.map_or(state_of(&layout.messages, cells), |mark| mark.state) {
             State::Live => true,
             State::Compacted => query.include_compacted,
             State::Rewound => query.include_rewound,
@@ -204,6 +222,7 @@ fn fill(conn: &Connection, layout: &Layout, query: &Query, mut wanted: Vec<i64>)
             return Ok(true);
         }
         let mut message = Message::read(&layout.messages, cells);
+        message.apply(mark);
         if query.with_rows {
             let mut row = Vec::new();
             encode::open_object(&mut row, &layout.messages, cells)?;

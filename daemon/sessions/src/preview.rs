@@ -14,6 +14,7 @@ const SUMMARY_END: &str =
     "--- END OF CONTEXT SUMMARY — respond to the message below, not the summary above ---";
 const PRIOR_START: &str = "[PRIOR CONTEXT — for reference only; not a new message]";
 const PRIOR_END: &str = "[END OF PRIOR CONTEXT — COMPACTION SUMMARY BELOW]";
+const IMAGE_DROPPED: &str = "[Attached image — stripped after compression]";
 const SKILL_INVOKED: &str = "[IMPORTANT: The user has invoked the \"";
 const SKILL_INSTRUCTION: &str =
     "The user has provided the following instruction alongside the skill invocation: ";
@@ -56,9 +57,22 @@ fn shorten(text: &str) -> String {
     }
 }
 
+/// Whether this is the message in which a compaction left its summary.
+pub fn holds_summary(text: &str) -> bool {
+    is_summary(text) || (text.starts_with(PRIOR_START) && text.contains(PRIOR_END))
+}
+
+fn is_summary(text: &str) -> bool {
+    SUMMARY_STARTS.iter().any(|start| text.trim_start().starts_with(start))
+}
+
+/// A message's text up to the first note that a compaction left in place of an image.
+pub fn without_image_notes(text: &str) -> &str {
+    text.split(IMAGE_DROPPED).next().unwrap_or(text).trim_end()
+}
+
 /// The user's own words in a message that may carry a summary; `None` if it is only a summary.
 fn outside_summary(text: &str) -> Option<&str> {
-    let is_summary = |text: &str| SUMMARY_STARTS.iter().any(|s| text.trim_start().starts_with(s));
     let words = if is_summary(text) {
         text.split_once(SUMMARY_END)?.1
     } else if let Some((prior, _)) = text.split_once(PRIOR_END).filter(|(_, s)| is_summary(s)) {

@@ -74,6 +74,7 @@ macro_rules! with_usage {
             total_tokens: $usage.total_tokens(),
             cost: $usage.estimated_cost,
             actual_cost: $usage.actual_cost,
+            cost_usd: $usage.cost(),
             $($field: $value),*
         }
     };
@@ -96,6 +97,8 @@ fn overview(report: &Report) -> pb::InsightsOverview {
         total_tokens: total.total_tokens(),
         estimated_cost: total.estimated_cost,
         actual_cost: total.actual_cost,
+        cost_usd: total.cost(),
+        unbilled_cost_usd: total.unbilled_cost,
         total_hours: report.seconds / 3600.0,
         avg_session_duration: ratio(report.seconds, report.ended),
         avg_messages_per_session: ratio(total.messages as f64, total.sessions),
@@ -193,8 +196,8 @@ fn activity(report: &Report) -> pb::ActivityInsights {
 }
 
 fn records(report: &Report) -> Vec<pb::RecordSession> {
-    let records = report.records.iter().map(|(feat, record)| {
-        let (label, value) = feat.describe(record.amount);
+    let records = report.records.iter().map(|(kind, record)| {
+        let (label, value) = kind.describe(record.amount);
         let date = record.date.strftime("%b %d").to_string();
         pb::RecordSession {
             label: label.into(),

@@ -86,6 +86,9 @@ impl ConvertFrom<Hit> for pb::SearchHit {
             model: hit.model,
             session_started: hit.session_started,
             session_title: hit.session_title,
+            conversation_name: hit.conversation_name,
+            line: hit.snippet.line as u32,
+            in_tool_calls: hit.snippet.in_tool_calls,
             context: context
                 .map(|near| pb::SearchContextMessage { role: near.role, content: near.content })
                 .collect(),

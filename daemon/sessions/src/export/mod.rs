@@ -11,9 +11,11 @@ use rusqlite::Connection;
 use store::Store;
 
 use self::timings::Timings;
+use crate::compaction::History;
 use crate::encode;
 use crate::get::View;
 use crate::layout::Layout;
+use crate::lineage::{LISTED, Names};
 use crate::messages::{self, Message, State};
 use crate::recency::NO_TIME;
 use crate::session::{self, Session};
@@ -57,7 +59,9 @@ pub fn run(
 ) -> Result<()> {
     let ids = store.read(cancel, |conn| choose(conn, export))?;
     let piece = Piece { sessions_total: ids.len(), ..Piece::default() };
-    let mut writer = Writer { export, piece, record_bytes: 0, send };
+    let mut names = Names::default();
+    names.masked = export.redact;
+    let mut writer = Writer { export, piece, record_bytes: 0, send, names, previous: None };
     let mut ids = ids.iter().peekable();
     loop {
         store.read(cancel, |conn| {
@@ -109,6 +113,9 @@ struct Writer<'a> {
     piece: Piece,
     record_bytes: usize,
     send: &'a mut dyn FnMut(Piece) -> Result<()>,
+    names: Names,
+    /// The id of the last session that was written as records, and its conversation so far.
+    previous: Option<(String, History)>,
 }
 
 impl Writer<'_> {
@@ -155,7 +162,15 @@ impl Writer<'_> {
         unreadable: &mut BTreeSet<String>,
     ) -> Result<()> {
         let ids = messages::ids(conn, &session.id)?;
+        let continued =
+            self.previous.take().filter(|(id, _)| LISTED(&session) && *id == session.parent_id);
+        let mut history = continued.map(|(_, history)| history).unwrap_or_default();
+        if !self.export.only_live {
+            history.add_session(conn, layout, &session.id)?;
+        }
+        let id = session.id.clone();
         let mut view = View::of(conn, layout, session)?;
+        view.conversation_name = self.names.of(conn, layout, &id)?;
         if self.export.redact {
             // A preview can end in the middle of a key, where no pattern would find it.
             view.preview.clear();
@@ -164,7 +179,8 @@ impl Writer<'_> {
         self.record_bytes += 500;
         self.piece.records.push(Record::Session(Box::new(view)));
         messages::each(conn, layout, &ids, self.export.redact, |cells| {
-            let message = Message::read(&layout.messages, cells);
+            let mut message = Message::read(&layout.messages, cells);
+            message.apply(history.mark(message.id));
             if message.state == State::Live || !self.export.only_live {
                 unreadable
                     .extend(message.unreadable.iter().map(|column| format!("messages.{column}")));
@@ -172,7 +188,9 @@ impl Writer<'_> {
                 self.piece.records.push(Record::Message(Box::new(message)));
             }
             self.flush_if_full().map(|()| true)
-        })
+        })?;
+        self.previous = Some((id, history));
+        Ok(())
     }
 
     fn as_line(
@@ -196,7 +214,7 @@ impl Writer<'_> {
         let mut timings = layout.is_modern().then(Timings::default);
         let mut first = true;
         messages::each(conn, layout, &messages::ids(conn, &session.id)?, mask, |cells| {
-            if self.export.only_live && State::of(table, cells) != State::Live {
+            if self.export.only_live && messages::state_of(table, cells) != State::Live {
                 return Ok(true);
             }
             let out = &mut self.piece.jsonl;

@@ -16,10 +16,12 @@ use store::State;
 
 pub use self::memo::Memos;
 use self::memo::{MAX_TALLIES, Memo};
+use self::report::ModelNames;
 pub use self::report::Report;
 pub use self::stats::Stats;
 use self::tally::Tally;
-use self::window::Window;
+pub use self::usage::Usage;
+use self::window::{SessionUsage, Window};
 use crate::Sessions;
 
 /// The counts, and the database's size in bytes.
@@ -39,7 +41,8 @@ pub fn report(
     zone: &TimeZone,
 ) -> Result<Report> {
     read(sessions, cancel, profile, |conn, memo| {
-        let Window { sessions, warnings } = Window::read(conn, since, source)?;
+        let Window { sessions, warnings } = Window::since(conn, since, source)?;
+        let names = ModelNames::of(&sessions);
         let mut report = Report { warnings, ..Report::default() };
         let mut kept = HashMap::new();
         for session in sessions {
@@ -50,7 +53,7 @@ pub fn report(
                 .tallies
                 .remove(&session.id)
                 .map_or_else(|| Tally::of(conn, &session.id), Ok)?;
-            report.add(&session, &tally, zone);
+            report.add(&session, &tally, &names, zone);
             if kept.len() < MAX_TALLIES {
                 kept.insert(session.id, tally);
             }
@@ -60,6 +63,11 @@ pub fn report(
         memo.tallies = kept;
         Ok(report)
     })
+}
+
+/// What these sessions add to a report.
+pub fn usage_of(conn: &Connection, ids: &[&str]) -> Result<Usage> {
+    Ok(Window::of_sessions(conn, ids)?.sessions.iter().map(SessionUsage::total).sum())
 }
 
 /// An IANA name or a POSIX rule; empty means the system's zone.

@@ -1,14 +1,15 @@
 //! Adds sessions up into a report.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use indicatif::HumanCount;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 use super::tally::{SkillUse, Tally};
 use super::usage::Usage;
-use super::window::Session;
+use super::window::{Model, SessionUsage};
 
 #[derive(Debug, Default)]
 pub struct Report {
@@ -31,12 +32,12 @@ pub struct Report {
     pub weekdays: [i64; 7],
     pub hours: [i64; 24],
     pub dates: BTreeSet<Date>,
-    pub records: BTreeMap<Feat, Record>,
+    pub records: BTreeMap<RecordKind, Record>,
     pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Feat {
+pub enum RecordKind {
     Duration,
     Messages,
     Tokens,
@@ -52,42 +53,49 @@ pub struct Record {
 
 impl Report {
     /// Of sessions that tie for a record, the first one added keeps it.
-    pub fn add(&mut self, session: &Session, tally: &Tally, zone: &TimeZone) {
+    pub fn add(
+        &mut self,
+        session: &SessionUsage,
+        tally: &Tally,
+        names: &ModelNames,
+        zone: &TimeZone,
+    ) {
         let start = Timestamp::from_second(session.started as i64)
             .unwrap_or_default()
             .to_zoned_datetime(zone.clone());
-        self.add_usage(session, start.date());
+        self.add_usage(session, names, start.date());
         self.add_messages(tally);
         self.add_start(session, &start);
-        let Usage { messages, input_tokens, output_tokens, tool_calls, .. } = session.counters;
-        for (feat, amount) in [
-            (Feat::Duration, session.duration.unwrap_or(0.0)),
-            (Feat::Messages, messages as f64),
-            (Feat::Tokens, (input_tokens + output_tokens) as f64),
-            (Feat::ToolCalls, tool_calls as f64),
+        let Usage { messages, tool_calls, .. } = session.counters;
+        for (kind, amount) in [
+            (RecordKind::Duration, session.duration.unwrap_or(0.0)),
+            (RecordKind::Messages, messages as f64),
+            (RecordKind::Tokens, session.total().total_tokens() as f64),
+            (RecordKind::ToolCalls, tool_calls as f64),
         ] {
-            if amount > self.records.get(&feat).map_or(0.0, |record| record.amount) {
+            if amount > self.records.get(&kind).map_or(0.0, |record| record.amount) {
                 self.records.insert(
-                    feat,
+                    kind,
                     Record { session_id: session.id.clone(), amount, date: start.date() },
                 );
             }
         }
     }
 
-    fn add_usage(&mut self, session: &Session, date: Date) {
+    fn add_usage(&mut self, session: &SessionUsage, names: &ModelNames, date: Date) {
+        let own_model = &names.0[&session.model];
         let Usage { sessions, messages, tool_calls, .. } = session.counters;
         let mut by_model: BTreeMap<&str, Usage> = BTreeMap::new();
-        for (model, spent) in session.spending() {
-            *by_model.entry(model).or_default() += spent;
+        for (model, spent) in &session.spending {
+            *by_model.entry(&names.0[model]).or_default() += *spent;
         }
         for (model, spent) in &by_model {
             *self.models.entry((*model).into()).or_default() += Usage { sessions: 1, ..*spent };
         }
         if tool_calls > 0 {
-            self.models.entry(session.model.clone()).or_default().tool_calls += tool_calls;
+            self.models.entry(own_model.clone()).or_default().tool_calls += tool_calls;
         }
-        *by_model.entry(&session.model).or_default() +=
+        *by_model.entry(own_model).or_default() +=
             Usage { sessions, messages, tool_calls, ..Usage::default() };
         for (model, usage) in by_model {
             self.total += usage;
@@ -108,7 +116,7 @@ impl Report {
         }
     }
 
-    fn add_start(&mut self, session: &Session, start: &ZonedDateTime) {
+    fn add_start(&mut self, session: &SessionUsage, start: &ZonedDateTime) {
         self.weekdays[start.weekday().to_monday_zero_offset() as usize] += 1;
         self.hours[start.hour() as usize] += 1;
         self.dates.insert(start.date());
@@ -131,13 +139,13 @@ impl Report {
     }
 }
 
-impl Feat {
+impl RecordKind {
     /// Hermes's label for the record, and its wording of `amount`.
     pub fn describe(self, amount: f64) -> (&'static str, String) {
         match self {
             Self::Duration => ("Longest session", duration(amount)),
             Self::Messages => ("Most messages", format!("{amount} msgs")),
-            Self::Tokens => ("Most tokens", format!("{} tokens", thousands(amount as i64))),
+            Self::Tokens => ("Most tokens", format!("{} tokens", HumanCount(amount as u64))),
             Self::ToolCalls => ("Most tool calls", format!("{amount} calls")),
         }
     }
@@ -154,10 +162,34 @@ fn duration(seconds: f64) -> String {
     }
 }
 
-fn thousands(number: i64) -> String {
-    if number < 1000 {
-        number.to_string()
-    } else {
-        format!("{},{:03}", thousands(number / 1000), number % 1000)
+/// Gives each model that some sessions used the shortest name that tells it from the others.
+pub struct ModelNames(HashMap<Model, String>);
+
+impl ModelNames {
+    pub fn of(sessions: &[SessionUsage]) -> Self {
+        let mut models: BTreeSet<&Model> = sessions.iter().map(|session| &session.model).collect();
+        models.extend(sessions.iter().flat_map(|it| &it.spending).map(|(model, _)| model));
+        let mut alike: HashMap<&str, Vec<&Model>> = HashMap::new();
+        for model in models {
+            let short = model.0.rsplit('/').find(|part| !part.is_empty()).unwrap_or("unknown");
+            alike.entry(short).or_default().push(model);
+        }
+        let mut names = HashMap::new();
+        for (short, models) in alike {
+            for &model @ (name, provider) in &models {
+                let other_name = models.iter().any(|other| other.0 != *name);
+                let other_provider = !provider.is_empty()
+                    && models
+                        .iter()
+                        .any(|it| it.0 == *name && it.1 != *provider && !it.1.is_empty());
+                let mut shown =
+                    if other_name && !name.is_empty() { name } else { short }.to_owned();
+                if other_provider {
+                    shown += &format!(" ({provider})");
+                }
+                names.insert(model.clone(), shown);
+            }
+        }
+        Self(names)
     }
 }

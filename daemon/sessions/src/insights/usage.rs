@@ -1,5 +1,6 @@
 //! The counters that insights add up.
 
+use std::iter::Sum;
 use std::ops::AddAssign;
 
 use format::cell::Cells;
@@ -21,6 +22,8 @@ pub struct Usage {
     pub reasoning_tokens: i64,
     pub estimated_cost: f64,
     pub actual_cost: f64,
+    /// The part of the estimate for which there is no bill.
+    pub unbilled_cost: f64,
 }
 
 impl Usage {
@@ -37,6 +40,11 @@ impl Usage {
             actual_cost: amount(cells, "actual_cost_usd"),
             ..Self::default()
         }
+    }
+
+    /// The bill where there is one, and the estimate elsewhere.
+    pub fn cost(&self) -> f64 {
+        self.actual_cost + self.unbilled_cost
     }
 
     /// Reasoning tokens are part of the output already.
@@ -65,6 +73,7 @@ impl Usage {
             reasoning_tokens: count(self.reasoning_tokens, other.reasoning_tokens),
             estimated_cost: cost(self.estimated_cost, other.estimated_cost),
             actual_cost: cost(self.actual_cost, other.actual_cost),
+            unbilled_cost: cost(self.unbilled_cost, other.unbilled_cost),
         }
     }
 }
@@ -72,6 +81,14 @@ impl Usage {
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         *self = self.combine(other, i64::saturating_add, |a, b| a + b);
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        let mut sum = Self::default();
+        all.for_each(|usage| sum += usage);
+        sum
     }
 }
 

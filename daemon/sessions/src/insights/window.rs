@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use base::Result;
 use format::cell::{self, Cells, TIMES};
 use format::schema::Schema;
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, params};
 
 use super::usage::{Usage, amount};
@@ -12,59 +13,98 @@ use crate::pending::VISIBLE;
 use crate::source;
 
 const SPENT: &str =
-    "api_call_count, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,
+    "model, billing_provider, api_call_count, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,
                      reasoning_tokens, estimated_cost_usd, actual_cost_usd";
 const MAX_WARNINGS: usize = 20;
 
-pub struct Session {
+/// A model's name and its provider's, as stored. Either can be empty.
+pub type Model = (String, String);
+
+/// What one session used.
+pub struct SessionUsage {
     pub id: String,
     pub source: String,
-    pub model: String,
+    pub model: Model,
     pub started: f64,
     /// In seconds, once it has ended.
     pub duration: Option<f64>,
     /// The row's own counters, which leave out side tasks such as titles and vision.
     pub counters: Usage,
-    /// Hermes's record of each model that it used.
-    recorded: Vec<(String, Usage)>,
+    /// Tokens and cost by model, side tasks included.
+    pub spending: Vec<(Model, Usage)>,
+    /// The row holds a bill, which can be of nothing.
+    billed: bool,
+}
+
+/// A row of `session_model_usage`.
+struct Recorded {
+    model: Model,
+    usage: Usage,
+    is_side_task: bool,
 }
 
 #[derive(Default)]
 pub struct Window {
     /// Newest first.
-    pub sessions: Vec<Session>,
+    pub sessions: Vec<SessionUsage>,
     pub warnings: Vec<String>,
 }
 
-impl Session {
-    /// Tokens and cost by model. What the row counts beyond the record goes to the session's own model.
-    pub fn spending(&self) -> impl Iterator<Item = (&str, Usage)> {
-        let mut recorded = Usage::default();
-        self.recorded.iter().for_each(|(_, usage)| recorded += *usage);
-        let rest =
-            Usage { sessions: 0, messages: 0, tool_calls: 0, ..self.counters.beyond(recorded) };
-        let rest = (rest != Usage::default()).then_some((self.model.as_str(), rest));
-        self.recorded.iter().map(|(model, usage)| (model.as_str(), *usage)).chain(rest)
+impl SessionUsage {
+    /// Fills in `spending`. This is the one place that chooses between a bill and an estimate.
+    fn settle(&mut self, mut recorded: Vec<Recorded>) {
+        // What the row counts beyond the record goes to the session's own model.
+        let beyond = self.counters.beyond(recorded.iter().map(|row| row.usage).sum());
+        let usage = Usage { sessions: 0, messages: 0, tool_calls: 0, ..beyond };
+        if usage != Usage::default() {
+            recorded.push(Recorded { model: self.model.clone(), usage, is_side_task: false });
+        }
+        let billed = self.billed
+            || recorded.iter().any(|row| !row.is_side_task && row.usage.actual_cost > 0.0);
+        for Recorded { model, mut usage, is_side_task } in recorded {
+            // A session's bill does not cover its side tasks.
+            if usage.actual_cost == 0.0 && (is_side_task || !billed) {
+                usage.unbilled_cost = usage.estimated_cost;
+            }
+            self.spending.push((model, usage));
+        }
+    }
+
+    /// Over all models and side tasks.
+    pub fn total(&self) -> Usage {
+        let spent = self.spending.iter().map(|(_, usage)| *usage).sum();
+        Usage { tool_calls: self.counters.tool_calls, ..spent }
     }
 }
 
 impl Window {
-    pub fn read(conn: &Connection, since: f64, source: Option<&str>) -> Result<Self> {
-        let schema = Schema::of(conn)?;
+    /// The sessions that started at or after `since`.
+    pub fn since(conn: &Connection, since: f64, source: Option<&str>) -> Result<Self> {
         // Text sorts above every number, so this takes in all unreadable times.
         let chosen = format!(
             "(started_at >= ?1 OR started_at < 0) AND {VISIBLE}
              AND (?2 IS NULL OR {})",
-            source::is_among(&schema, "?2")
+            source::is_among(&*Schema::of(conn)?, "?2")
         );
+        Self::read(conn, &chosen, since, source)
+    }
+
+    pub fn of_sessions(conn: &Connection, ids: &[&str]) -> Result<Self> {
+        let ids = serde_json::to_string(ids)?;
+        Self::read(conn, "s.id IN (SELECT value FROM json_each(?2))", 0.0, Some(&ids))
+    }
+
+    /// `chosen` is a condition on the session `s`, with `since` as `?1` and `value` as `?2`.
+    fn read(conn: &Connection, chosen: &str, since: f64, value: Option<&str>) -> Result<Self> {
         let mut window = Self::default();
-        window.read_sessions(conn, &chosen, since, source)?;
-        if schema.has("session_model_usage") {
-            window.read_models(conn, &chosen, since, source)?;
+        window.read_sessions(conn, chosen, since, value)?;
+        if Schema::of(conn)?.has("session_model_usage") {
+            window.read_models(conn, chosen, since, value)?;
         } else {
             // Before it kept that table, Hermes counted a session under its model even if it spent nothing.
             for session in &mut window.sessions {
-                session.recorded.push((session.model.clone(), Usage::default()));
+                session.spending.push((session.model.clone(), Usage::default()));
+                session.settle(Vec::new());
             }
         }
         window.sessions.sort_by(|left, right| right.started.total_cmp(&left.started));
@@ -83,19 +123,20 @@ impl Window {
         conn: &Connection,
         chosen: &str,
         since: f64,
-        source: Option<&str>,
+        value: Option<&str>,
     ) -> Result<()> {
         let mut statement = conn.prepare_cached(&format!(
-            "SELECT id, {} AS source, model, started_at, ended_at, message_count, tool_call_count, {SPENT}
+            "SELECT id, {} AS source, started_at, ended_at, message_count, tool_call_count, {SPENT}
              FROM sessions AS s WHERE {chosen}",
             source::shown(&*Schema::of(conn)?)
         ))?;
         let columns = positions(&statement);
-        let mut rows = statement.query(params![since, source])?;
+        let mut rows = statement.query(params![since, value])?;
         while let Some(row) = rows.next()? {
             let mut cells = Cells::new(|column| row.get_ref_unwrap(columns[column]));
             let (id, source, model) =
-                (cells.string("id"), cells.string("source"), short_name(&cells.text("model")));
+                (cells.string("id"), cells.string("source"), model_of(&mut cells));
+            let billed = cell::number(row.get_ref(columns["actual_cost_usd"])?).is_some();
             let (stated, ended) = (cells.time("started_at"), cells.time("ended_at"));
             let counters = Usage {
                 sessions: 1,
@@ -118,14 +159,15 @@ impl Window {
                     .map(|(start, end)| end - start)
                     .filter(|seconds| *seconds > 0.0);
                 let source = if source.is_empty() { "unknown".into() } else { source };
-                self.sessions.push(Session {
+                self.sessions.push(SessionUsage {
                     id,
                     source,
                     model,
                     started,
                     duration,
                     counters,
-                    recorded: Vec::new(),
+                    spending: Vec::new(),
+                    billed,
                 });
             }
         }
@@ -137,27 +179,27 @@ impl Window {
         conn: &Connection,
         chosen: &str,
         since: f64,
-        source: Option<&str>,
+        value: Option<&str>,
     ) -> Result<()> {
+        let has_tasks = Schema::of(conn)?.has_column("session_model_usage", "task");
+        let task = if has_tasks { "task" } else { "''" };
         let mut statement = conn.prepare_cached(&format!(
-            "SELECT session_id, model, {SPENT} FROM session_model_usage
+            "SELECT session_id, {task} AS task, {SPENT} FROM session_model_usage
              WHERE session_id IN (SELECT id FROM sessions AS s WHERE {chosen})"
         ))?;
         let columns = positions(&statement);
         let mut recorded: HashMap<String, Vec<_>> = HashMap::new();
-        let mut rows = statement.query(params![since, source])?;
+        let mut rows = statement.query(params![since, value])?;
         while let Some(row) = rows.next()? {
             let mut cells = Cells::new(|column| row.get_ref_unwrap(columns[column]));
-            let (id, model, usage) = (
-                cells.string("session_id"),
-                short_name(&cells.text("model")),
-                Usage::spent(&mut cells),
-            );
+            let (id, model, usage) =
+                (cells.string("session_id"), model_of(&mut cells), Usage::spent(&mut cells));
             self.note(&id, &cells.unreadable, " in its usage by model");
-            recorded.entry(id).or_default().push((model, usage));
+            let is_side_task = !cells.text("task").is_empty();
+            recorded.entry(id).or_default().push(Recorded { model, usage, is_side_task });
         }
         for session in &mut self.sessions {
-            session.recorded = recorded.remove(&session.id).unwrap_or_default();
+            session.settle(recorded.remove(&session.id).unwrap_or_default());
         }
         Ok(())
     }
@@ -184,7 +226,6 @@ fn first_message(conn: &Connection, id: &str) -> Result<Option<f64>> {
     })?)
 }
 
-/// A model without its vendor's prefix.
-fn short_name(model: &str) -> String {
-    model.rsplit('/').find(|name| !name.is_empty()).unwrap_or("unknown").to_owned()
+fn model_of<'a>(cells: &mut Cells<impl Fn(&'static str) -> ValueRef<'a>>) -> Model {
+    (cells.string("model"), cells.string("billing_provider"))
 }

@@ -23,6 +23,7 @@ pub struct Hit {
     pub model: Option<String>,
     pub session_started: Option<f64>,
     pub session_title: Option<String>,
+    pub conversation_name: String,
     pub context: Vec<Neighbour>,
     /// The columns whose stored values make no sense.
     pub unreadable: Vec<&'static str>,
@@ -65,6 +66,7 @@ impl Hit {
                 model,
                 session_started: cells.time("started_at"),
                 session_title,
+                conversation_name: String::new(),
                 context,
                 unreadable: cells.unreadable,
             })

@@ -29,6 +29,8 @@ pub use self::filter::Filter;
 pub use self::hit::Hit;
 use self::matches::Matches;
 use self::query::Query;
+use crate::layout::Layout;
+use crate::lineage::Names;
 use crate::source;
 
 const DEFAULT_LIMIT: usize = 20;
@@ -126,9 +128,13 @@ fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page>
     };
     let source = source::shown(&*Schema::of(conn)?);
     let page = found.ids.iter().skip(skip).take(limit);
-    let hits: Vec<_> = page
+    let mut hits: Vec<_> = page
         .map(|&id| Hit::read(conn, source, id, &found.query, request.with_context))
         .collect::<Result<_>>()?;
+    let (layout, mut names) = (&*Layout::of(conn)?, Names::default());
+    for hit in &mut hits {
+        hit.conversation_name = names.of(conn, layout, &hit.session_id)?;
+    }
 
     let slow = problem.map(|problem| {
         format!("The search index is {problem}, so messages were read one by one and are not ranked. Run `hermesctl doctor`.")

@@ -17,14 +17,19 @@ pub struct Snippet {
     pub text: String,
     /// In characters, in order and apart.
     pub highlights: Vec<Range<usize>>,
+    /// The line of the first match, from 1.
+    pub line: usize,
+    pub in_tool_calls: bool,
 }
 
 impl Snippet {
     pub fn of(text: &Text, query: &Query) -> Self {
-        let found = text.0.iter().find_map(|field| Some((field, first_match(field, query)?)));
-        let (field, range) = found.unwrap_or((&text.0[0], 0..0));
+        let found = (0..3).find_map(|index| Some((index, first_match(&text.0[index], query)?)));
+        let (index, range) = found.unwrap_or((0, 0..0));
+        let field = &text.0[index];
+        let line = field[..range.start].matches('\n').count() + 1;
         let text = cut(field, range);
-        Self { highlights: highlights(&text, query), text }
+        Self { highlights: highlights(&text, query), text, line, in_tool_calls: index == 2 }
     }
 }
 

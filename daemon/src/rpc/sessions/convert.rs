@@ -59,6 +59,14 @@ impl ConvertFrom<View> for pb::Session {
             lineage_ids: view.lineage_ids,
             unreadable_columns: session.unreadable.into_iter().map(Into::into).collect(),
             row_json: view.row_json,
+            conversation_name: view.conversation_name,
+            totals: view.totals.map(|totals| pb::ConversationTotals {
+                message_count: totals.messages,
+                tool_call_count: totals.usage.tool_calls,
+                total_tokens: totals.usage.total_tokens(),
+                cost_usd: totals.usage.cost(),
+                compactions: totals.compactions,
+            }),
         }
     }
 }
@@ -89,6 +97,8 @@ impl ConvertFrom<Message> for pb::Message {
             truncated: message.truncated,
             unreadable_columns: message.unreadable.into_iter().map(Into::into).collect(),
             row_json: message.row_json,
+            after_compaction: message.after_compaction,
+            is_copy: message.is_copy,
         }
     }
 }
@@ -121,6 +131,7 @@ impl ConvertFrom<pb::ListSessionsRequest> for list::Query {
             include_hidden: request.include_hidden,
             include_subagents: request.include_subagents,
             include_children: request.include_children,
+            with_totals: request.include_totals,
             with_rows: request.include_row_json,
         }
     }
@@ -138,6 +149,8 @@ impl ConvertFrom<pb::ListMessagesRequest> for messages::Query {
             include_compacted: request.include_compacted,
             include_rewound: request.include_rewound,
             max_text_bytes: request.max_text_bytes as usize,
+            as_transcript: request.as_transcript,
+            locate_id: request.locate_id,
             with_rows: request.include_row_json,
         }
     }
@@ -229,8 +242,9 @@ pub fn spared((id, why): &(String, Spare)) -> pb::SparedSession {
 }
 
 impl ConvertFrom<Removed> for pb::RemovedSessions {
-    fn convert_from(Removed { conversations, sessions, messages }: Removed) -> Self {
-        Self { conversations, sessions, messages }
+    fn convert_from(removed: Removed) -> Self {
+        let Removed { conversations, sessions, messages, transcript_messages } = removed;
+        Self { conversations, sessions, messages, transcript_messages }
     }
 }
 

@@ -126,8 +126,9 @@ impl pb::sessions_server::Sessions for Rpc<Sessions> {
         self.blocking(move |sessions, cancel| {
             let (profile, reference) = get::split_reference(&request.session);
             let store = sessions.profiles.get(profile.unwrap_or(&request.profile))?.state()?;
-            let found =
-                store.read(cancel, |conn| get::get(conn, reference, request.include_row_json))?;
+            let found = store.read(cancel, |conn| {
+                get::get(conn, reference, request.include_row_json, request.include_totals)
+            })?;
             Ok(pb::GetSessionResponse {
                 profile: store.profile.clone(),
                 session: Some(found.session.convert()),
@@ -150,6 +151,7 @@ impl pb::sessions_server::Sessions for Rpc<Sessions> {
             Ok(pb::ListMessagesResponse {
                 messages: convert::all(page.messages),
                 has_more: page.has_more,
+                located_id: page.located_id,
             })
         })
         .await

@@ -11,13 +11,14 @@ pub fn report(report: &v1::GetInsightsResponse) -> Value {
         total_sessions, total_messages, total_tool_calls, total_input_tokens, total_output_tokens,
         total_cache_read_tokens, total_cache_write_tokens, total_tokens, estimated_cost, actual_cost,
         total_hours, avg_session_duration, avg_messages_per_session, avg_tokens_per_session,
-        user_messages, assistant_messages, tool_messages, date_range_start, date_range_end);
+        user_messages, assistant_messages, tool_messages, date_range_start, date_range_end,
+        cost_usd, unbilled_cost_usd);
     json["models"] = array!(report.models;
         model, sessions, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,
-        reasoning_tokens, total_tokens, api_calls, tool_calls, cost, actual_cost);
+        reasoning_tokens, total_tokens, api_calls, tool_calls, cost, actual_cost, cost_usd);
     json["platforms"] = array!(report.platforms;
         platform, sessions, messages, input_tokens, output_tokens, cache_read_tokens,
-        cache_write_tokens, total_tokens, tool_calls, cost, actual_cost);
+        cache_write_tokens, total_tokens, tool_calls, cost, actual_cost, cost_usd);
     json["tools"] = array!(report.tools; tool, count, percentage);
 
     let skills = report.skills.clone().unwrap_or_default();
@@ -38,6 +39,6 @@ pub fn report(report: &v1::GetInsightsResponse) -> Value {
     json["top_sessions"] = array!(report.top_sessions; label, session_id, value, date);
     json["daily"] = array!(report.daily;
         date, model, source, sessions, messages, tool_calls, input_tokens, output_tokens,
-        cache_read_tokens, cache_write_tokens, total_tokens, cost, actual_cost);
+        cache_read_tokens, cache_write_tokens, total_tokens, cost, actual_cost, cost_usd);
     json
 }

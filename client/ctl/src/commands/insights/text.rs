@@ -23,10 +23,9 @@ pub fn print(report: &v1::GetInsightsResponse) -> Result<()> {
     say!("{}", paint(&format!("Sessions{from} in the last {period}"), Style::Bold));
     overview(&report.overview.unwrap_or_default())?;
 
-    let models = report
-        .models
-        .iter()
-        .map(|it| [it.model.clone(), count(it.sessions), count(it.total_tokens), dollars(it.cost)]);
+    let models = report.models.iter().map(|it| {
+        [it.model.clone(), count(it.sessions), count(it.total_tokens), dollars(it.cost_usd)]
+    });
     table(["Model", "Sessions", "Tokens", "Cost"], models)?;
     let sources = report.platforms.iter().map(|it| {
         [
@@ -34,7 +33,7 @@ pub fn print(report: &v1::GetInsightsResponse) -> Result<()> {
             count(it.sessions),
             count(it.messages),
             count(it.total_tokens),
-            dollars(it.cost),
+            dollars(it.cost_usd),
         ]
     });
     table(["Source", "Sessions", "Messages", "Tokens", "Cost"], sources)?;
@@ -78,9 +77,10 @@ fn overview(totals: &v1::InsightsOverview) -> Result<()> {
     say!("Tool calls   {}", count(totals.total_tool_calls));
     say!("Tokens       {} ({input} in, {output} out, {cached} cache)", count(totals.total_tokens));
     say!(
-        "Cost         {} estimated, {} billed",
-        dollars(totals.estimated_cost),
-        dollars(totals.actual_cost)
+        "Cost         {} ({} billed, {} estimated)",
+        dollars(totals.cost_usd),
+        dollars(totals.actual_cost),
+        dollars(totals.unbilled_cost_usd)
     );
     say!(
         "Active time  {:.1} h ({} a session)",

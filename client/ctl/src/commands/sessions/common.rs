@@ -26,10 +26,20 @@ pub struct Named {
 
 impl Named {
     pub async fn find(client: &Client, context: &Context, reference: &str) -> Result<Self> {
+        Self::fetch(client, context, reference, false).await
+    }
+
+    pub async fn fetch(
+        client: &Client,
+        context: &Context,
+        reference: &str,
+        include_totals: bool,
+    ) -> Result<Self> {
         let request = v1::GetSessionRequest {
             profile: context.profile.clone(),
             session: reference.to_owned(),
             include_row_json: context.json,
+            include_totals,
         };
         let v1::GetSessionResponse { profile, session, lineage, children, resume_id } =
             sessions(client).get_session(request).await?.into_inner();

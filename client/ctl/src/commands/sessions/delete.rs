@@ -72,12 +72,17 @@ pub async fn call(
 }
 
 pub fn describe(removed: &v1::RemovedSessions) -> String {
-    let v1::RemovedSessions { conversations, sessions, messages } = *removed;
+    let v1::RemovedSessions { conversations, sessions, messages, transcript_messages } = *removed;
+    let shown = transcript_messages.unwrap_or(messages);
+    let more = match messages - shown {
+        ..=0 => String::new(),
+        more => format!(", and {more} more in copies, undone turns or subagent runs"),
+    };
     format!(
-        "{} ({}, {})",
+        "{} ({}, {}{more})",
         counted(conversations, "conversation"),
         counted(sessions, "session"),
-        counted(messages, "message")
+        counted(shown, "message")
     )
 }
 

@@ -153,7 +153,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 fn print(hit: &v1::SearchHit) -> Result<()> {
-    let title = hit.session_title.as_deref().unwrap_or_default();
+    let title = &hit.conversation_name;
     let about = plain(&format!("{}  {}  {}  {title}", minute(hit.timestamp), hit.source, hit.role));
     let id = plain(&hit.session_id);
     let room = output::width().map_or(usize::MAX, |width| width.saturating_sub(id.len() + 2));
@@ -207,5 +207,6 @@ fn as_json(hit: &v1::SearchHit) -> Value {
         "id": id, "session_id": session_id, "role": role, "snippet": snippet, "highlights": highlights,
         "timestamp": timestamp, "tool_name": tool_name, "source": source, "model": model,
         "session_started": session_started, "session_title": session_title, "context": context,
+        "conversation_name": hit.conversation_name, "line": hit.line,
     })
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{
     common::{Named, counted, minute, sessions, warn_unreadable},
-    render::speaker,
+    render::{COMPACTED, speaker},
 };
 use crate::{
     context::Context,
@@ -37,7 +37,7 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let client = context.connect().await?;
-    let named = Named::find(&client, context, &args.session).await?;
+    let named = Named::fetch(&client, context, &args.session, !context.json).await?;
     named.lineage.iter().for_each(warn_unreadable);
     let mut service = sessions(&client);
     let mut request = v1::ListMessagesRequest {
@@ -46,6 +46,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         whole_conversation: !args.single,
         include_compacted: args.all,
         include_rewound: args.all,
+        as_transcript: !context.json,
         ..Default::default()
     };
 
@@ -96,6 +97,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
                             Style::Dim
                         )
                     )?;
+                } else if message.after_compaction {
+                    writeln!(out, "\n{}", paint(&format!("── {COMPACTED} ──"), Style::Dim))?;
                 }
                 print_message(&mut out, &message, &args)?;
             }
@@ -127,22 +130,15 @@ fn print_head(out: &mut impl Write, named: &Named) -> io::Result<()> {
     let root = named.lineage.first().unwrap_or(session);
     let kind =
         |session: &v1::Session| wire::enum_word(session.kind().as_str_name(), "SESSION_KIND_");
-    let total = |count: fn(&v1::Session) -> i64| {
-        named.lineage.iter().map(count).fold(0, i64::saturating_add)
-    };
+    let totals = session.totals.unwrap_or_default();
     let mut usage = format!(
         "{}, {}, {}",
-        counted(total(|session| session.message_count), "message"),
-        counted(total(|session| session.tool_call_count), "tool call"),
-        counted(
-            total(|session| session.input_tokens.saturating_add(session.output_tokens)),
-            "token"
-        ),
+        counted(totals.message_count, "message"),
+        counted(totals.tool_call_count, "tool call"),
+        counted(totals.total_tokens, "token"),
     );
-    if let Some(cost) =
-        named.lineage.iter().filter_map(|session| session.cost_usd).reduce(|a, b| a + b)
-    {
-        usage += &format!(", ${cost:.4}");
+    if totals.cost_usd > 0.0 {
+        usage += &format!(", ${:.4}", totals.cost_usd);
     }
     let ended = if tip.ended {
         format!("ended {} ({})", minute(tip.ended_at), tip.end_reason)

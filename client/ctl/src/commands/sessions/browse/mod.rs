@@ -52,6 +52,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         profile: context.profile.clone(),
         order: v1::SessionOrder::Recent.into(),
         sources: args.source,
+        include_totals: true,
         ..Default::default()
     };
     let listed = list(&client, request, args.limit as usize).await?;

@@ -61,7 +61,7 @@ impl Screen {
             let about = [
                 &session.id,
                 &session.model,
-                &counted(session.message_count, "message"),
+                &counted(session.totals.unwrap_or_default().message_count, "message"),
                 &minute(session.started_at),
             ];
             let about: Vec<_> =

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use hermesd_client::v1::{Message, Session};
+use hermesd_client::v1::{Message, Session, SessionKind};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use serde_json::Value;
 
-use super::{Renderer, speaker, utc, visible};
+use super::{COMPACTED, Renderer, speaker, utc, visible};
 use crate::output::{
     self,
     markdown::{hides_lines, is_web_or_mail},
@@ -20,11 +20,13 @@ pub struct Html<W> {
     out: W,
     /// The escaped name of each session so far.
     names: Vec<String>,
+    /// The latest session. One that continues it shares its section.
+    session_id: String,
 }
 
 impl<W: Write> Html<W> {
     pub fn new(out: W) -> Self {
-        Self { out, names: Vec::new() }
+        Self { out, names: Vec::new(), session_id: String::new() }
     }
 
     fn open_page(&mut self, title: &str) -> io::Result<()> {
@@ -70,8 +72,12 @@ impl<W: Write> Html<W> {
 
 impl<W: Write> Renderer for Html<W> {
     fn session(&mut self, session: Session) -> io::Result<()> {
+        let previous = std::mem::replace(&mut self.session_id, session.id.clone());
+        if session.kind() == SessionKind::Continuation && session.parent_session_id == previous {
+            return Ok(());
+        }
         let name = escape(
-            [&session.title, &session.preview]
+            [&session.conversation_name, &session.preview]
                 .into_iter()
                 .find(|name| !name.is_empty())
                 .unwrap_or(&session.id),
@@ -96,6 +102,9 @@ impl<W: Write> Renderer for Html<W> {
     }
 
     fn message(&mut self, message: Message) -> io::Result<()> {
+        if message.after_compaction {
+            writeln!(self.out, "<p class=\"divider\" role=\"separator\">{COMPACTED}</p>")?;
+        }
         let class = ["user", "assistant", "tool"]
             .into_iter()
             .find(|role| *role == message.role)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::SpooledTempFile;
 
-use super::{Renderer, quarto, speaker, utc, visible};
+use super::{COMPACTED, Renderer, quarto, speaker, utc, visible};
 use crate::output::{markdown::is_web_or_mail, plain_json};
 
 /// The front matter counts the messages, so they wait here: in memory up to this size, then in a file.
@@ -121,6 +121,9 @@ impl<W: Write> Renderer for Markdown<W> {
 
     fn message(&mut self, message: Message) -> io::Result<()> {
         self.messages += 1;
+        if message.after_compaction {
+            writeln!(self.body, "***\n\n_{COMPACTED}._\n")?;
+        }
         let time = message.timestamp.map_or("?".to_owned(), utc);
         self.add(format!("### {} — {time}", inline(&speaker(&message))))?;
         let prose = if self.quarto { quarto::prose } else { prose };

@@ -19,6 +19,9 @@ use hermesd_client::{
 
 use crate::output::{self, plain_lines as visible};
 
+/// The words on the divider at a compaction.
+pub const COMPACTED: &str = "Earlier messages were compacted here";
+
 /// Is given each session, followed by its messages.
 pub trait Renderer {
     fn session(&mut self, session: Session) -> io::Result<()>;
@@ -35,7 +38,7 @@ pub struct Source {
     pub redact: bool,
     /// Leave out compacted and rewound messages.
     pub only_live: bool,
-    /// Render rewound messages too. JSONL always has them, unless `only_live` is set.
+    /// Render rewound messages and copies too. JSONL always has them, unless `only_live` is set.
     pub rewound: bool,
     /// Show a progress bar on standard error.
     pub progress: bool,
@@ -84,7 +87,8 @@ pub async fn render(
         {
             Record::Session(session) => renderer.session(session),
             Record::Message(message)
-                if message.state() == MessageState::Rewound && !source.rewound =>
+                if (message.is_copy || message.state() == MessageState::Rewound)
+                    && !source.rewound =>
             {
                 Ok(())
             }
