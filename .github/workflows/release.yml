@@ -26,13 +26,13 @@ jobs:
       - name: Build
         run: |
           rustup toolchain install 1.95.0 --profile minimal
-          cargo +1.95.0 build --release --locked
-          test "$(target/release/hermesd --version)" = "hermesd ${GITHUB_REF_NAME#v}"
+          cargo +1.95.0 build --profile dist --locked
+          test "$(target/dist/hermesd --version)" = "hermesd ${GITHUB_REF_NAME#v}"
       - name: Pack
-        run: packaging/archive.sh target/release dist
+        run: packaging/archive.sh target/dist dist
       - name: Build the deb
         if: runner.os == 'Linux'
-        run: packaging/deb/build.sh target/release dist
+        run: packaging/deb/build.sh target/dist dist
       - name: Install the archive as a user would, and move a Hermes in and out
         run: |
           python -m venv "$RUNNER_TEMP/venv"

@@ -29,7 +29,8 @@ fn main() -> Result<()> {
     }
     code += "];\n";
 
-    // A debug build finds the library beside itself, which keeps its rebuilds short.
+    // A debug build finds the library beside itself, which keeps its rebuilds short. `PROFILE` is
+    // `release` for every profile that inherits from that, such as `dist`.
     println!("cargo::rerun-if-env-changed=HERMESD_EMBED_BRIDGE");
     let embed = env::var("PROFILE")? == "release" || env::var_os("HERMESD_EMBED_BRIDGE").is_some();
     if embed && env::var_os("CLIPPY_ARGS").is_none() {

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Builds the Debian package from a folder that holds hermesd and hermesctl, and prints its path.
 #
-#   packaging/deb/build.sh target/release [OUTPUT_FOLDER]
+#   packaging/deb/build.sh target/dist [OUTPUT_FOLDER]
 #
 # REVISION is the Debian revision (default: 1). Needs dpkg-dev.
 set -eu

@@ -10,8 +10,8 @@ class Hermesd < Formula
   depends_on "rust" => :build
 
   def install
-    system "cargo", "build", "--release", "--locked"
-    bin.install "target/release/hermesd", "target/release/hermesctl"
+    system "cargo", "build", "--profile", "dist", "--locked"
+    bin.install "target/dist/hermesd", "target/dist/hermesctl"
     system "packaging/share.sh", bin/"hermesctl", share
   end
 
