@@ -4,10 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use base::{Result, sys};
+use base::{Cancel, Result, Task, sys};
 use care::backup;
 use clap::Parser;
 use layout::Root;
+use layout::text::{plain, plain_json, plain_lines};
 use store::{Kind, profiles};
 
 use crate::settings::Settings;
@@ -32,6 +33,9 @@ struct Args {
     /// Back up every profile without taking ownership, and exit
     #[arg(long)]
     backup: bool,
+    /// For `hermesctl setup`: also print `[step, done, total]` lines as the backup goes.
+    #[arg(long, hide = true, requires = "backup")]
+    progress: bool,
     /// Switch the databases that the daemon put in WAL mode back, and exit
     #[arg(long, conflicts_with_all = ["holders", "backup"])]
     hand_back: bool,
@@ -47,8 +51,8 @@ pub fn main() -> ExitCode {
             _ = writeln!(
                 std::io::stderr(),
                 "hermesd: {}\n{}",
-                plain(&error.message),
-                error.what_to_do()
+                plain_lines(&error.message),
+                plain_lines(&error.what_to_do())
             );
             ExitCode::FAILURE
         }
@@ -68,14 +72,23 @@ fn run(args: Args) -> Result<()> {
         print_holders(&root)
     } else if args.backup {
         let settings = Settings::load(&root.settings_file())?;
-        backup::once(&root, &settings.backup, |line| {
+        let report = |step: &str, done: u64, total: u64| {
+            if args.progress {
+                _ = writeln!(std::io::stdout(), "{}", serde_json::json!([step, done, total]));
+            }
+        };
+        backup::once(&root, &settings.backup, &Task::new(&Cancel::new(), &report), |line| {
             Ok(writeln!(std::io::stdout(), "{}", plain(line))?)
         })
     } else if args.hand_back {
         install::hand_back(&root)
     } else if args.dormant_jobs {
         let settings = Settings::load(&root.settings_file())?;
-        Ok(writeln!(std::io::stdout(), "{}", cron::dormant::list(&root, &settings.cron))?)
+        Ok(writeln!(
+            std::io::stdout(),
+            "{}",
+            plain_json(&cron::dormant::list(&root, &settings.cron).to_string())
+        )?)
     } else {
         server::run(root, args.socket, args.force)
     }
@@ -97,14 +110,9 @@ fn print_holders(root: &Root) -> Result<()> {
             }));
         }
     }
-    Ok(writeln!(std::io::stdout(), "{}", serde_json::Value::from(databases))?)
-}
-
-/// SQLite's errors quote a damaged schema, whose bytes a terminal must not obey.
-fn plain(text: &str) -> String {
-    let shown = |character: char| match character.is_control() && character != '\n' {
-        true => character.escape_default().to_string(),
-        false => character.to_string(),
-    };
-    text.chars().map(shown).collect()
+    Ok(writeln!(
+        std::io::stdout(),
+        "{}",
+        plain_json(&serde_json::Value::from(databases).to_string())
+    )?)
 }

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from harness import BIN, environment, paused
+from harness.daemon import Daemon
 from harness.terminal import Terminal
 
 OBEYED = "\x1b\x7f\x85\x9b\u2028\u202e\u2066"
@@ -92,3 +93,24 @@ def test_progress_is_drawn_on_a_terminal_and_never_in_a_pipe(daemon):
         shown = subprocess.Popen(command, env={**daemon.env, "TERM": "xterm"}, stderr=terminal.theirs)
         terminal.expect("Measuring (")
     assert (piped.communicate()[1], piped.returncode, shown.wait()) == (b"", 0, 0)
+
+
+@pytest.mark.parametrize("journal", [False, True])
+def test_the_log_has_one_line_for_each_event_and_steers_no_terminal(tmp_path, journal):
+    with Daemon(tmp_path / f"a\r{OBEYED}\nforged") as daemon:
+        daemon.home.mkdir()
+        daemon.log_path.touch()
+        log = daemon.log_path.stat()
+        daemon.start(**({"JOURNAL_STREAM": f"{log.st_dev}:{log.st_ino}"} if journal else {})).stop()
+    text = daemon.log_path.read_bytes().decode()
+    assert r"\u{202e}" in text and not set(text) & set(f"\r{OBEYED}")
+    assert all(re.match("<[3-7]>" if journal else r"\d{4}-", line) for line in text.splitlines())
+
+
+def test_the_backup_of_setup_reports_its_progress(daemon):
+    daemon.ctl("sessions", "create")
+    daemon.stop()
+    printed = subprocess.check_output([BIN / "hermesd", "--backup", "--progress"], env=daemon.env, text=True)
+    steps = [json.loads(line) for line in printed.splitlines() if line.startswith("[")]
+    assert "Compressing" in [step for step, _, _ in steps]
+    assert all(done <= total for _, done, total in steps if total)

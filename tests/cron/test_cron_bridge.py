@@ -94,7 +94,9 @@ def test_a_gateway_takes_runs_until_it_hangs_or_dies(stopped, home, version):
         freeze(gateway)
         waiting = daemon.json("cron", "run", "quick", "--no-wait")
         wait_for(lambda: "does not answer" in daemon.rpc("Cron/GetCronStatus")["health"]["cause"])
-        (home / "hermesd/setup.json").write_text(json.dumps({"python": str(hermes(version).executable)}))
+        (home / "hermesd/setup.json").write_text(
+            json.dumps({"root": str(home), "python": str(hermes(version).executable)})
+        )
         run = wait_for_runs(daemon, "quick", "completed", 2)[1]
         assert run["id"] == waiting["id"] and run["pid"] != gateway.pid
     wait_for_runs(daemon, "hung", "unknown")

@@ -98,7 +98,7 @@ def test_an_outage_is_caught_up_once_as_soon_as_hermes_is_set_up(stopped, home):
     save(home, job(home, "hourly", -4.3 * HOUR, every(HOUR)))
     daemon = start(stopped)
     wait_for(lambda: "cron_not_firing" in daemon.findings())
-    (home / "hermesd/setup.json").write_text(json.dumps({"python": str(hermes().executable)}))
+    (home / "hermesd/setup.json").write_text(json.dumps({"root": str(home), "python": str(hermes().executable)}))
     wait_for_runs(daemon, "hourly", "completed")
     assert "4 due times" in runs(daemon, "hourly", "skipped")[0]["error"]
     assert len(runs(daemon)) == 2 and len(stamps(home, "hourly")) == 1

@@ -129,7 +129,7 @@ test("appends that a kill cuts off land exactly once", async (t) => {
 test("a home that is set up for it starts its daemon on demand", async (t) => {
   const { home, client } = world(t);
   mkdirSync(join(home, "hermesd"), { mode: 0o700 });
-  writeFileSync(join(home, "hermesd/setup.json"), JSON.stringify({ service: "on-demand", hermesd: process.env.HERMESD, python: null }));
+  writeFileSync(join(home, "hermesd/setup.json"), JSON.stringify({ root: home, service: "on-demand", hermesd: process.env.HERMESD, python: null }));
   const { pid } = await client.daemon.stopDaemon();
   assert.match(readFileSync(join(home, "hermesd/hermesd.log"), "utf8"), /\S/);
   assert.ok(pid > 0);

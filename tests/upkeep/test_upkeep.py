@@ -178,7 +178,7 @@ def test_optimize_storage_needs_a_hermes_that_understands_the_layout(store):
         assert count(daemon.db, "sqlite_master WHERE name = 'messages_fts_content'") == 1
         # Setup saw the old environment, and the user's `hermes` has since moved on.
         setup = {"python": str(hermes("0.19.0").executable), "hermes": str(hermes(version).venv / "bin/hermes")}
-        (daemon.home / "hermesd/setup.json").write_text(json.dumps(setup))
+        (daemon.home / "hermesd/setup.json").write_text(json.dumps({"root": str(daemon.home), **setup}))
         with appending(daemon):
             daemon.ctl("sessions", "optimize-storage", status=status)
     assert count(daemon.db, "sqlite_master WHERE name = 'messages_fts_content'") == 0

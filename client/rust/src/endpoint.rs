@@ -210,7 +210,8 @@ impl Endpoint {
         let remedy = match self.root.setup().as_ref().map(|setup| setup.service.as_str()) {
             Some(_) => "Start it with `hermesctl daemon start`.".to_owned(),
             None => format!(
-                "Run `hermesctl setup` to install it as a service, or `hermesd --home {root}` to run it by hand."
+                "Run `hermesctl setup` to install it as a service, or `hermesd --home {}` to run it by hand.",
+                layout::text::shell_word(self.root.path())
             ),
         };
         Error::unreachable(format!("hermesd is not running {place}"), remedy)

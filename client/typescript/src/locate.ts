@@ -58,10 +58,16 @@ export class Endpoint {
     const paths = [
       // A record that came with a copy of another root names that root's daemon.
       owner.root === this.root ? owner.socket : undefined,
-      textFields(this.file("setup.json")).socket,
+      this.#setup().socket,
       this.#defaultSocket(),
     ];
     return [...new Set(paths.filter((path) => path !== undefined))];
+  }
+
+  /** Setup's record, unless it came with a copy of another root. */
+  #setup(): Partial<Record<string, string>> {
+    const setup = textFields(this.file("setup.json"));
+    return setup.root === this.root ? setup : {};
   }
 
   #defaultSocket(): string {
@@ -71,7 +77,7 @@ export class Endpoint {
 
   /** The daemon's command, if `hermesctl setup` left starting it to its clients. */
   commandToStart(): [string, ...string[]] | undefined {
-    const { service, hermesd, socket } = textFields(this.file("setup.json"));
+    const { service, hermesd, socket } = this.#setup();
     const isElsewhere = this.#socket && resolve(this.#socket) !== socket;
     if (service !== "on-demand" || !hermesd || isElsewhere) return undefined;
     return [hermesd, "--home", this.root, ...(socket && socket !== this.#defaultSocket() ? ["--socket", socket] : [])];

@@ -35,9 +35,9 @@ pub fn is_bridge_older(root: &Root) -> bool {
     program > changed(&environments::bridge_entry(root))
 }
 
-/// Whether setup has been here. Every record of its making names the root and a service.
+/// Whether setup has been here. Every record of its making names a service.
 pub fn is_installed(root: &Root) -> bool {
-    root.setup().is_some_and(|setup| setup.root.is_some() && !setup.service.is_empty())
+    root.setup().is_some_and(|setup| !setup.service.is_empty())
 }
 
 /// `failure` is why the bridge could not be put back. Until that has been tried, nothing is wrong.
@@ -86,7 +86,7 @@ fn staleness(setup: &Setup) -> Option<String> {
     };
     // Units and property lists escape these characters, each in its own way.
     let program = hermesd.to_string_lossy();
-    let names_it =
-        program.split(['%', '"', '\\', '&', '<', '>']).all(|part| definition.contains(part));
+    let is_escaped = |c: char| c.is_control() || "%$\"'\\&<>".contains(c);
+    let names_it = program.split(is_escaped).all(|part| definition.contains(part));
     (!names_it).then(|| format!("{} does not name {program}", path.display()))
 }

@@ -112,7 +112,7 @@ fn report(services: &Services, copies: &[(PathBuf, String)]) {
         let remedy = format!(
             "Exports that were made of that profile hold it too. Unless you need an old backup \
              from it, run `rm -r {}`.",
-            shlex::try_quote(&path).unwrap_or_default()
+            layout::text::shell_word(copy)
         );
         let finding = Finding::new(STRAY, Severity::Warning, message);
         services.findings.raise(finding.subject(path).remedy(remedy));

@@ -178,9 +178,9 @@ impl Store {
 
         let remedy = match copy {
             Some(copy) => format!(
-                "Everything that it held is saved: `hermesctl backup restore '{}'` puts that back. \
+                "Everything that it held is saved: `hermesctl backup restore {}` puts that back. \
                  To use the file that is there now instead, run `hermesctl sessions repair`.",
-                copy.display().to_string().replace('\'', r"'\''")
+                layout::text::shell_word(copy)
             ),
             None => format!(
                 "To check and use the file as it is now, run `hermesctl sessions repair`. To go back, see \

@@ -6,6 +6,7 @@ pub mod environments;
 pub mod invocation;
 pub mod launcher;
 pub mod limits;
+pub mod text;
 pub mod variables;
 
 use std::{
@@ -56,7 +57,7 @@ pub struct Owner {
 #[serde(default)]
 pub struct Setup {
     /// The root that it was written for.
-    pub root: Option<PathBuf>,
+    pub root: PathBuf,
     pub python: Option<PathBuf>,
     pub hermes: Option<PathBuf>,
     pub hermesd: Option<PathBuf>,
@@ -70,8 +71,6 @@ pub struct Setup {
     pub environments: Vec<Environment>,
     /// The few variables of the user's shell that the daemon and its jobs start from.
     pub variables: BTreeMap<String, String>,
-    #[serde(flatten)]
-    pub other: serde_json::Map<String, serde_json::Value>,
 }
 
 /// The Hermes home to use: `given`, else `$HERMES_HOME`, else `~/.hermes`.
@@ -190,7 +189,7 @@ impl Root {
 
     /// Setup's record, unless it came here with a copy of another root, whose socket it names.
     pub fn setup(&self) -> Option<Setup> {
-        self.any_setup().filter(|setup| setup.root.as_ref().is_none_or(|root| *root == self.0))
+        self.any_setup().filter(|setup| setup.root == self.0)
     }
 
     /// Also with a record that cannot be read, which must not send Hermes back to writing by itself.
@@ -199,7 +198,8 @@ impl Root {
     }
 
     fn any_setup(&self) -> Option<Setup> {
-        serde_json::from_slice(&fs::read(self.setup_file()).ok()?).ok()
+        let setup: Setup = serde_json::from_slice(&fs::read(self.setup_file()).ok()?).ok()?;
+        setup.root.is_absolute().then_some(setup)
     }
 
     /// A short name for this root that does not depend on the length of its path.

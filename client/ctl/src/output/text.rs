@@ -1,66 +1,6 @@
-//! Makes other people's text safe and fitting for a terminal.
-
-use std::ffi::OsStr;
+//! Fits text into a terminal's columns, or into markup.
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
-
-/// Whether a terminal would obey this character rather than show it: a control character, a line
-/// separator, or one that changes the direction of the text around it.
-pub fn is_obeyed(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// One line, with control and direction-changing characters shown as escapes such as `\x1b`.
-pub fn plain(text: &str) -> String {
-    plain_lines(text).replace(['\n', '\t'], " ")
-}
-
-/// As [`plain`], but line breaks and tabs stay.
-pub fn plain_lines(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.replace("\r\n", "\n").chars() {
-        match character {
-            '\n' | '\t' => shown.push(character),
-            _ if character.is_control() => {
-                shown.push_str(&format!("\\x{:02x}", u32::from(character)))
-            }
-            _ if is_obeyed(character) => shown.extend(character.escape_unicode()),
-            _ => shown.push(character),
-        }
-    }
-    shown
-}
-
-/// The same JSON value, with the characters that JSON allows in a string but a terminal would obey
-/// written as `\uXXXX`.
-pub fn plain_json(json: &str) -> String {
-    let mut shown = String::with_capacity(json.len());
-    let mut copied = 0;
-    for (at, found) in json.match_indices(|character| character > '~' && is_obeyed(character)) {
-        shown += &json[copied..at];
-        shown.extend(found.chars().map(|character| format!("\\u{:04x}", u32::from(character))));
-        copied = at + found.len();
-    }
-    shown + &json[copied..]
-}
-
-/// A path or an id as one word of a command that the user is told to run.
-///
-/// The word is on one line and has no backtick, since messages put commands between backticks.
-/// What cannot be shown so is written in the `$'…'` form of bash and zsh.
-pub fn shell_word(word: impl AsRef<OsStr>) -> String {
-    let is_ordinary = |c: char| c.is_alphanumeric() || "/._-+:,@".contains(c);
-    match word.as_ref().to_str() {
-        Some(text) if !text.is_empty() && text.chars().all(is_ordinary) => text.to_owned(),
-        Some(text) if !text.contains(|c| c == '`' || is_obeyed(c)) => {
-            format!("'{}'", text.replace('\'', r"'\''"))
-        }
-        _ => {
-            let escaped = word.as_ref().as_encoded_bytes().escape_ascii().to_string();
-            format!("$'{}'", escaped.replace('`', r"\x60"))
-        }
-    }
-}
 
 /// Text for an element or a quoted attribute of HTML or XML.
 pub fn markup(text: &str) -> String {
@@ -89,11 +29,6 @@ pub fn fit(text: &str, columns: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn escapes_are_shown_not_obeyed() {
-        assert_eq!(plain("a\x1b[31m\u{9b}b\r\nc\u{202e}"), r"a\x1b[31m\x9bb c\u{202e}");
-    }
 
     #[test]
     fn wide_characters_count_double() {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use base::{Cancel, Error, Reason, Result, Task, files};
+use base::{Error, Reason, Result, Task, files};
 use layout::{DEFAULT_PROFILE, Root};
 use rusqlite::OpenFlags;
 use store::profiles;
@@ -15,7 +15,12 @@ use super::{BackupTask, Settings, dbfile};
 
 /// Says a line for each profile, and fails at the end if one could not be backed up.
 /// The backups are local and plain whatever the settings say, so that they need no network or key.
-pub fn once(root: &Root, settings: &Arc<Settings>, say: impl Fn(&str) -> Result<()>) -> Result<()> {
+pub fn once(
+    root: &Root,
+    settings: &Arc<Settings>,
+    task: &Task,
+    say: impl Fn(&str) -> Result<()>,
+) -> Result<()> {
     if !root.path().is_dir() {
         return Err(Error::new(
             Reason::NotFound,
@@ -23,7 +28,7 @@ pub fn once(root: &Root, settings: &Arc<Settings>, say: impl Fn(&str) -> Result<
         )
         .remedy("Check --home."));
     }
-    let task = BackupTask::new(settings, &Task::quiet(&Cancel::new()));
+    let task = BackupTask::new(settings, task);
     let area = Area::of(root);
     let lock = area.lock(&task)?;
     let request = Request {

@@ -92,7 +92,7 @@ fn refuse_if_held(held: &Held, session_id: &str, limit: Option<u32>) -> Result<(
             format!("session {session_id} is held by {} (pid {})", owner.surface, entry["pid"]);
         let remedy = format!(
             "Use it there. If that process is stuck, run `hermesctl leases release {}`.",
-            owner.id
+            layout::text::shell_word(&owner.id)
         );
         return Err(Error::new(Reason::Conflict, message).named(NOT_OWNED).remedy(remedy));
     }

@@ -63,11 +63,7 @@ pub async fn back_up(root: &Root, hermesd: Option<&Path>, report: &mut Report) -
         return Ok(());
     }
     let outcome = match hermesd {
-        Some(hermesd) if running(root).await.is_none() => program::output_unhurried(
-            Command::new(hermesd).arg("--home").arg(root.path()).arg("--backup"),
-        )
-        .await
-        .map(drop),
+        Some(hermesd) if running(root).await.is_none() => back_up_by_program(root, hermesd).await,
         _ => back_up_through_daemon(root, &folder).await,
     };
     outcome.map_err(|error| {
@@ -77,6 +73,18 @@ pub async fn back_up(root: &Root, hermesd: Option<&Path>, report: &mut Report) -
     })?;
     report.did(format!("Backed up every profile into {}", folder.display()));
     Ok(())
+}
+
+async fn back_up_by_program(root: &Root, hermesd: &Path) -> Result<()> {
+    let mut command = Command::new(hermesd);
+    command.arg("--home").arg(root.path()).args(["--backup", "--progress"]);
+    let mut progress = Progress::new("Backing up");
+    program::follow(&mut command, |line| {
+        if let Ok((step, done, total)) = serde_json::from_str::<(String, u64, u64)>(line) {
+            progress.set(&step, done, total);
+        }
+    })
+    .await
 }
 
 async fn back_up_through_daemon(root: &Root, folder: &Path) -> Result<()> {

@@ -140,7 +140,6 @@ async fn describe(
     service: &Service,
     previous: Option<&Setup>,
 ) -> Result<Setup> {
-    let other = previous.map(|previous| previous.other.clone()).unwrap_or_default();
     let recorded = previous.map(|previous| previous.variables.clone()).unwrap_or_default();
     let setup = Setup {
         variables: if !variables::inside_hermes() || recorded.is_empty() {
@@ -148,9 +147,8 @@ async fn describe(
         } else {
             recorded
         },
-        root: Some(root.path().to_path_buf()),
+        root: root.path().to_path_buf(),
         service: service.kind().name().to_owned(),
-        other,
         ..Setup::default()
     };
     if service.kind() == Kind::External {

@@ -4,7 +4,10 @@ use std::{env, fs, path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use hermesd_proto::launcher::{is_executable, on_path};
-use tokio::process::Command;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Command,
+};
 
 use crate::exit;
 
@@ -14,15 +17,28 @@ const TIME_LIMIT: Duration = Duration::from_secs(150);
 /// Runs a command to its end and returns what it printed. A failure carries its complaint.
 pub async fn output(command: &mut Command) -> Result<String> {
     let name = command.as_std().get_program().display().to_string();
-    let outcome = tokio::time::timeout(TIME_LIMIT, output_unhurried(command)).await;
-    outcome.with_context(|| format!("{name} did not finish within {} s", TIME_LIMIT.as_secs()))?
+    let mut printed = String::new();
+    let outcome = tokio::time::timeout(TIME_LIMIT, follow(command, |line| printed += line)).await;
+    outcome
+        .with_context(|| format!("{name} did not finish within {} s", TIME_LIMIT.as_secs()))??;
+    Ok(printed)
 }
 
-/// For work whose length goes with the size of a store.
-pub async fn output_unhurried(command: &mut Command) -> Result<String> {
+/// Runs a command with no time limit, and passes on each line that it prints, with its line break.
+pub async fn follow(command: &mut Command, mut take: impl FnMut(&str)) -> Result<()> {
     let name = command.as_std().get_program().display().to_string();
-    let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
-    let output = output.with_context(|| format!("cannot run {name}"))?;
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().with_context(|| format!("cannot run {name}"))?;
+    let mut stdout = BufReader::new(child.stdout.take().context("no pipe to read")?);
+    let reading = async {
+        let mut line = Vec::new();
+        while stdout.read_until(b'\n', &mut line).await? > 0 {
+            take(&String::from_utf8_lossy(&line));
+            line.clear();
+        }
+        Ok(())
+    };
+    let ((), output) = tokio::try_join!(reading, child.wait_with_output())?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);
         // Of a Python traceback, only the exception.
@@ -35,7 +51,7 @@ pub async fn output_unhurried(command: &mut Command) -> Result<String> {
             if complaint.is_empty() { output.status.to_string() } else { complaint }
         );
     }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(())
 }
 
 /// The two programs, by paths that a service definition can keep.

@@ -5,7 +5,6 @@ use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
-use tracing_subscriber::{Layer, Registry};
 
 /// What systemd tells this process alone. Remove these from the environment of a child.
 pub const PRIVATE_VARIABLES: [&str; 11] = [
@@ -71,11 +70,8 @@ pub fn inherited_listener() -> io::Result<Option<UnixListener>> {
     listenfd::ListenFd::from_env().take_unix_listener(0)
 }
 
-/// Structured logging, when standard error leads to the journal anyway.
-pub fn journal() -> Option<Box<dyn Layer<Registry> + Send + Sync>> {
-    let stderr = rustix::fs::fstat(io::stderr()).ok()?;
-    if std::env::var("JOURNAL_STREAM").ok()? != format!("{}:{}", stderr.st_dev, stderr.st_ino) {
-        return None;
-    }
-    Some(tracing_journald::layer().ok()?.with_field_prefix(None).boxed())
+/// Whether standard error leads to the journal.
+pub fn logs_to_journal() -> bool {
+    let stream = rustix::fs::fstat(io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
+    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
 }

@@ -5,8 +5,6 @@ use std::io;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
-use tracing_subscriber::{Layer, Registry};
-
 /// What launchd tells this process alone. Remove these from the environment of a child.
 pub const PRIVATE_VARIABLES: [&str; 1] = ["XPC_SERVICE_NAME"];
 
@@ -37,6 +35,6 @@ pub fn inherited_listener() -> io::Result<Option<UnixListener>> {
     Ok(None)
 }
 
-pub fn journal() -> Option<Box<dyn Layer<Registry> + Send + Sync>> {
-    None
+pub fn logs_to_journal() -> bool {
+    false
 }
