@@ -152,6 +152,6 @@ impl store::Hooks for StoreHooks {
     }
 
     fn profile_removed(&self, name: &str) {
-        backup::owner::end_profile(&self.upkeep.backups.area, name);
+        backup::end_profile(&self.upkeep.backups.area, name);
     }
 }

@@ -18,8 +18,9 @@ pub fn examine(doctor: &Doctor, profile: &Profile, diagnosis: &mut Diagnosis) ->
 }
 
 fn backups(doctor: &Doctor, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
-    let state = backup::state(&doctor.upkeep.backups, profile)?;
-    let schedule = if state.enabled { "" } else { "; the schedule is off" };
+    let state = backup::summary(&doctor.upkeep.backups, profile)?;
+    let schedule =
+        if doctor.upkeep.backups.settings().enabled { "" } else { "; the schedule is off" };
     let held = match &state.latest {
         None => "none yet".to_owned(),
         Some((id, time)) => {

@@ -3,14 +3,10 @@
 use std::path::PathBuf;
 
 use base::{Error, Result};
-use care::backup::catalog::Catalog;
 use care::backup::create::{self, Outcome};
-use care::backup::source::Source;
-use care::backup::target::{Address, Stored};
-use care::backup::{self, Kind, Recipient};
+use care::backup::{Address, Catalog, Kind, Recipient, Source, Stored};
 use care::repair::{self, Action};
-use care::restore::run::{self, Scope};
-use care::restore::{Recovery, verify};
+use care::restore::{self, Recovery, Scope};
 use hermesd_proto::v1 as pb;
 use tonic::{Request, Response, Status};
 
@@ -59,8 +55,7 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
                 let request = create::Request {
                     kind: if is_setup { Kind::Setup } else { Kind::Manual },
                     label: create::label(label)?,
-                    target: address(target)?
-                        .unwrap_or_else(|| backup::configured_target(&recovery.backups)),
+                    target: address(target)?.unwrap_or_else(|| recovery.backups.target()),
                     recipients: if recipients.is_empty() {
                         task.settings.recipients.clone()
                     } else {
@@ -70,7 +65,7 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
                 };
                 let lock = recovery.backups.area.lock(&task)?;
                 for profile in profiles {
-                    match backup::back_up(&recovery.backups, &profile, &lock, &request, &task) {
+                    match recovery.backups.back_up(&profile, None, &lock, &request, &task) {
                         Err(error) if !all_profiles => return Err(error),
                         outcome => send(created(&profile.name, outcome))?,
                     }
@@ -95,8 +90,9 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
             )?;
             Ok(pb::ListBackupsResponse {
                 backups: catalog
-                    .backups()
-                    .map(|backup| stored(&profile.name, backup.clone()))
+                    .backups
+                    .into_iter()
+                    .map(|backup| stored(&profile.name, backup))
                     .collect(),
                 target_error: catalog.target_error.map(|error| error.message).unwrap_or_default(),
             })
@@ -116,7 +112,7 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
             move |recovery, task, replies| {
                 let task = recovery.backups.task(task);
                 let send = |result| replies.send(reply(Event::Result(result)));
-                let (source, checked) = verify::run(
+                let (source, checked) = restore::verify(
                     recovery,
                     &recovery.profiles.get(&profile)?.name,
                     &source_of(source)?,
@@ -166,9 +162,9 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
                         ));
                     }
                 };
-                let request = run::Request { source: source_of(source)?, scope, dry_run };
+                let request = restore::Request { source: source_of(source)?, scope, dry_run };
                 send(restored(
-                    run::run(recovery, &recovery.profiles.get(&profile)?, &request, &task)?,
+                    restore::run(recovery, &*recovery.profiles.get(&profile)?, &request, &task)?,
                     dry_run,
                 ))
             },
@@ -189,7 +185,7 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
                 let send = |result| replies.send(reply(Event::Result(result)));
                 repair::run(
                     recovery,
-                    &recovery.profiles.get(&profile)?,
+                    &*recovery.profiles.get(&profile)?,
                     check_only,
                     &task,
                     &|report| send(repaired(report)),
@@ -213,7 +209,8 @@ fn source_of(source: Option<pb::BackupSource>) -> Result<Source> {
 }
 
 fn stored(profile: &str, stored: Stored) -> pb::Backup {
-    let Stored { id, created_at, size_bytes, encrypted, location, description } = stored;
+    let location = stored.location();
+    let Stored { id, created_at, size_bytes, encrypted, description, .. } = stored;
     let bare = pb::Backup {
         id,
         profile: profile.to_owned(),
@@ -264,19 +261,20 @@ fn created(profile: &str, outcome: Result<Outcome>) -> pb::CreateBackupResult {
     }
 }
 
-fn restored(report: run::Restored, dry_run: bool) -> pb::RestoreBackupResult {
+fn restored(report: restore::Restored, dry_run: bool) -> pb::RestoreBackupResult {
     pb::RestoreBackupResult {
         source: report.source,
         dry_run,
         files: report.parts.iter().map(|part| part.path().to_owned()).collect(),
         sessions_restored: report.restored.sessions,
         messages_restored: report.restored.messages,
-        sessions_replaced: report.replaced.map(|replaced| replaced.sessions),
-        messages_replaced: report.replaced.map(|replaced| replaced.messages),
+        sessions_replaced: report.replaced.counts.map(|replaced| replaced.sessions),
+        messages_replaced: report.replaced.counts.map(|replaced| replaced.messages),
         cron_jobs_restored: report.cron_jobs,
-        kept_backup: report.kept_backup.unwrap_or_default(),
+        kept_backup: report.replaced.backup.unwrap_or_default(),
         kept_damaged: report
-            .kept_damaged
+            .replaced
+            .damaged
             .iter()
             .map(|folder| folder.display().to_string())
             .collect(),

@@ -7,21 +7,11 @@ use std::path::Path;
 
 use base::{At, Result};
 
-use super::manifest::Part;
+use super::part::Part;
 use super::{BackupTask, stream};
 
 /// More would not fit in a manifest.
 const MAX_FILES: usize = 4000;
-const MAX_NAME_BYTES: usize = 80;
-
-/// Whether this path below a home is one of them. No such path leads outside the folder.
-pub fn is_one(path: &str) -> bool {
-    let name = path.strip_prefix(Part::Admissions.path()).and_then(|rest| rest.strip_prefix('/'));
-    name.and_then(|name| name.strip_suffix(".json")).is_some_and(|stem| {
-        (1..=MAX_NAME_BYTES - ".json".len()).contains(&stem.len())
-            && stem.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-    })
-}
 
 /// Their paths below `home`, in order.
 pub fn list(home: &Path) -> Result<Vec<String>> {
@@ -34,7 +24,7 @@ pub fn list(home: &Path) -> Result<Vec<String>> {
         let name = entry.at(&folder)?.file_name();
         paths.push(format!("{}/{}", Part::Admissions.path(), name.display()));
     }
-    paths.retain(|path| is_one(path) && home.join(path).is_file());
+    paths.retain(|path| Part::at(path).is_some() && home.join(path).is_file());
     paths.sort();
     Ok(paths)
 }

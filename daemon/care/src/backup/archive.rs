@@ -9,7 +9,8 @@ use sha2::{Digest, Sha256};
 
 use super::BackupTask;
 use super::keys::{self, Identity, Recipient};
-use super::manifest::{self, Manifest, Part, damaged};
+use super::manifest::{self, Manifest, damaged};
+use super::part::Part;
 use super::stream::{self, Output};
 
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";

@@ -13,9 +13,7 @@ use layout::Root;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::manifest::Kind;
-use super::owner::Owner;
-use super::target::{Address, Stored};
+use super::settings::Address;
 use super::{BackupTask, stream};
 
 const MAX_WAIT: Duration = Duration::from_secs(3600);
@@ -42,7 +40,8 @@ pub struct Memory {
     /// By profile, what the configured bucket held when it was last used.
     pub buckets: BTreeMap<String, Summary>,
     /// By database, why the last repair failed.
-    pub verdicts: BTreeMap<String, Verdict>,
+    #[serde(rename = "verdicts")]
+    pub failed_repairs: BTreeMap<String, FailedRepair>,
     /// By profile, what was wrong with its last backup.
     pub faults: BTreeMap<String, String>,
 }
@@ -60,25 +59,11 @@ pub struct Summary {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Verdict {
+pub struct FailedRepair {
     pub profile: String,
     pub why: String,
+    /// The folder with a copy of the damaged files.
     pub kept: PathBuf,
-}
-
-impl Summary {
-    /// Of the owner's among `backups`, which is newest first.
-    pub fn of(owner: &Owner, target: &Address, mut backups: Vec<Stored>) -> Self {
-        backups.retain(|stored| owner.owns(stored, target));
-        let latest = backups.iter().find(|stored| !stored.is(Kind::PreRestore));
-        Self {
-            target: target.to_string(),
-            profile_id: owner.profile_id.clone(),
-            latest: latest.map(|stored| (stored.id.clone(), stored.created_at)),
-            count: backups.len() as u64,
-            bytes: backups.iter().map(|stored| stored.size_bytes).sum(),
-        }
-    }
 }
 
 impl Area {
@@ -132,14 +117,14 @@ impl Area {
             .unwrap_or_default()
     }
 
-    /// Whether a job was cut short. Scratch files may instead be those of `hermesd --backup`, at work.
+    /// Whether a backup, restore or repair was cut short. Scratch files may instead be those of `hermesd --backup`, at work.
     pub fn has_leftovers(&self) -> bool {
         let is_idle = || File::open(&self.0).is_ok_and(|lock| lock.try_lock().is_ok());
         !folders_in(&self.pending()).is_empty()
             || !folders_in(&self.scratch()).is_empty() && is_idle()
     }
 
-    /// Waits for other jobs to end, then clears the scratch space that a crash may have left.
+    /// Waits for whoever has the lock, then clears the scratch space that a crash may have left.
     pub fn lock(&self, task: &BackupTask) -> Result<AreaLock> {
         files::create_dirs(&self.0)?;
         let lock = File::open(&self.0).at(&self.0)?;

@@ -1,33 +1,16 @@
-//! A folder with some of a profile's files in it: what it holds, and whether that is sound.
+//! A folder with some of a profile's files in it: what it holds.
 
 use std::fs;
 use std::path::Path;
 
 use base::{At, Result, files};
 use cron::jobs::Document;
-use format::integrity::{Depth, Problem, Provenance};
 use format::schema;
 
 use super::dbfile::{self, Counts};
-use super::manifest::{FileEntry, LastMessage, Manifest, Part};
-use super::{BackupTask, admissions, examine, stream};
-
-/// How a database's copy checked out.
-pub enum Verdict {
-    Sound,
-    /// Only what can be rebuilt from the tables is hurt.
-    Mendable(Problem),
-    Broken(Problem),
-}
-
-pub fn judge(path: &Path, part: Part, depth: Depth, task: &BackupTask) -> Result<Verdict> {
-    task.step(&format!("Checking {}", part.path()), 0, 0)?;
-    Ok(match examine::problems(&dbfile::open(path, task)?, part, depth)?.into_iter().next() {
-        None => Verdict::Sound,
-        Some(worst) if worst.provenance <= Provenance::Index => Verdict::Mendable(worst),
-        Some(worst) => Verdict::Broken(worst),
-    })
-}
+use super::manifest::{FileEntry, LastMessage, Manifest};
+use super::part::Part;
+use super::{BackupTask, admissions, stream};
 
 pub fn parts_in(folder: &Path) -> Vec<Part> {
     let is_there = |part: &Part| match part {

@@ -6,12 +6,15 @@ use std::path::Path;
 use base::{Error, Reason, Result, clock, files};
 use format::integrity::Depth;
 
-use super::area::{AreaLock, Summary};
-use super::contents::{self, Verdict};
+use super::area::AreaLock;
+use super::contents;
+use super::examine::{self, Health};
 use super::keys::Recipient;
-use super::manifest::{Description, Kind, Manifest, Part};
+use super::manifest::{Description, Kind, Manifest};
 use super::owner::Owner;
-use super::target::{Address, Shelf, Stored, sort_newest_first};
+use super::part::Part;
+use super::settings::Address;
+use super::target::{Stored, Target, sort_newest_first};
 use super::{BackupTask, admissions, archive, dbfile, rotation, stream};
 
 const MAX_LABEL_CHARS: usize = 200;
@@ -62,11 +65,11 @@ pub fn run(
     request: &Request,
     task: &BackupTask,
 ) -> Result<Outcome> {
-    let shelf = Shelf::open(&request.target, subject.profile, &task.settings)?;
+    let target = Target::open(&request.target, subject.profile, &task.settings)?;
     let owner = Owner::named(lock, subject.profile)?;
-    let outcome = take(lock, &owner, subject, request, &shelf, task)?;
-    if shelf.is_remote() && task.settings.target.as_ref() == Some(&shelf.address) {
-        let summary = Summary::of(&owner, &shelf.address, shelf.list()?);
+    let outcome = take(lock, &owner, subject, request, &target, task)?;
+    if target.is_remote() && task.settings.target.as_ref() == Some(&target.address) {
+        let summary = owner.summary(&target)?;
         lock.remember(|memory| memory.buckets.insert(subject.profile.to_owned(), summary))?;
     }
     Ok(outcome)
@@ -77,13 +80,12 @@ fn take(
     owner: &Owner,
     subject: &Subject,
     request: &Request,
-    shelf: &Shelf,
+    target: &Target,
     task: &BackupTask,
 ) -> Result<Outcome> {
-    let is_own =
-        |stored: &Stored| stored.description.as_ref().is_some_and(|it| owner.took(&it.manifest));
+    let is_own = |stored: &Stored| stored.manifest().is_some_and(|it| owner.took(it));
     let before =
-        shelf.list()?.into_iter().find(|stored| is_own(stored) && !stored.is(Kind::PreRestore));
+        target.list()?.into_iter().find(|stored| is_own(stored) && !stored.is(Kind::PreRestore));
     let recipients: Vec<_> = request.recipients.iter().map(ToString::to_string).collect();
     let mut candidate = None;
     if request.if_changed
@@ -93,7 +95,7 @@ fn take(
         && let Some(description) =
             stored.description.as_ref().filter(|it| it.recipients == recipients)
         && description.archive_size_bytes == stored.size_bytes
-        && (shelf.is_remote() || shelf.is_intact(stored, task)?)
+        && (target.is_remote() || target.is_intact(stored, task)?)
     {
         candidate = Some((stored, description));
     }
@@ -117,13 +119,13 @@ fn take(
     if let Some((stored, description)) =
         candidate.filter(|(_, description)| description.manifest.files == manifest.files)
     {
-        shelf.describe(&Description { stamp, ..description.clone() })?;
+        target.describe(&Description { stamp, ..description.clone() })?;
         return Ok(Outcome::Unchanged(stored.clone()));
     }
 
-    let backup = store(manifest.clone(), scratch.path(), shelf, &request.recipients, stamp, task)?;
-    shelf.sweep(&owner.origin)?;
-    let removed = rotate(lock, shelf, &manifest, task)?;
+    let backup = store(manifest.clone(), scratch.path(), target, &request.recipients, stamp, task)?;
+    target.sweep(&owner.origin)?;
+    let removed = rotate(lock, target, &manifest, task)?;
     let fuller = before
         .and_then(|it| it.description)
         .map(|it| it.manifest)
@@ -134,24 +136,24 @@ fn take(
 /// Removes the backups that make way for `newest`, and returns their ids.
 fn rotate(
     lock: &AreaLock,
-    shelf: &Shelf,
+    target: &Target,
     newest: &Manifest,
     task: &BackupTask,
 ) -> Result<Vec<String>> {
-    let mut all = shelf.list()?;
+    let mut all = target.list()?;
     let mut removed = Vec::new();
     for old in rotation::surplus(&all, newest, &task.settings) {
-        shelf.remove(old)?;
+        target.remove(old)?;
         removed.push(old.id.clone());
     }
-    if task.settings.target.as_ref() != Some(&shelf.address) {
+    if task.settings.target.as_ref() != Some(&target.address) {
         return Ok(removed);
     }
     // Safety copies are local whatever the target is. They go when they would if they were in it.
-    let local = Shelf::open(&lock.area.address(), &newest.profile, &task.settings)?;
+    let local = Target::open(&lock.area.address(), &newest.profile, &task.settings)?;
     let mut copies = local.list()?;
     copies.retain(|copy| {
-        copy.description.as_ref().is_some_and(|it| it.manifest.is_safety_copy())
+        copy.manifest().is_some_and(Manifest::is_safety_copy)
             && all.iter().all(|stored| stored.id != copy.id)
     });
     all.extend(copies.iter().cloned());
@@ -165,11 +167,11 @@ fn rotate(
     Ok(removed)
 }
 
-/// Packs the manifest's files from `folder` and puts the archive on the shelf.
+/// Packs the manifest's files from `folder` and puts the archive in the target.
 pub fn store(
     manifest: Manifest,
     folder: &Path,
-    shelf: &Shelf,
+    target: &Target,
     recipients: &[Recipient],
     stamp: String,
     task: &BackupTask,
@@ -183,7 +185,7 @@ pub fn store(
         recipients: recipients.iter().map(ToString::to_string).collect(),
         stamp,
     };
-    shelf.add(&path, description, task)
+    target.add(&path, description, task)
 }
 
 /// A damaged session store stops the backup. A lesser database that is damaged is left out.
@@ -206,12 +208,12 @@ fn copy_parts(
             continue;
         }
         let copied = (subject.snapshot)(part, &to);
-        let verdict = copied.and_then(|()| {
-            to.exists().then(|| contents::judge(&to, part, Depth::Trees, task)).transpose()
+        let health = copied.and_then(|()| {
+            to.exists().then(|| examine::file(&to, part, Depth::Trees, task)).transpose()
         });
-        let damage = match verdict {
-            Ok(None | Some(Verdict::Sound)) => continue,
-            Ok(Some(Verdict::Mendable(problem))) => {
+        let damage = match health {
+            Ok(None | Some(Health::Sound)) => continue,
+            Ok(Some(Health::Mendable(problem))) => {
                 notes.push(format!(
                     "An index of {} was damaged ({}); a restore rebuilds it.",
                     part.path(),
@@ -219,7 +221,7 @@ fn copy_parts(
                 ));
                 continue;
             }
-            Ok(Some(Verdict::Broken(problem))) => {
+            Ok(Some(Health::Broken(problem))) => {
                 let remedy = format!(
                     "Run `{} sessions repair`.",
                     base::findings::hermesctl(subject.profile)

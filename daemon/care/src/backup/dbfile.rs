@@ -1,4 +1,4 @@
-//! Database files that are not live: making one from a connection, opening it, reading its header.
+//! Database files that are not live: making one from a connection, opening it, counting its rows.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -77,6 +77,10 @@ pub fn copy_pages(
 /// Applies a copied database's WAL or hot journal, so that it is one file.
 pub fn absorb_journal(path: &Path, task: &BackupTask) -> Result<()> {
     open(path, task)?.execute_batch("PRAGMA journal_mode = DELETE").map_err(unreadable)
+}
+
+pub fn pragma(conn: &Connection, name: &str) -> Result<i32> {
+    Ok(conn.pragma_query_value(None, name, |row| row.get(0))?)
 }
 
 /// The error for a failure to read a backup's database.

@@ -1,11 +1,14 @@
 //! Everything that must hold for a database to be called healthy.
 
+use std::path::Path;
+
 use base::{Error, Reason, Result};
 use format::fts::Condition;
 use format::integrity::{self, Depth, Problem, Provenance};
 use rusqlite::Connection;
 
-use super::Part;
+use super::part::Part;
+use super::{BackupTask, dbfile};
 
 /// Compiling these compiles every trigger that Hermes's writes fire. Nothing is run.
 const WRITES: [&str; 6] = [
@@ -16,6 +19,23 @@ const WRITES: [&str; 6] = [
     "DELETE FROM messages WHERE id = 0",
     "DELETE FROM sessions WHERE id = ''",
 ];
+
+/// How a database's copy checked out.
+pub enum Health {
+    Sound,
+    /// Only what can be rebuilt from the tables is hurt.
+    Mendable(Problem),
+    Broken(Problem),
+}
+
+pub fn file(path: &Path, part: Part, depth: Depth, task: &BackupTask) -> Result<Health> {
+    task.step(&format!("Checking {}", part.path()), 0, 0)?;
+    Ok(match problems(&dbfile::open(path, task)?, part, depth)?.into_iter().next() {
+        None => Health::Sound,
+        Some(worst) if worst.provenance <= Provenance::Index => Health::Mendable(worst),
+        Some(worst) => Health::Broken(worst),
+    })
+}
 
 /// The problems of a database, worst first. A file can have sound pages and still be of no use
 /// to Hermes, so a session store's schema is examined too.

@@ -9,7 +9,8 @@ use base::{At, Error, Reason, Result};
 use layout::DEFAULT_PROFILE;
 use rusqlite::Connection;
 
-use super::manifest::{Part, damaged};
+use super::manifest::damaged;
+use super::part::Part;
 use super::stream::{self, Output};
 use super::{BackupTask, admissions, dbfile};
 

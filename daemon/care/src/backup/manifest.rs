@@ -1,7 +1,6 @@
 //! What a backup says about itself. This is a stored format: see `docs/backup.md`.
 
 use base::{Error, Reason, Result};
-use layout::DEFAULT_PROFILE;
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
@@ -9,66 +8,6 @@ pub const NAME: &str = "manifest.json";
 const FORMAT: &str = "hermesd-backup";
 /// Raised only for a change that an older reader would get wrong. New fields and files are not one.
 const VERSION: u32 = 1;
-
-/// The files of a profile that are backed up, in the order in which they are restored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Part {
-    State,
-    /// Group chats. Only the default profile has it.
-    Shared,
-    Ledger,
-    /// A folder of small files.
-    Admissions,
-    Jobs,
-}
-
-impl Part {
-    pub const ALL: [Self; 5] =
-        [Self::State, Self::Shared, Self::Ledger, Self::Admissions, Self::Jobs];
-
-    /// Below the profile's home, and in an archive.
-    pub fn path(self) -> &'static str {
-        match self.kind() {
-            Some(kind) => kind.file(),
-            None if self == Self::Admissions => "cron/admissions",
-            None => "cron/jobs.json",
-        }
-    }
-
-    /// None if it is not a database.
-    pub fn kind(self) -> Option<store::Kind> {
-        match self {
-            Self::State => Some(store::Kind::State),
-            Self::Shared => Some(store::Kind::Shared),
-            Self::Ledger => Some(store::Kind::Ledger),
-            Self::Admissions | Self::Jobs => None,
-        }
-    }
-
-    /// The parts that a profile can have.
-    pub fn of(profile: &str) -> impl Iterator<Item = Self> {
-        Self::ALL
-            .into_iter()
-            .filter(move |&part| part != Self::Shared || profile == DEFAULT_PROFILE)
-    }
-
-    /// The part that the file at this path is, or is in.
-    pub fn at(path: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|part| match part {
-            Self::Admissions => super::admissions::is_one(path),
-            _ => part.path() == path,
-        })
-    }
-
-    pub fn is_database(self) -> bool {
-        self.kind().is_some()
-    }
-
-    pub fn is_cron(self) -> bool {
-        matches!(self, Self::Ledger | Self::Admissions | Self::Jobs)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -1,50 +1,137 @@
-//! Backups of a profile's databases and cron jobs, and putting them back.
+//! Backups of a profile's databases and cron jobs.
+//!
+//! `create` takes one, for `schedule`, `safety`, `once` or a user, and stores it in a `target`.
+//! `catalog` finds backups again, and `source` unpacks and checks one for a restore.
 
 pub(crate) mod admissions;
 mod archive;
-pub mod area;
-mod backups;
-pub mod catalog;
-pub mod contents;
+pub(crate) mod area;
+pub(crate) mod catalog;
+pub(crate) mod contents;
 pub mod create;
-pub mod dbfile;
-pub mod examine;
-mod faults;
+pub(crate) mod dbfile;
+pub(crate) mod examine;
+mod findings;
 mod foreign;
 mod keys;
-pub mod manifest;
+pub(crate) mod manifest;
 mod once;
-pub mod owner;
+pub(crate) mod owner;
+pub(crate) mod part;
 mod rotation;
 pub mod safety;
 mod schedule;
-mod served;
 mod settings;
-pub mod source;
-pub mod stream;
-pub mod target;
+pub(crate) mod source;
+pub(crate) mod stream;
+pub(crate) mod target;
 mod task;
 pub mod unbridged;
 
+use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
-use base::Result;
-use store::Store;
-use store::profiles::Profile;
+use base::sys::Alarm;
+use base::{Result, Services, Task};
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use store::checks;
+use store::profiles::{Profile, Profiles};
 
-pub use self::backups::Backups;
+use self::area::{Area, AreaLock};
+pub use self::catalog::Catalog;
+use self::create::{Outcome, Request, Subject};
+pub use self::findings::{overdue, summary};
 pub use self::keys::Recipient;
-pub use self::manifest::{Kind, Part};
+pub use self::manifest::Kind;
 pub use self::once::once;
-pub use self::served::{back_up, configured_target, overdue, state};
-pub use self::settings::Settings;
+pub use self::owner::end_profile;
+pub use self::part::Part;
+pub use self::settings::{Address, Settings};
+pub use self::source::Source;
+pub use self::target::Stored;
 pub use self::task::BackupTask;
 
-/// The store that holds a part, if that is a database and exists.
-pub fn store_of(profile: &Profile, part: Part) -> Result<Option<Arc<Store>>> {
-    let Some(kind) = part.kind() else { return Ok(None) };
-    match profile.existing(kind) {
-        None if profile.home.join(part.path()).exists() => profile.store(kind).map(Some),
-        known => Ok(known),
+/// The backups of a running daemon.
+pub struct Backups {
+    pub services: Arc<Services>,
+    pub profiles: Arc<Profiles>,
+    pub area: Area,
+    settings: Mutex<Arc<Settings>>,
+    /// Wakes the schedule's thread. It goes by the wall clock, which keeps running while a laptop sleeps.
+    alarm: Alarm,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    /// By profile, when it was last backed up or found unchanged.
+    checked_at: Mutex<HashMap<String, f64>>,
+    /// Held while a safety copy is looked for and taken.
+    safety: Mutex<()>,
+}
+
+impl Backups {
+    pub fn new(profiles: &Arc<Profiles>, settings: &Arc<Settings>) -> Result<Arc<Self>> {
+        let (thread, checked_at, safety) = Default::default();
+        Ok(Arc::new(Self {
+            services: Arc::clone(&profiles.services),
+            profiles: Arc::clone(profiles),
+            area: Area::of(&profiles.services.root),
+            settings: Mutex::new(Arc::clone(settings)),
+            alarm: Alarm::new()?,
+            thread,
+            checked_at,
+            safety,
+        }))
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        Arc::clone(&self.settings.lock())
+    }
+
+    pub fn reload(&self, settings: &Arc<Settings>) {
+        *self.settings.lock() = Arc::clone(settings);
+        self.alarm.wake();
+    }
+
+    pub fn task<'a>(&self, task: &Task<'a>) -> BackupTask<'a> {
+        BackupTask::new(&self.settings(), task)
+    }
+
+    /// The configured target, which is the local folder unless the settings name another.
+    pub fn target(&self) -> Address {
+        self.settings().target.clone().unwrap_or_else(|| self.area.address())
+    }
+
+    /// Backs a profile up. The sessions come from `state`, if that is given: a connection with an open snapshot.
+    pub fn back_up(
+        &self,
+        profile: &Profile,
+        state: Option<&Connection>,
+        lock: &AreaLock,
+        request: &Request,
+        task: &BackupTask,
+    ) -> Result<Outcome> {
+        let snapshot = |part: Part, to: &Path| {
+            if let (Part::State, Some(conn)) = (part, state) {
+                return dbfile::snapshot(conn, to, task);
+            }
+            let Some(store) = part.store(profile)? else { return Ok(()) };
+            store.damage().map_or(Ok(()), Err)?;
+            checks::long_read(&store, "taking a backup", task.cancel(), |conn| {
+                Ok(dbfile::snapshot(conn, to, task))
+            })?
+        };
+        let subject = Subject { profile: &profile.name, home: &profile.home, snapshot: &snapshot };
+        let outcome = create::run(lock, &subject, request, task);
+        findings::record_faults(self, profile, lock, request.kind, &outcome, task);
+        // A backup to somewhere else says nothing about the regular ones.
+        if request.target == self.target() {
+            findings::record(self, profile, &outcome);
+        }
+        outcome
+    }
+
+    fn checked_at(&self, profile: &str) -> f64 {
+        self.checked_at.lock().get(profile).copied().unwrap_or(0.0)
     }
 }

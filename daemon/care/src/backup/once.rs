@@ -10,7 +10,8 @@ use store::profiles;
 
 use super::area::Area;
 use super::create::{self, Outcome, Request, Subject};
-use super::manifest::{Kind, Part};
+use super::manifest::Kind;
+use super::part::Part;
 use super::{BackupTask, Settings, dbfile};
 
 /// Says a line for each profile, and fails at the end if one could not be backed up.
@@ -49,8 +50,8 @@ pub fn once(
             &request,
             &task,
         ) {
-            Ok(Outcome::Created { backup, .. }) => format!("backed up to {}", backup.location),
-            Ok(Outcome::Unchanged(backup)) => format!("already backed up in {}", backup.location),
+            Ok(Outcome::Created { backup, .. }) => format!("backed up to {}", backup.location()),
+            Ok(Outcome::Unchanged(backup)) => format!("already backed up in {}", backup.location()),
             Ok(Outcome::Empty) => "nothing to back up".to_owned(),
             Err(error) => {
                 let line = error.message.clone();

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use base::{Result, files};
 
-use super::area::{Area, AreaLock};
+use super::area::{Area, AreaLock, Summary};
 use super::manifest::{Kind, Manifest};
-use super::target::{Address, Stored};
+use super::settings::Address;
+use super::target::{Stored, Target};
 
 /// One profile of this installation.
 pub struct Owner {
@@ -45,9 +46,24 @@ impl Owner {
 
     /// Whether a backup holds this profile's history. What is in the local folder came with the home,
     /// and an archive without a description was put in its place by the user.
-    pub fn owns(&self, backup: &Stored, target: &Address) -> bool {
-        backup.description.as_ref().map(|it| &it.manifest).is_none_or(|manifest| {
-            self.took(manifest) || *target == self.local && manifest.profile_id == self.profile_id
+    pub fn owns(&self, backup: &Stored) -> bool {
+        backup.manifest().is_none_or(|manifest| {
+            self.took(manifest)
+                || backup.address == self.local && manifest.profile_id == self.profile_id
+        })
+    }
+
+    /// Sums up those of the target's backups that it owns.
+    pub fn summary(&self, target: &Target) -> Result<Summary> {
+        let mut backups = target.list()?;
+        backups.retain(|stored| self.owns(stored));
+        let latest = backups.iter().find(|stored| !stored.is(Kind::PreRestore));
+        Ok(Summary {
+            target: target.address.to_string(),
+            profile_id: self.profile_id.clone(),
+            latest: latest.map(|stored| (stored.id.clone(), stored.created_at)),
+            count: backups.len() as u64,
+            bytes: backups.iter().map(|stored| stored.size_bytes).sum(),
         })
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use format::newer_schema::NEWEST_KNOWN;
 
-use super::manifest::{Kind, Manifest, Part};
+use super::manifest::{Kind, Manifest};
+use super::part::Part;
 use super::settings::Settings;
 use super::target::Stored;
 
@@ -29,7 +30,7 @@ pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) ->
     // Another installation's backups are not ours to remove: they may be all that is left of it.
     let own: Vec<(&Stored, &Manifest)> = all
         .iter()
-        .filter_map(|stored| Some((stored, &stored.description.as_ref()?.manifest)))
+        .filter_map(|stored| Some((stored, stored.manifest()?)))
         .filter(|(_, manifest)| manifest.origin == newest.origin)
         .collect();
     let newest_that = |test: &dyn Fn(&Manifest) -> bool| {
@@ -103,6 +104,7 @@ fn beyond_limits<'a>(backups: &[(&'a Stored, &Manifest)], settings: &Settings) -
 mod tests {
     use super::*;
     use crate::backup::manifest::Description;
+    use crate::backup::settings::Address;
 
     /// Ten daily backups of 1 MB, newest first, each named for its age in days.
     fn removed(settings: &str, change: impl Fn(usize, &mut Manifest)) -> Vec<usize> {
@@ -117,12 +119,13 @@ mod tests {
                     created_at: manifest.created_at,
                     size_bytes: 1 << 20,
                     encrypted: false,
-                    location: String::new(),
+                    address: Address::Folder("/".into()),
+                    folder: String::new(),
                     description: Some(Description { manifest, ..Description::default() }),
                 }
             })
             .collect();
-        let newest = &all[0].description.as_ref().unwrap().manifest;
+        let newest = all[0].manifest().unwrap();
         surplus(&all, newest, &toml::from_str(settings).unwrap())
             .iter()
             .map(|it| it.id.parse().unwrap())

@@ -14,8 +14,9 @@ use store::{JournalMode, Store};
 use super::create::{Outcome, Request};
 use super::manifest::{Kind, LastMessage, Manifest};
 use super::owner::Owner;
-use super::target::{Address, Shelf};
-use super::{BackupTask, Backups, served};
+use super::settings::Address;
+use super::target::Target;
+use super::{BackupTask, Backups};
 
 /// The bridge shows its message to the user of a Hermes that waits.
 const UNDER_WAY: &str = "backing_up_first";
@@ -26,12 +27,12 @@ const ONE_MIGRATION: f64 = 3600.0;
 /// No backup older than this many seconds is relied on.
 const RECENT: f64 = 7.0 * 86400.0;
 
-/// How long a job that is already running may hold the backup up. It may hang on a remote target.
+/// How long a backup, restore or repair that is already running may hold this one up. It may hang on a remote target.
 const LOCK_WAIT: Duration = Duration::from_secs(600);
 const CANCEL_CHECK: Duration = Duration::from_millis(100);
 
 /// The id of the backup to go back to, or None if `backup.safety_copies` is off.
-pub type Cover = Result<Option<String>>;
+pub type SafetyCopy = Result<Option<String>>;
 
 /// The store that is about to be changed, and the caller that waits to change it.
 pub struct Safety<'a> {
@@ -88,10 +89,10 @@ impl Safety<'_> {
             in_target_too: false,
             snapshot,
         };
-        let why = match self.provide(&need) {
+        let why = match self.find_or_take(&need) {
             Ok(Some(_)) => return Ok(true),
             Err(error) if error.reason == Reason::Cancelled => return Err(error),
-            cover => why_not(&cover),
+            copy => why_not(&copy),
         };
         let hermesctl = self.store.hermesctl();
         let message = format!("a client migrated it without a backup first, because {why}");
@@ -104,21 +105,21 @@ impl Safety<'_> {
         Ok(true)
     }
 
-    /// Finds or takes a backup that has every message up to `last_doomed`. If it has to be `lasting`,
+    /// Finds or takes a backup that has every message up to `last_id`. If it has to be `lasting`,
     /// it is one that rotation leaves alone for weeks.
-    pub fn before_deletion(&self, rule: &str, last_doomed: i64, lasting: bool) -> Cover {
+    pub fn before_deletion(&self, rule: &str, last_id: i64, lasting: bool) -> SafetyCopy {
         let is_met_by = |manifest: &Manifest| -> Result<bool> {
             if lasting && !manifest.is_safety_copy() {
                 return Ok(false);
             }
             // Ids only rise. The store that has the backup's last message is the one it was taken of.
-            let Some(last) = manifest.last_message else { return Ok(last_doomed == 0) };
+            let Some(last) = manifest.last_message else { return Ok(last_id == 0) };
             let same_store =
                 || self.store.read(self.cancel, |conn| LastMessage::up_to(conn, last.id));
-            Ok(last.id >= last_doomed && same_store()? == Some(last))
+            Ok(last.id >= last_id && same_store()? == Some(last))
         };
         let label = format!("before {rule} deletes conversations");
-        self.provide(&Need {
+        self.find_or_take(&Need {
             kind: Kind::PreDelete,
             label,
             is_met_by: &is_met_by,
@@ -127,14 +128,14 @@ impl Safety<'_> {
         })
     }
 
-    fn provide(&self, need: &Need) -> Cover {
+    fn find_or_take(&self, need: &Need) -> SafetyCopy {
         let (backups, store, settings) = (self.backups, self.store, self.backups.settings());
         if !settings.safety_copies {
             return Ok(None);
         }
-        // There, a backup needs the write slot for itself.
+        let task = BackupTask::new(&settings, &Task::quiet(self.cancel));
+        // With a rollback journal, a backup needs the write slot for itself.
         if self.holds_slot && store.info().journal_mode == Some(JournalMode::Delete) {
-            let task = BackupTask::new(&settings, &Task::quiet(self.cancel));
             let refusal = "the change came in the middle of a transaction, with a rollback journal";
             return self.find(need, &task)?.map(Some).ok_or(Error::new(Reason::Busy, refusal));
         }
@@ -149,7 +150,6 @@ impl Safety<'_> {
                 None => {}
             }
         };
-        let task = BackupTask::new(&settings, &Task::quiet(self.cancel));
         if let Some(id) = self.find(need, &task)? {
             return Ok(Some(id));
         }
@@ -166,17 +166,17 @@ impl Safety<'_> {
             .services
             .findings
             .raise(store.finding(UNDER_WAY, Severity::Info, message).remedy("Wait."));
-        let cover = self.take(need, &task);
+        let copy = self.take(need, &task);
         backups.services.findings.clear(UNDER_WAY, &store.name);
-        cover
+        copy
     }
 
-    fn find(&self, need: &Need, task: &BackupTask) -> Cover {
+    fn find(&self, need: &Need, task: &BackupTask) -> SafetyCopy {
         let area = &self.backups.area;
-        let owner = Owner::of(&area, &self.store.profile);
-        let look_in = |address: &Address| -> Cover {
-            let shelf = Shelf::open(address, &self.store.profile, &task.settings)?;
-            for stored in shelf.list()? {
+        let owner = Owner::of(area, &self.store.profile);
+        let look_in = |address: &Address| -> SafetyCopy {
+            let target = Target::open(address, &self.store.profile, &task.settings)?;
+            for stored in target.list()? {
                 if let Some(description) = &stored.description
                     && let manifest = &description.manifest
                     && owner.took(manifest)
@@ -186,7 +186,7 @@ impl Safety<'_> {
                         || manifest.files.iter().any(|file| file.path == self.store.kind.file()))
                     && description.archive_size_bytes == stored.size_bytes
                     && (need.is_met_by)(manifest)?
-                    && (shelf.is_remote() || shelf.is_intact(&stored, task)?)
+                    && (target.is_remote() || target.is_intact(&stored, task)?)
                 {
                     return Ok(Some(stored.id));
                 }
@@ -198,7 +198,7 @@ impl Safety<'_> {
         Ok(look_in(&area.address())?.or_else(|| look_in(target?).ok()?))
     }
 
-    fn take(&self, need: &Need, task: &BackupTask) -> Cover {
+    fn take(&self, need: &Need, task: &BackupTask) -> SafetyCopy {
         let (area, waiting, since) =
             (&self.backups.area, self.cancel.child_token(), Instant::now());
         let give_up = |_: &str, _, _| {
@@ -219,7 +219,7 @@ impl Safety<'_> {
             if_changed: false,
         };
         let profile = self.backups.profiles.get(&self.store.profile)?;
-        match served::back_up_from(self.backups, &profile, need.snapshot, &lock, &request, task)? {
+        match self.backups.back_up(&profile, need.snapshot, &lock, &request, task)? {
             Outcome::Created { backup, .. } | Outcome::Unchanged(backup) => {
                 tracing::info!(store = self.store.name, id = backup.id, "backed up {}", need.label);
                 Ok(Some(backup.id))
@@ -233,9 +233,9 @@ fn held_up() -> Error {
     Error::new(Reason::Busy, "another backup, restore or repair did not end")
 }
 
-/// Why a cover names no backup.
-pub fn why_not(cover: &Cover) -> String {
-    match cover {
+/// Why there is no backup.
+pub fn why_not(copy: &SafetyCopy) -> String {
+    match copy {
         Err(error) => format!("none could be taken: {error}"),
         Ok(_) => "backup.safety_copies is off".to_owned(),
     }

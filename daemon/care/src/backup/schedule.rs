@@ -9,7 +9,7 @@ use store::profiles::Profile;
 
 use super::create::Request;
 use super::manifest::Kind;
-use super::{BackupTask, Backups, served};
+use super::{Backups, findings};
 
 /// A start is a busy time, and a daemon in a restart loop must not take a backup on each round.
 const START_DELAY: Duration = Duration::from_secs(600);
@@ -19,7 +19,7 @@ const STOP_WAIT: Duration = Duration::from_secs(2);
 
 impl Backups {
     pub fn start(self: &Arc<Self>) -> Result<()> {
-        super::faults::recall(self);
+        findings::raise_remembered(self);
         let this = Arc::clone(self);
         *self.thread.lock() = Some(wakeup::spawn("backups", move || run(&this))?);
         Ok(())
@@ -47,7 +47,7 @@ fn run(backups: &Backups) {
                     .profiles
                     .all()
                     .into_iter()
-                    .map(|profile| tend(backups, &profile, interval));
+                    .map(|profile| back_up_if_due(backups, &profile, interval));
                 waits.fold(interval, Duration::min)
             })
         });
@@ -57,39 +57,38 @@ fn run(backups: &Backups) {
 
 /// How long it is until the profile's next backup. `None` if that is due.
 fn until_due(backups: &Backups, profile: &Profile, interval: Duration) -> Option<Duration> {
-    let latest = served::state(backups, profile)
+    let latest = findings::summary(backups, profile)
         .ok()
-        .and_then(|state| state.latest)
+        .and_then(|summary| summary.latest)
         .map_or(0.0, |latest| latest.1);
     // A time in the future comes from a clock that was wrong, and must not put backups off.
     let now = clock::now();
-    let times = [latest, backups.last_covered(&profile.name)].into_iter();
+    let times = [latest, backups.checked_at(&profile.name)].into_iter();
     let age = now - times.filter(|&time| time <= now).fold(0.0, f64::max);
     Duration::try_from_secs_f64(interval.as_secs_f64() - age).ok()
 }
 
 /// Backs the profile up if that is due, and returns how long it is until the next time.
-fn tend(backups: &Backups, profile: &Profile, interval: Duration) -> Duration {
+fn back_up_if_due(backups: &Backups, profile: &Profile, interval: Duration) -> Duration {
     if let Some(wait) = until_due(backups, profile, interval) {
         return wait;
     }
-    let settings = backups.settings();
-    let task = BackupTask::new(&settings, &Task::quiet(&backups.services.shutdown));
+    let task = backups.task(&Task::quiet(&backups.services.shutdown));
     let request = Request {
         kind: Kind::Scheduled,
         label: String::new(),
-        target: served::configured_target(backups),
-        recipients: settings.recipients.clone(),
+        target: backups.target(),
+        recipients: task.settings.recipients.clone(),
         if_changed: true,
     };
     let outcome = match backups.area.lock(&task) {
-        // The job that had the turn until now may have been a backup of this profile.
+        // Whoever had the lock until now may have backed this profile up.
         Ok(lock) => match until_due(backups, profile, interval) {
             Some(wait) => return wait,
-            None => served::back_up(backups, profile, &lock, &request, &task),
+            None => backups.back_up(profile, None, &lock, &request, &task),
         },
         Err(error) => {
-            served::record(backups, profile, &Err(error.clone()));
+            findings::record(backups, profile, &Err(error.clone()));
             Err(error)
         }
     };

@@ -8,7 +8,6 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::keys::Recipient;
-use super::target::Address;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -42,6 +41,45 @@ impl Default for Settings {
             recipients: Vec::new(),
             identity_file: None,
             s3: S3::default(),
+        }
+    }
+}
+
+/// Where a target is.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Address {
+    Folder(PathBuf),
+    Bucket { name: String, prefix: String },
+}
+
+impl TryFrom<String> for Address {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        const EXPECTED: &str = "expected an absolute folder or s3://bucket/prefix";
+        if let Some(rest) = text.strip_prefix("s3://") {
+            let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+            let well_formed = !name.is_empty()
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+            let bucket =
+                Self::Bucket { name: name.to_owned(), prefix: prefix.trim_matches('/').to_owned() };
+            return well_formed.then_some(bucket).ok_or(EXPECTED);
+        }
+        let path = match text.strip_prefix("~/") {
+            Some(rest) => std::env::home_dir().ok_or(EXPECTED)?.join(rest),
+            None => text.into(),
+        };
+        path.is_absolute().then_some(Self::Folder(path)).ok_or(EXPECTED)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(path) => path.display().fmt(formatter),
+            Self::Bucket { name, prefix } if prefix.is_empty() => write!(formatter, "s3://{name}"),
+            Self::Bucket { name, prefix } => write!(formatter, "s3://{name}/{prefix}"),
         }
     }
 }

@@ -11,10 +11,13 @@ use tempfile::TempDir;
 
 use super::area::AreaLock;
 use super::catalog::Catalog;
-use super::contents::{self, Verdict};
+use super::contents;
 use super::dbfile::{self, Counts};
-use super::manifest::{Part, damaged};
-use super::target::Address;
+use super::examine::{self, Health};
+use super::manifest::damaged;
+use super::part::Part;
+use super::settings::Address;
+use super::target::{Stored, Target};
 use super::{BackupTask, archive, foreign, keys, stream};
 
 /// The user's choice.
@@ -32,7 +35,7 @@ pub struct Unpacked {
     pub name: String,
     pub folder: TempDir,
     /// Whether hermesd packed it, so that its files are known to be Hermes's.
-    pub is_archive: bool,
+    is_archive: bool,
 }
 
 /// What checking an unpacked source showed.
@@ -62,7 +65,7 @@ impl Source {
             let catalog = Catalog::read(&lock.area, profile, self.target.as_ref(), &task.settings)?;
             let backup = catalog.choose(&self.name)?;
             named(&backup.id);
-            return catalog.unpack(backup, lock, identity_file, task);
+            return Unpacked::of(backup, lock, identity_file, task);
         };
         named(&self.name);
         let folder = lock.scratch()?;
@@ -92,7 +95,7 @@ impl Source {
     }
 }
 
-pub(super) fn unpack_archive(
+fn unpack_archive(
     path: &Path,
     into: &Path,
     identity_file: Option<&Path>,
@@ -107,6 +110,20 @@ pub(super) fn unpack_archive(
 }
 
 impl Unpacked {
+    pub fn of(
+        backup: &Stored,
+        lock: &AreaLock,
+        identity_file: Option<&Path>,
+        task: &BackupTask,
+    ) -> Result<Self> {
+        let target = Target::open(&backup.address, &backup.folder, &task.settings)?;
+        let folder = lock.scratch()?;
+        let spare = folder.path().join("download");
+        unpack_archive(&target.fetch(backup, &spare, task)?, folder.path(), identity_file, task)?;
+        stream::remove(&spare)?;
+        Ok(Self { name: backup.id.clone(), folder, is_archive: true })
+    }
+
     pub fn path(&self, part: Part) -> PathBuf {
         self.folder.path().join(part.path())
     }
@@ -120,16 +137,16 @@ impl Unpacked {
             // Only now, so that damage to a part that is not wanted stands in nobody's way.
             dbfile::absorb_journal(&self.path(part), task)
                 .map_err(|error| error.context(part.path()))?;
-            match contents::judge(&self.path(part), part, depth, task)? {
-                Verdict::Sound => {}
-                Verdict::Mendable(_) => {
+            match examine::file(&self.path(part), part, depth, task)? {
+                Health::Sound => {}
+                Health::Mendable(_) => {
                     to_mend.push(part);
                     notes.push(format!(
                         "The indexes of its {} have faults; restoring rebuilds them.",
                         part.path()
                     ));
                 }
-                Verdict::Broken(problem) => {
+                Health::Broken(problem) => {
                     return Err(damaged(format!("{}: {}", part.path(), problem.detail)));
                 }
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use base::{At, Error, Reason, Result, Task};
 
-use super::Settings;
+use super::settings::Settings;
 
 /// A task, with the `[backup]` settings as they were when it began.
 pub struct BackupTask<'a> {

@@ -9,17 +9,16 @@ use std::sync::Arc;
 
 use base::{Error, Reason, Result};
 use format::integrity::{Depth, Problem, Provenance};
-pub use format::salvage::Tally;
+use format::salvage::Tally;
 use store::profiles::Profile;
 use store::{Store, Who, checks};
 
-pub use self::rebuild::mend_copy;
-use self::rebuild::{Rebuilt, UNMENDABLE};
+use self::rebuild::Rebuilt;
 use crate::backup::area::AreaLock;
 use crate::backup::dbfile::{self, Counts};
-use crate::backup::{BackupTask, Part, examine, store_of};
-use crate::restore::verdict::{acquit, condemn};
-use crate::restore::{Recovery, resume};
+use crate::backup::{BackupTask, Part, examine};
+use crate::restore::salvage::UNMENDABLE;
+use crate::restore::{Context, Recovery, resume, unrepairable};
 
 const MAX_PROBLEMS: usize = 20;
 
@@ -48,29 +47,26 @@ pub struct Report {
 
 /// Calls `each` with the report on every database that the profile has.
 pub fn run(
-    recovery: &Arc<Recovery>,
-    profile: &Arc<Profile>,
+    recovery: &Recovery,
+    profile: &Profile,
     check_only: bool,
     task: &BackupTask,
     each: &dyn Fn(Report) -> Result<()>,
 ) -> Result<()> {
     let lock = (!check_only).then(|| recovery.backups.area.lock(task)).transpose()?;
-    if let Some(lock) = &lock {
-        resume::resume(recovery, profile, lock, true, task)?;
-    }
+    let context = lock.as_ref().map(|lock| Context { recovery, profile, lock, task });
+    context.map_or(Ok(()), |context| resume::run(context, true))?;
     for part in Part::of(&profile.name) {
-        let Some(store) = store_of(profile, part)? else { continue };
+        let Some(store) = part.store(profile)? else { continue };
         let mut report = Report { database: part.path(), ..Report::default() };
         let problems = check(&store, part, Depth::Full, task)?;
         let refusal = store.info().problem;
         report.problems.extend(refusal.iter().map(|refusal| refusal.message.clone()));
         report.add(&problems);
         report.healthy = report.problems.is_empty();
-        match &lock {
-            Some(lock) if report.healthy => acquit(lock, &store)?,
-            Some(lock) => {
-                cure(recovery, profile, lock, (part, &store), problems, &mut report, task)?
-            }
+        match context {
+            Some(context) if report.healthy => unrepairable::clear(context.lock, &store)?,
+            Some(context) => cure(context, part, &store, problems, &mut report)?,
             None if report.healthy => {}
             None => {
                 _ = checks::stop_writes_if_endangered(&store, &problems);
@@ -132,14 +128,13 @@ fn check(store: &Arc<Store>, part: Part, depth: Depth, task: &BackupTask) -> Res
 }
 
 fn cure(
-    recovery: &Arc<Recovery>,
-    profile: &Profile,
-    lock: &AreaLock,
-    (part, store): (Part, &Arc<Store>),
+    context: Context,
+    part: Part,
+    store: &Arc<Store>,
     mut problems: Vec<Problem>,
     report: &mut Report,
-    task: &BackupTask,
 ) -> Result<()> {
+    let Context { recovery, lock, task, .. } = context;
     let derived = |problems: &[Problem]| {
         problems.iter().all(|problem| problem.provenance <= Provenance::FreeSpace)
     };
@@ -182,7 +177,7 @@ fn cure(
             store.mark_damaged(Error::new(Reason::StoreDamaged, cause));
         }
         let mut rebuilt = Rebuilt::default();
-        let outcome = rebuild::run(recovery, profile, lock, (part, store), &mut rebuilt, task);
+        let outcome = rebuild::run(context, part, store, &mut rebuilt);
         report.notes.append(&mut rebuilt.salvaged.notes);
         report.kept = rebuilt.kept;
         match outcome {
@@ -205,7 +200,7 @@ fn cure(
         }
     }
     report.healthy = true;
-    acquit(lock, store)
+    unrepairable::clear(lock, store)
 }
 
 fn missing_remedy(store: &Store, refusal: &Error) -> String {
@@ -218,6 +213,7 @@ fn missing_remedy(store: &Store, refusal: &Error) -> String {
 fn give_up(lock: &AreaLock, store: &Store, why: String, report: &mut Report) -> Result<()> {
     report.action = Action::Failed;
     report.notes.push(format!("It cannot be repaired: {why}."));
-    report.remedy = condemn(lock, store, why, report.kept.clone().unwrap_or_default())?;
+    report.remedy =
+        unrepairable::record(lock, store, why, report.kept.clone().unwrap_or_default())?;
     Ok(())
 }

@@ -11,9 +11,10 @@ use base::{At, Result, files};
 use serde::{Deserialize, Serialize};
 
 use crate::backup::area::AreaLock;
-use crate::backup::manifest::{Kind, Part};
+use crate::backup::manifest::Kind;
 use crate::backup::owner::Owner;
-use crate::backup::target::Shelf;
+use crate::backup::part::Part;
+use crate::backup::target::Target;
 use crate::backup::{BackupTask, admissions, contents, create, stream};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -127,7 +128,7 @@ impl Journal {
 
     /// Turns the files taken out so far into a `pre-restore` backup, and returns its id.
     /// That is always local and plain, so that undoing a restore needs no network and no key.
-    pub fn shelve_old(&self, lock: &AreaLock, task: &BackupTask) -> Result<Option<String>> {
+    pub fn pack_old(&self, lock: &AreaLock, task: &BackupTask) -> Result<Option<String>> {
         let old = self.old_files();
         let label = format!("before {}", self.plan.purpose);
         let mut manifest =
@@ -136,8 +137,8 @@ impl Journal {
         if manifest.files.is_empty() {
             return Ok(None);
         }
-        let shelf = Shelf::open(&lock.area.address(), &self.profile, &task.settings)?;
-        let stored = create::store(manifest, &old, &shelf, &[], String::new(), task)?;
+        let target = Target::open(&lock.area.address(), &self.profile, &task.settings)?;
+        let stored = create::store(manifest, &old, &target, &[], String::new(), task)?;
         stream::remove(&old)?;
         Ok(Some(stored.id))
     }
@@ -153,7 +154,7 @@ impl Journal {
         self.update(|plan| (plan.to_do, plan.under_way) = (Vec::new(), None))?;
         stream::remove(&self.new_files())?;
         stream::remove(&self.draft())?;
-        let kept = self.shelve_old(lock, task)?;
+        let kept = self.pack_old(lock, task)?;
         stream::remove(&self.folder)?;
         files::sync_parent(&self.folder)?;
         Ok(kept)

@@ -1,92 +1,96 @@
-//! Settles a journal that a crash or a failure left open.
+//! Step 4: finishes a restore or repair that a crash or a failure cut short.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::Arc;
 
-use base::Result;
+use base::findings::hermesctl;
+use base::{Error, Reason, Result};
 use format::header::{self, Header};
-use store::profiles::Profile;
 
-use super::install::{self, conclude, interrupted, offline};
 use super::journal::Journal;
-use super::{Recovery, kept, replace, verdict};
-use crate::backup::area::AreaLock;
-use crate::backup::{BackupTask, store_of};
+use super::swap::{self, database};
+use super::{Context, Scope, copy, unrepairable};
+use crate::backup::{BackupTask, dbfile};
 
 /// After this many starts have failed to finish a plan, it waits for the user.
 const MAX_RESUMES: u32 = 3;
 
-/// Finishes a restore or repair that a crash cut short, or undoes it if it had changed nothing.
-pub fn resume(
-    recovery: &Arc<Recovery>,
-    profile: &Arc<Profile>,
-    lock: &AreaLock,
-    asked: bool,
-    task: &BackupTask,
-) -> Result<()> {
-    let report = |purpose: &str, why: &str| {
-        recovery.services.findings.raise(interrupted(profile, lock, purpose, why))
-    };
+/// Finishes the profile's open journal, if it has one, or drops it if it had changed nothing.
+pub fn run(context: Context, asked: bool) -> Result<()> {
+    let Context { profile, lock, task, .. } = context;
+    let report = |purpose: &str, why: &str| swap::report_unfinished(context, purpose, why);
     let found = Journal::find(lock, &profile.name)
         .inspect_err(|error| report("a restore or repair", &error.message))?;
-    let Some(mut journal) = found else { return Ok(()) };
-    let task = &BackupTask::new(&task.settings, task);
+    let Some(journal) = found else { return Ok(()) };
+    let purpose = journal.plan.purpose.clone();
     if journal.plan.resumed >= MAX_RESUMES && !asked {
-        let why = format!("{MAX_RESUMES} starts have failed to finish it");
-        report(&journal.plan.purpose, &why);
+        report(&purpose, &format!("{MAX_RESUMES} starts have failed to finish it"));
         return Ok(());
     }
-    let purpose = journal.plan.purpose.clone();
-    let settled = journal
-        .update(|plan| plan.resumed += 1)
-        .and_then(|()| settle_step(profile, lock, &mut journal, task));
-    // The copies are shelved first, since finishing makes new ones under the same names.
-    let result = settled.and_then(|()| journal.shelve_old(lock, task)).and_then(|_| match journal
-        .plan
-        .begun
-    {
-        true => install::run(recovery, profile, lock, journal, task).map(|_| "finished"),
-        false => conclude(recovery, profile, lock, journal, Ok(()), task).map(|_| "undid"),
-    });
-    match &result {
-        Ok(what) => {
-            tracing::warn!(profile = profile.name, "{what} the interrupted work: {purpose}")
-        }
-        Err(error) => report(&purpose, &error.message),
+    // Its point of no return must not be that of the caller's own work.
+    let task = &BackupTask::new(&task.settings, task);
+    let what = finish(Context { task, ..context }, journal)
+        .inspect_err(|error| report(&purpose, &error.message))?;
+    tracing::warn!(profile = profile.name, "{what} the interrupted work: {purpose}");
+    Ok(())
+}
+
+/// For a new restore. An earlier one that cannot be finished gives way to a restore of all the files
+/// that it had left to do, and to no other. Returns a note if it did.
+pub fn make_way(context: Context, scope: &Scope) -> Result<Option<String>> {
+    let Context { profile, lock, task, .. } = context;
+    let Err(cause) = run(context, true) else { return Ok(None) };
+    let Some(journal) = Journal::find(lock, &profile.name)? else { return Ok(None) };
+    let plan = &journal.plan;
+    if !plan.to_do.iter().all(|&part| scope.replaces(part)) {
+        let message = format!("{} is unfinished: {}", plan.purpose, cause.message);
+        return Err(Error::new(Reason::Conflict, message).remedy(format!(
+            "Remove the cause, then run `{} sessions repair`. Or restore a whole backup in its place.",
+            hermesctl(&profile.name)
+        )));
     }
-    result.map(drop)
+    let note = (!plan.to_do.is_empty())
+        .then(|| format!("This takes the place of unfinished work: {}.", plan.purpose));
+    task.step("Closing an unfinished restore", 0, 0)?;
+    journal.close(lock, task)?;
+    Ok(note)
+}
+
+fn finish(context: Context, mut journal: Journal) -> Result<&'static str> {
+    journal.update(|plan| plan.resumed += 1)?;
+    settle_step(context, &mut journal)?;
+    // The copies are packed first, since finishing makes new ones under the same names.
+    journal.pack_old(context.lock, context.task)?;
+    match journal.plan.begun {
+        true => swap::run(context, journal).map(|_| "finished"),
+        false => swap::close(context, journal, Ok(())).map(|_| "undid"),
+    }
 }
 
 /// Finds out whether the replacement that was under way took place, and completes a torn one.
-fn settle_step(
-    profile: &Profile,
-    lock: &AreaLock,
-    journal: &mut Journal,
-    task: &BackupTask,
-) -> Result<()> {
+fn settle_step(Context { profile, lock, task, .. }: Context, journal: &mut Journal) -> Result<()> {
     let (Some(step), Some(&part)) = (journal.plan.under_way, journal.plan.to_do.first()) else {
         return Ok(());
     };
-    let Some(store) = store_of(profile, part)? else { return Ok(()) };
+    let Some(store) = part.store(profile)? else { return Ok(()) };
     if !step.in_place {
-        return match store.read(task.cancel(), |conn| replace::number(conn, "schema_version")) {
+        return match store.read(task.cancel(), |conn| dbfile::pragma(conn, "schema_version")) {
             Ok(cookie) if cookie == step.cookie => journal.advance(),
             _ => journal.update(|plan| plan.under_way = None),
         };
     }
-    offline(&store, || {
+    database::offline(&store, || {
         if Header::read(&store.path).is_some_and(|header| header.schema_cookie == step.cookie) {
             return journal.advance();
         }
         // A torn file holds nothing of its own. Any other may have been written since it was copied.
         if !starts_zeroed(&store.path) {
-            kept::keep(lock, &store, task)?;
+            copy::damaged(lock, &store, task)?;
         }
-        replace::in_place(&store, part, journal, task)
+        database::in_place(&store, part, journal, task)
     })?;
-    verdict::acquit(lock, &store)
+    unrepairable::clear(lock, &store)
 }
 
 fn starts_zeroed(path: &Path) -> bool {

@@ -9,7 +9,7 @@ use format::meta;
 use rusqlite::Connection;
 use store::{Store, Who};
 
-use crate::backup::safety::{self, Cover, Safety};
+use crate::backup::safety::{self, Safety, SafetyCopy};
 
 const DELETED: &str = "retention_deleted";
 
@@ -33,21 +33,21 @@ impl Rule {
 
 /// The messages that a rule may take.
 #[derive(Default)]
-pub struct Doomed {
+pub struct Expired {
     count: i64,
     last_id: i64,
 }
 
-impl Doomed {
+impl Expired {
     pub fn of<'a>(conn: &Connection, sessions: impl Iterator<Item = &'a String>) -> Result<Self> {
         let mut query = conn
             .prepare("SELECT count(*), coalesce(max(id), 0) FROM messages WHERE session_id = ?1")?;
-        let mut doomed = Self::default();
+        let mut expired = Self::default();
         for session in sessions {
             let (count, last_id): (i64, i64) = query.query_one([session], |row| row.try_into())?;
-            doomed = Self { count: doomed.count + count, last_id: doomed.last_id.max(last_id) };
+            expired = Self { count: expired.count + count, last_id: expired.last_id.max(last_id) };
         }
-        Ok(doomed)
+        Ok(expired)
     }
 }
 
@@ -57,20 +57,20 @@ pub struct Deletion {
     is_first: bool,
     /// The number of messages in the store beforehand.
     messages: i64,
-    pub cover: Cover,
+    pub backup: SafetyCopy,
 }
 
 impl Deletion {
     /// Sees to a backup. It is for the caller to decide what a failure of that means.
-    pub fn prepare(safety: &Safety, rule: Rule, doomed: &Doomed) -> Result<Self> {
+    pub fn prepare(safety: &Safety, rule: Rule, expired: &Expired) -> Result<Self> {
         let (told, messages) = safety.store.read(safety.cancel, |conn| {
             Ok((meta::number(conn, TOLD)?.is_some(), count_messages(conn)?))
         })?;
         let is_first = rule == Rule::Hermes && !told;
         // The backup that a finding names has to be there when the user gets round to it.
-        let lasting = is_first || doomed.count > messages / 2;
-        let cover = safety.before_deletion(rule.name(), doomed.last_id, lasting);
-        Ok(Self { rule, is_first, messages, cover })
+        let lasting = is_first || expired.count > messages / 2;
+        let backup = safety.before_deletion(rule.name(), expired.last_id, lasting);
+        Ok(Self { rule, is_first, messages, backup })
     }
 
     /// Takes the numbers of what has gone. Call it without the write slot.
@@ -81,7 +81,7 @@ impl Deletion {
         let (rule, hermesctl) = (self.rule.name(), store.hermesctl());
         tracing::info!(store = store.name, sessions, messages, "{rule} deleted old conversations");
         let is_most = messages > self.messages / 2;
-        if !(self.is_first || is_most || self.cover.is_err()) {
+        if !(self.is_first || is_most || self.backup.is_err()) {
             return Ok(());
         }
         let mut stop = match self.rule {
@@ -96,7 +96,7 @@ impl Deletion {
         if is_most {
             stop.insert_str(0, "check that the machine's date is right, and ");
         }
-        let (subject, kept, undo) = match &self.cover {
+        let (subject, kept, undo) = match &self.backup {
             Ok(Some(id)) => (
                 format!("{}, backup {id}", store.name),
                 format!("They went into backup {id}"),
@@ -105,9 +105,9 @@ impl Deletion {
                      brings back one conversation and leaves the rest. Rotation spares that backup for 30 days at most."
                 ),
             ),
-            cover => (
+            backup => (
                 store.name.clone(),
-                format!("No backup came first, because {}", safety::why_not(cover)),
+                format!("No backup came first, because {}", safety::why_not(backup)),
                 format!(
                     "`{hermesctl} backup list` shows the earlier backups, which may have them."
                 ),

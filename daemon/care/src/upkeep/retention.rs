@@ -14,7 +14,7 @@ use sessions::filter::Filter;
 use sessions::prune::{self, Prune};
 use store::{Store, Who};
 
-use super::deletion::{Deletion, Doomed, Rule};
+use super::deletion::{Deletion, Expired, Rule};
 use super::usage::Pages;
 use super::{Operation, Upkeep};
 use crate::backup::safety::Safety;
@@ -208,13 +208,13 @@ fn remove(upkeep: &Arc<Upkeep>, store: &Arc<Store>, rule: Rule, prune: &Prune) -
         return Ok(0);
     }
     let sessions = matches.iter().flat_map(|found| &found.session_ids);
-    let doomed = store.read(cancel, |conn| Doomed::of(conn, sessions))?;
+    let expired = store.read(cancel, |conn| Expired::of(conn, sessions))?;
     let deletion = Deletion::prepare(
         &Safety { backups: &upkeep.backups, store, cancel, holds_slot: false },
         rule,
-        &doomed,
+        &expired,
     )?;
-    if let Err(error) = &deletion.cover {
+    if let Err(error) = &deletion.backup {
         return Err(error.clone().context("retention deletes nothing until it has a backup"));
     }
     let only = matches.into_iter().map(|found| found.tip_id).collect();
@@ -249,13 +249,13 @@ pub fn before_hermes_prunes(
     // Older releases go by when a session started, and so take the most. One that deletes although
     // nothing seemed old enough follows settings that are not known here.
     let days = if is_deleting { 0.0 } else { rule.days.floor() };
-    let doomed = store.read(cancel, |conn| {
+    let expired = store.read(cancel, |conn| {
         let mut ended =
             conn.prepare("SELECT id FROM sessions WHERE ended_at IS NOT NULL AND started_at < ?1")?;
         let ids = ended.query_map([clock::now() - days * DAY], |row| row.get(0))?;
-        Doomed::of(conn, ids.collect::<Result<Vec<String>, _>>()?.iter())
+        Expired::of(conn, ids.collect::<Result<Vec<String>, _>>()?.iter())
     })?;
-    Deletion::prepare(safety, Rule::Hermes, &doomed).map(Some)
+    Deletion::prepare(safety, Rule::Hermes, &expired).map(Some)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use base::{At, Error, Reason, Result, files};
 
-use super::Place;
+use super::Files;
 use crate::backup::{BackupTask, stream};
 
 /// The profile's folder, inside the target.
@@ -18,7 +18,7 @@ impl Folder {
     }
 }
 
-impl Place for Folder {
+impl Files for Folder {
     fn list(&self) -> Result<Vec<(String, u64)>> {
         let entries = match fs::read_dir(&self.0) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),

@@ -1,4 +1,4 @@
-//! Where backups are kept: a folder or a bucket, with one shelf for each profile.
+//! Where backups are kept: a folder or a bucket, with a folder in it for each profile.
 //!
 //! A backup is `<id>.tar.zst[.age]` and its description `<id>.json`. The description is written
 //! first and removed last, so a backup exists exactly when its archive does.
@@ -6,16 +6,14 @@
 mod folder;
 mod s3;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use base::{Error, Reason, Result};
-use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::BackupTask;
-use super::manifest::{self, Description, Kind};
-use super::settings::Settings;
+use super::manifest::{self, Description, Kind, Manifest};
+use super::settings::{Address, Settings};
 use super::stream::Output;
 
 const PLAIN: &str = ".tar.zst";
@@ -23,46 +21,8 @@ const ENCRYPTED: &str = ".tar.zst.age";
 const DESCRIPTION: &str = ".json";
 const MAX_DESCRIPTION: u64 = 1 << 20;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub enum Address {
-    Folder(PathBuf),
-    Bucket { name: String, prefix: String },
-}
-
-impl TryFrom<String> for Address {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        const EXPECTED: &str = "expected an absolute folder or s3://bucket/prefix";
-        if let Some(rest) = text.strip_prefix("s3://") {
-            let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-            let well_formed = !name.is_empty()
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
-            let bucket =
-                Self::Bucket { name: name.to_owned(), prefix: prefix.trim_matches('/').to_owned() };
-            return well_formed.then_some(bucket).ok_or(EXPECTED);
-        }
-        let path = match text.strip_prefix("~/") {
-            Some(rest) => std::env::home_dir().ok_or(EXPECTED)?.join(rest),
-            None => text.into(),
-        };
-        path.is_absolute().then_some(Self::Folder(path)).ok_or(EXPECTED)
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Folder(path) => path.display().fmt(formatter),
-            Self::Bucket { name, prefix } if prefix.is_empty() => write!(formatter, "s3://{name}"),
-            Self::Bucket { name, prefix } => write!(formatter, "s3://{name}/{prefix}"),
-        }
-    }
-}
-
 /// Named files in one place. A file appears whole or not at all.
-trait Place {
+trait Files {
     /// Names and sizes.
     fn list(&self) -> Result<Vec<(String, u64)>>;
     fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()>;
@@ -74,32 +34,43 @@ trait Place {
 }
 
 /// One profile's backups in one target.
-pub struct Shelf {
+pub struct Target {
     pub address: Address,
     profile: String,
-    place: Box<dyn Place>,
+    files: Box<dyn Files>,
 }
 
-/// A backup on a shelf.
+/// A backup in a target.
 #[derive(Clone, Debug)]
 pub struct Stored {
     pub id: String,
     pub created_at: f64,
     pub size_bytes: u64,
     pub encrypted: bool,
-    pub location: String,
+    /// The target that it is in, and the profile's folder there.
+    pub address: Address,
+    pub folder: String,
     /// None if the archive was put there without it.
     pub description: Option<Description>,
 }
 
 impl Stored {
+    /// The archive's path or `s3://` address.
+    pub fn location(&self) -> String {
+        format!("{}/{}/{}", self.address, self.folder, archive_name(&self.id, self.encrypted))
+    }
+
+    pub fn manifest(&self) -> Option<&Manifest> {
+        self.description.as_ref().map(|description| &description.manifest)
+    }
+
     /// One that a wrong clock dated over a day ahead counts as the oldest, not as the latest for ever.
-    pub fn is_misdated(&self) -> bool {
+    fn is_misdated(&self) -> bool {
         self.created_at > base::clock::now() + 86400.0
     }
 
     pub fn is(&self, kind: Kind) -> bool {
-        self.description.as_ref().is_some_and(|description| description.manifest.is(kind))
+        self.manifest().is_some_and(|manifest| manifest.is(kind))
     }
 }
 
@@ -112,15 +83,15 @@ fn archive_name(id: &str, encrypted: bool) -> String {
     format!("{id}{}", if encrypted { ENCRYPTED } else { PLAIN })
 }
 
-impl Shelf {
+impl Target {
     pub fn open(address: &Address, profile: &str, settings: &Settings) -> Result<Self> {
-        let place: Box<dyn Place> = match address {
+        let files: Box<dyn Files> = match address {
             Address::Folder(path) => Box::new(folder::Folder(path.join(profile))),
             Address::Bucket { name, prefix } => {
                 Box::new(s3::Bucket::open(name, prefix, profile, &settings.s3)?)
             }
         };
-        Ok(Self { address: address.clone(), profile: profile.to_owned(), place })
+        Ok(Self { address: address.clone(), profile: profile.to_owned(), files })
     }
 
     pub fn is_remote(&self) -> bool {
@@ -129,7 +100,7 @@ impl Shelf {
 
     /// Newest first.
     pub fn list(&self) -> Result<Vec<Stored>> {
-        let names = self.place.list()?;
+        let names = self.files.list()?;
         let mut backups = Vec::new();
         for (name, size) in &names {
             let Some(id) = name.strip_suffix(PLAIN).or(name.strip_suffix(ENCRYPTED)) else {
@@ -138,7 +109,7 @@ impl Shelf {
             let Some(created_at) = manifest::time_of(id) else { continue };
             let description = match self.description(id, &names) {
                 // Rotation has removed the backup since the listing.
-                Err(_) if self.place.list()?.iter().all(|(left, _)| left != name) => continue,
+                Err(_) if self.files.list()?.iter().all(|(left, _)| left != name) => continue,
                 description => description?,
             };
             backups.push(self.stored(
@@ -161,10 +132,18 @@ impl Shelf {
         at: f64,
         description: Option<Description>,
     ) -> Stored {
-        let location = format!("{}/{}/{}", self.address, self.profile, archive_name(id, encrypted));
+        let (address, folder) = (self.address.clone(), self.profile.clone());
         let created_at =
             description.as_ref().map_or(at, |description| description.manifest.created_at);
-        Stored { id: id.to_owned(), created_at, size_bytes, encrypted, location, description }
+        Stored {
+            id: id.to_owned(),
+            created_at,
+            size_bytes,
+            encrypted,
+            address,
+            folder,
+            description,
+        }
     }
 
     fn description(&self, id: &str, names: &[(String, u64)]) -> Result<Option<Description>> {
@@ -173,7 +152,7 @@ impl Shelf {
             return Ok(None);
         }
         let mut bytes = Vec::new();
-        self.place.read(&name, &mut |chunk| {
+        self.files.read(&name, &mut |chunk| {
             bytes.extend_from_slice(chunk);
             Ok(())
         })?;
@@ -183,7 +162,7 @@ impl Shelf {
     }
 
     pub fn describe(&self, description: &Description) -> Result<()> {
-        self.place.write(
+        self.files.write(
             &format!("{}{DESCRIPTION}", description.manifest.id),
             serde_json::to_vec_pretty(description)?,
         )
@@ -201,15 +180,15 @@ impl Shelf {
         let stored =
             self.stored(&id, encrypted, description.archive_size_bytes, 0.0, Some(description));
         let result =
-            self.place.upload(&archive_name(&id, encrypted), archive, task).and_then(|()| {
+            self.files.upload(&archive_name(&id, encrypted), archive, task).and_then(|()| {
                 let differs =
-                    || Error::new(Reason::Io, format!("{} reads back changed", stored.location));
+                    || Error::new(Reason::Io, format!("{} reads back changed", stored.location()));
                 self.is_intact(&stored, task)?.then_some(()).ok_or_else(differs)
             });
         if result.is_err()
             && let Err(error) = self.remove(&stored)
         {
-            tracing::warn!("could not remove the unfinished backup {}: {error}", stored.location);
+            tracing::warn!("could not remove the unfinished backup {}: {error}", stored.location());
         }
         result.map(|()| stored)
     }
@@ -246,7 +225,7 @@ impl Shelf {
         mut each: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut done = 0;
-        self.place.read(&archive_name(&backup.id, backup.encrypted), &mut |chunk| {
+        self.files.read(&archive_name(&backup.id, backup.encrypted), &mut |chunk| {
             done += chunk.len() as u64;
             task.step(step, done, backup.size_bytes)?;
             each(chunk)
@@ -254,13 +233,13 @@ impl Shelf {
     }
 
     pub fn remove(&self, backup: &Stored) -> Result<()> {
-        self.place.remove(&archive_name(&backup.id, backup.encrypted))?;
-        self.place.remove(&format!("{}{DESCRIPTION}", backup.id))
+        self.files.remove(&archive_name(&backup.id, backup.encrypted))?;
+        self.files.remove(&format!("{}{DESCRIPTION}", backup.id))
     }
 
     /// Removes what this installation's interrupted backups left behind.
     pub fn sweep(&self, origin: &str) -> Result<()> {
-        let names = self.place.list()?;
+        let names = self.files.list()?;
         for id in names.iter().filter_map(|(name, _)| name.strip_suffix(DESCRIPTION)) {
             let archived = names
                 .iter()

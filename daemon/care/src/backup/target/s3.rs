@@ -9,7 +9,7 @@ use object_store::path::Path as Key;
 use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 
-use super::Place;
+use super::Files;
 use crate::backup::settings::S3;
 use crate::backup::{BackupTask, stream};
 
@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 pub struct Bucket {
     store: AmazonS3,
     prefix: Key,
-    /// Jobs are blocking, and `hermesd --backup` has no other runtime.
+    /// Backups block, and `hermesd --backup` has no other runtime.
     runtime: Runtime,
 }
 
@@ -97,7 +97,7 @@ impl Bucket {
     }
 }
 
-impl Place for Bucket {
+impl Files for Bucket {
     fn list(&self) -> Result<Vec<(String, u64)>> {
         let listing = self.wait(self.store.list_with_delimiter(Some(&self.prefix)))?;
         Ok(listing

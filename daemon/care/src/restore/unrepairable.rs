@@ -7,40 +7,40 @@ use base::findings::{Finding, Severity, hermesctl};
 use store::Store;
 
 use super::Recovery;
-use crate::backup::area::{AreaLock, Verdict};
+use crate::backup::area::{AreaLock, FailedRepair};
 
 const FAILED: &str = "repair_failed";
 
 /// Records that a store cannot be repaired, and returns the remedy. `kept` has a copy of its files.
-pub fn condemn(lock: &AreaLock, store: &Store, why: String, kept: PathBuf) -> Result<String> {
-    let verdict = Verdict { profile: store.profile.clone(), why, kept };
-    let finding = failed(&store.name, &verdict);
+pub fn record(lock: &AreaLock, store: &Store, why: String, kept: PathBuf) -> Result<String> {
+    let repair = FailedRepair { profile: store.profile.clone(), why, kept };
+    let finding = failed(&store.name, &repair);
     store.services.findings.raise(finding.clone());
-    lock.remember(|memory| _ = memory.verdicts.insert(store.name.clone(), verdict))?;
+    lock.remember(|memory| _ = memory.failed_repairs.insert(store.name.clone(), repair))?;
     Ok(finding.remedy)
 }
 
-/// Withdraws the verdict on a store that is sound again.
-pub fn acquit(lock: &AreaLock, store: &Store) -> Result<()> {
+/// For a store that is sound again.
+pub fn clear(lock: &AreaLock, store: &Store) -> Result<()> {
     store.services.findings.clear(FAILED, &store.name);
-    lock.remember(|memory| _ = memory.verdicts.remove(&store.name))
+    lock.remember(|memory| _ = memory.failed_repairs.remove(&store.name))
 }
 
-/// A verdict outlasts restarts.
-pub fn recall(recovery: &Recovery) {
-    for (name, verdict) in recovery.backups.area.memory().verdicts {
+/// The finding outlasts restarts.
+pub fn raise_remembered(recovery: &Recovery) {
+    for (name, repair) in recovery.backups.area.memory().failed_repairs {
         if recovery.services.root.path().join(&name).exists() {
-            recovery.services.findings.raise(failed(&name, &verdict));
+            recovery.services.findings.raise(failed(&name, &repair));
         }
     }
 }
 
-fn failed(store: &str, verdict: &Verdict) -> Finding {
-    let hermesctl = hermesctl(&verdict.profile);
+fn failed(store: &str, repair: &FailedRepair) -> Finding {
+    let hermesctl = hermesctl(&repair.profile);
     let message = format!(
         "{store} cannot be repaired: {}. A copy is in {}",
-        verdict.why,
-        verdict.kept.display()
+        repair.why,
+        repair.kept.display()
     );
     let remedy = format!(
         "Run `{hermesctl} backup restore` with a backup or another copy of the file. To start empty instead, \
@@ -48,6 +48,6 @@ fn failed(store: &str, verdict: &Verdict) -> Finding {
     );
     Finding::new(FAILED, Severity::Error, message)
         .subject(store)
-        .profile(&verdict.profile)
+        .profile(&repair.profile)
         .remedy(remedy)
 }

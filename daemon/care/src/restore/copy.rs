@@ -1,13 +1,48 @@
-//! The copies of damaged files. Each is named for its content, so the same bytes are kept once.
+//! Step 2: copies what is about to be replaced, so that a restore can be undone.
+//!
+//! A sound file goes into the journal, and from there into a `pre-restore` backup. A damaged database
+//! goes into `_damaged/`, named for its content, so that the same bytes are kept once.
 
 use std::path::{Path, PathBuf};
 
 use base::{Error, Reason, Result, files};
+use format::integrity::Depth;
+use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 use store::Store;
 
+use super::journal::Journal;
 use crate::backup::area::AreaLock;
-use crate::backup::{BackupTask, dbfile, stream};
+use crate::backup::examine::{self, Health};
+use crate::backup::{BackupTask, Part, admissions, dbfile, stream};
+
+/// Puts a verified copy of the database in the journal. The caller holds the write slot, so that
+/// no acknowledged write can fall between the copy and what follows.
+pub fn database(live: &Connection, part: Part, journal: &Journal, task: &BackupTask) -> Result<()> {
+    dbfile::snapshot(live, &journal.draft(), task)?;
+    if let Health::Broken(problem) = examine::file(&journal.draft(), part, Depth::Tables, task)? {
+        return Err(Error::new(Reason::StoreDamaged, problem.detail));
+    }
+    journal.keep(part)
+}
+
+pub fn jobs(home: &Path, journal: &Journal, task: &BackupTask) -> Result<()> {
+    let live = home.join(Part::Jobs.path());
+    if !live.exists() {
+        return Ok(());
+    }
+    stream::copy(&live, &journal.draft(), "Restoring cron jobs", task)?;
+    journal.keep(Part::Jobs)
+}
+
+/// Only those files that the journal has a replacement for.
+pub fn admissions(home: &Path, journal: &Journal, task: &BackupTask) -> Result<()> {
+    let paths = admissions::list(&journal.new_files())?;
+    for path in paths.iter().filter(|path| home.join(path).exists()) {
+        stream::copy(&home.join(path), &journal.old_files().join(path), "Copying", task)?;
+    }
+    Ok(())
+}
 
 /// The suffixes and paths of the store's files that hold anything.
 fn files_of(store: &Store) -> Vec<(&'static str, PathBuf)> {
@@ -35,7 +70,7 @@ pub fn fingerprint(main: &Path, task: &BackupTask) -> Result<String> {
 
 /// Makes sure that a verified copy of an offline store's files exists, and returns its folder.
 /// None if there are no files.
-pub fn keep(lock: &AreaLock, store: &Store, task: &BackupTask) -> Result<Option<PathBuf>> {
+pub fn damaged(lock: &AreaLock, store: &Store, task: &BackupTask) -> Result<Option<PathBuf>> {
     let originals = files_of(store);
     if originals.is_empty() {
         return Ok(None);

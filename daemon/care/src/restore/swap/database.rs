@@ -10,27 +10,20 @@ use std::sync::Arc;
 use base::watch::Op;
 use base::{At, Error, Reason, Result, files};
 use format::header::{self, HEADER_LEN, Header, JOURNAL_MODE_AT};
-use format::integrity::Depth;
-use format::schema;
-use rusqlite::{Connection, OptionalExtension};
 use store::{Checkpoint, Conn, Slot, State, Store, Wait, Who};
 
-use super::epoch::Epoch;
-use super::journal::{Journal, Step};
-use crate::backup::contents::{self, Verdict};
 use crate::backup::dbfile::{self, Counts};
-use crate::backup::manifest::Part;
-use crate::backup::{BackupTask, stream};
+use crate::backup::{BackupTask, Part, stream};
+use crate::restore::journal::{Journal, Step};
+use crate::restore::{copy, inherit};
 
-/// The rows of `state_meta` that say which store this is.
-const IDENTITY_KEYS: [&str; 2] = ["db_file_generation", "store_instance_id"];
 const SCHEMA_COOKIE_AT: usize = 40;
 const APPLICATION_ID_AT: usize = 68;
 /// The two copies of the WAL index's header and the checkpoint record, up to the lock bytes.
 const WAL_INDEX_HEADER_LEN: usize = 120;
 
 /// Takes the write slot for as long as a restore needs it. Other writes wait, and none fails.
-pub fn hold(store: &Arc<Store>, task: &BackupTask) -> Result<(Conn, Slot)> {
+pub fn take_slot(store: &Arc<Store>, task: &BackupTask) -> Result<(Conn, Slot)> {
     task.step("Waiting for the write slot", 0, 0)?;
     let conn = store.connect(Who::daemon("restoring a backup"))?;
     let slot = conn.acquire(&Wait::default().or_until(task.cancel()))?;
@@ -49,17 +42,6 @@ pub fn hold(store: &Arc<Store>, task: &BackupTask) -> Result<(Conn, Slot)> {
     Ok((conn, slot))
 }
 
-/// Puts a verified copy of the database in the journal. The caller holds the write slot, so that
-/// no acknowledged write can fall between the copy and what follows.
-pub fn keep(live: &Connection, part: Part, journal: &Journal, task: &BackupTask) -> Result<()> {
-    dbfile::snapshot(live, &journal.draft(), task)?;
-    if let Verdict::Broken(problem) = contents::judge(&journal.draft(), part, Depth::Tables, task)?
-    {
-        return Err(Error::new(Reason::StoreDamaged, problem.detail));
-    }
-    journal.keep(part)
-}
-
 /// Replaces a working database in one transaction: readers see the old or the new, and clients
 /// stay connected. Returns what it held. Fails with nothing changed if it turns out to be damaged.
 pub fn in_transaction(
@@ -70,15 +52,15 @@ pub fn in_transaction(
 ) -> Result<Counts> {
     let path = journal.new_file(part);
     let new = dbfile::open(&path, task)?;
-    let (mut live, slot) = hold(store, task)?;
-    keep(&live, part, journal, task)?;
+    let (mut live, slot) = take_slot(store, task)?;
+    copy::database(&live, part, journal, task)?;
     let replaced = Counts::of(&live)?;
-    inherit(&new, &live)?;
+    inherit::from_live(&new, &live)?;
     // The WAL holds every page for a moment, and then the file grows.
     let size = files::size(&path);
     task.need_room(&store.path, size + size.saturating_sub(files::size(&store.path)))?;
 
-    let cookie = number(&live, "schema_version")?.wrapping_add(1);
+    let cookie = dbfile::pragma(&live, "schema_version")?.wrapping_add(1);
     journal.update(|plan| plan.under_way = Some(Step { cookie, in_place: false }))?;
     dbfile::copy_pages(&new, &mut live, |done, total| {
         task.step(&format!("Replacing {}", part.path()), done, total)
@@ -93,67 +75,6 @@ pub fn in_transaction(
         tracing::warn!(store = store.name, %error, "no checkpoint after the restore");
     }
     Ok(replaced)
-}
-
-pub fn number(conn: &Connection, pragma: &str) -> Result<i32> {
-    Ok(conn.pragma_query_value(None, pragma, |row| row.get(0))?)
-}
-
-/// Gives `new` what must outlast a restore.
-fn inherit(new: &Connection, live: &Connection) -> Result<()> {
-    Legacy::of(live)?.give(new)?;
-    Epoch::read(live).give(new)?;
-    let page_size = number(live, "page_size")?;
-    if number(new, "page_size")? != page_size {
-        new.execute_batch(&format!("PRAGMA page_size = {page_size}; VACUUM"))?;
-    }
-    Ok(new.pragma_update(None, "application_id", number(live, "application_id")?)?)
-}
-
-/// The same for [`in_place`], as far as a damaged store that is still open can tell it.
-pub fn inherit_from_damaged(store: &Arc<Store>, new: &Path, task: &BackupTask) -> Result<()> {
-    let new = dbfile::open(new, task)?;
-    Epoch::of(store, task).give(&new)?;
-    match store.read(task.cancel(), Legacy::of) {
-        Ok(legacy) => legacy.give(&new),
-        Err(_) => Ok(()),
-    }
-}
-
-/// What running clients remember of a store.
-#[derive(Default)]
-struct Legacy {
-    identity: Vec<(&'static str, Option<String>)>,
-    last_message_id: i64,
-}
-
-impl Legacy {
-    fn of(live: &Connection) -> Result<Self> {
-        let mut legacy = Self::default();
-        if live.table_exists(None, "state_meta")? {
-            let select = "SELECT CAST(value AS TEXT) FROM state_meta WHERE key = ?1";
-            for key in IDENTITY_KEYS {
-                let value = live.query_row(select, [key], |row| row.get(0)).optional()?;
-                legacy.identity.extend(value.map(|value| (key, value)));
-            }
-        }
-        if live.table_exists(None, "sqlite_sequence")? {
-            let select = "SELECT coalesce(max(CAST(seq AS INTEGER)), 0) FROM sqlite_sequence WHERE name = 'messages'";
-            legacy.last_message_id = live.query_row(select, [], |row| row.get(0))?;
-        }
-        Ok(legacy)
-    }
-
-    fn give(self, new: &Connection) -> Result<()> {
-        // After a crash the file may be needed again.
-        new.execute_batch("PRAGMA synchronous = FULL")?;
-        if new.table_exists(None, "state_meta")? {
-            for row in self.identity {
-                new.execute("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)", row)?;
-            }
-        }
-        schema::reserve_message_ids(new, self.last_message_id)
-    }
 }
 
 /// Overwrites a damaged database, which must be offline and copied already.
@@ -203,11 +124,17 @@ pub fn in_place(store: &Store, part: Part, journal: &mut Journal, task: &BackupT
     journal.advance()
 }
 
-/// After [`in_place`]: commits once, since only a commit makes other processes drop cached pages.
-pub fn refresh_readers(store: &Arc<Store>) -> Result<()> {
+/// Runs `work` on a damaged store's files. If it fails, writes stay refused.
+pub fn offline<T>(store: &Arc<Store>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let done = store.offline(&Who::daemon("replacing a damaged store"), |_| {
+        let _fence = store.hold_off_writers();
+        work()
+    })?;
+    // Only a commit makes other processes drop the pages that they have cached.
     store.write(Who::daemon("finishing a restore"), |conn| {
-        Ok(conn.pragma_update(None, "user_version", number(conn, "user_version")?)?)
-    })
+        Ok(conn.pragma_update(None, "user_version", dbfile::pragma(conn, "user_version")?)?)
+    })?;
+    Ok(done)
 }
 
 fn write_synced(path: &Path, bytes: &[u8], at: usize) -> Result<()> {

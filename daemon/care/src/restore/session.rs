@@ -1,4 +1,4 @@
-//! Copies one conversation from a backup into a live database, column for column.
+//! The swap for `--session`: copies one conversation from a backup into a live database, column for column.
 
 use std::collections::HashSet;
 
@@ -9,18 +9,58 @@ use rusqlite::{Connection, OptionalExtension, params_from_iter};
 use sessions::layout::Layout;
 use sessions::{local_chat, session, tombstones};
 
-use crate::backup::dbfile::Counts;
+use super::journal::Journal;
+use super::swap::{self, database};
+use super::{Context, Restored, copy};
+use crate::backup::Part;
+use crate::backup::dbfile::{self, Counts};
+use crate::backup::source::Unpacked;
+
+pub fn run(
+    context: Context,
+    unpacked: &Unpacked,
+    id: &str,
+    dry_run: bool,
+    report: &mut Restored,
+) -> Result<()> {
+    let Context { profile, lock, task, .. } = context;
+    let backup = dbfile::open(&unpacked.path(Part::State), task)?;
+    let conversation = Conversation::find(&backup, id)?;
+    let store = profile.state()?;
+    if dry_run {
+        let (restored, replaced) =
+            store.read(task.cancel(), |live| conversation.count(&backup, live))?;
+        (report.restored, report.replaced.counts) = (restored, Some(replaced));
+        return Ok(());
+    }
+    let purpose = format!("restoring session {}", conversation.id);
+    let journal = Journal::begin(lock, &profile.name, purpose, None)?;
+    let work = database::take_slot(&store, task).and_then(|(live, slot)| {
+        let (restored, replaced) = conversation.count(&backup, &live)?;
+        (report.restored, report.replaced.counts) = (restored, Some(replaced));
+        if replaced != Counts::default() {
+            copy::database(&live, Part::State, &journal, task)?;
+        }
+        task.step("Restoring the session", 0, 0)?;
+        let transaction = live.unchecked_transaction()?;
+        report.notes.extend(conversation.copy(&backup, &live)?);
+        transaction.commit()?;
+        slot.finish().wait()
+    });
+    report.replaced.backup = swap::close(context, journal, work)?;
+    Ok(())
+}
 
 /// A session in a backup, and the sessions without which it would be incomplete.
-pub struct Conversation {
-    pub id: String,
+struct Conversation {
+    id: String,
     /// Earlier and later segments of its compression chain and local chat, and their subagents, oldest first.
     relatives: Vec<String>,
 }
 
 impl Conversation {
     /// `wanted` is an id, or a prefix of exactly one.
-    pub fn find(backup: &Connection, wanted: &str) -> Result<Self> {
+    fn find(backup: &Connection, wanted: &str) -> Result<Self> {
         let mut select =
             backup.prepare("SELECT id FROM sessions WHERE substr(id, 1, length(?1)) = ?1 ORDER BY id <> ?1 LIMIT 2")?;
         let found: Vec<String> =
@@ -81,7 +121,7 @@ impl Conversation {
     }
 
     /// What a copy would bring, and what it would replace.
-    pub fn weigh(&self, backup: &Connection, live: &Connection) -> Result<(Counts, Counts)> {
+    fn count(&self, backup: &Connection, live: &Connection) -> Result<(Counts, Counts)> {
         let messages = |conn: &Connection, id: &str| {
             conn.query_row("SELECT count(*) FROM messages WHERE session_id = ?1", [id], |row| {
                 row.get(0).map(i64::unsigned_abs)
@@ -97,13 +137,13 @@ impl Conversation {
     }
 
     /// Runs inside the caller's transaction on `live`, with foreign keys off. Returns notes for the user.
-    pub fn copy(&self, backup: &Connection, live: &Connection) -> Result<Vec<String>> {
+    fn copy(&self, backup: &Connection, live: &Connection) -> Result<Vec<String>> {
         let copier = Copier { backup, live };
         let wanted = self.wanted(live)?;
         let mut notes = Vec::new();
         for id in &wanted {
             notes.extend(copier.session(id)?);
-            copier.way_in(id)?;
+            copier.gateway_rows(id)?;
         }
         for id in &wanted {
             live.execute(
@@ -196,7 +236,7 @@ impl Copier<'_> {
     }
 
     /// Lets schema 32's gateway reach the session again. Its requests stay behind, or they could run twice.
-    fn way_in(&self, id: &str) -> Result<()> {
+    fn gateway_rows(&self, id: &str) -> Result<()> {
         if !Layout::of(self.live)?.has_gateway_work() {
             return Ok(());
         }

@@ -1,0 +1,126 @@
+//! Step 3: puts a journal's files in the place of the profile's, one at a time.
+
+pub mod database;
+
+use std::fs;
+use std::path::PathBuf;
+
+use base::findings::{Finding, Severity, hermesctl};
+use base::{At, Error, Reason, Result, files};
+
+use super::journal::Journal;
+use super::{Context, copy, inherit, unrepairable};
+use crate::backup::dbfile::{self, Counts};
+use crate::backup::{Part, admissions};
+
+const INTERRUPTED: &str = "restore_interrupted";
+
+/// What was replaced, and where its copies are.
+#[derive(Default)]
+pub struct Replaced {
+    /// What the session store held. None if it was too damaged to count.
+    pub counts: Option<Counts>,
+    /// The id of the `pre-restore` backup.
+    pub backup: Option<String>,
+    pub damaged: Vec<PathBuf>,
+}
+
+/// Replaces the plan's files and closes the journal. A failure before the first is replaced
+/// changes nothing; after it, the journal stays for the next start to finish.
+pub fn run(context: Context, mut journal: Journal) -> Result<Replaced> {
+    let (mut replaced, mut work) = (Replaced::default(), Ok(()));
+    while let (Ok(()), Some(&part)) = (&work, journal.plan.to_do.first()) {
+        work = match part.kind() {
+            Some(kind) => swap_database(context, part, kind, &mut journal, &mut replaced),
+            None if part == Part::Admissions => swap_admissions(context, &mut journal),
+            None => swap_jobs(context, &mut journal),
+        };
+    }
+    Ok(Replaced { backup: close(context, journal, work)?, ..replaced })
+}
+
+fn swap_database(
+    context: Context,
+    part: Part,
+    kind: store::Kind,
+    journal: &mut Journal,
+    replaced: &mut Replaced,
+) -> Result<()> {
+    let Context { profile, lock, task, .. } = context;
+    let store = profile.store(kind)?;
+    match database::in_transaction(&store, part, journal, task) {
+        Ok(counts) if part == Part::State => replaced.counts = Some(counts),
+        Ok(_) => {}
+        Err(error) if dbfile::is_damage(&error) => {
+            store.mark_damaged(error);
+            inherit::from_damaged(&store, &journal.new_file(part), task)?;
+            database::offline(&store, || {
+                replaced.damaged.extend(copy::damaged(lock, &store, task)?);
+                database::in_place(&store, part, journal, task)
+            })?;
+        }
+        Err(error) => return Err(error),
+    }
+    unrepairable::clear(lock, &store)
+}
+
+/// Those that the source lacks stay: Hermes settles a run that the restored store does not know.
+fn swap_admissions(Context { profile, task, .. }: Context, journal: &mut Journal) -> Result<()> {
+    task.step("Restoring cron runs", 0, 0)?;
+    copy::admissions(&profile.home, journal, task)?;
+    task.pass_point_of_no_return();
+    journal.update(|plan| plan.begun = true)?;
+    files::create_dirs(&profile.home.join(Part::Admissions.path()))?;
+    for path in admissions::list(&journal.new_files())? {
+        let new = journal.new_files().join(&path);
+        files::replace(&profile.home.join(&path), &fs::read(&new).at(&new)?)?;
+    }
+    journal.advance()
+}
+
+fn swap_jobs(
+    Context { recovery, profile, task, .. }: Context,
+    journal: &mut Journal,
+) -> Result<()> {
+    task.step("Restoring cron jobs", 0, 0)?;
+    copy::jobs(&profile.home, journal, task)?;
+    let new = journal.new_file(Part::Jobs);
+    recovery.cron.restore_jobs(profile, &fs::read(&new).at(&new)?)?;
+    task.pass_point_of_no_return();
+    journal.advance()
+}
+
+/// Closes the journal of `work` that is done or changed nothing, and returns the id of the old files'
+/// backup. The journal of work that stopped halfway stays open, with a finding.
+pub fn close(context: Context, journal: Journal, work: Result<()>) -> Result<Option<String>> {
+    let Context { recovery, profile, lock, task } = context;
+    let purpose = journal.plan.purpose.clone();
+    let unsure = |error: &Error| error.reason == Reason::OutcomeUnknown;
+    let touched = journal.plan.begun || journal.plan.under_way.is_some_and(|step| step.in_place);
+    task.pass_point_of_no_return();
+    let closed = match work {
+        Ok(()) => journal.close(lock, task).map_err(|error| {
+            error.context("the files were replaced, but packing the old ones failed")
+        }),
+        Err(error) if touched || unsure(&error) => Err(error.context("only part of it was done")),
+        Err(error) => return journal.discard().and(Err(error)),
+    };
+    match &closed {
+        Ok(_) => recovery.services.findings.clear(INTERRUPTED, &profile.name),
+        Err(error) => report_unfinished(context, &purpose, &error.message),
+    }
+    closed
+}
+
+pub fn report_unfinished(
+    Context { recovery, profile, lock, .. }: Context,
+    purpose: &str,
+    why: &str,
+) {
+    let name = &profile.name;
+    let folder = lock.area.pending().join(name);
+    let message = format!("{purpose} is unfinished: {why}. Its files are in {}", folder.display());
+    let remedy = format!("Remove the cause, then run `{} sessions repair`.", hermesctl(name));
+    let finding = Finding::new(INTERRUPTED, Severity::Error, message).subject(name).profile(name);
+    recovery.services.findings.raise(finding.remedy(remedy));
+}
