@@ -717,6 +717,9 @@ class CronJob(TypedDict):
     latest_run: NotRequired[CronRun]
     record_json: str
     failures_in_a_row: int
+    status: str
+    overdue: NotRequired[OverdueJob]
+    runs_left: NotRequired[int]
 
 
 class CronJobSummary(TypedDict):

@@ -51,10 +51,11 @@ impl pb::cron_server::Cron for Rpc<Cron> {
             let (from, limit) =
                 (convert::cursor(&request.cursor, 0)?, convert::limit(request.limit, 500, 1000));
             let (jobs, next) = cron.list(request.include_disabled, from, limit as usize);
+            let status = cron.status();
             Ok(pb::ListJobsResponse {
-                jobs: jobs.into_iter().map(convert::listed).collect(),
+                jobs: convert::page(jobs, &status),
                 next_cursor: next.map(|next| next.to_string()).unwrap_or_default(),
-                health: Some(convert::health(&cron.status())),
+                health: Some(convert::health(&status)),
             })
         })
     }
@@ -94,7 +95,7 @@ impl pb::cron_server::Cron for Rpc<Cron> {
     ) -> Reply<pb::PauseJobResponse> {
         with_scheduler!(self, request, |cron| {
             Ok(pb::PauseJobResponse {
-                job: Some(convert::listed(cron.pause(&request.job, &request.reason)?)),
+                job: Some(convert::listed(cron.pause(&request.job, &request.reason)?, None)),
             })
         })
     }

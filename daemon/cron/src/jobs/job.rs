@@ -171,6 +171,16 @@ impl Job {
         times.is_none_or(|times| completed < times)
     }
 
+    /// `None` if there is no limit. A one-shot ends with its next run, whatever its `repeat` says.
+    pub fn runs_left(&self) -> Option<u32> {
+        let (times, completed) = self.repeat();
+        let left = times.map(|times| times.saturating_sub(completed));
+        match self.schedule() {
+            Some(Schedule::Once(_)) => Some(left.unwrap_or(1).min(1)),
+            _ => left,
+        }
+    }
+
     /// Any one of Hermes's pause markers is enough to stop a job.
     pub fn enabled(&self) -> bool {
         self.value.get("enabled").is_none_or(truthy)

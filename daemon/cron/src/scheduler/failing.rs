@@ -13,7 +13,7 @@ use crate::runs::ledger;
 use crate::{Cron, time};
 
 /// A job is failing once this many of its runs in a row have failed.
-const TOO_MANY: u32 = 3;
+pub(super) const TOO_MANY: u32 = 3;
 /// A failure that is older when the daemon first sees it, as at setup, is counted but not reported.
 const NEWS_SECONDS: i64 = 7 * 86_400;
 

@@ -9,6 +9,7 @@ mod dispatch;
 mod failing;
 mod findings;
 mod gateways;
+mod job_status;
 mod placement;
 mod requests;
 mod restore;
@@ -36,7 +37,7 @@ use store::{Kind, Who};
 pub use self::adopt::Adoption;
 use self::placement::Dispatch;
 pub use self::requests::Listed;
-pub use self::status::Status;
+pub use self::status::{Overdue, Status};
 use crate::conditions::Conditions;
 use crate::hermes::Hermes;
 use crate::jobs::home::Home;
@@ -214,7 +215,9 @@ impl Scheduler {
             // A folder that is not there yet is watched once its parent reports it.
             self.cron.services.notifier.watch(&folder, Interest::Entries, changed).ok()
         };
-        [self.profile.home.clone(), self.folder.clone(), self.results()]
+        // The root's emergency stop holds for every profile.
+        let root = self.cron.services.root.path().to_owned();
+        [root, self.profile.home.clone(), self.folder.clone(), self.results()]
             .into_iter()
             .filter_map(watch)
             .collect()

@@ -7,7 +7,7 @@ use cron::jobs::edit::Fields;
 use cron::jobs::merge::RecordChange;
 use cron::jobs::{Document, Job, failures, python_json};
 use cron::runs::Run;
-use cron::scheduler::Listed;
+use cron::scheduler::{Listed, Overdue};
 use cron::{Scheduler, Status, time};
 use hermesd_proto::v1 as pb;
 use jiff::Timestamp;
@@ -49,6 +49,9 @@ pub fn job(job: &Job) -> pb::CronJob {
         latest_run: None,
         record_json: serde_json::Value::from(job.record()).to_string(),
         failures_in_a_row: failures::in_a_row(job),
+        status: String::new(),
+        overdue: None,
+        runs_left: job.runs_left(),
     }
 }
 
@@ -60,17 +63,37 @@ pub fn summary(job: &Job) -> pb::CronJobSummary {
     }
 }
 
-pub fn listed(listed: Listed) -> pb::CronJob {
-    let job = job(&listed.job);
+pub fn listed(listed: Listed, late: Option<&Overdue>) -> pb::CronJob {
+    let (job, status) = (job(&listed.job), listed.status(late.is_some()).to_owned());
     let latest_run = listed.latest_run.map(|latest| run(latest, job.name.clone()));
-    pb::CronJob { problem: listed.problem.unwrap_or_default(), latest_run, ..job }
+    let problem = listed.problem.unwrap_or_default();
+    pb::CronJob { problem, latest_run, status, overdue: late.map(overdue), ..job }
+}
+
+pub fn page(jobs: Vec<Listed>, status: &Status) -> Vec<pb::CronJob> {
+    let by_id: HashMap<_, _> = status.overdue.iter().map(|late| (late.job.id(), late)).collect();
+    let convert = |one: Listed| {
+        let late = by_id.get(&one.job.id()).copied();
+        listed(one, late)
+    };
+    jobs.into_iter().map(convert).collect()
+}
+
+fn overdue(late: &Overdue) -> pb::OverdueJob {
+    pb::OverdueJob {
+        job_id: late.job.field("id").to_owned(),
+        job_name: late.job.name(),
+        due_at: time::unix(late.due),
+        cause: late.cause.clone(),
+    }
 }
 
 /// A job, its next three due times, and whether they are going to be served.
 pub fn outlook(cron: &Scheduler, found: Listed) -> pb::GetJobResponse {
     let status = cron.status();
     let next_runs = times(found.job.next_runs(3, &status.zone));
-    pb::GetJobResponse { job: Some(listed(found)), next_runs, health: Some(health(&status)) }
+    let job = page(vec![found], &status).pop();
+    pb::GetJobResponse { job, next_runs, health: Some(health(&status)) }
 }
 
 pub fn times(times: Vec<Timestamp>) -> Vec<f64> {
@@ -122,12 +145,7 @@ pub fn health(status: &Status) -> pb::CronHealth {
 
 impl ConvertFrom<Status> for pb::GetCronStatusResponse {
     fn convert_from(status: Status) -> Self {
-        let overdue = status.overdue.iter().take(LISTED).map(|overdue| pb::OverdueJob {
-            job_id: overdue.job.field("id").to_owned(),
-            job_name: overdue.job.name(),
-            due_at: time::unix(overdue.due),
-            cause: overdue.cause.clone(),
-        });
+        let overdue = status.overdue.iter().take(LISTED).map(overdue);
         let failing = status.failing.iter().take(LISTED).map(|failing| pb::FailingJob {
             job_id: failing.job.field("id").to_owned(),
             job_name: failing.job.name(),

@@ -44,12 +44,11 @@ pub async fn list(args: List, mut cron: Cron, context: &Context, client: &Client
         let mut table =
             Table::new(["ID", "Name", "Schedule", "State", &next, "Last run"]).whole([0, 3]);
         for job in &jobs {
-            let running = job.latest_run.as_ref().is_some_and(|run| run.finished_at.is_none());
             table.row([
                 job.id.as_str(),
                 &job.name,
                 &job.schedule_display,
-                if running { "running" } else { &job.state },
+                &job.status,
                 &job.next_run_at.map(|at| view.time(at)).unwrap_or_default(),
                 &job.last_run_at
                     .map(|at| format!("{}, {}", job.last_status, output::ago(at)))

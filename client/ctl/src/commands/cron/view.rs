@@ -141,16 +141,23 @@ impl View {
 
     fn details(&self, job: &CronJob, next_runs: &[f64]) -> Vec<(&'static str, String)> {
         let when = |condition: bool, text: String| if condition { text } else { String::new() };
-        let open = job.latest_run.as_ref().filter(|run| run.finished_at.is_none());
+        let open = job.latest_run.as_ref().filter(|_| job.status == "running");
         vec![
             ("Name", job.name.clone()),
             (
                 "State",
-                job.state.clone()
+                job.status.clone()
                     + &when(!job.paused_reason.is_empty(), format!(" ({})", job.paused_reason))
                     + &when(job.state == "resting", " (it belongs to another home)".to_owned()),
             ),
             ("Problem", job.problem.clone()),
+            (
+                "Overdue",
+                job.overdue
+                    .as_ref()
+                    .map(|late| format!("since {}: {}", self.long_time(late.due_at), late.cause))
+                    .unwrap_or_default(),
+            ),
             ("Schedule", job.schedule_display.clone()),
             (
                 "Repeat",
