@@ -32,8 +32,8 @@ def test_only_the_token_from_this_origin_gets_data(daemon, dashboard):
     assert (status, "a private thought" in text) == (200, True)
     assert ask(dashboard, f"/?token={dashboard.token}")[0] == 200
     for path in ("/", "/?token=", "/?token=wrong", "/?launch="):
-        status, _, text = ask(dashboard, path)
-        assert (status, dashboard.token in text) == (401, False)
+        status, headers, text = ask(dashboard, path)
+        assert (status, dashboard.token in text, "hermesd-home" in headers) == (401, False, False)
 
     port = dashboard.port
     for expected, headers in [

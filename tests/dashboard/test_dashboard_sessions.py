@@ -189,8 +189,9 @@ def test_lineage_and_a_compression_while_reading(daemon, dashboard, page):
     daemon.rpc("Sessions/EndSession", session_id="root", end_reason="compression")
     converse(daemon, "tip", "carried on", parent_session_id="root")
     expect(page.locator(".message .body")).to_have_text(["start", "carried on"])
-    expect(page.get_by_text("Compressed, and continued")).to_be_visible()
-    expect(page.locator(".row[aria-current]")).to_have_count(1)
+    expect(page.get_by_text("were compacted here")).to_be_visible()
+    for place in (".row[aria-current]", ".conversation > header"):
+        expect(page.locator(place)).to_contain_text(re.compile("Research.*2 messages"))
 
     page.get_by_text("1 session started from here").click()
     page.get_by_role("link", name="look it up").click()

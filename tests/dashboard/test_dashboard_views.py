@@ -11,6 +11,9 @@ from harness.hermes import NO_NETWORK, hermes
 
 FITS = """[...document.querySelectorAll("html, .scrolls, .scroller, .list")]
     .every(pane => pane.scrollWidth <= pane.clientWidth)"""
+SMALL_BUTTONS = """[...document.querySelectorAll("button")]
+    .filter(button => button.offsetParent && Math.min(button.offsetWidth, button.offsetHeight) < 44)
+    .map(button => button.outerHTML)"""
 
 
 def test_cron_pauses_resumes_runs_and_shows_output(daemon, dashboard, page, home):
@@ -34,7 +37,7 @@ def test_cron_pauses_resumes_runs_and_shows_output(daemon, dashboard, page, home
 
     page.get_by_role("button", name="Run now").click()
     expect(page.locator(".runs .badge")).to_have_text("completed", timeout=120_000)
-    expect(page.locator(".output")).to_contain_text("Disk is fine <script>x</script>")
+    expect(page.locator(".output")).to_contain_text("Disk is **fine** <script>x</script>")
 
 
 def test_insights_add_up_by_day_model_and_source(daemon, dashboard, page):
@@ -49,10 +52,10 @@ def test_insights_add_up_by_day_model_and_source(daemon, dashboard, page):
         conn.execute("UPDATE sessions SET input_tokens = 1000, output_tokens = 500, estimated_cost_usd = 0.25")
     daemon.start()
 
-    expect(page.locator(".tile b")).to_have_text(["9", "4.5K", "$0.75", "3"])
+    expect(page.locator(".tile b")).to_have_text(["9", "4,500", "$0.75", "3"])
     by_model, by_source = (page.get_by_role("region", name=f"By {name}", exact=True) for name in ("model", "source"))
-    expect(by_model.locator("td")).to_have_text(["small", "6", "3K", "$0.50", "large", "3", "1.5K", "$0.25"])
-    expect(by_source.locator("td")).to_have_text(["cli", "5", "3K", "$0.50", "telegram", "4", "1.5K", "$0.25"])
+    expect(by_model.locator("td")).to_have_text(["small", "2", "3,000", "$0.50", "large", "1", "1,500", "$0.25"])
+    expect(by_source.locator("td")).to_have_text(["cli", "5", "3,000", "$0.50", "telegram", "4", "1,500", "$0.25"])
     heights = page.locator(".bar span").evaluate_all("all => all.map(piece => piece.getBoundingClientRect().height)")
     assert [round(4 * height / heights[0]) for height in heights] == [4, 2, 3]
 
@@ -74,7 +77,8 @@ def test_health_shows_findings_holders_bytes_and_backups(daemon, dashboard, page
         daemon.start()
         page.goto(f"{dashboard.url}#/health")
         finding = page.locator(".findings li", has_text="store_shared")
-        expect(finding).to_contain_text(daemon.findings()["store_shared"]["remedy"].replace("`", ""))
+        remedy = daemon.findings()["store_shared"]["remedy"].replace("`", "")
+        expect(finding).to_contain_text(remedy.replace("hermesctl ", f"hermesctl --home {daemon.home} "))
         expect(page.locator(".database tr", has_text="outside")).to_contain_text("python")
     expect(finding).to_have_count(0)
     expect(page.locator(".database tr", has_text=str(daemon.pid))).not_to_have_count(0)
@@ -125,6 +129,12 @@ def test_every_view_fits_a_phone_and_both_themes_apply(daemon, dashboard, page):
         page.goto(f"{dashboard.origin}/#/{route}")
         expect(page.locator(ready).first).to_be_visible()
         assert page.evaluate(FITS), route
+        assert page.evaluate(SMALL_BUTTONS) == [], route
+    page.goto(f"{dashboard.origin}/#/sessions/{long}")
+    expect(page.locator(".actions span")).to_have_text(
+        ["Rename", "Pin", "Archive", "Export", "Raw", "Copy id", "Delete"]
+    )
+    assert all(label.bounding_box()["width"] > 10 for label in page.locator(".actions span").all())
 
     light, dark = "rgb(247, 246, 243)", "rgb(20, 22, 23)"
     expect(page.locator("body")).to_have_css("background-color", light)

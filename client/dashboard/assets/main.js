@@ -9,7 +9,8 @@ import { fill, h } from "./lib/dom.js";
 import { Feed } from "./lib/feed.js";
 import { retime } from "./lib/format.js";
 import { onKey } from "./lib/keys.js";
-import { current } from "./lib/router.js";
+import { ignoreRepeatedPresses } from "./lib/presses.js";
+import { current, nameProfile } from "./lib/router.js";
 import { applyTheme } from "./lib/theme.js";
 import { command, empty } from "./lib/widgets.js";
 import { SessionsView } from "./sessions/view.js";
@@ -63,8 +64,9 @@ function lock() {
 }
 
 function navigate() {
+  nameProfile(document.documentElement.dataset.profile ?? "");
   const route = current();
-  const profile = route.params.profile || (document.documentElement.dataset.profile ?? "");
+  const { profile = "" } = route.params;
   header.navigate(route, profile);
   if (profile !== profileFollowed) {
     profileFollowed = profile;
@@ -84,6 +86,7 @@ function navigate() {
 
 adoptToken();
 applyTheme();
+ignoreRepeatedPresses();
 document.body.prepend(...header.elements, main);
 addEventListener("hashchange", navigate);
 addEventListener("storage", applyTheme);

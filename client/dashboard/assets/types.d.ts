@@ -8,14 +8,16 @@ export type * from "../generated/index.hermes.v1.js";
 
 declare module "../generated/hermes/v1/sessions.js" {
   interface Message {
-    /** Added by the dashboard's server, unless the text should be shown as it is. */
+    /** Added by the dashboard's server to a model's answer. */
     markdown?: Tree[];
   }
 }
 
 declare module "../generated/hermes/v1/cron.js" {
   interface GetRunResponse {
-    /** As on a message. */
+    /** The model's answer, which the dashboard's server takes off the end of `output`. */
+    answer?: string;
+    /** Of `answer`. */
     markdown?: Tree[];
   }
 }

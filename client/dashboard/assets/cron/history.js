@@ -1,10 +1,10 @@
 // Past runs, of one job or of all. The run that the address names shows its output.
 
-import { call, gather, isBecause } from "../lib/api.js";
+import { call, gather, unlessGone } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { duration, moment } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { markdown } from "../lib/markdown.js";
+import { formatted, isRaw, switchRaw } from "../lib/markdown.js";
 import { Panel } from "../lib/panel.js";
 import { link } from "../lib/router.js";
 import { badge, button, empty } from "../lib/widgets.js";
@@ -19,14 +19,16 @@ const PAGE = 25;
 const TONES = { completed: "good", failed: "bad", unknown: "warn", missed: "warn" };
 
 /** @param {GetRunResponse} opened */
-function output({ run, output: text, markdown: tree, output_truncated, output_path }) {
+function output({ run, output: text, answer, markdown, output_truncated, output_path }) {
   const unfinished = run?.status === "claimed" || run?.status === "running";
   const missing = unfinished ? "The output appears here when the run ends." : "Hermes kept no output of this run.";
   return h(
     "div",
     { class: "output stack" },
     run?.error && h("p", { class: "problem plain" }, run.error),
-    text === undefined ? h("p", { class: "muted" }, missing) : tree ? markdown(tree) : h("pre", { class: "plain" }, text),
+    text === undefined ? h("p", { class: "muted" }, missing) : h("pre", { class: "plain" }, text),
+    answer && formatted(answer, markdown),
+    markdown && button("Raw", switchRaw, { icon: "raw", props: { class: isRaw() && "on", "aria-pressed": String(isRaw()), "data-key": "m", "data-focus": "raw" } }),
     output_truncated && h("p", { class: "muted" }, `The rest is in ${output_path}`),
   );
 }
@@ -58,18 +60,13 @@ export class History {
   async #load(profile, signal) {
     const { id: job, params } = this.#route;
     const runs = gather(this.#wanted, async (limit, cursor) => {
-      const page = await call("Cron/ListRuns", { profile, job, limit, cursor }, signal);
-      return [page.runs, page.next_cursor];
+      const page = await call("Cron/ListRuns", { profile, job, limit, cursor }, signal).catch(unlessGone);
+      return [page?.runs ?? [], page?.next_cursor ?? ""];
     });
-    /** @param {unknown} error The ledger forgets old runs, and bookmarks outlive them. */
-    const unlessGone = (error) => {
-      if (isBecause(error, "NOT_FOUND")) return undefined;
-      throw error;
-    };
     const opened = params.run ? call("Cron/GetRun", { profile, run_id: params.run }, signal).catch(unlessGone) : undefined;
     const [{ items, more }, detail] = await Promise.all([runs, opened]);
     const older = detail?.run && !items.some(({ id }) => id === detail.run?.id) ? [detail.run] : [];
-    return { runs: [...items, ...older], more, opened: detail };
+    return { runs: [...items, ...older], more, opened: detail, raw: isRaw() };
   }
 
   /** @param {{ runs: CronRun[], more: boolean, opened: GetRunResponse | undefined }} answer */

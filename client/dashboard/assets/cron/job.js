@@ -1,32 +1,65 @@
 // One job: what it does, when it runs next, and its controls.
 
-import { call } from "../lib/api.js";
+import { call, unlessGone } from "../lib/api.js";
+import { quoted } from "../lib/commands.js";
+import { dialog } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
-import { moment, relative, whole } from "../lib/format.js";
+import { counted, moment, relative, whole } from "../lib/format.js";
 import { Panel } from "../lib/panel.js";
 import { go } from "../lib/router.js";
-import { badge, button, notice, properties, toast } from "../lib/widgets.js";
+import { badge, button, command, notice, properties, toast, verbatim } from "../lib/widgets.js";
 
+/** @import { Tone } from "../lib/widgets.js" */
 /** @import { CronJob, GetJobResponse } from "../types.js" */
 
-const LATE_SECONDS = 60;
-/** From this many failures in a row, the daemon reports a job. */
-const FAILING = 3;
+/** @type {Record<string, [label: string, tone: Tone] | undefined>} By the job's `status`. One that is just scheduled has none. */
+const BADGES = {
+  error: ["Cannot run", "bad"],
+  running: ["Running", "good"],
+  queued: ["Queued", "warn"],
+  overdue: ["Overdue", "warn"],
+  completed: ["Finished", "plain"],
+  paused: ["Paused", "warn"],
+  resting: ["Resting", "warn"],
+  failed: ["Last run failed", "bad"],
+};
+
+const RESTING = "It came with a clone, a copy or a move, and does not run here until you adopt it.";
+
+/** @param {CronJob} job */
+export function statusBadge({ status, failures_in_a_row }) {
+  if (status === "failing") return badge(`Failed ${whole(failures_in_a_row)} times`, "bad");
+  const look = BADGES[status];
+  return look && badge(...look);
+}
+
+/** @param {CronJob} job */
+const named = (job) => h("strong", {}, job.name || job.id);
 
 /**
- * What is worth knowing about a job at a glance, if anything.
+ * Asks first if the run is one of a limited number, which nothing gives back.
+ * @param {string} profile
  * @param {CronJob} job
  */
-export function jobState(job) {
-  const latest = job.latest_run?.status;
-  if (job.problem || job.state === "error") return badge("Cannot run", "bad");
-  if (latest === "claimed" || latest === "running") return badge("Running", "good");
-  if (job.state === "completed") return badge("Finished");
-  if (!job.enabled) return badge("Paused", "warn");
-  if (job.state === "resting") return badge("Resting", "warn");
-  if (job.failures_in_a_row >= FAILING) return badge(`Failed ${whole(job.failures_in_a_row)} times`, "bad");
-  if (job.next_run_at && job.next_run_at < Date.now() / 1000 - LATE_SECONDS) return badge("Overdue", "warn");
-  return latest === "failed" || job.last_status === "error" ? badge("Last run failed", "bad") : null;
+async function runNow(profile, job) {
+  const run = async () => {
+    const started = await call("Cron/RunJob", { profile, job: job.id });
+    go({ params: { run: started.run?.id } }, { replace: true });
+    toast("Started");
+  };
+  if (job.runs_left === undefined) return run();
+  const lost = job.next_run_at ? `it will not run on ${moment(job.next_run_at)}` : "it will not run again";
+  const cost = job.runs_left === 1 ? ` has one run left. If it runs now, ${lost}.` : ` has ${counted(job.runs_left, "run")} left, and this counts as one.`;
+  dialog("Run this job now?", h("p", {}, named(job), cost), { label: "Run now", run });
+}
+
+/**
+ * @param {string} profile
+ * @param {CronJob} job
+ */
+function adopt(profile, job) {
+  const warning = h("p", {}, named(job), " will run here, at once if it is overdue. If it still runs in the home that it came from, it then runs twice.");
+  dialog("Adopt this job?", warning, { label: "Adopt", run: () => call("Cron/AdoptJobs", { profile, jobs: [job.id] }) });
 }
 
 /**
@@ -35,46 +68,57 @@ export function jobState(job) {
  */
 function controls(profile, job) {
   const target = { profile, job: job.id || job.name };
-  const run = async () => {
-    const started = await call("Cron/RunJob", target);
-    go({ params: { run: started.run?.id } }, { replace: true });
-    toast("Started");
-  };
   const props = { "data-focus": "toggle" };
+  const toggle =
+    job.enabled && !job.problem
+      ? button("Pause", () => call("Cron/PauseJob", target), { icon: "pause", props })
+      : button("Resume", () => call("Cron/ResumeJob", target), { icon: "refresh", props });
   return h(
     "div",
     { class: "controls" },
-    job.state === "resting" && button("Adopt", () => call("Cron/AdoptJobs", { profile, jobs: [job.id] }), { props: { "data-focus": "adopt" } }),
-    job.enabled && !job.problem
-      ? button("Pause", () => call("Cron/PauseJob", target), { icon: "pause", props })
-      : button("Resume", () => call("Cron/ResumeJob", target), { icon: "refresh", props }),
-    button("Run now", run, { icon: "play", props: { class: "primary", "data-focus": "run" } }),
+    job.state === "resting" && button("Adopt", adopt.bind(null, profile, job), { props: { "data-focus": "adopt" } }),
+    job.state !== "completed" && job.runs_left !== 0 && toggle,
+    !job.problem && job.runs_left !== 0 && button("Run now", () => runNow(profile, job), { icon: "play", props: { class: "primary", "data-focus": "run" } }),
   );
 }
 
 /**
- * @param {string} profile
- * @param {GetJobResponse} answer
+ * @param {string} name
+ * @param {Element} [state]
+ * @param {Element} [buttons]
  */
-function draw(profile, { job, next_runs, health }) {
-  if (!job) return null;
+function heading(name, state, buttons) {
   const leave = () => {
     go({ id: "", params: { run: "" } });
   };
   const back = button("Back to the list", leave, { icon: "back", bare: true, props: { "data-key": "Escape" } });
-  const name = h("div", { class: "name" }, h("h1", { class: "clip", dir: "auto" }, job.name || job.id), jobState(job));
+  return h("header", {}, h("div", { class: "first" }, back, h("div", { class: "name" }, h("h1", { class: "clip", dir: "auto" }, name), state), buttons));
+}
+
+/**
+ * @param {string} profile
+ * @param {GetJobResponse | undefined} answer
+ */
+function draw(profile, answer) {
+  if (!answer?.job) {
+    const why = "It was removed, or it belongs to another profile. Hermes up to 0.19 removes a job after its last run.";
+    return [heading("This job is not here"), h("p", { class: "muted" }, why)];
+  }
+  const { job, next_runs, health } = answer;
   const zone = job.schedule_kind === "cron" && health?.time_zone ? ` (${health.time_zone})` : "";
   return [
-    h("header", {}, h("div", { class: "first" }, back, name, controls(profile, job))),
+    heading(job.name || job.id, statusBadge(job), controls(profile, job)),
     job.problem && notice("bad", "This job cannot run", job.problem),
-    job.state === "resting" && notice("warn", "This job belongs to another home", "It came with a clone, a copy or a move, and does not run here until you adopt it. If it still runs where it came from, it would then run twice."),
-    job.last_delivery_error && notice("warn", "The last result was not delivered", job.last_delivery_error),
+    job.overdue && notice("warn", `Due since ${moment(job.overdue.due_at)}`, `It has not started because ${job.overdue.cause}.`),
+    job.status === "completed" && notice("plain", "This job has finished", "To run it again, give it a new time.", command(`hermesctl cron edit ${quoted(job.id)} --schedule "in 1h"`)),
+    job.state === "resting" && notice("warn", "This job belongs to another home", RESTING),
+    job.last_delivery_error && notice("warn", "The last result was not delivered", verbatim(job.last_delivery_error)),
     properties({
       Schedule: job.schedule_display + zone,
       "Next runs": next_runs.length > 0 && next_runs.map((time) => h("div", { class: "pair" }, moment(time), h("span", { class: "muted" }, time - Date.now() / 1000 < 7 * 86400 && relative(time)))),
       "Paused because": job.paused_reason,
       Runs: job.repeat_times !== undefined && `${whole(job.repeat_completed)} of ${whole(job.repeat_times)}`,
-      "Last error": job.last_status !== "ok" && job.last_error && h("div", { class: "problem plain prompt" }, job.last_error),
+      "Last error": job.last_error && h("div", { class: "problem plain prompt" }, job.last_error),
       Prompt: job.prompt && h("div", { class: "plain prompt", dir: "auto" }, job.prompt),
       Script: job.script && h("code", {}, job.script),
       Skills: job.skills.join(", "),
@@ -90,5 +134,9 @@ function draw(profile, { job, next_runs, health }) {
  * @param {string} job
  */
 export function jobPanel(profile, job) {
-  return new Panel({ load: (signal) => call("Cron/GetJob", { profile, job }, signal), draw: (answer) => draw(profile, answer), props: { class: "stack" } });
+  return new Panel({
+    load: (signal) => call("Cron/GetJob", { profile, job }, signal).catch(unlessGone),
+    draw: (answer) => draw(profile, answer),
+    props: { class: "stack" },
+  });
 }

@@ -7,10 +7,11 @@ import { Panel } from "../lib/panel.js";
 import { link } from "../lib/router.js";
 import { command, empty, notice } from "../lib/widgets.js";
 import { History } from "./history.js";
-import { jobPanel, jobState } from "./job.js";
+import { jobPanel, statusBadge } from "./job.js";
 
 /** @import { Route } from "../lib/router.js" */
 /** @import { Change, CronHealth, CronJob, ListJobsResponse, View } from "../types.js" */
+/** @typedef {{ jobs: CronJob[], health: CronHealth | undefined }} Jobs */
 
 /**
  * @param {string} profile
@@ -37,19 +38,25 @@ function jobRow(job) {
     "a",
     { class: "row", "data-job": id, "data-focus": id },
     h("div", { class: "first" }, h("span", { class: "name clip", dir: "auto" }, job.name || id), relative(job.next_run_at)),
-    h("div", { class: "first" }, h("span", { class: "preview clip" }, job.schedule_display), jobState(job)),
+    h("div", { class: "first" }, h("span", { class: "preview clip" }, job.schedule_display), statusBadge(job)),
   );
 }
 
-/** @param {{ jobs: CronJob[], health: CronHealth | undefined }} answer */
-function drawJobs({ jobs, health }) {
+/** @param {Jobs} answer */
+function drawWarnings({ jobs, health }) {
   const stalled = health && !health.firing && jobs.some(({ enabled }) => enabled);
-  const example = command('hermesctl cron create "weekdays at 9am" "Summarise my inbox"');
   return [
     health?.file_error && notice("bad", "The jobs file cannot be read", health.file_error),
     stalled && notice("warn", "Jobs are not firing", health.cause, health.remedy),
     health && health.failing_count > 0 && notice("bad", "Jobs keep failing", "Open one that is marked to see its last error."),
     health && health.resting_count > 0 && notice("warn", "Jobs from another home rest here", `Adopt those that should run here, or run \`${health.adopt_command}\`.`),
+  ];
+}
+
+/** @param {Jobs} answer */
+function drawJobs({ jobs, health }) {
+  const example = command('hermesctl cron create "weekdays at 9am" "Summarise my inbox"');
+  return [
     jobs.length > 0 && h("h2", { class: "heading" }, "Jobs, next due first"),
     ...jobs.map(jobRow),
     jobs.length === 0 && !health?.file_error && empty("cron", "No scheduled jobs", "Ask Hermes to schedule something, or create a job yourself.", example),
@@ -63,6 +70,8 @@ export class CronView {
   #jobs;
   #job;
   #history;
+  /** Above both panes, of which a phone shows only one while a job is open. */
+  #warnings = h("div", { class: "warnings" });
   #detail = h("section", { class: "detail scrolls", "aria-label": "Runs" });
 
   /**
@@ -72,8 +81,13 @@ export class CronView {
   constructor(profile, route) {
     this.#profile = profile;
     this.#route = route;
-    this.#jobs = new Panel({ load: (signal) => loadJobs(profile, signal), draw: drawJobs, drawn: this.#link.bind(this), props: { class: "list" } });
-    this.element = h("div", { class: "split" }, h("section", { class: "side", "aria-label": "Jobs" }, this.#jobs.element), this.#detail);
+    /** @param {Jobs} answer */
+    const drawn = (answer) => {
+      fill(this.#warnings, drawWarnings(answer));
+      this.#link();
+    };
+    this.#jobs = new Panel({ load: (signal) => loadJobs(profile, signal), draw: drawJobs, drawn, props: { class: "list" } });
+    this.element = h("div", { class: "split cron" }, this.#warnings, h("section", { class: "side", "aria-label": "Jobs" }, this.#jobs.element), this.#detail);
     [this.#job, this.#history] = this.#open();
   }
 
@@ -106,6 +120,7 @@ export class CronView {
     this.#job?.stop();
     this.#history.panel.stop();
     [this.#job, this.#history] = this.#open();
+    this.element.scrollTop = 0;
     this.#job?.request();
     this.#history.panel.request();
   }

@@ -73,7 +73,7 @@ export function chart(rows, days, measure, dimension) {
     if (move) point(pointed < 0 ? days : Math.max(0, Math.min(days, pointed + move)));
   });
 
-  const levels = Array.from({ length: GRID_LINES + 1 }, (_, line) => h("span", {}, measure.show(step * (GRID_LINES - line))));
+  const levels = Array.from({ length: GRID_LINES + 1 }, (_, line) => h("span", {}, measure.brief(step * (GRID_LINES - line))));
   const every = Math.ceil(columns.length / DATE_LABELS);
   const dates = columns.map(({ noon }, index) => h("span", {}, (days - index) % every === Math.floor(every / 2) && day(noon)));
   return h(

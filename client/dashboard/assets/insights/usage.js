@@ -1,24 +1,33 @@
-// Sums the daemon's rows (one for each date, model and source) into what the charts show.
+// Stacks the daemon's rows (one for each date, model and source) for the chart.
 
 import { compact, dollars, whole } from "../lib/format.js";
 
-/** @import { DailyUsage } from "../types.js" */
-/** @typedef {{ label: string, of: (row: DailyUsage) => number, show: (value: number) => string, least: number }} Measure `least` is the finest step of an axis. */
+/** @import { DailyUsage, InsightsOverview } from "../types.js" */
 /** @typedef {"model" | "source"} Dimension */
 
+/**
+ * @typedef {object} Measure
+ * @property {string} label
+ * @property {keyof InsightsOverview} overall The field with its total.
+ * @property {"messages" | "total_tokens" | "cost_usd" | "sessions"} daily The field of a day's row.
+ * @property {(value: number) => string} show
+ * @property {(value: number) => string} brief For an axis.
+ * @property {number} least The finest step of an axis.
+ */
+
 /** @satisfies {Record<string, Measure>} */
-export const MEASURES = {
-  messages: { label: "Messages", of: (row) => row.messages, show: whole, least: 1 },
-  tokens: { label: "Tokens", of: (row) => row.total_tokens, show: compact, least: 1 },
-  cost: { label: "Cost", of: (row) => row.cost || row.actual_cost, show: dollars, least: 0.01 },
-  sessions: { label: "Sessions", of: (row) => row.sessions, show: whole, least: 1 },
-};
+export const MEASURES = /** @type {const} */ ({
+  messages: { label: "Messages", overall: "total_messages", daily: "messages", show: whole, brief: compact, least: 1 },
+  tokens: { label: "Tokens", overall: "total_tokens", daily: "total_tokens", show: whole, brief: compact, least: 1 },
+  cost: { label: "Cost", overall: "cost_usd", daily: "cost_usd", show: dollars, brief: dollars, least: 0.01 },
+  sessions: { label: "Sessions", overall: "total_sessions", daily: "sessions", show: whole, brief: compact, least: 1 },
+});
 
 /**
  * @param {DailyUsage[]} rows
  * @param {Measure} measure
  */
-export const total = (rows, measure) => rows.reduce((sum, row) => sum + measure.of(row), 0);
+export const total = (rows, measure) => rows.reduce((sum, row) => sum + row[measure.daily], 0);
 
 /**
  * @param {DailyUsage[]} rows

@@ -7,11 +7,11 @@ import { Panel } from "../lib/panel.js";
 import { link } from "../lib/router.js";
 import { card, empty, meter, notice, segments, table } from "../lib/widgets.js";
 import { chart } from "./chart.js";
-import { MEASURES, ranked, total } from "./usage.js";
+import { MEASURES } from "./usage.js";
 
 /** @import { Route } from "../lib/router.js" */
-/** @import { Change, DailyUsage, GetInsightsResponse, View } from "../types.js" */
-/** @import { Dimension, Measure } from "./usage.js" */
+/** @import { Change, GetInsightsResponse, InsightsOverview, View } from "../types.js" */
+/** @import { Measure } from "./usage.js" */
 
 const WINDOWS = [7, 30, 90, 365];
 const USUAL_WINDOW = 30;
@@ -23,42 +23,42 @@ const REST_MS = 3000;
 const daysOf = ({ params }) => WINDOWS.find((days) => String(days) === params.days) ?? USUAL_WINDOW;
 
 /**
- * @param {DailyUsage[]} rows
+ * @param {InsightsOverview} overview
  * @param {Measure} chosen
  */
-function tiles(rows, chosen) {
+function tiles(overview, chosen) {
   const all = Object.entries(MEASURES).map(([name, measure]) =>
     h(
       "a",
       { class: "tile", href: link({ params: { measure: name } }), "aria-current": measure === chosen && "true", "data-focus": name },
       h("span", {}, measure.label),
-      h("b", {}, measure.show(total(rows, measure))),
+      h("b", {}, measure.show(overview[measure.overall])),
     ),
   );
   return h("div", { class: "tiles", role: "group", "aria-label": "What to chart" }, all);
 }
 
 /**
- * @param {DailyUsage[]} rows
- * @param {Dimension} dimension
- * @param {Measure} chosen
+ * The first cell of a row: a name, and its share of a whole.
+ * @param {string} name
+ * @param {number} part From 0 to 1.
  */
-function breakdown(rows, dimension, chosen) {
-  const { messages, tokens, cost } = MEASURES;
-  const sum = total(rows, chosen);
-  const lines = ranked(rows, dimension, chosen).map((group) => [
-    h("div", { class: "share" }, h("span", { class: "clip", title: group.name }, group.name), meter(group.value / sum)),
-    ...[messages, tokens, cost].map((measure) => measure.show(total(group.rows, measure))),
-  ]);
-  return card(`By ${dimension}`, table([dimension === "model" ? "Model" : "Source", ">Messages", ">Tokens", ">Cost"], lines));
+const share = (name, part) => h("div", { class: "share" }, h("span", { class: "clip", title: name }, name), meter(part));
+
+/**
+ * A bar is a share of the tokens.
+ * @param {GetInsightsResponse} insights
+ * @param {InsightsOverview} overview
+ */
+function breakdowns({ models, platforms }, { total_tokens }) {
+  const byModel = models.map((it) => [share(it.model, it.total_tokens / total_tokens), whole(it.sessions), whole(it.total_tokens), dollars(it.cost_usd)]);
+  const bySource = platforms.map((it) => [share(it.platform, it.total_tokens / total_tokens), whole(it.messages), whole(it.total_tokens), dollars(it.cost_usd)]);
+  return [card("By model", table(["Model", ">Sessions", ">Tokens", ">Cost"], byModel)), card("By source", table(["Source", ">Messages", ">Tokens", ">Cost"], bySource))];
 }
 
 /** @param {GetInsightsResponse} insights */
 function tools(insights) {
-  const lines = insights.tools.slice(0, TOP_TOOLS).map(({ tool, count, percentage }) => [
-    h("div", { class: "share" }, h("span", { class: "clip" }, tool), meter(percentage / 100)),
-    whole(count),
-  ]);
+  const lines = insights.tools.slice(0, TOP_TOOLS).map(({ tool, count, percentage }) => [share(tool, percentage / 100), whole(count)]);
   return lines.length > 0 && card("Most used tools", table(["Tool", ">Calls"], lines));
 }
 
@@ -71,7 +71,7 @@ function records({ top_sessions }) {
 /** @param {{ insights: GetInsightsResponse, params: Route["params"] }} answer */
 function draw({ insights, params }) {
   const { daily, days, overview, warnings } = insights;
-  if (insights.empty) {
+  if (insights.empty || !overview) {
     const wider = days < 365 && h("a", { href: link({ params: { days: "365" } }) }, "Look at the whole year");
     return empty("insights", `No sessions in the last ${String(days)} days`, "Messages, tokens and cost are charted here once Hermes has been used.", wider);
   }
@@ -81,13 +81,13 @@ function draw({ insights, params }) {
     { text: "Model", href: link({ params: { by: "" } }), chosen: dimension === "model" },
     { text: "Source", href: link({ params: { by: "source" } }), chosen: dimension === "source" },
   ]);
-  const billed = overview?.actual_cost ? ` Providers reported ${dollars(overview.actual_cost)}.` : "";
+  const cost = `Of the cost, providers billed ${dollars(overview.actual_cost)} and Hermes estimated ${dollars(overview.unbilled_cost_usd)}.`;
   return [
-    tiles(daily, measure),
+    tiles(overview, measure),
     card([`${measure.label} by day`, split], chart(daily, days, measure, dimension)),
-    h("div", { class: "columns" }, breakdown(daily, "model", measure), breakdown(daily, "source", measure), tools(insights), records(insights)),
+    h("div", { class: "columns" }, breakdowns(insights, overview), tools(insights), records(insights)),
     warnings.length > 0 && notice("warn", "Some stored values could not be read", ...warnings),
-    h("p", { class: "facts" }, `A session counts on the day it started. Costs are Hermes’s estimates.${billed}`),
+    h("p", { class: "facts" }, `A session counts on the day it started. ${cost}`),
   ];
 }
 

@@ -1,5 +1,7 @@
 // Calls to the daemon, through the dashboard's server.
 
+import { setHome } from "./commands.js";
+
 /** @import { ReplyOf, RequestOf, Rpc } from "../types.js" */
 
 const TOKEN = "hermesd.token";
@@ -32,6 +34,15 @@ export const isBecause = (error, ...reasons) => error instanceof ApiError && rea
  * @param {unknown} error
  */
 export const isOutage = (error) => isBecause(error, DAEMON_AWAY, SERVER_AWAY, LOCKED);
+
+/**
+ * For `catch`, where a bookmark or an open page can outlive what it shows.
+ * @param {unknown} error
+ */
+export function unlessGone(error) {
+  if (isBecause(error, "NOT_FOUND")) return undefined;
+  throw error;
+}
 
 /**
  * Moves the token from the address to this origin's storage, which keeps it out of bookmarks
@@ -74,6 +85,8 @@ async function overNetwork(transfer) {
 export async function post(path, request, signal) {
   const headers = { authorization: `Bearer ${localStorage.getItem(TOKEN) ?? ""}`, "content-type": "application/json" };
   const response = await overNetwork(fetch(`/api/${path}`, { method: "POST", headers, body: JSON.stringify(request), signal }));
+  const home = response.headers.get("hermesd-home");
+  if (home !== null) setHome(new TextDecoder().decode(Uint8Array.from(atob(home), (byte) => byte.charCodeAt(0))));
   if (response.ok) return response;
   /** @type {unknown} */
   const answer = await overNetwork(response.json());

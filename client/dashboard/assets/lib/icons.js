@@ -20,6 +20,7 @@ const PATHS = {
   pause: "M7 4v12M13 4v12",
   pin: "M7 3h6M8 3v5l-3 4h10l-3-4V3M10 12v5",
   play: "M6 4l10 6-10 6z",
+  raw: "M6.5 6l-4 4 4 4M13.5 6l4 4-4 4M11.3 4L8.7 16",
   refresh: "M16 10a6 6 0 1 1-2-4.5M14.5 2v4h-4",
   rename: "M3 17l1-4L14 3l3 3L7 16zM12 5l3 3",
   search: "M9 3a6 6 0 1 0 0 12A6 6 0 0 0 9 3zM13.5 13.5L17 17",

@@ -13,7 +13,9 @@ const SHORTCUTS = [
   [["p"], "Pin or unpin"],
   [["a"], "Archive or bring back"],
   [["e"], "Export"],
+  [["c"], "Copy the session’s id"],
   [["#"], "Delete"],
+  [["m"], "Answers as Markdown or raw"],
   [["Esc"], "Close the session"],
   [["t"], "Change the theme"],
   [["?"], "This list"],
@@ -44,6 +46,7 @@ export function onKey(event) {
   if (typing || chord || document.querySelector("dialog[open]")) return;
   const target = document.querySelector(`[data-key="${CSS.escape(event.key)}"]`);
   if (event.key === "j" || event.key === "k") move(event.key === "j" ? 1 : -1);
+  else if (event.repeat) return;
   else if (target instanceof HTMLInputElement) target.select();
   else if (target instanceof HTMLElement) target.click();
   else return;

@@ -1,7 +1,8 @@
-// Draws the tree that the server makes of a message's Markdown.
+// A model's answer: the tree that the server makes of its Markdown, or the text as it was written.
 
 import { h } from "./dom.js";
-import { copyButton } from "./widgets.js";
+import { current, go } from "./router.js";
+import { copyButton, verbatim } from "./widgets.js";
 
 /** @typedef {{ tag: keyof HTMLElementTagNameMap, attrs?: Record<string, string>, children?: Tree[] }} Branch */
 /** @typedef {string | Branch} Tree */
@@ -19,7 +20,18 @@ function draw(node) {
   return element;
 }
 
-/** @param {Tree[]} nodes */
-export function markdown(nodes) {
-  return h("div", { class: "markdown", dir: "auto" }, nodes.map(draw));
+/** Whether the address asks for answers as they were written. */
+export const isRaw = () => Boolean(current().params.raw);
+
+export function switchRaw() {
+  go({ params: { raw: isRaw() ? "" : "1" } }, { replace: true });
+}
+
+/**
+ * @param {string} text
+ * @param {Tree[] | undefined} tree Absent if the text is not Markdown.
+ */
+export function formatted(text, tree) {
+  if (!tree) return verbatim(text);
+  return isRaw() ? h("pre", { class: "plain", dir: "auto" }, text) : h("div", { class: "markdown", dir: "auto" }, tree.map(draw));
 }

@@ -17,7 +17,7 @@ export class Panel extends Refresher {
    * @param {object} parts
    * @param {(signal: AbortSignal) => Promise<T>} parts.load
    * @param {(answer: T) => Child} parts.draw
-   * @param {() => void} [parts.drawn] Called once the drawing is on the page.
+   * @param {(answer: T) => void} [parts.drawn] Called once the drawing is on the page.
    * @param {number} [parts.rest] See {@link Refresher}.
    * @param {Props} [parts.props]
    */
@@ -27,11 +27,11 @@ export class Panel extends Refresher {
     super(
       async (signal) => {
         const answer = await load(signal);
-        const state = JSON.stringify(answer);
+        const state = JSON.stringify([answer]);
         if (state === shown) return;
         shown = state;
         fill(element, draw(answer));
-        drawn?.();
+        drawn?.(answer);
       },
       (error) => {
         if (shown && isOutage(error)) return;

@@ -33,6 +33,15 @@ export function link(changes) {
 }
 
 /**
+ * Writes `profile` into an address that names none, so that a bookmark keeps its meaning when
+ * another profile becomes the usual one.
+ * @param {string} profile
+ */
+export function nameProfile(profile) {
+  if (!current().params.profile) history.replaceState(null, "", link({ params: { profile } }));
+}
+
+/**
  * @param {Partial<Route>} changes
  * @param {{ replace?: boolean }} [options] `replace` adds no step to the browser's history.
  */

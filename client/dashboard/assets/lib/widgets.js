@@ -1,6 +1,7 @@
 // The small parts that every view is made of.
 
 import { ApiError } from "./api.js";
+import { withHomeAndProfile } from "./commands.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 
@@ -49,8 +50,14 @@ export function button(label, action, { icon: name, bare = false, props = {} } =
     element.ariaBusy = null;
   };
   const naming = bare ? { class: "bare", "aria-label": label, title: label } : {};
-  const element = h("button", { type: "button", ...naming, ...props, onclick: () => void press() }, name && icon(name), !bare && label);
+  const element = h("button", { type: "button", ...naming, ...props, onclick: () => void press() }, name && icon(name), !bare && h("span", {}, label));
   return element;
+}
+
+/** @param {string} text */
+export async function copy(text) {
+  await navigator.clipboard.writeText(text);
+  toast("Copied");
 }
 
 /**
@@ -58,11 +65,7 @@ export function button(label, action, { icon: name, bare = false, props = {} } =
  * @param {string} label
  */
 export function copyButton(text, label) {
-  const copy = async () => {
-    await navigator.clipboard.writeText(text);
-    toast("Copied");
-  };
-  return button(label, copy, { icon: "copy", bare: true });
+  return button(label, () => copy(text), { icon: "copy", bare: true });
 }
 
 /**
@@ -70,7 +73,8 @@ export function copyButton(text, label) {
  * @param {string} text
  */
 export function command(text) {
-  return h("div", { class: "command" }, h("code", {}, text), copyButton(text, "Copy command"));
+  const complete = withHomeAndProfile(text);
+  return h("div", { class: "command" }, h("code", {}, complete), copyButton(complete, "Copy command"));
 }
 
 /**
@@ -138,16 +142,25 @@ export function card(heading, ...content) {
  * @param {string} sentence
  */
 export function prose(sentence) {
-  return sentence.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+  return sentence.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, withHomeAndProfile(part)) : part));
+}
+
+/**
+ * What a person typed or a program printed, with every character and line break.
+ * @param {string} text
+ */
+export function verbatim(text) {
+  return h("div", { class: "plain", dir: "auto" }, text);
 }
 
 /**
  * @param {Tone} tone
  * @param {string} title
- * @param {string[]} sentences
+ * @param {(string | Element)[]} sentences
  */
 export function notice(tone, title, ...sentences) {
-  return h("div", { class: `notice ${tone}` }, h("strong", {}, prose(title)), sentences.filter(Boolean).map((sentence) => h("p", {}, prose(sentence))));
+  const paragraphs = sentences.filter(Boolean).map((sentence) => (typeof sentence === "string" ? h("p", {}, prose(sentence)) : sentence));
+  return h("div", { class: `notice ${tone}` }, h("strong", {}, title), paragraphs);
 }
 
 /** @param {Record<string, Child>} values By name. Empty ones are left out. */

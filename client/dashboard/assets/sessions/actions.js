@@ -3,8 +3,9 @@
 import { call, post } from "../lib/api.js";
 import { dialog } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
-import { counted } from "../lib/format.js";
-import { button, toast } from "../lib/widgets.js";
+import { counted, whole } from "../lib/format.js";
+import { isRaw, switchRaw } from "../lib/markdown.js";
+import { button, copy, toast } from "../lib/widgets.js";
 
 /** @import { IconName } from "../lib/icons.js" */
 
@@ -62,7 +63,7 @@ function save({ profile, ids, name }) {
  * @param {Subject} subject
  * @param {() => void} close
  */
-async function remove({ profile, tip, name }, close) {
+async function remove({ profile, tip, name, pinned }, close) {
   const target = { profile, session_ids: [tip] };
   const { removed } = await call("Sessions/DeleteSessions", { ...target, dry_run: true });
   if (!removed) throw new Error("The daemon did not say what would be deleted");
@@ -72,8 +73,9 @@ async function remove({ profile, tip, name }, close) {
     close();
     toast("Deleted");
   };
-  const extent = counted(removed.messages, "message") + (removed.sessions > 1 ? ` in ${counted(removed.sessions, "session")}` : "");
-  const warning = h("p", {}, h("strong", {}, name), ` goes for good, with its ${extent}. Only a backup can bring it back.`);
+  const shown = removed.transcript_messages ?? removed.messages;
+  const extent = counted(shown, "message") + (removed.messages > shown ? `, and ${whole(removed.messages - shown)} more in copies, undone turns or subagent runs` : "");
+  const warning = h("p", {}, h("strong", {}, name), pinned && ", which is pinned,", ` goes for good, with its ${extent}. Only a backup can bring it back.`);
   dialog("Delete this session?", warning, { label: "Delete", danger: true, run });
 }
 
@@ -88,9 +90,14 @@ export function actions(subject, close) {
     [subject.pinned ? "Unpin" : "Pin", "pin", "p", pin, subject.pinned],
     [subject.archived ? "Unarchive" : "Archive", "archive", "a", archive, subject.archived],
     ["Export", "export", "e", save],
+    ["Raw", "raw", "m", switchRaw, isRaw()],
+    ["Copy id", "copy", "c", ({ tip }) => copy(tip)],
     ["Delete", "delete", "#", remove],
   ];
-  return all.map(([label, icon, key, act, on]) =>
-    button(label, () => act(subject, close), { icon, bare: true, props: { class: on ? "bare on" : "bare", "data-key": key, "data-focus": key } }),
-  );
+  const buttons = all.map(([label, icon, key, act, on]) => {
+    // The other two that can be on say so in their labels.
+    const props = { class: on && "on", title: label, "aria-pressed": icon === "raw" && String(on), "data-key": key, "data-focus": key };
+    return button(label, () => act(subject, close), { icon, props });
+  });
+  return h("div", { class: "actions" }, buttons);
 }

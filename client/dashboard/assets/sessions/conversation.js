@@ -2,17 +2,19 @@
 
 import { ApiError, call, isBecause, isOutage } from "../lib/api.js";
 import { fill, h, reconcile } from "../lib/dom.js";
-import { compact, counted, dollars, moment } from "../lib/format.js";
+import { counted, dollars, moment } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
+import { isRaw } from "../lib/markdown.js";
 import { Refresher } from "../lib/refresher.js";
 import { go, link } from "../lib/router.js";
-import { badge, button, copyButton, empty, failure } from "../lib/widgets.js";
+import { badge, button, empty, failure } from "../lib/widgets.js";
 import { actions } from "./actions.js";
 import { nameOf } from "./rows.js";
 import { Transcript } from "./transcript.js";
 
 /** @import { Route } from "../lib/router.js" */
-/** @import { Change, Session, SessionKind } from "../types.js" */
+/** @import { Change, ConversationTotals, Session, SessionKind } from "../types.js" */
+/** @import { Subject } from "./actions.js" */
 
 /** @type {Partial<Record<SessionKind, [origin: string, noun: string]>>} */
 const RELATIONS = {
@@ -30,22 +32,19 @@ function close() {
 }
 
 /**
+ * @param {Session} root
  * @param {Session} tip
- * @param {Session[]} lineage
+ * @param {ConversationTotals} totals
  */
-function facts(tip, lineage) {
-  /** @param {(session: Session) => number} of */
-  const total = (of) => lineage.reduce((sum, session) => sum + of(session), 0);
-  const tokens = total((session) => session.input_tokens + session.output_tokens);
-  const cost = total((session) => session.cost_usd ?? 0);
+function facts(root, tip, { message_count, total_tokens, cost_usd, compactions }) {
   return [
     tip.source,
     tip.model,
-    moment(lineage[0]?.started_at),
-    counted(total((session) => session.message_count), "message"),
-    tokens > 0 && `${compact(tokens)} tokens`,
-    cost > 0 && dollars(cost),
-    lineage.length > 1 && `compressed ${counted(lineage.length - 1, "time")}`,
+    moment(root.started_at),
+    counted(message_count, "message"),
+    total_tokens > 0 && counted(total_tokens, "token"),
+    cost_usd > 0 && dollars(cost_usd),
+    compactions > 0 && `compacted ${counted(compactions, "time")}`,
   ].filter((fact) => typeof fact === "string" && fact !== "");
 }
 
@@ -63,6 +62,8 @@ export class Conversation {
   #problem = h("div", { class: "centered", hidden: true });
   #loader = new Refresher(this.#load.bind(this), this.#fail.bind(this));
   #loaded = false;
+  /** @type {Subject | undefined} */
+  #subject;
   /** @type {Set<string>} The sessions whose changes show here. */
   #related = new Set();
 
@@ -73,7 +74,7 @@ export class Conversation {
   constructor(profile, route) {
     this.id = route.id;
     this.#profile = profile;
-    this.#transcript = new Transcript(profile, route.id, Number(route.params.m));
+    this.#transcript = new Transcript(profile, route);
     const back = button("Back to the list", close, { icon: "back", bare: true, props: { "data-key": "Escape" } });
     const heading = h(
       "header",
@@ -88,7 +89,8 @@ export class Conversation {
 
   /** @param {Route} route */
   navigate(route) {
-    this.#transcript.aim(Number(route.params.m));
+    this.#transcript.navigate(route);
+    this.#drawActions();
   }
 
   /** @param {Change[]} changes */
@@ -111,14 +113,14 @@ export class Conversation {
 
   /** @param {AbortSignal} signal */
   async #load(signal) {
-    const { session, lineage, children } = await call("Sessions/GetSession", { profile: this.#profile, session: this.id }, signal);
+    const { session, lineage, children } = await call("Sessions/GetSession", { profile: this.#profile, session: this.id, include_totals: true }, signal);
     const [root] = lineage;
     const tip = lineage.at(-1);
     // The daemon also takes prefixes and titles, but a link to a deleted session must not open another.
-    if (session?.id !== this.id || !root || !tip) throw new ApiError({ reason: "NOT_FOUND", message: "no such session", remedy: "" });
+    if (session?.id !== this.id || !session.totals || !root || !tip) throw new ApiError({ reason: "NOT_FOUND", message: "no such session", remedy: "" });
 
     const title = lineage.findLast((part) => part.title)?.title ?? "";
-    const name = title || nameOf(root);
+    const name = nameOf(session);
     const ids = lineage.map(({ id }) => id);
     this.#related = new Set([...ids, ...children.map(({ id }) => id)]);
     this.#transcript.follow(ids);
@@ -127,12 +129,16 @@ export class Conversation {
     // As in the list: a part that began after the conversation was marked does not have the mark.
     const { pinned, archived } = root;
     reconcile(this.#name, [{ name, archived }], () => "", () => h("div", { class: "contents" }, h("h1", { class: "clip", dir: "auto", title: name }, name), archived && badge("Archived")));
-    const subject = { profile: this.#profile, ids, tip: tip.id, name, title, pinned, archived };
-    reconcile(this.#actions, [subject], () => "", () => h("div", { class: "actions" }, actions(subject, close), copyButton(tip.id, "Copy the session’s id")));
-    fill(this.#facts, facts(tip, lineage).map((fact) => h("span", {}, fact)));
+    this.#subject = { profile: this.#profile, ids, tip: tip.id, name, title, pinned, archived };
+    fill(this.#facts, facts(root, tip, session.totals).map((fact) => h("span", {}, fact)));
     this.#drawLineage(root, children);
     this.#report(null);
     this.#loaded = true;
+  }
+
+  #drawActions() {
+    const shown = this.#subject ? [{ subject: this.#subject, raw: isRaw() }] : [];
+    reconcile(this.#actions, shown, () => "", ({ subject }) => actions(subject, close));
   }
 
   /**
@@ -164,6 +170,7 @@ export class Conversation {
     this.#problem.hidden = !problem;
     this.#content.hidden = Boolean(problem);
     // Shortcuts press these buttons even when they are hidden.
-    if (problem) fill(this.#actions);
+    if (problem) this.#subject = undefined;
+    this.#drawActions();
   }
 }

@@ -6,6 +6,7 @@ import { Refresher } from "../lib/refresher.js";
 import { link } from "../lib/router.js";
 import { command, empty, failure } from "../lib/widgets.js";
 import { drawRow, keyOf, loadRows } from "./rows.js";
+import { parameterOf, targetOf } from "./target.js";
 
 /** @import { Route } from "../lib/router.js" */
 /** @import { Change } from "../types.js" */
@@ -104,8 +105,8 @@ export class SessionList {
       const element = this.#body.children[index];
       if (!(element instanceof HTMLAnchorElement)) continue;
       if ("hit" in row) {
-        element.href = link({ id: row.hit.session_id, params: { m: String(row.hit.id) } });
-        element.ariaCurrent = params.m === String(row.hit.id) ? "true" : null;
+        element.href = link({ id: row.hit.session_id, params: { m: parameterOf(row.hit) } });
+        element.ariaCurrent = targetOf(params.m).id === row.hit.id ? "true" : null;
       } else if ("session" in row) {
         const open = row.session.id === id || row.session.lineage_ids.includes(id);
         element.href = link({ id: row.session.id, params: { m: "" } });

@@ -3,11 +3,13 @@
 import { h } from "../lib/dom.js";
 import { clock, date, moment } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { markdown } from "../lib/markdown.js";
-import { badge, button } from "../lib/widgets.js";
+import { formatted } from "../lib/markdown.js";
+import { badge, button, verbatim } from "../lib/widgets.js";
+import { markFirst } from "./target.js";
 
 /** @import { Child } from "../lib/dom.js" */
 /** @import { Message } from "../types.js" */
+/** @import { Target } from "./target.js" */
 
 const GIST_LENGTH = 160;
 /** Parsing would round such a number, and chat ids are that long. */
@@ -101,11 +103,11 @@ function attachments({ content_json }) {
  */
 function body(message, open) {
   const { role, content, reasoning } = message;
-  const text = () => (message.markdown ? markdown(message.markdown) : h("div", { class: "plain", dir: "auto" }, content));
+  const text = () => formatted(content, message.markdown);
   if (role === "tool") return payloadFold(`${message.tool_name || "tool"} result`, content, open);
   if (sideOf(message) === "aside") return fold(message.display_kind === "hidden" ? "hidden context" : role, content, open, text);
   return [
-    reasoning && fold("reasoning", reasoning, false, () => h("div", { class: "plain" }, reasoning)),
+    reasoning && fold("reasoning", reasoning, false, () => verbatim(reasoning)),
     content && text(),
     ...attachments(message),
     ...toolCalls(message, open),
@@ -124,7 +126,7 @@ function sideOf({ role, display_kind }) {
  * @param {Message | undefined} previous
  */
 function divider(message, previous) {
-  if (previous && previous.session_id !== message.session_id) return "Compressed, and continued from a summary";
+  if (message.after_compaction) return "Earlier messages were compacted here";
   return date(message.timestamp) === date(previous?.timestamp) ? "" : date(message.timestamp);
 }
 
@@ -132,7 +134,7 @@ function divider(message, previous) {
  * @param {Message} message
  * @param {Message | undefined} previous
  * @param {object} options
- * @param {boolean} options.target Whether the address points at it.
+ * @param {Target} [options.target] Given if the address points at it.
  * @param {(message: Message) => Promise<void>} [options.expand] Fetches more of it, if more can be had.
  */
 export function drawMessage(message, previous, { target, expand }) {
@@ -148,6 +150,8 @@ export function drawMessage(message, previous, { target, expand }) {
     compacted && badge("Summarised"),
   );
   const rest = expand ? button("Show the whole message", () => expand(message)) : h("p", { class: "muted" }, "The rest is too long to show here. An export has all of it.");
+  const content = h("div", { class: "body" }, body(message, Boolean(target) || !expand), message.truncated && rest);
+  if (target?.text) markFirst(content, target.text);
   return h(
     "div",
     {},
@@ -156,7 +160,7 @@ export function drawMessage(message, previous, { target, expand }) {
       "article",
       { class: `message ${side}${target ? " target" : ""}`, "data-id": message.id },
       side !== "aside" && !continues && speaker,
-      h("div", { class: "body" }, body(message, target || !expand), message.truncated && rest),
+      content,
     ),
   );
 }

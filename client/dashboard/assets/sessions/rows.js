@@ -11,9 +11,10 @@ import { badge } from "../lib/widgets.js";
 /** @typedef {{ rows: Row[], more: boolean }} Rows */
 
 const TITLE_MATCHES = 5;
+const UNTITLED = "Untitled session";
 
 /** @param {Session} session */
-export const nameOf = (session) => session.title || session.preview || "Untitled session";
+export const nameOf = (session) => session.conversation_name || session.title || session.preview || UNTITLED;
 
 /**
  * @param {RequestOf<"Sessions/ListSessions">} request
@@ -22,7 +23,7 @@ export const nameOf = (session) => session.title || session.preview || "Untitled
  */
 function sessions(request, wanted, signal) {
   return gather(wanted, async (limit, cursor) => {
-    const page = await call("Sessions/ListSessions", { ...request, order: "SESSION_ORDER_RECENT", limit, cursor }, signal);
+    const page = await call("Sessions/ListSessions", { ...request, order: "SESSION_ORDER_RECENT", include_totals: true, limit, cursor }, signal);
     return [page.sessions.map((session) => ({ session })), page.next_cursor];
   });
 }
@@ -115,18 +116,18 @@ export function drawRow(row) {
   if ("hit" in row) {
     const { hit } = row;
     return frame(
-      hit.session_title ?? hit.session_id,
+      hit.conversation_name || UNTITLED,
       hit.timestamp,
       h("div", { class: "snippet", dir: "auto" }, highlighted(hit)),
       h("div", { class: "facts clip" }, h("span", {}, hit.source), h("span", {}, hit.tool_name ?? hit.role)),
     );
   }
   const { session } = row;
-  const facts = [session.source, counted(session.message_count, "message"), session.model.split("/").at(-1)];
+  const facts = [session.source, counted(session.totals?.message_count ?? 0, "message"), session.model];
   return frame(
     nameOf(session),
     session.last_active,
-    session.title && session.preview && h("div", { class: "preview clip", dir: "auto" }, session.preview),
+    session.preview && session.preview !== nameOf(session) && h("div", { class: "preview clip", dir: "auto" }, session.preview),
     h("div", { class: "first" }, h("span", { class: "facts clip" }, facts.filter(Boolean).map((fact) => h("span", {}, fact))), session.archived && badge("Archived")),
   );
 }

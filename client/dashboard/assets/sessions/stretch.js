@@ -25,7 +25,7 @@ export class Stretch {
    * @param {string} id
    */
   constructor(profile, id) {
-    this.#scope = { profile, session_id: id, whole_conversation: true, include_compacted: true };
+    this.#scope = { profile, session_id: id, whole_conversation: true, include_compacted: true, as_transcript: true };
   }
 
   /**
@@ -45,6 +45,15 @@ export class Stretch {
     this.messages = messages;
     this.hasOlder = hasOlder;
     this.hasNewer = hasNewer;
+  }
+
+  /**
+   * The id under which a message is shown. A search can find the copy that a compaction made of it.
+   * @param {number} id
+   * @param {AbortSignal} signal
+   */
+  async locate(id, signal) {
+    return (await this.#page({ locate_id: id, limit: 1, max_text_bytes: 1 }, signal)).located_id ?? id;
   }
 
   /**
@@ -93,9 +102,12 @@ export class Stretch {
     return this.#expanded.has(id);
   }
 
-  /** @param {Message} message One that was cut short. */
-  async expand({ id }) {
-    const { messages } = await this.#page({ after_id: id - 1, before_id: id + 1, max_text_bytes: WHOLE_BYTES });
+  /**
+   * @param {Message} message One that was cut short.
+   * @param {AbortSignal} [signal]
+   */
+  async expand({ id }, signal) {
+    const { messages } = await this.#page({ after_id: id - 1, before_id: id + 1, max_text_bytes: WHOLE_BYTES }, signal);
     this.#expanded.add(id);
     this.messages = this.messages.map((held) => (held.id === id ? (messages[0] ?? held) : held));
   }

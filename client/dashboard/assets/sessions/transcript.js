@@ -2,11 +2,14 @@
 
 import { isOutage } from "../lib/api.js";
 import { fill, h, reconcile } from "../lib/dom.js";
+import { isRaw } from "../lib/markdown.js";
 import { Refresher } from "../lib/refresher.js";
 import { button, empty, failure } from "../lib/widgets.js";
 import { drawMessage } from "./message.js";
 import { Stretch } from "./stretch.js";
+import { targetOf } from "./target.js";
 
+/** @import { Route } from "../lib/router.js" */
 /** @import { Change, Message } from "../types.js" */
 
 /** In pixels: how near an edge more is loaded, and how near the end still counts as there. */
@@ -17,10 +20,11 @@ export class Transcript {
   #stretch;
   /** The sessions of the conversation. */
   #sessions;
-  /** The message that the address points at, or 0. */
-  #target = 0;
+  #target;
+  /** The id under which the target is shown, or 0. */
+  #located = 0;
   /** @type {"first" | "latest" | number | undefined} Where to go next. */
-  #destination = "latest";
+  #destination;
   /** Whether the reader is at the newest message, and wants to stay there. */
   #following = false;
   /** The scroller's height when it was last kept at its end. */
@@ -41,23 +45,24 @@ export class Transcript {
 
   /**
    * @param {string} profile
-   * @param {string} id
-   * @param {number} target
+   * @param {Route} route
    */
-  constructor(profile, id, target) {
+  constructor(profile, { id, params }) {
     this.#stretch = new Stretch(profile, id);
     this.#sessions = new Set([id]);
-    if (Number.isSafeInteger(target) && target > 0) this.#destination = this.#target = target;
+    this.#target = targetOf(params.m);
+    this.#destination = this.#target.id || "latest";
     this.#scroller.addEventListener("scroll", this.#scrolled.bind(this), { passive: true });
     this.#resizes.observe(this.#scroller);
   }
 
-  /** @param {number} target A message to show, if it is a positive whole number. */
-  aim(target) {
-    const id = Number.isSafeInteger(target) && target > 0 ? target : 0;
-    if (id === this.#target) return;
-    this.#target = id;
-    this.#go(id || "latest");
+  /** @param {Route} route */
+  navigate({ params }) {
+    const [before, target] = [this.#target, targetOf(params.m)];
+    this.#target = target;
+    if (!target.id) this.#located = 0;
+    if (target.id !== before.id || target.text !== before.text) this.#go(target.id || "latest");
+    else if (!this.#destination) this.#draw();
   }
 
   /** @param {string[]} sessions */
@@ -114,19 +119,28 @@ export class Transcript {
     stretch.hasNewer ||= this.#grown;
     this.#grown = this.#stale = false;
 
-    if (destination) await stretch.moveTo(destination, signal);
+    if (typeof destination === "number") this.#located = await stretch.locate(destination, signal);
+    if (destination) await stretch.moveTo(typeof destination === "number" ? this.#located : destination, signal);
     else if (stale) await stretch.reread(signal);
     else if (this.#edge === "newer") await stretch.addNewer(signal);
     else if (this.#edge === "older") await stretch.addOlder(signal);
     // A burst of more than a page is skipped, not scrolled through.
     if (!destination && this.#following && stretch.hasNewer) await stretch.moveTo("latest", signal);
+    // The match may lie in the part that was cut off.
+    const hit = this.#target.text && stretch.messages.find(({ id }) => id === this.#located);
+    if (hit && hit.truncated && !stretch.isExpanded(hit)) await stretch.expand(hit, signal);
 
     this.#destination = undefined;
     if (destination) this.#following = destination === "latest";
     this.#draw();
     if (destination === "first") this.#scroller.scrollTop = 0;
-    else if (typeof destination === "number") this.#messages.querySelector(".target")?.scrollIntoView({ block: "center" });
+    else if (typeof destination === "number") this.#showTarget();
     this.#scrolled();
+  }
+
+  #showTarget() {
+    const message = this.#messages.querySelector(".target");
+    (message?.querySelector("mark") ?? message)?.scrollIntoView({ block: "center" });
   }
 
   /** @param {unknown} error */
@@ -146,7 +160,8 @@ export class Transcript {
     const before = inView?.getBoundingClientRect().top ?? 0;
 
     const { messages } = this.#stretch;
-    const entries = messages.map((message, index) => ({ message, previous: messages[index - 1] }));
+    const entries = messages.map((message, index) => ({ message, previous: messages[index - 1], target: message.id === this.#located ? this.#target : undefined }));
+    const raw = isRaw();
     /** @param {Message} message */
     const expand = async (message) => {
       await this.#stretch.expand(message);
@@ -157,8 +172,8 @@ export class Transcript {
       this.#messages,
       entries,
       ({ message }) => String(message.id),
-      ({ message, previous }) => drawMessage(message, previous, { target: message.id === this.#target, expand: this.#stretch.isExpanded(message) ? undefined : expand }),
-      ({ message, previous }) => [stateOf(message), previous?.id, message.id === this.#target, this.#stretch.isExpanded(message)].join(),
+      ({ message, previous, target }) => drawMessage(message, previous, { target, expand: this.#stretch.isExpanded(message) ? undefined : expand }),
+      ({ message, previous, target }) => [stateOf(message), previous?.id, previous?.state, JSON.stringify(target), this.#stretch.isExpanded(message), raw && Boolean(message.markdown)].join(),
     );
     fill(this.#notice, messages.length === 0 && empty("sessions", "No messages yet", "They appear here as they are written."));
 

@@ -13,11 +13,13 @@ use std::{
     env,
     io::{self, ErrorKind, IsTerminal},
     net::{IpAddr, Ipv4Addr},
+    path::Path,
     process::Stdio,
 };
 
 use anyhow::Result;
-use hermesd_client::layout;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hermesd_client::layout::{self, Root};
 use tokio::{
     net::TcpListener,
     process::Command,
@@ -88,6 +90,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             "Run `hermesctl profiles` to see the names.",
         )
     })?;
+    let home = BASE64_STANDARD.encode(home_to_name(root)).try_into()?;
     let token = token()?;
     let listener = listen(args.host, args.port).await?;
     let guard = Guard::new(listener.local_addr()?, token);
@@ -109,11 +112,22 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
 
     let relay = Relay::new(context.endpoint.clone().without_starting());
     tokio::select! {
-        () = server::serve(listener, Site { guard, relay, profile }) => {}
+        () = server::serve(listener, Site { guard, relay, profile, home }) => {}
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
     Ok(())
+}
+
+/// Empty if a command finds `root` by itself, both in this terminal and in a new one.
+fn home_to_name(root: &Root) -> String {
+    let leads_to_root =
+        |home: Option<&Path>| layout::home(home).is_ok_and(|it| Root::of(&it) == *root);
+    let standard = env::home_dir().map(|user| user.join(".hermes"));
+    match leads_to_root(None) && leads_to_root(standard.as_deref()) {
+        true => String::new(),
+        false => root.path().display().to_string(),
+    }
 }
 
 /// A new token, unless the environment holds one that should outlast restarts.

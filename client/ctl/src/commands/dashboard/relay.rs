@@ -85,18 +85,38 @@ impl Relay {
     }
 }
 
+/// Only a model writes Markdown. What a user typed or a program printed is shown as it is.
 fn with_markdown(method: &str, mut reply: Value) -> Value {
     match method {
         "Sessions/ListMessages" => {
             let messages = reply["messages"].as_array_mut().into_iter().flatten();
             messages
-                .filter(|message| message["role"] != "tool")
+                .filter(|message| message["role"] == "assistant")
+                .filter(|message| message["display_kind"] != "hidden")
                 .for_each(|message| add_tree(message, "content"));
         }
-        "Cron/GetRun" => add_tree(&mut reply, "output"),
+        "Cron/GetRun" => {
+            if let Some((head, answer)) = reply["output"].as_str().and_then(split_at_answer) {
+                (reply["output"], reply["answer"]) = (json!(head), json!(answer));
+                add_tree(&mut reply, "answer");
+            }
+        }
         _ => {}
     }
     reply
+}
+
+/// Hermes saves an agent's run as a header, the prompt and the answer. A script's run has no
+/// `Schedule` in its header, and a failed run has no answer.
+fn split_at_answer(output: &str) -> Option<(&str, &str)> {
+    const HEADING: &str = "\n## Response\n\n";
+    let mut paragraphs = output.split("\n\n");
+    let (title, header) = (paragraphs.next()?, paragraphs.next()?);
+    if title.ends_with("(FAILED)") || !header.contains("\n**Schedule:** ") {
+        return None;
+    }
+    // The last one, because the prompt can quote an earlier run.
+    Some(output.split_at(output.rfind(HEADING)? + HEADING.len()))
 }
 
 fn add_tree(holder: &mut Value, field: &str) {

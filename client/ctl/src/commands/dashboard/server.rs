@@ -46,6 +46,8 @@ pub struct Site {
     pub relay: Relay,
     /// The profile of an address that names none.
     pub profile: String,
+    /// The home that the page's commands must name, in Base64. Only holders of the token are told.
+    pub home: HeaderValue,
 }
 
 pub async fn serve(listener: TcpListener, site: Site) {
@@ -73,7 +75,11 @@ pub async fn serve(listener: TcpListener, site: Site) {
 
 impl Site {
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Reply, Infallible> {
+        let has_token = self.guard.authorizes(request.headers());
         let mut reply = self.route(request).await.unwrap_or_else(Failure::into_reply);
+        if has_token {
+            reply.headers_mut().insert("hermesd-home", self.home.clone());
+        }
         for (name, value) in HEADERS {
             reply.headers_mut().insert(name, HeaderValue::from_static(value));
         }
