@@ -47,4 +47,4 @@ def test_the_packed_client_and_the_example_work_outside_the_checkout(tmp_path_fa
 
     env = environment(app / "unused", HERMESD=os.fspath(BIN / "hermesd"))
     report = run("node", "--test", "--test-reporter=tap", "client.test.mjs", cwd=app, env=env)
-    assert "# pass 7" in report, report
+    assert "# pass 8" in report, report
