@@ -9,7 +9,7 @@ use base::{Cancel, Error, Reason, Result};
 use care::backup::safety::Safety;
 use care::upkeep::Upkeep;
 use rusqlite::ffi;
-use store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Slot, without_triage};
+use store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Txn, without_triage};
 
 use crate::compiler::{Compiled, Compiler};
 use crate::interrupts::Interrupts;
@@ -163,7 +163,7 @@ impl ClientConnection {
             last_insert_rowid: self.conn.last_insert_rowid(),
             total_changes: self.transactions.counters.total(&self.conn),
             in_transaction: self.aborted.is_some() || !self.conn.is_autocommit(),
-            holds_write_slot: self.slot().is_some(),
+            holds_write_slot: self.txn().is_some(),
             ..reply
         }
     }
@@ -354,22 +354,22 @@ impl ClientConnection {
         let may_write = || !self.read_only && self.conn.store().damage().is_none();
         let Some(occasion) = occasion.filter(|_| may_write()) else { return Ok(()) };
         self.let_others_in();
-        let begin = self.bare_begin.take().filter(|_| self.transactions.slot().is_some());
+        let begin = self.bare_begin.take().filter(|_| self.transactions.txn().is_some());
         if begin.is_some() {
             self.transactions.roll_back();
         }
-        let slot = self.transactions.slot();
-        if let Some(slot) = slot {
-            slot.long_job();
+        let txn = self.transactions.txn();
+        if let Some(txn) = txn {
+            txn.expect_long_work();
             // The watchdog expects steps inside SQLite, which packing an archive does not make.
-            slot.awaiting_client(true);
+            txn.set_watched(false);
         }
         let (upkeep, store, cancel) = (&*self.upkeep, self.conn.store(), &work.call.cancel);
-        let safety = Safety { backups: &upkeep.backups, store, cancel, holds_slot: slot.is_some() };
+        let safety = Safety { backups: &upkeep.backups, store, cancel, holds_slot: txn.is_some() };
         let mut prepare =
             || self.safeguard.prepare(occasion, upkeep, &safety).map_err(Failure::from);
-        let prepared = if slot.is_some() { without_triage(prepare) } else { prepare() };
-        slot.into_iter().for_each(|slot| slot.awaiting_client(false));
+        let prepared = if txn.is_some() { without_triage(prepare) } else { prepare() };
+        txn.inspect(|txn| txn.set_watched(true));
         work.call.long_work = self.is_at_long_work();
         if matches!(occasion, Occasion::Migration) && self.safeguard.is_migrating() {
             self.transactions.exclusive = Exclusive::FromNextWrite;
@@ -505,13 +505,14 @@ impl ClientConnection {
         self.safeguard.is_at_long_work()
     }
 
-    pub fn slot(&self) -> Option<&Slot> {
-        self.transactions.slot()
+    /// Present while the connection holds the write slot.
+    pub fn txn(&self) -> Option<&Txn<Rc<Conn>>> {
+        self.transactions.txn()
     }
 
     /// Whether the connection holds a snapshot, which keeps the WAL from being emptied.
     pub fn has_snapshot(&self) -> bool {
-        self.slot().is_some() || statement::is_reading(&self.conn)
+        self.txn().is_some() || statement::is_reading(&self.conn)
     }
 
     /// `None` if nothing that the connection holds can keep a write waiting; else whether one waits.
@@ -520,7 +521,7 @@ impl ClientConnection {
         let excluding =
             || self.conn.journal_mode() == JournalMode::Delete && statement::is_reading(&self.conn);
         let writer_waits = || self.conn.store().info().writer.is_some();
-        self.slot().map(Slot::has_waiters).or_else(|| excluding().then(writer_waits))
+        self.txn().map(Txn::has_waiters).or_else(|| excluding().then(writer_waits))
     }
 
     pub fn release_memory(&self) {

@@ -193,7 +193,7 @@ struct Server {
 impl Server {
     fn run(&mut self, messages: &mpsc::Receiver<Message>, send: &impl Fn(Reply) -> bool) {
         let (mut draining, mut pauses) = (false, Duration::ZERO);
-        while !(draining && self.connection.slot().is_none()) {
+        while !(draining && self.connection.txn().is_none()) {
             match self.wait(messages, &mut pauses) {
                 Some(Message::Request(request, cancel)) if !self.end.is_cancelled() => {
                     self.listing.update(|info| info.activity = "running a statement");
@@ -232,13 +232,12 @@ impl Server {
                     break;
                 }
             }
-            let awaiting_client =
-                |awaiting| self.connection.slot().map(|slot| slot.awaiting_client(awaiting));
-            awaiting_client(true);
+            let set_watched = |watched| self.connection.txn().map(|txn| txn.set_watched(watched));
+            set_watched(false);
             match messages.recv_timeout(TICK) {
                 Err(RecvTimeoutError::Timeout) => {}
                 received => {
-                    awaiting_client(false);
+                    set_watched(true);
                     return received.ok();
                 }
             }
@@ -262,8 +261,7 @@ impl Server {
     }
 
     fn list_as_idle(&self) {
-        let (writing, snapshot) =
-            (self.connection.slot().is_some(), self.connection.has_snapshot());
+        let (writing, snapshot) = (self.connection.txn().is_some(), self.connection.has_snapshot());
         self.listing.update(|info| {
             info.activity = match (writing, snapshot) {
                 (true, _) => "idle in a write transaction",

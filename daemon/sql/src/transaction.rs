@@ -9,7 +9,7 @@ use std::time::Duration;
 use base::{Cancel, Reason, Result};
 use format::schema;
 use rusqlite::ffi;
-use store::{Conn, JournalMode, Reservation, Slot, Ticket, Wait};
+use store::{Conn, JournalMode, Reservation, Ticket, Txn, Wait};
 
 use crate::compiler::Compiled;
 use crate::counters::Counters;
@@ -32,10 +32,10 @@ pub struct Call {
 
 /// What is known of a transaction that holds the slot.
 struct Writing {
-    slot: Slot,
+    txn: Txn<Rc<Conn>>,
     total_changes: u64,
     /// Read before the first statement that might change it.
-    schema_version: Option<i64>,
+    schema_cookie: Option<i64>,
 }
 
 /// Whether others are kept out between the connection's transactions. A migration commits step by
@@ -84,8 +84,8 @@ impl Transactions {
         })
     }
 
-    pub fn slot(&self) -> Option<&Slot> {
-        self.writing.as_ref().map(|writing| &writing.slot)
+    pub fn txn(&self) -> Option<&Txn<Rc<Conn>>> {
+        self.writing.as_ref().map(|writing| &writing.txn)
     }
 
     /// Runs a bound statement, after `begin` if that is given. `read` steps it as far as it likes,
@@ -112,7 +112,7 @@ impl Transactions {
             && outcome.is_ok()
             && matches!(compiled.verb, Verb::Commit | Verb::Release)
         {
-            self.ticket = Some(writing.slot.finish());
+            self.ticket = Some(writing.txn.commit()?);
         }
         if self.conn.is_autocommit() {
             self.savepoints.clear();
@@ -136,11 +136,11 @@ impl Transactions {
         }
         self.take_slot(call)?;
         if let (Exclusive::FromNextWrite, Some(writing)) = (&self.exclusive, &self.writing) {
-            self.exclusive = Exclusive::Yes { _reservation: writing.slot.reserve() };
+            self.exclusive = Exclusive::Yes { _reservation: writing.txn.reserve() };
         }
-        // Building an index can be as long a job as a migration.
-        if let Some(slot) = self.slot().filter(|_| call.long_work || compiled.verb == Verb::Other) {
-            slot.long_job();
+        // Building an index can take as long as a migration.
+        if let Some(txn) = self.txn().filter(|_| call.long_work || compiled.verb == Verb::Other) {
+            txn.expect_long_work();
         }
         if !self.conn.is_autocommit() || matches!(compiled.verb, Verb::Begin { .. }) {
             return self.step(compiled, call, read);
@@ -160,14 +160,17 @@ impl Transactions {
     fn commit_alone(&mut self, call: &Call) -> Result<(), Failure> {
         let changes = self.counters.changes(&self.conn);
         let progress = Progress { changes: call.progress.changes + changes, ..call.progress };
-        if let Err(failure) = self.write_receipt(progress).and_then(|()| self.execute("COMMIT")) {
+        let committed = self.write_receipt(progress).and_then(|()| {
+            self.ticket = self.writing.take().map(|writing| writing.txn.commit()).transpose()?;
+            Ok(())
+        });
+        if let Err(failure) = committed {
             self.roll_back();
             self.counters.take_back_changes(&self.conn, changes);
             return Err(failure);
         }
         // FTS5 runs statements of its own as it commits.
         self.counters.set_changes(&self.conn, changes);
-        self.ticket = self.writing.take().map(|writing| writing.slot.finish());
         Ok(())
     }
 
@@ -192,7 +195,7 @@ impl Transactions {
             }
             verb => {
                 if verb == Verb::Other
-                    && let Some(Writing { schema_version: version @ None, .. }) = &mut self.writing
+                    && let Some(Writing { schema_cookie: version @ None, .. }) = &mut self.writing
                 {
                     *version = Some(schema::cookie(&self.conn)?);
                 }
@@ -238,12 +241,12 @@ impl Transactions {
             housekeeping: true,
             ..Wait::at_most(limit)
         });
-        let slot = self.conn.acquire(&wait.or_until(&call.cancel));
+        let txn = Txn::acquire(Rc::clone(&self.conn), &wait.or_until(&call.cancel));
         // A client that set its own limit expects to be turned away.
-        if let (Err(error), None) = (&slot, patience) {
+        if let (Err(error), None) = (&txn, patience) {
             self.conn.store().report_refusal(error);
         }
-        let slot = slot.map_err(|error| match error.reason {
+        let txn = txn.map_err(|error| match error.reason {
             Reason::Busy if patience.is_some() => {
                 Failure::new(ffi::SQLITE_BUSY, "database is locked")
             }
@@ -259,7 +262,7 @@ impl Transactions {
             }
         })?;
         self.writing =
-            Some(Writing { slot, total_changes: self.conn.total_changes(), schema_version: None });
+            Some(Writing { txn, total_changes: self.conn.total_changes(), schema_cookie: None });
         Ok(())
     }
 
@@ -271,7 +274,7 @@ impl Transactions {
         };
         let schema_changed = || {
             writing
-                .schema_version
+                .schema_cookie
                 .map_or(Ok(false), |old| schema::cookie(conn).map(|new| new != old))
         };
         if conn.total_changes() == writing.total_changes && !schema_changed()? {

@@ -85,7 +85,7 @@ impl Store {
         }
         if live.wal_is_unsafe() {
             self.keeper.check_files();
-            return Err(crate::lifecycle::reopening());
+            return Err(crate::reopening());
         }
         let first = live.checkpoint(Checkpoint::Passive)?;
         if mode == Checkpoint::Passive || live.mode == JournalMode::Delete {
@@ -96,7 +96,7 @@ impl Store {
             self.sync_failed(&cause.into());
             Error::new(Reason::Io, "the checkpoint could not be synced")
         })?;
-        let _turn =
+        let _slot =
             self.gate.enter(&Who::daemon("a checkpoint"), wait, Some(&live.opener.revoked))?;
         Ok(Checkpointed { wal_bytes_before: first.wal_bytes_before, ..live.checkpoint(mode)? })
     }

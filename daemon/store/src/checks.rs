@@ -6,7 +6,7 @@ use base::{Cancel, Error, Reason, Result};
 use format::integrity::{self, Depth, Problem};
 use rusqlite::{Connection, ffi};
 
-use crate::{Conn, JournalMode, Store, Wait, Who};
+use crate::{Conn, JournalMode, PROGRESS_STEPS, Store, Txn, Wait, Who};
 
 /// A read that may take minutes. Without a WAL, a reader makes commits fail; so there it holds the
 /// write slot, and they wait instead.
@@ -22,21 +22,20 @@ pub fn long_read<T>(
     let mut conn = store.connect(Who::daemon(what))?;
     let (cancelled, revoked) = (cancel.clone(), conn.revoked().clone());
     interrupt_when(&mut conn, move || cancelled.is_cancelled() || revoked.is_cancelled())?;
-    let slot = conn.acquire(&Wait::default().or_until(cancel).despite_damage())?;
-    slot.long_job();
-    let result = query(&conn).map_err(Error::from);
-    drop((conn, slot));
+    let txn = Txn::acquire(conn, &Wait::default().or_until(cancel).despite_damage())?;
+    txn.expect_long_work();
+    let result = query(&txn).map_err(Error::from);
+    drop(txn);
     result.inspect_err(|error| _ = store.observe(error))
 }
 
 /// Makes long statements stop once `stop` says so, and shows the watchdog that they are not stuck.
 pub fn interrupt_when(conn: &mut Conn, stop: impl Fn() -> bool + Send + 'static) -> Result<()> {
-    const STEPS: i32 = 2000;
     let handler = move || {
         base::pulse::beat();
         stop()
     };
-    Ok(conn.progress_handler(STEPS, Some(handler))?)
+    Ok(conn.progress_handler(PROGRESS_STEPS, Some(handler))?)
 }
 
 /// For when something other than a read of the store itself suggests damage. Fails if it stops writes.

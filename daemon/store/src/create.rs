@@ -8,8 +8,8 @@ use base::{Error, Reason, Result, files};
 use format::schema::STATE_SCHEMA;
 use rusqlite::OpenFlags;
 
-use crate::conn::open_plain;
 use crate::markers::Marker;
+use crate::opener::open_plain;
 use crate::{Kind, Store};
 
 const STARTED_EMPTY: &str = "store_started_empty";

@@ -5,13 +5,14 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use base::sys::{Lock, bytes, set_lock};
+use base::{Error, Reason, Result};
 
 use crate::JournalMode;
-use crate::live::journal_mode;
 use crate::locks::{Fenced, Locks};
 
 pub struct Fence {
@@ -81,4 +82,18 @@ pub fn around_unusable(main: &Path, shm: &Path) -> Vec<File> {
             open(path).ok().filter(|file| set_lock(file, range, Lock::Write).unwrap_or(false))
         });
     fenced.into_iter().flatten().collect()
+}
+
+/// The journal mode that the file's header states. It is never assumed.
+pub fn journal_mode(main: &File) -> Result<JournalMode> {
+    let mut header = [0; 20];
+    let length = main.read_at(&mut header, 0)?;
+    match header.strip_prefix(b"SQLite format 3\0") {
+        Some([_, _, 2, 2]) => Ok(JournalMode::Wal),
+        Some([_, _, 1, 1]) => Ok(JournalMode::Delete),
+        _ if length == 0 => {
+            Err(Error::new(Reason::NotADatabase, "the file held history and is now empty"))
+        }
+        _ => Err(Error::new(Reason::NotADatabase, "file is not a database")),
+    }
 }

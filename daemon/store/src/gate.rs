@@ -13,8 +13,8 @@ use crate::{WRITE_WAIT, Who};
 
 const MAX_WAITERS: usize = 4096;
 
-/// The longest that a write waits behind a long job, such as the vacuum of a very large store.
-const LONG_JOB_WAIT: Duration = Duration::from_secs(6 * 3600);
+/// The longest that a write waits behind long work, such as the vacuum of a very large store.
+const LONG_WORK_WAIT: Duration = Duration::from_secs(6 * 3600);
 
 /// How often a waiter looks whether its caller has given up.
 const CANCEL_CHECK: Duration = Duration::from_millis(100);
@@ -72,14 +72,14 @@ pub struct SlotHolder {
 
 struct Holding {
     holder: SlotHolder,
-    long_job: bool,
+    long_work: bool,
     /// `None` while the daemon is not the one who has to act.
     pulse: Option<Pulse>,
     last_beat: (u64, Instant),
 }
 
 struct Waiter {
-    turn: Arc<Condvar>,
+    called: Arc<Condvar>,
     housekeeping: bool,
 }
 
@@ -89,22 +89,22 @@ struct Line {
     reserved_for: Option<ThreadId>,
     holding: Option<Holding>,
     waiting: VecDeque<Waiter>,
-    long_job_ended: Option<Instant>,
+    long_work_ended: Option<Instant>,
 }
 
 #[derive(Default)]
 pub struct Gate(Arc<Mutex<Line>>);
 
 /// The write slot, released on drop.
-pub struct SlotGuard(Arc<Mutex<Line>>);
+pub struct Slot(Arc<Mutex<Line>>);
 
-/// Until this is dropped, only housekeeping and the thread that made it get turns. The others wait as
-/// behind a long job.
+/// Until this is dropped, only housekeeping and the thread that made it get the slot. The others wait as
+/// behind long work.
 pub struct Reservation(Arc<Mutex<Line>>, ThreadId);
 
 impl Gate {
     /// `revoked` ends the wait of a connection that is about to be closed.
-    pub fn enter(&self, who: &Who, wait: &Wait, revoked: Option<&Cancel>) -> Result<SlotGuard> {
+    pub fn enter(&self, who: &Who, wait: &Wait, revoked: Option<&Cancel>) -> Result<Slot> {
         let mut line = self.0.lock();
         let has_reserved = line.reserved_for.is_some_and(|it| it == thread::current().id());
         if line.is_closed_to(wait) || !line.waiting.is_empty() {
@@ -114,32 +114,32 @@ impl Gate {
                     format!("database is busy: {MAX_WAITERS} writes are waiting"),
                 ));
             }
-            let turn = Arc::new(Condvar::new());
-            let waiter = Waiter { turn: Arc::clone(&turn), housekeeping: wait.housekeeping };
+            let called = Arc::new(Condvar::new());
+            let waiter = Waiter { called: Arc::clone(&called), housekeeping: wait.housekeeping };
             if wait.housekeeping || has_reserved {
                 line.waiting.push_front(waiter)
             } else {
                 line.waiting.push_back(waiter)
             }
-            let is_me = |waiter: &Waiter| Arc::ptr_eq(&waiter.turn, &turn);
+            let is_me = |waiter: &Waiter| Arc::ptr_eq(&waiter.called, &called);
             while line.is_closed_to(wait) || !line.waiting.front().is_some_and(is_me) {
                 if let Some(refusal) = line.refusal(wait, revoked) {
                     line.waiting.retain(|waiter| !is_me(waiter));
                     line.call_next();
                     return Err(refusal);
                 }
-                turn.wait_for(&mut line, CANCEL_CHECK.min(wait.timeout));
+                called.wait_for(&mut line, CANCEL_CHECK.min(wait.timeout));
             }
             line.waiting.pop_front();
         }
         let (now, pulse) = (Instant::now(), Pulse::of_this_thread());
         line.holding = Some(Holding {
             holder: SlotHolder { who: who.clone(), since: now },
-            long_job: false,
+            long_work: false,
             last_beat: (pulse.count(), now),
             pulse: Some(pulse),
         });
-        Ok(SlotGuard(Arc::clone(&self.0)))
+        Ok(Slot(Arc::clone(&self.0)))
     }
 
     pub fn depth(&self) -> usize {
@@ -177,14 +177,14 @@ impl Line {
             return Some(Error::cancelled());
         }
         if revoked.is_some_and(Cancel::is_cancelled) {
-            return Some(crate::lifecycle::reopening());
+            return Some(crate::reopening());
         }
-        let long_job = self.holding.as_ref().is_some_and(|holding| holding.long_job);
-        let behind_long_job = (long_job || self.is_reserved_for_another()) && !wait.housekeeping;
-        let expired = if behind_long_job {
-            wait.since.elapsed() >= LONG_JOB_WAIT
+        let long_work = self.holding.as_ref().is_some_and(|holding| holding.long_work);
+        let behind_long_work = (long_work || self.is_reserved_for_another()) && !wait.housekeeping;
+        let expired = if behind_long_work {
+            wait.since.elapsed() >= LONG_WORK_WAIT
         } else {
-            wait.since.max(self.long_job_ended.unwrap_or(wait.since)).elapsed() >= wait.timeout
+            wait.since.max(self.long_work_ended.unwrap_or(wait.since)).elapsed() >= wait.timeout
         };
         expired.then(|| {
             let cause = self
@@ -200,19 +200,19 @@ impl Line {
 
     fn call_next(&self) {
         if let (None, Some(next)) = (&self.holding, self.waiting.front()) {
-            next.turn.notify_one();
+            next.called.notify_one();
         }
     }
 }
 
-impl SlotGuard {
+impl Slot {
     pub fn has_waiters(&self) -> bool {
         self.0.lock().waiting.iter().any(|waiter| !waiter.housekeeping)
     }
 
-    pub fn long_job(&self) {
+    pub fn expect_long_work(&self) {
         if let Some(holding) = &mut self.0.lock().holding {
-            holding.long_job = true;
+            holding.long_work = true;
         }
     }
 
@@ -223,7 +223,7 @@ impl SlotGuard {
     }
 
     /// Whether the watchdog should expect this thread to make progress inside SQLite.
-    pub fn watched(&self, watched: bool) {
+    pub fn set_watched(&self, watched: bool) {
         if let Some(holding) = &mut self.0.lock().holding {
             holding.pulse = watched.then(Pulse::of_this_thread);
             holding.last_beat.1 = Instant::now();
@@ -243,18 +243,18 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         let mut line = self.0.lock();
         if line.reserved_for == Some(self.1) {
-            (line.reserved_for, line.long_job_ended) = (None, Some(Instant::now()));
+            (line.reserved_for, line.long_work_ended) = (None, Some(Instant::now()));
             line.call_next();
         }
     }
 }
 
-impl Drop for SlotGuard {
+impl Drop for Slot {
     fn drop(&mut self) {
         let mut line = self.0.lock();
-        let Some(Holding { holder, long_job, .. }) = line.holding.take() else { return };
-        if long_job {
-            line.long_job_ended = Some(Instant::now());
+        let Some(Holding { holder, long_work, .. }) = line.holding.take() else { return };
+        if long_work {
+            line.long_work_ended = Some(Instant::now());
         }
         line.call_next();
         drop(line);
@@ -273,14 +273,14 @@ mod tests {
     }
 
     #[test]
-    fn turns_come_in_order_of_arrival() {
+    fn writers_get_the_slot_in_order_of_arrival() {
         let (gate, order) = (Gate::default(), Mutex::new(Vec::new()));
         let first = gate.enter(&who(), &Wait::default(), None).unwrap();
         thread::scope(|scope| {
             for n in 0..8 {
                 let (gate, order) = (&gate, &order);
                 scope.spawn(move || {
-                    let _turn = gate.enter(&who(), &Wait::default(), None).unwrap();
+                    let _slot = gate.enter(&who(), &Wait::default(), None).unwrap();
                     order.lock().push(n);
                 });
                 while gate.depth() <= n {
@@ -295,17 +295,17 @@ mod tests {
     #[test]
     fn a_timeout_names_the_holder_and_leaves_the_queue() {
         let gate = Gate::default();
-        let _turn = gate.enter(&who(), &Wait::default(), None).unwrap();
+        let _slot = gate.enter(&who(), &Wait::default(), None).unwrap();
         let error = gate.enter(&who(), &Wait::at_most(Duration::ZERO), None).err().unwrap();
         assert!(error.message.ends_with("behind a test (pid 7)"), "{error}");
         assert_eq!(gate.depth(), 0);
     }
 
     #[test]
-    fn nobody_times_out_behind_a_long_job() {
+    fn nobody_times_out_behind_long_work() {
         let gate = Gate::default();
-        let turn = gate.enter(&who(), &Wait::default(), None).unwrap();
-        turn.long_job();
+        let slot = gate.enter(&who(), &Wait::default(), None).unwrap();
+        slot.expect_long_work();
         let overdue = Wait {
             since: Instant::now() - Duration::from_secs(2),
             ..Wait::at_most(Duration::from_secs(1))

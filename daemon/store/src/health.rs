@@ -10,9 +10,9 @@ use base::{Error, Reason, Result};
 use format::newer_schema;
 use rusqlite::OpenFlags;
 
-use crate::conn::open_plain;
 use crate::lifecycle::Phase;
 use crate::markers::Marker;
+use crate::opener::open_plain;
 use crate::rescue::is_sound;
 use crate::stamp::Stamp;
 use crate::{Store, temporary, vfs};

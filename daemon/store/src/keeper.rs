@@ -12,7 +12,7 @@ use base::wakeup::Wakeup;
 use base::{Reason, Result, files, sys};
 use parking_lot::{Condvar, Mutex};
 
-use crate::live::WAL_SIZE_LIMIT;
+use crate::opener::WAL_SIZE_LIMIT;
 use crate::{Checkpoint, Checkpointed, Store};
 
 /// WAL frames between checkpoints: 8 MB, at Hermes's page size.

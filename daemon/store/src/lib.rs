@@ -17,6 +17,7 @@ mod lifecycle;
 mod live;
 mod locks;
 mod markers;
+mod opener;
 mod outsiders;
 pub mod profiles;
 mod readers;
@@ -27,6 +28,7 @@ mod stamp;
 mod syncer;
 mod takeover;
 pub mod temporary;
+mod txn;
 mod vfs;
 mod writer;
 
@@ -39,12 +41,12 @@ use std::time::Duration;
 use base::findings::{Finding, Severity};
 use base::sys::{self, Filesystem};
 use base::watch::{Change, Op, Topic};
-use base::{Error, Services, files};
+use base::{Error, Reason, Services, files};
 use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 pub use self::checkpoint::{Checkpoint, Checkpointed};
-pub use self::conn::{Conn, PROGRESS_STEPS, Slot, open_plain};
+pub use self::conn::Conn;
 use self::env::Env;
 pub use self::env::Hooks;
 use self::gate::Gate;
@@ -52,16 +54,20 @@ pub use self::gate::{Reservation, SlotHolder, Wait};
 pub use self::health::without_triage;
 use self::keeper::Keeper;
 use self::lifecycle::Phase;
-pub use self::live::OUTSIDE_LOCK_WAIT;
 pub use self::markers::forget_stores;
+pub use self::opener::{OUTSIDE_LOCK_WAIT, PROGRESS_STEPS, open_plain};
 use self::outsiders::Outsiders;
 pub use self::outsiders::Settings;
 pub use self::readers::end_of_read;
 pub use self::syncer::Ticket;
+pub use self::txn::Txn;
 use self::writer::Queue;
 
-/// How long a write waits for its turn, not counting the time that a long daemon job holds it.
+/// How long a write waits for the write slot, not counting the time that long work holds it.
 pub const WRITE_WAIT: Duration = Duration::from_secs(120);
+
+/// How often a call starts again because the store was reopened under it.
+const REOPEN_TRIES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -267,4 +273,12 @@ impl Store {
     pub fn announce(&self, op: Op) {
         self.services.feed.publish(&self.profile, Change::new(Topic::Store, op, &self.name));
     }
+}
+
+fn reopening() -> Error {
+    Error::new(Reason::Unavailable, "the store is being reopened")
+}
+
+fn closed() -> Error {
+    Error::new(Reason::Unavailable, "the store has been closed")
 }

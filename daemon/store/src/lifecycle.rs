@@ -9,19 +9,16 @@ use std::time::{Duration, Instant};
 use base::watch::Op;
 use base::{Error, Reason, Result, wakeup};
 
-use crate::gate::SlotGuard;
+use crate::gate::Slot;
 use crate::live::Live;
 use crate::stamp::Stamp;
-use crate::{Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, fence};
+use crate::{Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, closed, fence, reopening};
 
 /// How long revoked connections get to close.
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
 
 /// How long a call waits for a store that is being restored or repaired.
 const OFFLINE_WAIT: Duration = Duration::from_secs(6 * 3600);
-
-/// How often a call follows a store through being reopened.
-pub const REOPEN_TRIES: usize = 3;
 
 pub enum Phase {
     /// Not open at the moment; calls wait.
@@ -49,14 +46,6 @@ impl Phase {
     }
 }
 
-pub fn reopening() -> Error {
-    Error::new(Reason::Unavailable, "the store is being reopened")
-}
-
-pub fn closed() -> Error {
-    Error::new(Reason::Unavailable, "the store has been closed")
-}
-
 impl Store {
     /// Opens the database, creating it if need be. One that cannot be opened becomes `damaged`.
     pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
@@ -72,7 +61,7 @@ impl Store {
         // Freeing space or changing a file's mode raises no event, so a request is the cue to retry.
         let failed_in_passing = || self.phase.lock().failed_in_passing();
         if failed_in_passing()
-            && let Ok(_turn) = self.exclusive(&Who::daemon("reopening"), &Wait::default())
+            && let Ok(_slot) = self.exclusive(&Who::daemon("reopening"), &Wait::default())
             && failed_in_passing()
         {
             self.enter(Phase::Offline);
@@ -97,10 +86,10 @@ impl Store {
         let is_free =
             || matches!(&*self.phase.lock(), Phase::Closing(live) if Arc::strong_count(live) == 1);
         if is_free()
-            && let Ok(turn) = self.exclusive(&Who::daemon("reopening"), &Wait::default())
+            && let Ok(slot) = self.exclusive(&Who::daemon("reopening"), &Wait::default())
             && is_free()
         {
-            _ = self.retire(&turn);
+            _ = self.retire(&slot);
             self.open_with(self.damage());
         }
     }
@@ -164,17 +153,17 @@ impl Store {
     }
 
     /// Takes the write slot for work that closes the database.
-    pub(super) fn exclusive(&self, who: &Who, wait: &Wait) -> Result<SlotGuard> {
-        let turn = self.gate.enter(who, wait, None)?;
-        turn.long_job();
-        turn.watched(false);
-        if self.is_closed() { Err(closed()) } else { Ok(turn) }
+    pub(super) fn exclusive(&self, who: &Who, wait: &Wait) -> Result<Slot> {
+        let slot = self.gate.enter(who, wait, None)?;
+        slot.expect_long_work();
+        slot.set_watched(false);
+        if self.is_closed() { Err(closed()) } else { Ok(slot) }
     }
 
     /// Goes `Offline` and closes every connection, after moving the WAL into the main file if the
     /// store is sound. The caller holds the write slot. Fails, leaving it `Closing`, if a connection
     /// is still open.
-    pub(super) fn retire(&self, _: &SlotGuard) -> Result<()> {
+    pub(super) fn retire(&self, _: &Slot) -> Result<()> {
         let (Phase::Open(live) | Phase::Closing(live)) = self.enter(Phase::Offline) else {
             return Ok(());
         };
@@ -223,9 +212,9 @@ impl Store {
     /// `work` succeeds. Calls wait meanwhile and SQL streams end. The fence is down during `work`,
     /// and the WAL is empty unless the store is damaged or an outside reader pins it.
     pub fn offline<T>(&self, who: &Who, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-        let turn = self.exclusive(who, &Wait::default())?;
+        let slot = self.exclusive(who, &Wait::default())?;
         let problem = self.info().problem;
-        let result = self.retire(&turn).and_then(|()| work(&self.path));
+        let result = self.retire(&slot).and_then(|()| work(&self.path));
         self.open_with(problem.filter(|_| result.is_err()));
         result
     }
@@ -257,19 +246,19 @@ impl Store {
             thread::sleep(Duration::from_millis(2));
         }
         let who = Who::daemon("closing");
-        let mut turn = self.exclusive(
+        let mut slot = self.exclusive(
             &who,
             &Wait::housekeeping(deadline.saturating_duration_since(Instant::now())),
         );
-        if turn.is_err()
+        if slot.is_err()
             && let Some(live) = self.live_now()
         {
             live.opener.revoked.cancel();
             drop(live);
-            turn = self.exclusive(&who, &Wait::housekeeping(CLOSE_WAIT));
+            slot = self.exclusive(&who, &Wait::housekeeping(CLOSE_WAIT));
         }
-        match &turn {
-            Ok(turn) => _ = self.retire(turn),
+        match &slot {
+            Ok(slot) => _ = self.retire(slot),
             Err(error) => tracing::warn!(store = self.name, %error, "closed without a checkpoint"),
         }
         self.enter(Phase::Closed);

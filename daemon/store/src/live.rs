@@ -1,40 +1,29 @@
 //! One opening of a database: its descriptors, fence and long-lived connections.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::{Duration, Instant};
-use std::{io, thread};
 
-use base::{Cancel, Error, Reason, Result, files, pulse};
-use format::{cjk, schema};
+use base::{Result, files};
 use parking_lot::Mutex;
-use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::conn::Handle;
-use crate::fence::{self, Fence};
-use crate::locks::{FileLocks, Locks, Permit};
+use crate::fence::{self, Fence, journal_mode};
+use crate::locks::{Locks, Permit};
+use crate::opener::{Handle, Opener, prepare_for_writing};
 use crate::readers::Pool;
 use crate::stamp::{self, Stamp, Tampering};
 use crate::syncer::Syncer;
-use crate::{JournalMode, Store, vfs};
-
-/// How long a connection waits for a lock that a process outside the daemon holds.
-pub const OUTSIDE_LOCK_WAIT: Duration = Duration::from_secs(60);
-
-/// What a WAL is cut back to when it starts over.
-pub const WAL_SIZE_LIMIT: u64 = 10_000_000;
-
-const CACHED_STATEMENTS: usize = 64;
+use crate::{JournalMode, Store};
 
 /// Fields drop in order: the connections must close before the fence's descriptors do.
 pub struct Live {
     pub readers: Pool,
-    /// The typed writer's connection, opened on demand.
+    /// The writer thread's connection between two transactions. It is opened on demand.
     pub writer: Mutex<Option<Handle>>,
     /// Open for as long as the store is, so that `-shm` stays valid. It runs the checkpoints.
     pub anchor: Mutex<Connection>,
@@ -42,21 +31,11 @@ pub struct Live {
     pub syncer: Arc<Syncer>,
     pub opener: Opener,
     pub mode: JournalMode,
-    /// SlotGuard by a checkpoint while it writes to the main file.
+    /// The main file as the daemon last left it. A checkpoint keeps this locked while it writes.
     pub stamp: Mutex<Option<Stamp>>,
-    /// Taken with each stamp.
+    /// [`stamp::sample`] of the main file, taken with each stamp.
     pub sample: AtomicU64,
-    /// The length of the WAL after the latest commit.
-    pub wal_frames: Arc<AtomicU32>,
     path: PathBuf,
-}
-
-/// Makes the connections of one opening.
-pub struct Opener {
-    /// Cancelled when every connection has to close.
-    pub revoked: Cancel,
-    real_path: PathBuf,
-    locks: Arc<Locks>,
 }
 
 impl Live {
@@ -65,14 +44,9 @@ impl Live {
         let main = Arc::new(fence::open(&store.path)?);
         journal_mode(&main)?;
         let locks = Locks::new(Arc::clone(&main));
-        let opener = Opener {
-            revoked: Cancel::new(),
-            real_path: store.real_path(),
-            locks: Arc::clone(&locks),
-        };
+        let opener = Opener::new(store.real_path(), Arc::clone(&locks));
 
-        let anchor =
-            opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE, &Arc::new(Permit::granted()))?;
+        let anchor = opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE, &Permit::granted())?;
         anchor.query_one("SELECT count(*) FROM sqlite_master", [], |_| Ok(()))?;
         // Rolling a hot journal back can change the header, so it is read again.
         let mode = journal_mode(&main)?;
@@ -102,7 +76,6 @@ impl Live {
             syncer: Syncer::new(wal),
             opener,
             mode,
-            wal_frames: Arc::default(),
             path: store.path.clone(),
         })
     }
@@ -166,75 +139,6 @@ impl Live {
     pub fn restamp(&self, stamp: &mut Option<Stamp>) {
         *stamp = Stamp::of(&self.fence.main);
         self.sample.store(stamp::sample(&self.fence.main), Relaxed);
-    }
-}
-
-impl Permit {
-    fn granted() -> Self {
-        Self { granted: true.into(), ..Self::default() }
-    }
-}
-
-impl Opener {
-    pub fn sidecar(&self, suffix: &str) -> PathBuf {
-        files::sidecar(&self.real_path, suffix)
-    }
-
-    /// A reader needs the permit only to repair the WAL index, which is no write to the database.
-    pub fn reader(&self) -> Result<Connection> {
-        let conn = self.open(OpenFlags::SQLITE_OPEN_READ_ONLY, &Arc::new(Permit::granted()))?;
-        // SQLite opens the WAL at the first read.
-        schema::cookie(&conn)?;
-        Ok(conn)
-    }
-
-    pub fn open(&self, flags: OpenFlags, permit: &Arc<Permit>) -> Result<Connection> {
-        let mut conn = vfs::open(&self.real_path, flags, FileLocks::new(&self.locks, permit))?;
-        // The last connection to close would otherwise checkpoint and delete `-wal` and `-shm`:
-        // a damaged store must not be written, and Hermes stops writing when those inodes change.
-        conn.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        conn.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-        let (permit, revoked, mut since) =
-            (Arc::clone(permit), self.revoked.clone(), Instant::now());
-        conn.busy_handler(Some(move |tries: i32| {
-            if tries == 0 {
-                since = Instant::now();
-            }
-            if permit.refused.swap(false, Relaxed) || revoked.is_cancelled() {
-                return false;
-            }
-            pulse::beat();
-            thread::sleep(Duration::from_micros(100 << tries.clamp(0, 7)));
-            since.elapsed() < OUTSIDE_LOCK_WAIT
-        }))?;
-        cjk::register(&conn)?;
-        Ok(conn)
-    }
-}
-
-/// In WAL mode the syncer makes commits durable and the keeper checkpoints.
-pub fn prepare_for_writing(conn: &Connection, mode: JournalMode) -> Result<()> {
-    let durability = match mode {
-        JournalMode::Wal => "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0",
-        JournalMode::Delete => "PRAGMA synchronous = EXTRA",
-    };
-    Ok(conn.execute_batch(&format!(
-        "{durability}; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_SIZE_LIMIT};
-         PRAGMA secure_delete = ON"
-    ))?)
-}
-
-/// The journal mode that the file's header states. It is never assumed.
-pub fn journal_mode(main: &File) -> Result<JournalMode> {
-    let mut header = [0; 20];
-    let length = main.read_at(&mut header, 0)?;
-    match header.strip_prefix(b"SQLite format 3\0") {
-        Some([_, _, 2, 2]) => Ok(JournalMode::Wal),
-        Some([_, _, 1, 1]) => Ok(JournalMode::Delete),
-        _ if length == 0 => {
-            Err(Error::new(Reason::NotADatabase, "the file held history and is now empty"))
-        }
-        _ => Err(Error::new(Reason::NotADatabase, "file is not a database")),
     }
 }
 

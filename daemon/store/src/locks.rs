@@ -85,6 +85,10 @@ impl Locks {
 }
 
 impl Permit {
+    pub fn granted() -> Arc<Self> {
+        Arc::new(Self { granted: true.into(), ..Self::default() })
+    }
+
     fn check(&self) -> bool {
         let granted = self.granted.load(Relaxed);
         self.refused.store(!granted, Relaxed);

@@ -115,7 +115,7 @@ impl Store {
             (true, false) => {
                 // The kernel knows nothing of a write of the daemon's that began behind the fence.
                 let who = Who::daemon("letting Hermes in");
-                let _turn = enter(&who, Wait::housekeeping(WRITE_WAIT))?;
+                let _slot = enter(&who, Wait::housekeeping(WRITE_WAIT))?;
                 self.prepare_sharing(&live);
                 live.lower_fence()?;
                 self.report_shared(&sharers);
@@ -130,7 +130,7 @@ impl Store {
                 self.offline(&who, |_| Ok(()))?;
             }
             (false, true) => {
-                let _turn = enter(&who, Wait::default())?;
+                let _slot = enter(&who, Wait::default())?;
                 self.own_if_possible(&live)?;
                 // The others may have deleted something, and could not checkpoint.
                 self.keeper.removed_text();

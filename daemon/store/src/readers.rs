@@ -8,9 +8,7 @@ use base::{Cancel, Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use crate::Store;
-use crate::conn::PROGRESS_STEPS;
-use crate::lifecycle::{self, REOPEN_TRIES};
+use crate::{PROGRESS_STEPS, REOPEN_TRIES, Store};
 
 /// High enough that slow queries do not make quick ones wait.
 const MAX_READERS: usize = 64;
@@ -53,7 +51,7 @@ impl Store {
         let (result, revoked) = loop {
             let live = self.live()?;
             let (_loan, idle) = live.readers.borrow()?;
-            let conn = idle.map_or_else(|| self.open_in(&live, |live| live.opener.reader()), Ok);
+            let conn = idle.map_or_else(|| self.open_in(&live, || live.opener.reader()), Ok);
             let reopening = conn.as_ref().is_err_and(|error| error.reason == Reason::Unavailable);
             if reopening && retries.next().is_some() {
                 continue;
@@ -66,7 +64,7 @@ impl Store {
         };
         self.keeper.used();
         result.map_err(|error| match error.reason {
-            Reason::Cancelled if revoked => lifecycle::reopening(),
+            Reason::Cancelled if revoked => crate::reopening(),
             _ => {
                 self.observe(&error);
                 self.explain(error)

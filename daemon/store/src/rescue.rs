@@ -11,10 +11,10 @@ use base::findings::Severity;
 use base::{Error, Reason, Result, files};
 use rusqlite::{Connection, OpenFlags};
 
-use crate::conn::open_plain;
-use crate::gate::SlotGuard;
+use crate::gate::Slot;
 use crate::lifecycle::Phase;
 use crate::live::Live;
+use crate::opener::open_plain;
 use crate::stamp::{self, Stamp, Tampering};
 use crate::{Checkpoint, Store, Wait, Who};
 
@@ -34,7 +34,7 @@ impl Store {
             return;
         }
         // Asked again under the write slot, where no commit and no closing can be under way.
-        let Ok(turn) = self.exclusive(&Who::daemon("checking the files"), &Wait::default()) else {
+        let Ok(slot) = self.exclusive(&Who::daemon("checking the files"), &Wait::default()) else {
             return;
         };
         if self.is_worth_reopening() {
@@ -57,21 +57,21 @@ impl Store {
 
         if !self.home.exists() {
             drop(live);
-            _ = self.retire(&turn);
+            _ = self.retire(&slot);
             return self.give_up(
                 Error::new(Reason::ProfileNotFound, "the profile's folder is gone"),
                 false,
             );
         }
         match live.tampering().unwrap_or(tampering) {
-            Tampering::SidecarDisplaced if secured => self.renew_sidecars(live, &turn),
+            Tampering::SidecarDisplaced if secured => self.renew_sidecars(live, &slot),
             Tampering::SidecarDisplaced => {
-                self.stand_down(live, &turn, "its -wal or -shm file was deleted or replaced", true)
+                self.stand_down(live, &slot, "its -wal or -shm file was deleted or replaced", true)
             }
             Tampering::Displaced => {
-                self.stand_down(live, &turn, "the file was deleted or replaced", true)
+                self.stand_down(live, &slot, "the file was deleted or replaced", true)
             }
-            Tampering::Overwritten => self.judge_overwriting(live, &turn),
+            Tampering::Overwritten => self.judge_overwriting(live, &slot),
         }
     }
 
@@ -123,10 +123,10 @@ impl Store {
         secured.inspect_err(|error| tracing::error!(%error, "cannot put the WAL back")).is_ok()
     }
 
-    fn renew_sidecars(&self, live: Arc<Live>, turn: &SlotGuard) {
+    fn renew_sidecars(&self, live: Arc<Live>, slot: &Slot) {
         let damage = self.damage();
         // Closing must not checkpoint: the WAL that this opening knows may no longer be the real one.
-        let closed = self.close_untouched(live, turn);
+        let closed = self.close_untouched(live, slot);
         if let Err(error) = closed.and_then(|()| files::remove(&self.sidecar("-shm"))) {
             return self.give_up(error, false);
         }
@@ -141,7 +141,7 @@ impl Store {
 
     /// The main file's size or time has changed. It may only have been touched; or it is the same
     /// database, hurt, and its WAL is needed to mend it; or it is another one, which the WAL would ruin.
-    fn judge_overwriting(&self, live: Arc<Live>, turn: &SlotGuard) {
+    fn judge_overwriting(&self, live: Arc<Live>, slot: &Slot) {
         const WHAT: &str = "another program wrote into the file";
         let looks_the_same = stamp::sample(&live.fence.main) == live.sample.load(Relaxed);
         if looks_the_same && live.opener.reader().is_ok_and(|conn| is_sound(&conn)) {
@@ -149,14 +149,14 @@ impl Store {
             return live.restamp(&mut live.stamp.lock());
         }
         if open_alone(&self.path).is_ok_and(|conn| is_sound(&conn)) {
-            return self.stand_down(live, turn, WHAT, false);
+            return self.stand_down(live, slot, WHAT, false);
         }
-        _ = self.close_untouched(live, turn);
+        _ = self.close_untouched(live, slot);
         self.open_damaged(Error::new(Reason::StoreDamaged, format!("{WHAT} and damaged it")));
     }
 
     /// Stops serving the store, and makes sure that its WAL is never replayed on another file.
-    fn stand_down(&self, live: Arc<Live>, turn: &SlotGuard, what: &str, still_whole: bool) {
+    fn stand_down(&self, live: Arc<Live>, slot: &Slot, what: &str, still_whole: bool) {
         let logged = |error: &Error| tracing::error!(store = self.name, %error, "cannot save what the daemon holds");
         let copy =
             still_whole.then(|| self.save_database(&live).inspect_err(logged).ok()).flatten();
@@ -168,7 +168,7 @@ impl Store {
         // A database that was moved in may have brought its own WAL.
         let brought_its_own =
             !stamp::is_at(&live.fence.main, &self.path) && !live.syncer.wal_is_in_place();
-        _ = self.close_untouched(live, turn);
+        _ = self.close_untouched(live, slot);
         let cleared = if brought_its_own {
             files::remove(&self.sidecar("-shm"))
         } else {
@@ -192,10 +192,10 @@ impl Store {
     }
 
     /// A damaged store closes without a checkpoint.
-    fn close_untouched(&self, live: Arc<Live>, turn: &SlotGuard) -> Result<()> {
-        *self.damage.lock() = Some(crate::lifecycle::reopening());
+    fn close_untouched(&self, live: Arc<Live>, slot: &Slot) -> Result<()> {
+        *self.damage.lock() = Some(crate::reopening());
         drop(live);
-        let closed = self.retire(turn);
+        let closed = self.retire(slot);
         *self.damage.lock() = None;
         closed
     }

@@ -11,8 +11,8 @@ use rusqlite::OpenFlags;
 use rusqlite::backup::Backup;
 
 use crate::Store;
-use crate::conn::open_plain;
 use crate::live::Live;
+use crate::opener::open_plain;
 
 impl Store {
     pub(super) fn rescue_folder(&self) -> PathBuf {

@@ -5,9 +5,10 @@ use base::sys::FilesystemClass;
 use base::{Error, Reason, Result, hermes_config};
 use rusqlite::OpenFlags;
 
-use crate::conn::open_plain;
-use crate::live::{self, Live};
+use crate::fence;
+use crate::live::Live;
 use crate::markers::Marker;
+use crate::opener::open_plain;
 use crate::{JournalMode, Store};
 
 const UNSAFE_WAL: &str = "wal_on_unsafe_filesystem";
@@ -32,7 +33,7 @@ impl Store {
     }
 
     pub(super) fn needs_other_mode(&self, live: &Live) -> Result<bool> {
-        Ok(live::journal_mode(&live.fence.main)? != live.mode || self.wants_conversion(live))
+        Ok(fence::journal_mode(&live.fence.main)? != live.mode || self.wants_conversion(live))
     }
 
     /// The mode for a new database, and for a rollback-journal one on taking over.

@@ -9,9 +9,9 @@ use base::{Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
-use crate::conn::Handle;
-use crate::lifecycle::{self, REOPEN_TRIES};
-use crate::{JournalMode, Store, Ticket, Wait, Who};
+use crate::live::Live;
+use crate::opener::Handle;
+use crate::{Conn, JournalMode, REOPEN_TRIES, Store, Ticket, Txn, Wait, Who};
 
 const MAX_QUEUED: usize = 4096;
 const MAX_BATCH: usize = 64;
@@ -37,7 +37,7 @@ pub struct Queue {
 
 #[derive(Default)]
 struct Waiting {
-    jobs: VecDeque<QueuedWrite>,
+    writes: VecDeque<QueuedWrite>,
     closed: bool,
 }
 
@@ -53,7 +53,7 @@ impl Store {
         self.submit(who, false, write)
     }
 
-    /// [`Store::write`] for a slice of a long job. It never joins a transaction, whose other writes
+    /// [`Store::write`] for a slice of long work. It never joins a transaction, whose other writes
     /// would have to wait for it.
     pub fn write_slice<T: Send + 'static>(
         self: &Arc<Self>,
@@ -112,11 +112,11 @@ impl Store {
         while let Some(first) = self.queue.next() {
             let mut batch = vec![first];
             let outcome = self.commit(&mut batch);
-            batch.into_iter().for_each(|job| job.answer(outcome.clone()));
+            batch.into_iter().for_each(|write| write.answer(outcome.clone()));
         }
     }
 
-    /// Runs the one job in `batch` and any that follow it. Those left in it share the outcome.
+    /// Runs the one write in `batch` and any that follow it. Those left in it share the outcome.
     fn commit(self: &Arc<Self>, batch: &mut Vec<QueuedWrite>) -> Result<Ticket> {
         let (who, wait) = (batch[0].who.clone(), batch[0].wait.clone());
         let live = self.live()?;
@@ -124,42 +124,46 @@ impl Store {
         // Opening reads, which a rollback journal forbids while another writes. With a WAL it may
         // wait for the keeper, which needs the slot.
         let early = (live.mode == JournalMode::Delete).then(enter).transpose()?;
-        let mut writer = live.writer.lock();
-        let handle = match &mut *writer {
-            Some(handle) => handle,
-            empty => {
-                let handle = self.open_in(&live, Handle::open)?;
-                handle.sqlite.execute_batch("PRAGMA foreign_keys = ON")?;
-                empty.insert(handle)
-            }
-        };
-        let slot = handle.admit(self, &live, early.map_or_else(enter, Ok)?, &wait)?;
-        let outcome = self.transact(handle, batch);
-        if !handle.sqlite.is_autocommit() && run(&handle.sqlite, "ROLLBACK").is_err() {
-            *writer = None;
+        let kept = live.writer.lock().take();
+        let handle = kept.map_or_else(|| self.open_writer(&live), Ok)?;
+        let conn =
+            Conn { handle, live: Arc::clone(&live), store: Arc::clone(self), who: who.clone() };
+        let outcome = early.map_or_else(enter, Ok).and_then(|slot| {
+            let txn = Txn::with_slot(&conn, slot, &wait)?;
+            txn.begin()?;
+            self.run_batch(&txn, batch)?;
+            txn.commit()
+        });
+        // One that could not roll back is closed.
+        if conn.is_autocommit() {
+            *live.writer.lock() = Some(conn.handle);
         }
-        outcome.map(|()| slot.finish())
+        outcome
     }
 
-    fn transact(&self, handle: &Handle, batch: &mut Vec<QueuedWrite>) -> Result<()> {
-        let conn = &handle.sqlite;
-        run(conn, "BEGIN IMMEDIATE")?;
+    fn open_writer(&self, live: &Live) -> Result<Handle> {
+        let handle = self.open_in(live, || Handle::open(&live.opener, live.mode))?;
+        handle.sqlite.execute_batch("PRAGMA foreign_keys = ON")?;
+        Ok(handle)
+    }
+
+    fn run_batch(&self, conn: &Conn, batch: &mut Vec<QueuedWrite>) -> Result<()> {
         let began = Instant::now();
         batch[0].run(conn)?;
         while batch.len() < MAX_BATCH
             && began.elapsed() < BATCH_TIME
-            && let Some(mut job) = self.queue.pop_short()
+            && let Some(mut write) = self.queue.pop_short()
         {
-            let mark = handle.changes.mark();
-            match run(conn, "SAVEPOINT job")
-                .and_then(|()| job.run(conn))
-                .and_then(|()| run(conn, "RELEASE job"))
+            let mark = conn.mark_changes();
+            match run(conn, "SAVEPOINT write")
+                .and_then(|()| write.run(conn))
+                .and_then(|()| run(conn, "RELEASE write"))
             {
-                Ok(()) => batch.push(job),
+                Ok(()) => batch.push(write),
                 Err(error) => {
-                    job.answer(Err(error.clone()));
-                    handle.changes.rewind(mark);
-                    if conn.execute_batch("ROLLBACK TO job; RELEASE job").is_err() {
+                    write.answer(Err(error.clone()));
+                    conn.rewind_changes(mark);
+                    if conn.execute_batch("ROLLBACK TO write; RELEASE write").is_err() {
                         // SQLite undid the whole transaction, through no fault of the others in it.
                         self.queue.put_back(batch.drain(..));
                         return Err(error);
@@ -167,7 +171,7 @@ impl Store {
                 }
             }
         }
-        run(conn, "COMMIT")
+        Ok(())
     }
 }
 
@@ -188,7 +192,7 @@ impl QueuedWrite {
 
 impl Queue {
     pub fn depth(&self) -> usize {
-        self.state.lock().jobs.len()
+        self.state.lock().writes.len()
     }
 
     pub fn close(&self) {
@@ -196,35 +200,35 @@ impl Queue {
         self.filled.notify_all();
     }
 
-    fn push(&self, job: QueuedWrite) -> Result<()> {
+    fn push(&self, write: QueuedWrite) -> Result<()> {
         let mut state = self.state.lock();
         if state.closed {
-            return Err(lifecycle::closed());
+            return Err(crate::closed());
         }
-        if state.jobs.len() >= MAX_QUEUED {
+        if state.writes.len() >= MAX_QUEUED {
             return Err(Error::new(
                 Reason::Busy,
                 format!("database is busy: {MAX_QUEUED} writes are waiting"),
             ));
         }
-        state.jobs.push_back(job);
+        state.writes.push_back(write);
         self.filled.notify_one();
         Ok(())
     }
 
     fn pop_short(&self) -> Option<QueuedWrite> {
-        self.state.lock().jobs.pop_front_if(|job| !job.is_slice)
+        self.state.lock().writes.pop_front_if(|write| !write.is_slice)
     }
 
-    fn put_back(&self, jobs: impl DoubleEndedIterator<Item = QueuedWrite>) {
+    fn put_back(&self, writes: impl DoubleEndedIterator<Item = QueuedWrite>) {
         let mut state = self.state.lock();
-        jobs.rev().for_each(|job| state.jobs.push_front(job));
+        writes.rev().for_each(|write| state.writes.push_front(write));
     }
 
-    /// Waits for a job. `None` once the queue is closed and empty.
+    /// Waits for a write. `None` once the queue is closed and empty.
     fn next(&self) -> Option<QueuedWrite> {
         let mut state = self.state.lock();
-        self.filled.wait_while(&mut state, |state| state.jobs.is_empty() && !state.closed);
-        state.jobs.pop_front()
+        self.filled.wait_while(&mut state, |state| state.writes.is_empty() && !state.closed);
+        state.writes.pop_front()
     }
 }

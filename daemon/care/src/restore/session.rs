@@ -35,17 +35,16 @@ pub fn run(
     }
     let purpose = format!("restoring session {}", conversation.id);
     let journal = Journal::begin(lock, &profile.name, purpose, None)?;
-    let work = database::take_slot(&store, task).and_then(|(live, slot)| {
+    let work = database::take_slot(&store, task).and_then(|live| {
         let (restored, replaced) = conversation.count(&backup, &live)?;
         (report.restored, report.replaced.counts) = (restored, Some(replaced));
         if replaced != Counts::default() {
             copy::database(&live, Part::State, &journal, task)?;
         }
         task.step("Restoring the session", 0, 0)?;
-        let transaction = live.unchecked_transaction()?;
+        live.begin()?;
         report.notes.extend(conversation.copy(&backup, &live)?);
-        transaction.commit()?;
-        slot.finish().wait()
+        live.commit()?.wait()
     });
     report.replaced.backup = swap::close(context, journal, work)?;
     Ok(())

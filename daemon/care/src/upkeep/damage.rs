@@ -9,7 +9,7 @@ use format::fts::Index;
 use format::integrity::{self, Depth};
 use format::newer_schema;
 use store::checks::{interrupt_when, stop_writes_if_endangered};
-use store::{Kind, Store, Wait, Who};
+use store::{Kind, Store, Txn, Wait, Who};
 
 use super::tending::Chore;
 use super::{Upkeep, rebuild};
@@ -74,10 +74,10 @@ fn replace_index_if_tables_are_sound(upkeep: &Upkeep, store: &Arc<Store>) -> Res
     if held_back && upkeep.services.findings.has(rebuild::INDEX_DAMAGED, &store.name) {
         return Ok(false);
     }
-    let slot = conn.acquire(&Wait::default())?;
-    slot.long_job();
-    stop_writes_if_endangered(store, &integrity::check(&conn, Depth::Tables)?)?;
-    if store.kind != Kind::State || Index::all(&conn)?.is_empty() {
+    let txn = Txn::acquire(conn, &Wait::default())?;
+    txn.expect_long_work();
+    stop_writes_if_endangered(store, &integrity::check(&txn, Depth::Tables)?)?;
+    if store.kind != Kind::State || Index::all(&txn)?.is_empty() {
         return Ok(false);
     }
     if held_back {
@@ -89,5 +89,5 @@ fn replace_index_if_tables_are_sound(upkeep: &Upkeep, store: &Arc<Store>) -> Res
             .raise(finding.remedy(format!("Run `{} doctor --fix`.", store.hermesctl())));
         return Ok(false);
     }
-    rebuild::reset_holding(&conn, slot, false).map(|()| true)
+    rebuild::empty_indexes(txn, false).map(|()| true)
 }

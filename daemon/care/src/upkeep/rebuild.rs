@@ -9,7 +9,7 @@ use format::fts::merge::{self, Goal, Structure};
 use format::fts::{Condition, automerge, backfill, reset, trash};
 use format::integrity::{self, Depth};
 use store::checks::{self, long_read};
-use store::{Conn, Slot, Store, Wait, Who};
+use store::{Store, Txn};
 
 use super::task::UpkeepTask;
 use super::tending::Chore;
@@ -41,15 +41,15 @@ pub fn from_start(job: &mut UpkeepTask<'_>, compact: bool) -> Result<()> {
         long_read(store, WHAT, job.task.cancel(), |conn| integrity::check(conn, Depth::Tables))?;
     checks::stop_writes_if_endangered(store, &problems)?;
 
-    let conn = store.connect(Who::daemon(WHAT))?;
-    reset_holding(&conn, conn.acquire(&Wait::default().or_until(job.task.cancel()))?, compact)?;
-    drop(conn);
+    empty_indexes(store.txn(WHAT, job.task.cancel())?, compact)?;
     resume(job).inspect_err(|_| job.upkeep.tending(store).request(job.upkeep, Chore::Inspect))
 }
 
-pub fn reset_holding(conn: &Conn, slot: Slot, compact: bool) -> Result<()> {
-    reset::run(conn, reset::Plan { compact, cjk_loadable: cjk_loadable(conn.store()) })?;
-    slot.finish().wait()
+/// The first stage of a rebuild.
+pub fn empty_indexes(txn: Txn, compact: bool) -> Result<()> {
+    txn.begin()?;
+    reset::run(&txn, reset::Plan { compact, cjk_loadable: cjk_loadable(txn.store()) })?;
+    txn.commit()?.wait()
 }
 
 /// Whether Hermes would load its CJK tokenizer in this home.
@@ -101,11 +101,10 @@ fn free_old_pages(job: &mut UpkeepTask<'_>) -> Result<()> {
 fn abandon(job: &mut UpkeepTask<'_>) -> Result<()> {
     let bytes = long_read(job.store, WHAT, job.task.cancel(), trash::bytes_outside)?;
     room::for_vacuum(job.store, bytes)?;
-    let conn = job.store.connect(Who::daemon(WHAT))?;
-    let slot = conn.acquire(&Wait::default().or_until(job.task.cancel()))?;
-    trash::abandon(&conn)?;
-    slot.finish().wait()?;
-    drop(conn);
+    let txn = job.store.txn(WHAT, job.task.cancel())?;
+    txn.begin()?;
+    trash::abandon(&txn)?;
+    txn.commit()?.wait()?;
     vacuum::unchecked(job, bytes)
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use base::{Error, Result, Task};
 use rusqlite::Connection;
-use store::{Conn, Store, Wait, Who};
+use store::{Conn, Store, Txn, Wait, Who};
 
 use super::Upkeep;
 use super::tending::Tending;
@@ -77,25 +77,16 @@ impl UpkeepTask<'_> {
         self.task.check()?;
         let conn =
             self.conn.take().map_or_else(|| self.store.connect(Who::daemon(self.what)), Ok)?;
-        let slot = conn.acquire(&Wait::default().or_until(self.task.cancel()))?;
+        let txn = Txn::acquire(&conn, &Wait::default().or_until(self.task.cancel()))?;
         let started = Instant::now();
-        let written = conn.execute_batch("BEGIN IMMEDIATE").and_then(|()| {
-            let value = work(&conn, SLICE)?;
-            conn.execute_batch("COMMIT").map(|()| value)
-        });
-        let value = match written {
-            Ok(value) => value,
-            Err(error) => {
-                // Closing rolls back, which has to happen while the slot is still held.
-                drop(conn);
-                drop(slot);
-                let error = Error::from(error);
+        let written = txn.begin().and_then(|()| Ok(work(&txn, SLICE)?));
+        let (took, contended) = (started.elapsed(), txn.has_waiters());
+        let (value, ticket) =
+            written.and_then(|value| Ok((value, txn.commit()?))).map_err(|error| {
                 self.store.observe(&error);
-                return Err(error.context(&self.store.name));
-            }
-        };
-        let (took, contended) = (started.elapsed(), slot.has_waiters());
-        slot.finish().wait()?;
+                error.context(&self.store.name)
+            })?;
+        ticket.wait()?;
         self.store.wipe_again();
         // A turn of Hermes is a dozen writes in a row, which should not wait for a slice each.
         if contended {

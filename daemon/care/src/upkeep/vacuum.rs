@@ -8,7 +8,7 @@ use base::{Error, Reason, Result, files};
 use format::fts::trash;
 use format::integrity::{self, Depth, Provenance};
 use store::checks::{self, long_read};
-use store::{Checkpoint, Conn, JournalMode, Wait, Who};
+use store::{Checkpoint, Conn, JournalMode};
 
 use super::room;
 use super::task::UpkeepTask;
@@ -49,14 +49,12 @@ pub fn unchecked(job: &mut UpkeepTask<'_>, bytes: u64) -> Result<()> {
     let store = job.store;
     // An empty WAL makes its length a measure of progress.
     store.checkpoint(Checkpoint::Truncate)?;
-    let mut conn = store.connect(Who::daemon(WHAT))?;
-    let slot = conn.acquire(&Wait::default().or_until(job.task.cancel()))?;
-    slot.long_job();
+    let mut txn = store.txn(WHAT, job.task.cancel())?;
+    txn.expect_long_work();
     // The last phase runs no SQL, so the watchdog would take it for a hang.
-    slot.awaiting_client(true);
-    let outcome = supervise(job, &mut conn, bytes).and_then(|()| Ok(trash::reclaimed(&conn)?));
-    drop(conn);
-    let outcome = outcome.and_then(|()| slot.finish().wait()).map_err(|error| {
+    txn.set_watched(false);
+    let outcome = supervise(job, &mut txn, bytes).and_then(|()| Ok(trash::reclaimed(&txn)?));
+    let outcome = outcome.and_then(|()| txn.replaced_everything().wait()).map_err(|error| {
         store.observe(&error);
         error.context(&store.name)
     });

@@ -26,8 +26,10 @@ pub use self::ddl::skip_attachments;
 
 /// Rebuilds every index of a database that nobody else is using, such as a salvaged copy.
 pub fn rebuild_offline(conn: &Connection) -> Result<()> {
+    let transaction = conn.unchecked_transaction()?;
     reset::run(conn, reset::Plan::default())?;
     trash::abandon(conn)?;
+    transaction.commit()?;
     conn.execute_batch("VACUUM")?;
     trash::reclaimed(conn)?;
     loop {
@@ -39,6 +41,12 @@ pub fn rebuild_offline(conn: &Connection) -> Result<()> {
             return Ok(());
         }
     }
+}
+
+/// Runs `work` while the schema table can be written, and read even if it lists an object twice.
+fn editing_schema(conn: &Connection, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    conn.execute_batch("PRAGMA writable_schema = ON")?;
+    work().and(conn.execute_batch("PRAGMA writable_schema = RESET"))
 }
 
 /// Runs `work` with one FTS5 option changed. The option is stored in the database, so it is put

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Result};
 
 use super::catalog::{CJK_STALE, Family, Index, Markers, STALE};
 use super::ddl::{self, Selection};
-use super::trash;
+use super::{editing_schema, trash};
 use crate::meta;
 use crate::schema::exists;
 
@@ -28,7 +28,7 @@ struct Replacement {
     attach: bool,
 }
 
-/// Runs its own transaction, so `conn` must not be in one.
+/// The caller supplies the transaction.
 pub fn run(conn: &Connection, plan: Plan) -> Result<()> {
     editing_schema(conn, || {
         let replacements = replacements(conn, plan)?;
@@ -43,21 +43,6 @@ pub fn run(conn: &Connection, plan: Plan) -> Result<()> {
         }
         Ok(())
     })
-}
-
-/// Runs `work` in a transaction in which the schema table can be written, and read even if it
-/// lists an object twice.
-pub(super) fn editing_schema(conn: &Connection, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    conn.execute_batch("PRAGMA writable_schema = ON")?;
-    let result = conn.execute_batch("BEGIN IMMEDIATE").and_then(|()| {
-        work()?;
-        conn.execute_batch("COMMIT")
-    });
-    if !conn.is_autocommit() {
-        conn.execute_batch("ROLLBACK")?;
-    }
-    conn.execute_batch("PRAGMA writable_schema = RESET")?;
-    result
 }
 
 fn replacements(conn: &Connection, plan: Plan) -> Result<Vec<Replacement>> {

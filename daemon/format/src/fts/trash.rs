@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, Result};
 
-use super::reset::editing_schema;
+use super::editing_schema;
 use crate::meta;
 use crate::schema::quoted;
 
@@ -54,7 +54,7 @@ pub fn step(conn: &Connection, sound: &[String], budget: Duration) -> Result<boo
 
 /// Forgets the tables without reading them. Their pages are lost until the next `VACUUM`.
 ///
-/// Runs its own transaction, so `conn` must not be in one.
+/// The caller supplies the transaction.
 pub fn abandon(conn: &Connection) -> Result<()> {
     editing_schema(conn, || {
         conn.execute("DELETE FROM sqlite_master WHERE tbl_name GLOB ?1 || '*'", [PREFIX])?;

@@ -7,10 +7,9 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use base::watch::Op;
 use base::{At, Error, Reason, Result, files};
 use format::header::{self, HEADER_LEN, Header, JOURNAL_MODE_AT};
-use store::{Checkpoint, Conn, Slot, State, Store, Wait, Who};
+use store::{Checkpoint, State, Store, Txn, Who};
 
 use crate::backup::dbfile::{self, Counts};
 use crate::backup::{BackupTask, Part, stream};
@@ -23,10 +22,9 @@ const APPLICATION_ID_AT: usize = 68;
 const WAL_INDEX_HEADER_LEN: usize = 120;
 
 /// Takes the write slot for as long as a restore needs it. Other writes wait, and none fails.
-pub fn take_slot(store: &Arc<Store>, task: &BackupTask) -> Result<(Conn, Slot)> {
+pub fn take_slot(store: &Arc<Store>, task: &BackupTask) -> Result<Txn> {
     task.step("Waiting for the write slot", 0, 0)?;
-    let conn = store.connect(Who::daemon("restoring a backup"))?;
-    let slot = conn.acquire(&Wait::default().or_until(task.cancel()))?;
+    let txn = store.txn("restoring a backup", task.cancel())?;
     if store.info().state == State::Shared {
         let message = format!(
             "another program has {} open for writing, and its writes could be lost",
@@ -36,10 +34,10 @@ pub fn take_slot(store: &Arc<Store>, task: &BackupTask) -> Result<(Conn, Slot)> 
             Error::new(Reason::Conflict, message).remedy("Stop it; `hermesctl doctor` names it.")
         );
     }
-    slot.long_job();
+    txn.expect_long_work();
     // The watchdog sees SQLite run statements on a store, but not check or sync a copy.
-    slot.awaiting_client(true);
-    Ok((conn, slot))
+    txn.set_watched(false);
+    Ok(txn)
 }
 
 /// Replaces a working database in one transaction: readers see the old or the new, and clients
@@ -52,7 +50,7 @@ pub fn in_transaction(
 ) -> Result<Counts> {
     let path = journal.new_file(part);
     let new = dbfile::open(&path, task)?;
-    let (mut live, slot) = take_slot(store, task)?;
+    let mut live = take_slot(store, task)?;
     copy::database(&live, part, journal, task)?;
     let replaced = Counts::of(&live)?;
     inherit::from_live(&new, &live)?;
@@ -66,10 +64,7 @@ pub fn in_transaction(
         task.step(&format!("Replacing {}", part.path()), done, total)
     })?;
     task.pass_point_of_no_return();
-    drop(live);
-    let ticket = slot.finish();
-    store.announce(Op::Updated);
-    ticket.wait()?;
+    live.replaced_everything().wait()?;
     journal.advance()?;
     if let Err(error) = store.checkpoint(Checkpoint::Truncate) {
         tracing::warn!(store = store.name, %error, "no checkpoint after the restore");
