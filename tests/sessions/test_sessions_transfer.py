@@ -24,7 +24,7 @@ def test_a_bad_line_is_named_and_nothing_is_stored(daemon):
         whole.replace('"role": "user", "content": "two"', '"content": "two"'): "message 2: `role` is missing",
         '{"id": "bad", "messages": ["secret"]}': "array of objects",
         '{"id": "bad", "input_tokens": "lots"}': "`input_tokens` must be a number",
-        '{"id": "bad", "title": "\\ud83d"}': "surrogate",
+        '{"id": "bad", "title": None}': "not valid JSON",
         '{"messages": []}': "no `id`",
         '[{"id": "bad"}]': "JSON array",
         GOOD: "also on line 1",

@@ -163,7 +163,9 @@ def test_bad_rows_and_leftovers_are_named_with_remedies_that_run(store):
         assert cell in found["bad_rows"]["message"]
     assert "replaced bad values (4)" in paste(daemon, found["bad_rows"])
     assert "s11" in paste(daemon, found["orphan_messages"])
-    assert "s3" in paste(daemon, found["abandoned_sessions"])
+    abandoned = found["abandoned_sessions"]
+    listed = re.findall(r"^s\d+\b", paste(daemon, abandoned), re.MULTILINE)
+    assert "s3" in listed and abandoned["message"].endswith(f"({len(listed)})")
 
 
 def test_a_remedy_names_the_home_and_profile_that_the_shell_would_not_pick(store, tmp_path):

@@ -360,6 +360,7 @@ class PruneSessionsRequest(TypedDict, total=False):
     include_abandoned: bool
     dry_run: bool
     only_session_ids: list[str]
+    only_abandoned: bool
 
 
 class PublishGatewayRequest(TypedDict, total=False):

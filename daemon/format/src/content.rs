@@ -1,17 +1,17 @@
-//! How Hermes stores a message's content, and JSON in text columns.
+//! How Hermes stores a message's content.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use serde_json::Value;
-use serde_json::value::RawValue;
+
+use crate::python_json;
 
 /// Starts stored content that is JSON rather than plain text.
 pub const JSON_PREFIX: &str = "\0json:";
 
 /// The JSON inside stored content. Content that only looks encoded is plain text, as in Hermes.
 pub fn json_of(stored: &str) -> Option<&str> {
-    stored.strip_prefix(JSON_PREFIX).filter(|json| is_json(json))
+    stored.strip_prefix(JSON_PREFIX).filter(|json| python_json::is_valid(json))
 }
 
 /// The role that `typed` spells in another letter case or with spaces. A model refuses `User`.
@@ -20,21 +20,16 @@ pub fn misspelled_role(typed: &str) -> Option<&'static str> {
     roles.into_iter().find(|role| *role != typed && typed.trim().eq_ignore_ascii_case(role))
 }
 
-/// Whether `text` is exactly one JSON value.
-pub fn is_json(text: &str) -> bool {
-    serde_json::from_str::<&RawValue>(text).is_ok()
-}
-
 /// What a person reads in stored content: the text, or the text parts joined by newlines.
 pub fn text_of(stored: &str) -> Cow<'_, str> {
     let Some(json) = json_of(stored) else { return Cow::Borrowed(stored) };
-    match serde_json::from_str(json) {
-        Ok(Value::Array(parts)) => {
+    match python_json::parse(json) {
+        Some(Value::Array(parts)) => {
             parts.iter().filter_map(part_text).collect::<Vec<_>>().join("\n").into()
         }
-        Ok(part) => part_text(&part).unwrap_or_default().to_owned().into(),
-        // Python writes half a surrogate pair as an escape, which no Rust string can hold.
-        Err(_) => Cow::Borrowed(json),
+        Some(part) => part_text(&part).unwrap_or_default().to_owned().into(),
+        // Nested deeper than the parser goes.
+        None => Cow::Borrowed(json),
     }
 }
 
@@ -49,27 +44,7 @@ pub fn store_text(text: String) -> String {
 
 /// Valid JSON as stored content.
 pub fn store_json(json: &str) -> String {
-    [JSON_PREFIX, &python_json(json)].concat()
-}
-
-/// Valid JSON as Python's `json.dumps` leaves it: in ASCII and on one line.
-pub fn python_json(json: &str) -> Cow<'_, str> {
-    let json = json.trim();
-    if json.is_ascii() && !json.contains('\n') && !json.contains('\r') {
-        return Cow::Borrowed(json);
-    }
-    // In valid JSON a line break lies outside every string, and other scripts inside one.
-    let mut ascii = String::with_capacity(json.len());
-    for c in json.chars() {
-        match c {
-            '\n' | '\r' => {}
-            c if c.is_ascii() => ascii.push(c),
-            c => c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| {
-                let _ = write!(ascii, "\\u{unit:04x}");
-            }),
-        }
-    }
-    Cow::Owned(ascii)
+    [JSON_PREFIX, &python_json::ascii(json)].concat()
 }
 
 #[cfg(test)]
@@ -83,11 +58,6 @@ mod tests {
         let parts = r#"[{"type":"text","text":"a"},{"type":"image_url","image_url":{}},"b"]"#;
         assert_eq!(text_of(&store_json(parts)), "a\nb");
         assert_eq!(text_of("\0json:{broken"), "\0json:{broken");
-    }
-
-    #[test]
-    fn json_is_stored_in_ascii() {
-        assert_eq!(python_json("[\n\"é🚀\"\n]"), r#"["\u00e9\ud83d\ude80"]"#);
     }
 
     proptest! {

@@ -9,6 +9,7 @@ pub mod header;
 pub mod integrity;
 pub mod meta;
 pub mod newer_schema;
+pub mod python_json;
 pub mod redact;
 pub mod salvage;
 pub mod schema;

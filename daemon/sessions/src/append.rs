@@ -1,9 +1,9 @@
 //! Adds messages to a transcript.
 
 use base::{Error, Reason, Result};
-use format::{cell, content};
+use format::{cell, content, python_json};
 use rusqlite::{Connection, OptionalExtension};
-use serde_json::value::RawValue;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::layout::{Layout, Table};
 use crate::lineage::{CARRIED_ON, Conversation};
@@ -104,22 +104,23 @@ impl Batch {
         }
         let content = match body {
             Body::None => Value::Null,
-            Body::Text(text) => Value::Text(content::store_text(text)),
+            Body::Text(text) => Value::text(content::store_text(text)),
             Body::Json(json)
-                if json.trim_start().starts_with(['[', '{']) && content::is_json(&json) =>
+                if json.trim_start().starts_with(['[', '{']) && python_json::is_valid(&json) =>
             {
-                Value::Text(content::store_json(&json))
+                Value::text(content::store_json(&json))
             }
             Body::Json(_) => {
                 return Err(Error::invalid("content in parts must be a JSON array or object"));
             }
         };
-        let calls: Vec<&RawValue> = parse(&tool_calls_json, "the tool calls must be a JSON array")?;
+        let calls: Vec<IgnoredAny> =
+            parse(&tool_calls_json, "the tool calls must be a JSON array")?;
         self.tool_calls += calls.len() as i64;
         let tool_calls = if calls.is_empty() {
             Value::Null
         } else {
-            Value::Text(content::python_json(&tool_calls_json).into_owned())
+            Value::text(python_json::ascii(&tool_calls_json).into_owned())
         };
         let further: decode::Fields =
             parse(&columns_json, "the further columns must be a JSON object")?;
@@ -127,7 +128,7 @@ impl Batch {
             return Err(Error::invalid(format!("`{name}` cannot be set as a further column")));
         }
         let own = [
-            ("role", Value::Text(content::misspelled_role(&role).map_or(role, str::to_owned))),
+            ("role", Value::text(content::misspelled_role(&role).map_or(role, str::to_owned))),
             ("content", content),
             ("timestamp", Value::Real(cell::time_or_now(message.timestamp))),
             ("tool_calls", tool_calls),
@@ -163,11 +164,11 @@ impl Batch {
     }
 }
 
-fn parse<'a, T: serde::Deserialize<'a> + Default>(json: &'a str, complaint: &str) -> Result<T> {
+fn parse<T: DeserializeOwned + Default>(json: &str, complaint: &str) -> Result<T> {
     if json.is_empty() {
         Ok(T::default())
     } else {
-        serde_json::from_str(json).map_err(|_| Error::invalid(complaint))
+        python_json::parse(json).ok_or_else(|| Error::invalid(complaint))
     }
 }
 
@@ -179,12 +180,12 @@ impl Prepared {
         }
         let mut record = decoded.record;
         self.own.into_iter().for_each(|(column, value)| record.set(table, column, value));
-        record.set(table, "session_id", Value::Text(session_id.to_owned()));
+        record.set(table, "session_id", Value::text(session_id));
         // Some migrations added `active` without its default.
         record.set(table, "active", Value::Integer(1));
         if table.has("message_uid") {
             // Spares the trigger that would rewrite the row to add one.
-            record.or(table, "message_uid", Value::Text(uuid::Uuid::new_v4().simple().to_string()));
+            record.or(table, "message_uid", Value::text(uuid::Uuid::new_v4().simple().to_string()));
         }
         Ok(record)
     }

@@ -1,10 +1,12 @@
 //! Reads the JSON of an exported row back into column values.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use base::{Error, Result, clock};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use format::python_json::{self, CONSTANTS};
 use format::{cell, content};
 use serde_json::value::RawValue;
 
@@ -14,6 +16,9 @@ use crate::record::{Record, Value};
 
 /// An object whose values are not parsed yet, so that nested JSON keeps its exact spelling.
 pub type Fields = BTreeMap<String, Box<RawValue>>;
+
+/// [`Fields`] cannot hold Python's [`CONSTANTS`], so these numbers, which nobody writes, take their places.
+pub const STAND_INS: [&str; 2] = ["0E+074920573816044921", "0E+074920573816044922"];
 
 /// Text columns that hold JSON, and so take an object or an array too.
 #[rustfmt::skip]
@@ -40,7 +45,8 @@ pub fn decode(table: &Table, mut fields: Fields) -> Result<Decoded> {
     let mut decoded =
         Decoded { record: Record::new(table), unknown: BTreeSet::new(), bad_times: Vec::new() };
     for (name, json) in fields {
-        let json = json.get();
+        let restored = with_constants(json.get());
+        let json = &*restored;
         let Some(index) = table.index(&name) else {
             if !["null", "0", "0.0", "false", "\"\"", "[]", "{}"].contains(&json) {
                 decoded.unknown.insert(name);
@@ -50,7 +56,8 @@ pub fn decode(table: &Table, mut fields: Fields) -> Result<Decoded> {
         let column = &table.columns[index];
         *decoded.record.slot(index) = match column.form {
             Form::Derived => None,
-            _ if json == "null" => (!column.not_null).then_some(Value::Null),
+            // SQLite stores NaN as NULL.
+            _ if json == "null" || json == "NaN" => (!column.not_null).then_some(Value::Null),
             Form::Time => Some(Value::Real(time(json).unwrap_or_else(|| {
                 decoded.bad_times.push(name);
                 clock::now()
@@ -58,7 +65,7 @@ pub fn decode(table: &Table, mut fields: Fields) -> Result<Decoded> {
             Form::Number | Form::IfTrue => {
                 Some(number(json).ok_or_else(|| wrong(&name, "a number"))?)
             }
-            form => Some(Value::Text(text(&name, form, json)?)),
+            form => Some(Value::text(text(&name, form, json)?)),
         };
     }
     for (name, stored) in stored {
@@ -78,7 +85,7 @@ pub fn decode(table: &Table, mut fields: Fields) -> Result<Decoded> {
                     .filter(|n: &f64| !n.is_nan())
                     .ok_or_else(|| wrong(STORED, "a number"))?,
             ),
-            Stored::Text(text) => Value::Text(text),
+            Stored::Text(text) => Value::text(text),
             Stored::BlobBase64(base64) => Value::Blob(bytes(base64)?),
             Stored::TextBase64(base64) => Value::BrokenText(bytes(base64)?),
         });
@@ -86,25 +93,31 @@ pub fn decode(table: &Table, mut fields: Fields) -> Result<Decoded> {
     Ok(decoded)
 }
 
-fn wrong(name: &str, expected: &str) -> Error {
-    Error::invalid(format!("`{name}` must be {expected}"))
+fn with_constants(json: &str) -> Cow<'_, str> {
+    let mut json = Cow::Borrowed(json);
+    for (stand_in, constant) in std::iter::zip(STAND_INS, CONSTANTS) {
+        if json.contains(stand_in) {
+            json = json.replace(stand_in, constant).into();
+        }
+    }
+    json
 }
 
-fn string(json: &str) -> Option<String> {
-    serde_json::from_str(json).ok()
+fn wrong(name: &str, expected: &str) -> Error {
+    Error::invalid(format!("`{name}` must be {expected}"))
 }
 
 fn text(name: &str, form: Form, json: &str) -> Result<String> {
     let is_content = form == Form::Content;
     match json.as_bytes().first() {
         Some(b'"') => {
-            let text = string(json)
-                .ok_or_else(|| wrong(name, "Unicode text, but holds half a surrogate pair"))?;
+            // Half a surrogate pair becomes U+FFFD, as it does when Hermes stores it.
+            let text = python_json::parse(json).ok_or_else(|| wrong(name, "text"))?;
             Ok(if is_content { content::store_text(text) } else { text })
         }
         Some(b'[' | b'{') if is_content => Ok(content::store_json(json)),
         Some(b'[' | b'{') if form != Form::Text || HOLD_JSON.contains(&name) => {
-            Ok(content::python_json(json).into_owned())
+            Ok(python_json::ascii(json).into_owned())
         }
         Some(b'[' | b'{' | b't' | b'f') => Err(wrong(name, "text")),
         // Chat and user ids are often written as numbers.
@@ -113,21 +126,22 @@ fn text(name: &str, form: Form, json: &str) -> Result<String> {
 }
 
 fn number(json: &str) -> Option<Value> {
-    let quoted = string(json);
+    let quoted: Option<String> = serde_json::from_str(json).ok();
     match quoted.as_deref().unwrap_or(json).trim() {
         "true" => Some(Value::Integer(1)),
         "false" => Some(Value::Integer(0)),
-        text => text
-            .parse()
-            .map(Value::Integer)
-            .ok()
-            .or_else(|| text.parse().ok().filter(|n: &f64| n.is_finite()).map(Value::Real)),
+        text => text.parse().map(Value::Integer).ok().or_else(|| {
+            text.parse()
+                .ok()
+                .filter(|n: &f64| n.is_finite() || json.ends_with("Infinity"))
+                .map(Value::Real)
+        }),
     }
 }
 
 /// Unix seconds, milliseconds from 2001 on, or an ISO 8601 time; one without an offset is local.
 fn time(json: &str) -> Option<f64> {
-    let quoted = string(json);
+    let quoted: Option<String> = serde_json::from_str(json).ok();
     let text = quoted.as_deref().unwrap_or(json).trim();
     let in_seconds = |number: f64| if number >= 1e12 { number / 1000.0 } else { number };
     let seconds = text.parse().ok().map(in_seconds).or_else(|| {

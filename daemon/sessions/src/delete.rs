@@ -173,7 +173,7 @@ fn doomed(
 fn strays(conn: &Connection) -> Result<Strays> {
     let mut statement = conn.prepare_cached(
         "SELECT marker, id FROM (SELECT id, parent_session_id,
-             CASE WHEN instr(model_config, '_delegate_from') AND json_valid(model_config)
+             CASE WHEN instr(model_config, '_delegate_from') AND json_valid(model_config, 2)
                   THEN model_config ->> '$._delegate_from' END AS marker FROM sessions)
          WHERE marker IS NOT NULL AND marker IS NOT parent_session_id",
     )?;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use base::{Error, Reason, Result, clock};
-use format::{cell, content};
+use format::{cell, python_json};
 use rusqlite::Connection;
 
 use crate::columns::Needed;
@@ -59,7 +59,7 @@ pub fn create(conn: &Connection, profile: &str, new: NewSession) -> Result<Strin
             .remedy("Choose another id, or give none to have one made."));
     }
     let config = new.model_config_json.trim();
-    if !(config.is_empty() || config.starts_with('{') && content::is_json(config)) {
+    if !(config.is_empty() || config.starts_with('{') && python_json::is_valid(config)) {
         return Err(Error::invalid("the model settings must be a JSON object"));
     }
     if !new.parent_id.is_empty() {
@@ -78,7 +78,7 @@ pub fn create(conn: &Connection, profile: &str, new: NewSession) -> Result<Strin
         ("created_source", source.clone()),
         ("source", source),
         ("model", new.model),
-        ("model_config", content::python_json(config).into_owned()),
+        ("model_config", python_json::ascii(config).into_owned()),
         ("system_prompt", new.system_prompt),
         ("user_id", new.user_id),
         ("parent_session_id", new.parent_id),

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use base::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use format::{cell, content, redact};
+use format::{cell, content, python_json, redact};
 use rusqlite::types::{Value as Owned, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
@@ -152,7 +152,7 @@ fn write_cell(out: &mut Vec<u8>, form: Form, value: ValueRef<'_>) -> Result<Fide
 fn write_text(out: &mut Vec<u8>, form: Form, text: &str) -> Result<Fidelity> {
     let json = match form {
         Form::Content => content::json_of(text),
-        Form::ToolCalls | Form::ParsedJson if content::is_json(text) => Some(text),
+        Form::ToolCalls | Form::ParsedJson if python_json::is_valid(text) => Some(text),
         Form::ToolCalls | Form::ParsedJson if !text.is_empty() => {
             out.extend_from_slice(if form == Form::ToolCalls { b"[]" } else { b"null" });
             return Ok(Fidelity::Unreadable);
@@ -164,7 +164,8 @@ fn write_text(out: &mut Vec<u8>, form: Form, text: &str) -> Result<Fidelity> {
         let looks_encoded = form == Form::Content && text.starts_with(content::JSON_PREFIX);
         return Ok(if looks_encoded { Fidelity::Unreadable } else { Fidelity::Exact });
     };
-    let spelled = content::python_json(json);
+    let standard = python_json::standard(json);
+    let spelled = python_json::ascii(&standard);
     out.extend_from_slice(spelled.as_bytes());
     Ok(if spelled == json && json.starts_with(['[', '{']) {
         Fidelity::Exact

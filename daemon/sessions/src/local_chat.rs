@@ -5,7 +5,7 @@
 //! lacks one of them, so it lists, deletes and prunes them as one.
 
 use base::Result;
-use format::cell;
+use format::{cell, python_json};
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::Value;
 
@@ -18,9 +18,8 @@ pub const RECORD: &str = "gateway.local_policy.v1:";
 /// The record that is kept under this id, or null.
 pub fn record(conn: &Connection, first_id: &str) -> Result<Value> {
     let mut select = conn.prepare_cached("SELECT value FROM state_meta WHERE key = ?1 || ?2")?;
-    let parsed = select.query_one([RECORD, first_id], |row| {
-        Ok(serde_json::from_str(&cell::text(row.get_ref(0)?)).ok())
-    });
+    let parsed = select
+        .query_one([RECORD, first_id], |row| Ok(python_json::parse(&cell::text(row.get_ref(0)?))));
     Ok(parsed.optional()?.flatten().unwrap_or_default())
 }
 

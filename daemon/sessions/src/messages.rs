@@ -2,7 +2,7 @@
 
 use base::Result;
 use format::cell::Cells;
-use format::content;
+use format::{content, python_json};
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
@@ -60,8 +60,8 @@ impl Message {
         let stored = cells.text("content");
         let parts =
             content::json_of(&stored).filter(|json| json.trim_start().starts_with(['[', '{']));
-        let mut tool_calls_json = cells.string("tool_calls");
-        if !tool_calls_json.is_empty() && !content::is_json(&tool_calls_json) {
+        let mut tool_calls_json = python_json::standard(&cells.text("tool_calls")).into_owned();
+        if !tool_calls_json.is_empty() && !python_json::is_valid(&tool_calls_json) {
             cells.unreadable.push("tool_calls");
             tool_calls_json.clear();
         }
@@ -70,7 +70,7 @@ impl Message {
             session_id: cells.string("session_id"),
             role: cells.string("role"),
             content: content::text_of(&stored).into_owned(),
-            content_json: parts.unwrap_or_default().to_owned(),
+            content_json: python_json::standard(parts.unwrap_or_default()).into_owned(),
             timestamp: cells.time("timestamp"),
             tool_calls_json,
             tool_call_id: cells.string("tool_call_id"),

@@ -38,9 +38,9 @@ pub fn park(conn: &Connection, layout: &Layout, id: &str, job: &str) -> Result<(
     let table = &layout.sessions;
     let mut row = Record::new(table);
     OVERWRITTEN.into_iter().for_each(|(column, value)| row.set(table, column, value));
-    row.set(table, "parent_session_id", Value::Text(id.to_owned()));
+    row.set(table, "parent_session_id", Value::text(id));
     row.set(table, "ended_at", Value::Real(clock::now()));
-    row.set(table, "end_reason", Value::Text("hermesd_pending".to_owned()));
+    row.set(table, "end_reason", Value::text("hermesd_pending"));
     row.set(table, "archived", Value::Integer(1));
     row.set(table, "hidden", Value::Integer(1));
     row.update(conn, table, id)?;

@@ -21,15 +21,17 @@ const DEFAULT_AGE: f64 = 90.0 * DAY;
 
 /// An unattended run that has been silent this long is not coming back.
 const ABANDONED_AFTER: f64 = DAY;
-const UNATTENDED_SOURCES: [&str; 3] = ["cron", "subagent", "tool"];
+pub const UNATTENDED_SOURCES: [&str; 3] = ["cron", "subagent", "tool"];
 
 #[derive(Clone, Default)]
 pub struct Prune {
     /// With no condition at all: last active more than 90 days ago.
     pub filter: Filter,
     pub include_archived: bool,
-    /// Also take what [`is_abandoned`].
+    /// Also take cron, subagent and tool runs that never ended.
     pub include_abandoned: bool,
+    /// Take nothing else.
+    pub only_abandoned: bool,
     /// If not empty, only the conversations with these tips.
     pub only: HashSet<String>,
 }
@@ -49,7 +51,7 @@ pub struct Plan {
 
 /// Whether this is a cron, subagent or tool run that stopped without being marked as ended. Chats stay
 /// open for months by design, so they never count.
-pub fn is_abandoned(conversation: &Conversation, now: f64) -> bool {
+fn is_abandoned(conversation: &Conversation, now: f64) -> bool {
     let root = conversation.root();
     !conversation.ended()
         && (UNATTENDED_SOURCES.contains(&root.source.as_str()) || root.kind == Kind::Delegate)
@@ -98,8 +100,9 @@ impl Rule {
         conversation: &Conversation,
     ) -> Result<Choice> {
         let (prune, members) = (&self.prune, &conversation.members);
-        let eligible = (conversation.ended()
-            || (prune.include_abandoned && is_abandoned(conversation, clock::now())))
+        let abandoned = (prune.include_abandoned || prune.only_abandoned)
+            && is_abandoned(conversation, clock::now());
+        let eligible = (abandoned || (conversation.ended() && !prune.only_abandoned))
             && (prune.include_archived || !members.iter().any(|member| member.archived));
         Ok(match if eligible { prune.filter.judge(conversation) } else { Verdict::NoMatch } {
             Verdict::NoMatch => Choice::Pass,

@@ -1,7 +1,8 @@
 //! Rows on their way into the store.
 
+use std::sync::Arc;
+
 use base::{Error, Reason, Result};
-use format::content::JSON_PREFIX;
 use format::fts;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
@@ -22,16 +23,21 @@ pub enum Value {
     Null,
     Integer(i64),
     Real(f64),
-    Text(String),
+    /// Shared, since a write that may be run again starts from a copy of its rows.
+    Text(Arc<str>),
     /// Text that is not UTF-8, as an export of a damaged row has it.
     BrokenText(Vec<u8>),
     Blob(Vec<u8>),
 }
 
 impl Value {
+    pub fn text(text: impl Into<Arc<str>>) -> Self {
+        Self::Text(text.into())
+    }
+
     /// NULL for empty text, which is how the API spells "none".
     pub fn nonempty(text: String) -> Self {
-        if text.is_empty() { Self::Null } else { Self::Text(text) }
+        if text.is_empty() { Self::Null } else { Self::text(text) }
     }
 }
 
@@ -142,7 +148,7 @@ impl Record {
             self.text(table, "system_prompt").filter(|_| !inline).map(share).transpose()?
         {
             self.set(table, "system_prompt", Value::Null);
-            self.set(table, "system_prompt_hash", Value::Text(hash));
+            self.set(table, "system_prompt_hash", Value::text(hash));
         }
         if let Some(hash) = self
             .text(table, "tool_names")
@@ -150,7 +156,7 @@ impl Record {
             .map(share)
             .transpose()?
         {
-            self.set(table, "tool_names", Value::Text(hash));
+            self.set(table, "tool_names", Value::text(hash));
         }
         Ok(())
     }
@@ -160,7 +166,7 @@ impl Record {
         let assignments: Vec<String> =
             self.names(table).map(|name| format!("{name} = ?")).collect();
         let sql = format!("UPDATE {} SET {} WHERE id = ?", table.name, assignments.join(", "));
-        let id = Value::Text(id.to_owned());
+        let id = Value::text(id);
         conn.prepare_cached(&sql)?
             .execute(params_from_iter(self.0.iter().flatten().chain([&id])))?;
         Ok(())
@@ -186,8 +192,12 @@ pub fn check_size(bytes: usize) -> Result<()> {
 pub fn insert_some(conn: &Connection, table: &Table, records: &[Record]) -> Result<usize> {
     let Some(first) = records.first() else { return Ok(0) };
     // A row this large is alone in its statement, so only the first can be one.
-    let in_parts = |text: &str| text.len() > STATEMENT_BYTES && text.starts_with(JSON_PREFIX);
-    if first.text(table, "content").is_some_and(in_parts) {
+    if first
+        .0
+        .iter()
+        .flatten()
+        .any(|value| matches!(value, Value::Text(text) if fts::is_costly(text.as_bytes())))
+    {
         fts::skip_attachments(conn)?;
     }
     let mut bytes = 0;

@@ -2,6 +2,7 @@
 
 use base::{Error, Reason, Result};
 use format::cell::{self, Cells};
+use format::python_json;
 use format::schema::Schema;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Params, Row};
@@ -173,7 +174,7 @@ impl Markers {
         if model_config.is_empty() {
             return Some(Self::default());
         }
-        let config: Value = serde_json::from_str(model_config).ok()?;
+        let config: Value = python_json::parse(model_config)?;
         let marker = |name| match &config[name] {
             Value::Null => None,
             value => Some(value.as_str().unwrap_or_default().to_owned()),

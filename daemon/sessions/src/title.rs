@@ -91,7 +91,7 @@ fn store(conn: &Connection, layout: &Layout, id: &str, title: String) -> Result<
     record.set(
         table,
         "title_source",
-        if title.is_empty() { Value::Null } else { Value::Text("user".into()) },
+        if title.is_empty() { Value::Null } else { Value::text("user") },
     );
     record.set(table, "title", Value::nonempty(title));
     record.update(conn, table, id)?;

@@ -8,7 +8,7 @@
 use std::sync::LazyLock;
 
 use base::{Result, clock};
-use format::cell;
+use format::{cell, python_json};
 use regex::Regex;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
@@ -174,7 +174,7 @@ pub fn bury_one(conn: &Connection, layout: &Layout, id: &str) -> Result<bool> {
 
 fn bury_request(conn: &Connection, mut request: Value) -> Result<()> {
     let id = text(&request["admission_id"]).to_owned();
-    let payload: Value = serde_json::from_str(text(&request["payload_json"])).unwrap_or_default();
+    let payload: Value = python_json::parse(text(&request["payload_json"])).unwrap_or_default();
     for kind in ["attachments_v1", "native_text_v1", "api_turn_v1"] {
         for file in payload[kind]["media"].as_array().into_iter().flatten() {
             if let Some(path) = file["path"].as_str() {

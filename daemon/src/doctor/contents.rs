@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use base::findings::{Finding, Severity};
 use base::{Cancel, Result, clock};
+use sessions::filter::Filter;
+use sessions::prune::{self, Prune, UNATTENDED_SOURCES};
 use store::{Store, checks};
 
 use super::rows::{self, BadCell, Scan};
@@ -18,8 +20,6 @@ const QUICK_SCAN: Duration = Duration::from_millis(150);
 /// How many bad cells a finding names.
 const NAMED: usize = 10;
 
-/// The sources whose runs nobody comes back to.
-const UNATTENDED: [&str; 3] = ["cron", "subagent", "tool"];
 const ABANDONED_DAYS: u32 = 7;
 
 pub fn examine(
@@ -31,9 +31,9 @@ pub fn examine(
     let hermesctl = store.hermesctl();
     let limit = (!diagnosis.deep).then_some(QUICK_SCAN);
     let read = |conn: &rusqlite::Connection| -> rusqlite::Result<_> {
-        Ok((rows::scan(conn, limit)?, rows::orphaned_sessions(conn)?, abandoned(conn)?))
+        Ok((rows::scan(conn, limit)?, rows::orphaned_sessions(conn)?))
     };
-    let (scan, orphans, abandoned) = match diagnosis.deep {
+    let (scan, orphans) = match diagnosis.deep {
         true => checks::long_read(store, "a deep check", cancel, read)?,
         false => store.read(cancel, |conn| Ok(read(conn)?))?,
     };
@@ -57,12 +57,12 @@ pub fn examine(
             .findings
             .push(store.finding("orphan_messages", Severity::Info, message).remedy(remedy));
     }
-    for (source, count) in abandoned {
+    for (source, count) in abandoned(doctor, store, cancel)? {
         let message = format!(
             "{source} sessions were abandoned: never ended, and silent for over {ABANDONED_DAYS} days ({count})"
         );
         let remedy = format!(
-            "To see what deleting them would take, run `{hermesctl} sessions prune --include-abandoned --source {source} \
+            "To see what deleting them would take, run `{hermesctl} sessions prune --only-abandoned --source {source} \
              --older-than {ABANDONED_DAYS} --dry-run`."
         );
         let finding = store.finding("abandoned_sessions", Severity::Info, message).remedy(remedy);
@@ -72,16 +72,18 @@ pub fn examine(
     Ok(())
 }
 
-/// The number of open, silent runs of each unattended source that has any.
-fn abandoned(conn: &rusqlite::Connection) -> rusqlite::Result<Vec<(&'static str, i64)>> {
-    let cutoff = clock::now() - f64::from(ABANDONED_DAYS) * 86_400.0;
-    let mut count = conn.prepare(
-        "SELECT count(*) FROM sessions AS s WHERE source = ?1 AND started_at < ?2 AND ended_at IS NULL
-           AND NOT EXISTS (SELECT 1 FROM messages WHERE session_id = s.id AND timestamp >= ?2)",
-    )?;
-    let counts =
-        UNATTENDED.map(|source| Ok((source, count.query_row((source, cutoff), |row| row.get(0))?)));
-    counts.into_iter().filter(|counted| !matches!(counted, Ok((_, 0)))).collect()
+/// For each unattended source that has any, how many runs the prune in the remedy would take.
+fn abandoned(
+    doctor: &Doctor,
+    store: &Arc<Store>,
+    cancel: &Cancel,
+) -> Result<Vec<(&'static str, usize)>> {
+    let active_before = Some(clock::now() - f64::from(ABANDONED_DAYS) * 86_400.0);
+    let filter = Filter { active_before, ..Filter::default() };
+    let rule = Prune { filter, only_abandoned: true, ..Prune::default() };
+    let runs = prune::plan(&doctor.upkeep.sessions, store, &rule, cancel)?.selection.matches;
+    let count = |source| (source, runs.iter().filter(|run| run.source == source).count());
+    Ok(UNATTENDED_SOURCES.into_iter().map(count).filter(|(_, count)| *count > 0).collect())
 }
 
 fn bad_rows(store: &Store, scan: &Scan, deep: bool) -> Finding {

@@ -5,9 +5,9 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
+use format::python_json;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Result};
-use serde::de::IgnoredAny;
 
 /// The times that Hermes trusts: 1970 to about 2103.
 pub const TIMES: RangeInclusive<f64> = 0.0..=4.2e9;
@@ -158,18 +158,16 @@ pub fn fault(column: &str, declared: &str, value: ValueRef<'_>) -> Option<Fault>
         // Hermes stores bytes as a message's content when it is given bytes.
         ValueRef::Blob(_) => (declared != "TEXT" || column == "content", Fault::Text),
         ValueRef::Text(bytes) => match str::from_utf8(bytes) {
-            Ok(text) if QUERIED_JSON.contains(&column) => (is_json(text), Fault::Json),
-            Ok(text) if column == TOOL_CALLS => (text.is_empty() || is_json(text), Fault::Json),
+            Ok(text) if QUERIED_JSON.contains(&column) => {
+                (python_json::is_valid(text), Fault::Json)
+            }
+            Ok(text) if column == TOOL_CALLS => {
+                (text.is_empty() || python_json::is_valid(text), Fault::Json)
+            }
             text => (text.is_ok(), Fault::Utf8),
         },
     };
     (!valid).then_some(fault)
-}
-
-/// As Python writes it, with `NaN` and `Infinity`.
-fn is_json(text: &str) -> bool {
-    let parses = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_ok();
-    parses(text) || parses(&text.replace("NaN", "0").replace("Infinity", "0"))
 }
 
 /// How many session ids have messages but no row in `sessions`.

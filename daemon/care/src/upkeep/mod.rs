@@ -41,7 +41,7 @@ pub struct Upkeep {
     pub services: Arc<Services>,
     pub profiles: Arc<Profiles>,
     pub backups: Arc<Backups>,
-    sessions: Arc<Sessions>,
+    pub sessions: Arc<Sessions>,
     /// Knows which Hermes is in use.
     cron: Arc<Cron>,
     settings: Mutex<Settings>,

@@ -6,10 +6,15 @@
 use rusqlite::{Connection, Result};
 
 use super::catalog::{Family, Index};
+use crate::content::JSON_PREFIX;
 use crate::schema::{exists, sql_of};
 
 /// Hermes indexes this many characters of a tool's output.
 const TOOL_CHARACTERS: &str = "8192";
+
+/// SQLite keeps the result of every `||`. Joining the short columns first copies the content once,
+/// where Hermes's triggers copy it four times.
+const JOINED_ONCE: &str = "|| (' '";
 
 /// The sessions whose messages layout 3 puts in the trigram index.
 const FOREGROUND: &str = "s.source NOT IN ('cron', 'subagent') AND json_extract(\
@@ -112,7 +117,7 @@ impl Selection {
              THEN (SELECT group_concat(atom, ' ') FROM json_tree({parts}) WHERE type = 'text' \
              AND NOT (length(atom) > 1024 AND (atom GLOB 'data:*' OR key IS 'data'))) \
              ELSE {} END, '') \
-             || ' ' || coalesce({row}.tool_name, '') || ' ' || coalesce({row}.tool_calls, '')",
+             {JOINED_ONCE} || coalesce({row}.tool_name, '') || ' ' || coalesce({row}.tool_calls, ''))",
             self.content(row)
         )
     }
@@ -209,8 +214,13 @@ fn is_indexed(index: &Index, row: &str) -> String {
     )
 }
 
-/// Gives inline indexes triggers that leave attachments out. Such an index deletes by its own copy
-/// of the text, so the rows that it already holds stay valid.
+/// Whether a value is worth calling [`skip_attachments`] before it is stored.
+pub fn is_costly(value: &[u8]) -> bool {
+    value.len() > if value.starts_with(JSON_PREFIX.as_bytes()) { 16 << 10 } else { 1 << 20 }
+}
+
+/// Gives inline indexes triggers that leave attachments out, and that need less memory. Such an index
+/// deletes by its own copy of the text, so the rows that it already holds stay valid.
 pub fn skip_attachments(conn: &Connection) -> Result<()> {
     for index in Index::attached(conn)? {
         if index.indexes_attachments(conn)? {
@@ -224,7 +234,7 @@ impl Index {
     /// Whether [`skip_attachments`] would change its triggers.
     pub fn indexes_attachments(&self, conn: &Connection) -> Result<bool> {
         let triggers = self.family.trigger_sql(conn)?;
-        Ok(self.is_inline() && !triggers.iter().any(|sql| sql.contains("json_tree")))
+        Ok(self.is_inline() && !triggers.iter().any(|sql| sql.contains(JOINED_ONCE)))
     }
 
     /// Whether its view and triggers can stay as they are through a rebuild.

@@ -22,7 +22,7 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, Result};
 
 pub use self::catalog::{Condition, Family, Index};
-pub use self::ddl::skip_attachments;
+pub use self::ddl::{is_costly, skip_attachments};
 
 /// Rebuilds every index of a database that nobody else is using, such as a salvaged copy.
 pub fn rebuild_offline(conn: &Connection) -> Result<()> {

@@ -8,7 +8,7 @@ mod shapes;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::content;
+use crate::{content, python_json};
 
 const MASK: &str = "[REDACTED]";
 
@@ -39,12 +39,12 @@ pub fn cell(stored: &str) -> String {
         Some(body) => (content::JSON_PREFIX, body),
         None => ("", stored),
     };
-    let parsed = body.starts_with(['[', '{']).then(|| serde_json::from_str::<Value>(body).ok());
+    let parsed = body.starts_with(['[', '{']).then(|| python_json::parse::<Value>(body));
     let Some(mut value) = parsed.flatten() else { return text(stored) };
     if !mask_strings(&mut value) {
         return stored.to_owned();
     }
-    [prefix, &content::python_json(&value.to_string())].concat()
+    [prefix, &python_json::ascii(&value.to_string())].concat()
 }
 
 /// Whether anything was masked.

@@ -1,9 +1,10 @@
 //! The `timings` object that newer Hermes derives from a session's message times for its export.
 
 use format::cell::Cells;
+use format::python_json;
 use rusqlite::types::ValueRef;
 use serde::Serialize;
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use crate::layout::Table;
@@ -38,7 +39,7 @@ impl Timings {
         self.roles[index].1 += 1;
         self.dated.extend(cells.time("timestamp").map(|time| (cells.count("id"), time, index)));
         if !cells.is_null("tool_calls") {
-            self.tool_calls += serde_json::from_str::<Vec<&RawValue>>(&cells.text("tool_calls"))
+            self.tool_calls += python_json::parse::<Vec<IgnoredAny>>(&cells.text("tool_calls"))
                 .map_or(0, |calls| calls.len());
         }
     }

@@ -3,16 +3,17 @@
 use std::cell::Cell;
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use base::{Error, Reason, Result};
+use format::python_json::{CONSTANTS, Scanner};
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
-use crate::decode::Fields;
+use crate::decode::{Fields, STAND_INS};
 use crate::record::MAX_ROW_BYTES;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -44,6 +45,30 @@ impl Read for Section<'_> {
         self.allowance
             .set(self.allowance.get().checked_sub(count).ok_or(io::ErrorKind::FileTooLarge)?);
         Ok(count)
+    }
+}
+
+/// Reads a [`Section`] with [`STAND_INS`] for the numbers that only Python has.
+struct Standardized<'a>(Section<'a>, Scanner);
+
+impl Read for Standardized<'_> {
+    /// `buffer` is a `BufReader`'s, and so has room for a stand-in.
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self(section, scanner) = self;
+        let count = section.read(buffer)?;
+        let Some(at) = scanner.next_constant(&buffer[..count]) else { return Ok(count) };
+        let starts_here =
+            |constant: &&str| at == 0 && buffer[..count].starts_with(constant.as_bytes());
+        let (taken, given) = match CONSTANTS.iter().position(starts_here) {
+            Some(which) => {
+                (CONSTANTS[which].len(), (&mut *buffer).write(STAND_INS[which].as_bytes())?)
+            }
+            // The next read starts with it, and so has all of it.
+            None => (at.max(1), at.max(1)),
+        };
+        section.bytes.start -= (count - taken) as u64;
+        section.allowance.set(section.allowance.get() + count - taken);
+        Ok(given)
     }
 }
 
@@ -91,7 +116,10 @@ pub fn read(
 ) -> Result<Fields> {
     let allowance = Cell::new(MAX_ROW_JSON);
     let section = Section { file, bytes: line.bytes.clone(), allowance: &allowance };
-    let mut json = serde_json::Deserializer::from_reader(BufReader::new(section));
+    let mut json = serde_json::Deserializer::from_reader(BufReader::new(Standardized(
+        section,
+        Scanner::default(),
+    )));
     let mut reading = Reading { on_message, allowance: &allowance, failure: None };
     let fields =
         json.deserialize_map(Session(&mut reading)).and_then(|fields| json.end().map(|()| fields));

@@ -112,12 +112,12 @@ impl<'a> Rows<'a> {
             .and_then(|calls| serde_json::from_str::<Vec<serde::de::IgnoredAny>>(calls.get()).ok());
 
         let mut row = self.decode(table, fields)?;
-        row.set(table, "session_id", Value::Text(session_id.to_owned()));
+        row.set(table, "session_id", Value::text(session_id));
         row.or(table, "timestamp", Value::Real(clock::now()));
         row.or(table, "active", Value::Integer(1));
         if let Some(role) = row.text(table, "role").and_then(content::misspelled_role) {
             self.notes.add(self.line, format!("a role is respelled as `{role}`"));
-            row.set(table, "role", Value::Text(role.to_owned()));
+            row.set(table, "role", Value::text(role));
         }
         row.or(table, "_compressed_summary", Value::Integer(0));
         row.check(table)?;
@@ -159,7 +159,7 @@ impl<'a> Rows<'a> {
         if row.text(table, "title") == Some("") {
             row.set(table, "title", Value::Null);
         }
-        row.or(table, "source", Value::Text("import".to_owned()));
+        row.or(table, "source", Value::text("import"));
         row.or(table, "started_at", self.first_time.take().unwrap_or(Value::Real(clock::now())));
         row.or(table, "message_count", Value::Integer(self.live));
         row.or(table, "tool_call_count", Value::Integer(self.tool_calls));
@@ -175,7 +175,7 @@ impl<'a> Rows<'a> {
         }
         for fields in usage {
             let mut row = self.decode(usage_table, fields)?;
-            row.set(usage_table, "session_id", Value::Text(head.id.clone()));
+            row.set(usage_table, "session_id", Value::text(head.id.clone()));
             row.check(usage_table).map_err(|error| error.context(MODEL_USAGE))?;
             head.usage.push(row);
         }

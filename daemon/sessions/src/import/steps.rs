@@ -142,7 +142,7 @@ fn park(conn: &Connection, layout: &Layout, id: &str, stub: &Stub, token: &str) 
     }
     let table = &layout.sessions;
     let mut row = Record::new(table);
-    row.set(table, "id", Value::Text(id.to_owned()));
+    row.set(table, "id", Value::text(id));
     row.set(table, "source", stub.source.clone());
     row.set(table, "model_config", stub.model_config.clone());
     row.set(table, "started_at", Value::Real(clock::now()));
@@ -180,7 +180,7 @@ fn show(conn: &Connection, layout: &Layout, head: &Head, notes: &mut Notes) -> R
         && title::holder(conn, wanted)?.is_some()
     {
         let free = free_title(conn, wanted)?;
-        row.set(table, "title", Value::Text(free));
+        row.set(table, "title", Value::text(free));
         notes.add(
             head.line,
             "a session's title is in use: \"(imported)\" is added to it".to_owned(),

@@ -42,7 +42,7 @@ proptest! {
         let table = &layout.messages;
         let (cell, expected) = match String::from_utf8(bytes.clone()) {
             _ if is_blob => (ValueRef::Blob(&bytes), Value::Blob(bytes.clone())),
-            Ok(text) => (ValueRef::Text(&bytes), Value::Text(text)),
+            Ok(text) => (ValueRef::Text(&bytes), Value::text(text)),
             Err(_) => (ValueRef::Text(&bytes), Value::BrokenText(bytes.clone())),
         };
         let (mut json, mut row) = (Vec::new(), Record::new(table));

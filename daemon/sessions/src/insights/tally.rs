@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use base::Result;
-use format::cell;
+use format::{cell, python_json};
 use rusqlite::Connection;
 use serde::Deserialize;
 use serde_json::Value;
@@ -71,7 +71,8 @@ impl Tally {
                 }
                 "assistant" => {
                     tally.assistant_messages += 1;
-                    for function in functions(&cell::text(row.get_ref(2)?)) {
+                    for function in functions(&python_json::standard(&cell::text(row.get_ref(2)?)))
+                    {
                         tally.note_skill(&function, cell::time(row.get_ref(3)?));
                         calls_and_results.entry(function.name).or_default().0 += 1;
                     }
@@ -112,7 +113,7 @@ fn functions(json: &str) -> impl Iterator<Item = Function<'_>> {
 /// Arguments are an object, or more often a string that holds one.
 fn skill_name(arguments: &RawValue) -> Option<String> {
     let arguments = match serde_json::from_str(arguments.get()).ok()? {
-        Value::String(json) => serde_json::from_str(&json).ok()?,
+        Value::String(json) => python_json::parse(&json)?,
         object => object,
     };
     arguments["name"].as_str().filter(|name| !name.trim().is_empty()).map(String::from)

@@ -4,20 +4,24 @@ use std::collections::HashSet;
 
 use base::Result;
 use format::cell;
+use format::fts::usable::{TRIGRAMS, WORDS};
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
 use super::Order;
 use super::filter::Condition;
-use super::plan::Pass;
+use super::plan::{self, Pass};
 use super::query::Query;
-use super::text::Text;
+use super::text::{COLUMNS, Text};
 
 /// Matches are ranked this many at a time, newest first. Scoring a match costs a lookup, and a
 /// word found in more messages than this says little about which of them is meant.
 const RANKED_TOGETHER: usize = 5000;
 /// Above this many candidates, one pass over an index reads their times faster than lookups do.
 const MAX_TIME_LOOKUPS: usize = 5000;
+
+/// Once trigrams have proposed this many messages, it pays to ask the word index which of the rest can match.
+const MAX_UNSIFTED: usize = 500;
 
 /// Takes an id, and says whether it wants more.
 pub type Visitor<'a> = &'a mut dyn FnMut(i64) -> Result<bool>;
@@ -67,6 +71,16 @@ impl Candidates<'_> {
         let mut rows = statement.query_map((expression, self.bounds.0, self.bounds.1), |row| {
             Ok((row.get::<_, i64>(0)?, row.get::<_, Option<f64>>(1)?.unwrap_or(0.0)))
         })?;
+        let (mut proposed, mut possible) = (0, None);
+        let visit: Visitor = &mut |id| {
+            proposed += 1;
+            if proposed == MAX_UNSIFTED && *table == TRIGRAMS {
+                possible = plan::inner_words(self.query)
+                    .map(|words| self.with_words(&words))
+                    .transpose()?;
+            }
+            if possible.as_ref().is_none_or(|ids| ids.contains(&id)) { visit(id) } else { Ok(true) }
+        };
         loop {
             let mut batch = rows.by_ref().take(together).collect::<Result<Vec<_>, _>>()?;
             let last = batch.len() < together;
@@ -80,9 +94,14 @@ impl Candidates<'_> {
         }
     }
 
+    fn with_words(&self, expression: &str) -> Result<HashSet<i64>> {
+        let mut statement = self.conn.prepare_cached(&format!("SELECT rowid FROM {WORDS}(?)"))?;
+        Ok(statement.query_map([expression], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
     fn scan(&self, visit: Visitor) -> Result<bool> {
         let mut statement = self.conn.prepare_cached(&format!(
-            "SELECT m.id, m.content, m.tool_name, m.tool_calls FROM messages AS m
+            "SELECT {COLUMNS}, m.id FROM messages AS m
              WHERE m.id BETWEEN ? AND ? AND {} ORDER BY m.id DESC",
             self.condition.sql
         ))?;
@@ -91,7 +110,7 @@ impl Candidates<'_> {
             statement.query(params_from_iter(bounds.iter().chain(&self.condition.values)))?;
         let mut buffer = String::new();
         while let Some(row) = rows.next()? {
-            if self.query.matches(Text::read(row, 1).fold(&mut buffer)) && !visit(row.get(0)?)? {
+            if self.query.matches(Text::read(row).fold(&mut buffer)) && !visit(row.get(4)?)? {
                 return Ok(false);
             }
         }

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Row};
 
 use super::query::Query;
 use super::snippet::Snippet;
-use super::text::Text;
+use super::text::{COLUMNS, Text};
 
 const CONTEXT_CHARACTERS: usize = 200;
 
@@ -45,7 +45,7 @@ impl Hit {
         with_context: bool,
     ) -> Result<Self> {
         let mut statement = conn.prepare_cached(&format!(
-            "SELECT m.content, m.tool_name, m.tool_calls, m.session_id, m.role, m.timestamp,
+            "SELECT {COLUMNS}, m.session_id, m.timestamp,
                     {source} AS source, s.model, s.started_at, s.title
              FROM messages AS m JOIN sessions AS s ON s.id = m.session_id WHERE m.id = ?"
         ))?;
@@ -59,7 +59,7 @@ impl Hit {
                 id,
                 session_id: cells.string("session_id"),
                 role: cells.string("role"),
-                snippet: Snippet::of(&Text::read(row, 0), query),
+                snippet: Snippet::of(&Text::read(row), query),
                 timestamp: cells.time("timestamp"),
                 tool_name,
                 source: cells.string("source"),

@@ -14,7 +14,7 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, params_from_iter}
 
 use super::filter::Condition;
 use super::query::Query;
-use super::text::Text;
+use super::text::{COLUMNS, Text};
 use crate::pending::VISIBLE;
 
 const MAX_CHAIN: usize = 1000;
@@ -49,7 +49,7 @@ impl<'a> Matches<'a> {
         let compacted =
             if schema.has_column("messages", "compacted") { "m.compacted IS 1" } else { "0" };
         let load = conn.prepare_cached(&format!(
-            "SELECT m.content, m.tool_name, m.tool_calls, m.role, m.tool_call_id, m.session_id, {compacted}
+            "SELECT {COLUMNS}, m.tool_call_id, m.session_id, {compacted}
              FROM messages AS m WHERE m.id = ? AND {}
                AND EXISTS (SELECT 1 FROM sessions AS s WHERE s.id = m.session_id AND {VISIBLE})",
             condition.sql
@@ -89,7 +89,7 @@ impl<'a> Matches<'a> {
             [&Value::from(id)].into_iter().chain(&self.condition.values),
         ))?;
         let Some(row) = rows.next()? else { return Ok(None) };
-        if !self.query.matches(Text::read(row, 0).fold(&mut self.buffer)) {
+        if !self.query.matches(Text::read(row).fold(&mut self.buffer)) {
             return Ok(None);
         }
         let digest =

@@ -3,18 +3,29 @@
 //! A pass only proposes messages; the query itself has the last word on each. So a pass may propose
 //! too much, but the passes together must not propose too little.
 
+use std::collections::BTreeSet;
+
 use base::Result;
 use format::cjk::is_cjk;
 use format::fts::usable::{CJK, Indexes, TRIGRAMS, WORDS};
+use format::python_json;
 use rusqlite::Connection;
 
 use super::chars::{fold, folded, is_word};
 use super::query::Query;
 use super::term::Term;
-use super::text::escape;
 
 /// A text that starts more trigrams than this is common enough for a scan to find at once.
 const MAX_TRIGRAMS: usize = 200;
+
+/// A phrase is put to the word index only this far. Each word costs a pass over all the places where it
+/// occurs, and further ones rule out few messages.
+const MAX_WORDS: usize = 10;
+const MAX_REPEATS: usize = 3;
+
+/// The index has JSON as it is stored, where these escapes join the word after them: line breaks, tabs,
+/// opening quotes, a dash and a no-break space.
+const JOINING_ESCAPES: [&str; 7] = ["n", "r", "t", "u201c", "u2018", "u2014", "u00a0"];
 
 #[derive(Debug)]
 pub enum Pass {
@@ -36,18 +47,25 @@ pub fn plan(
     }
     let by_words = query.whole_words && query.sought().all(|term| term.wordy);
     let mut passes = Vec::new();
+    // The trigrams of an ASCII word are the same in JSON.
+    let mut sees_escapes = !by_words;
     let complete = if by_words {
         let indexed =
             add(&mut passes, WORDS, query, |term| Ok(phrase(&term.pieces.join(" "), term.prefix)))?;
         // To the word index, a word that touches a CJK character is part of a longer one.
         if indexes.trigrams {
-            add(&mut passes, TRIGRAMS, query, |term| Ok(trigrams(term)))?;
+            sees_escapes = add(&mut passes, TRIGRAMS, query, |term| Ok(trigrams(term)))?
+                && indexes.trigrams_complete;
         }
         indexed && indexes.trigrams && !(seeks_tool_results && indexes.tool_results_cut)
     } else if indexes.trigrams_complete {
-        add(&mut passes, TRIGRAMS, query, |term| {
+        let by_trigrams = add(&mut passes, TRIGRAMS, query, |term| {
             trigrams(term).map_or_else(|| starts(conn, term), |all| Ok(Some(all)))
-        })?
+        })?;
+        if !by_trigrams && let Some(expression) = inner_words(query) {
+            return Ok(vec![Pass::Index { table: WORDS, expression, ranks: false }]);
+        }
+        by_trigrams
     } else {
         let paired = indexes.cjk && add(&mut passes, CJK, query, |term| Ok(pairs(term)))?;
         if !paired && indexes.trigrams {
@@ -57,9 +75,8 @@ pub fn plan(
     };
     if !complete {
         passes.push(Pass::Scan);
-    } else if query.sought().any(|term| !term.pieces.concat().is_ascii()) {
-        // Multimodal messages and tool calls are stored, and so indexed, as ASCII JSON.
-        add(&mut passes, WORDS, query, |term| Ok(phrase(&escape(&term.pieces.join(" ")), true)))?;
+    } else if !sees_escapes || query.sought().any(|term| !term.pieces.concat().is_ascii()) {
+        add_escaped(&mut passes, query)?;
     } else if !by_words {
         // Older SQLite makes no trigrams after the NUL and `json:` that start a multimodal message.
         let multimodal = |words| format!("^json AND {words}");
@@ -84,10 +101,8 @@ fn add(
         let sought = terms.iter().filter(|term| !(term.negated || mixed && term.wordy));
         let required: Vec<_> =
             sought.filter_map(|term| express(term).transpose()).collect::<Result<_>>()?;
-        if required.is_empty() {
-            return Ok(false);
-        }
-        alternatives.push(required.join(" AND "));
+        let Some(all) = joined(required.into_iter(), " AND ") else { return Ok(false) };
+        alternatives.push(all);
     }
     // Later passes only top up, and a score of the trigrams around a short text would mean nothing.
     let ranks = passes.is_empty()
@@ -96,23 +111,94 @@ fn add(
     Ok(true)
 }
 
+/// Adds a pass for the messages in whose JSON some piece of a term has an escape in it or before it.
+fn add_escaped(passes: &mut Vec<Pass>, query: &Query) -> Result<()> {
+    let is_open = |term: &Term| term.prefix || !term.wordy || !query.whole_words;
+    let added = add(passes, WORDS, query, |term| {
+        let pieces = term.pieces.iter().take(MAX_WORDS).filter_map(|piece| {
+            any_of(escaped(piece, is_open(term)).chain(phrase(piece, is_open(term))))
+        });
+        Ok(joined(pieces, " AND "))
+    })?;
+    let all = query
+        .sought()
+        .flat_map(|term| term.pieces.iter().flat_map(|it| escaped(it, is_open(term))));
+    if added
+        && let Some(Pass::Index { expression, .. }) = passes.last_mut()
+        && let Some(some_escape) = any_of(all)
+    {
+        *expression = format!("({expression}) AND {some_escape}");
+    }
+    Ok(())
+}
+
+/// The phrases under which the word index has `piece` from JSON, other than its plain one.
+fn escaped(piece: &str, prefix: bool) -> impl Iterator<Item = String> {
+    let lower = piece.to_lowercase();
+    let mut letters = lower.chars();
+    let capital = letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect();
+    let mut spellings = BTreeSet::new();
+    for case in [piece.to_owned(), piece.to_uppercase(), capital, lower] {
+        let ascii = python_json::ascii(&case).to_ascii_lowercase();
+        if ascii.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+            spellings.extend(JOINING_ESCAPES.map(|escape| format!("{escape}{ascii}")));
+        }
+        spellings.extend((!case.is_ascii()).then_some(ascii));
+    }
+    spellings.into_iter().filter_map(move |spelling| phrase(&spelling, prefix))
+}
+
+/// An expression for the word index that every match meets, if the query has phrases of three words or
+/// more. Their inner words are whole ones, also in a search for substrings.
+pub fn inner_words(query: &Query) -> Option<String> {
+    let of_term = |term: &Term| {
+        let inner = term.pieces.get(1..term.pieces.len() - 1)?;
+        let inner = &inner[..inner.len().min(MAX_WORDS)];
+        let is_plain = inner.iter().all(|it| it.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+        let plain = phrase(&inner.join(" "), false).filter(|_| is_plain)?;
+        any_of(inner.iter().flat_map(|piece| escaped(piece, false)).chain([plain]))
+    };
+    let groups = query.groups.iter().map(|terms| {
+        joined(terms.iter().filter(|term| !term.negated).filter_map(of_term), " AND ")
+    });
+    any_of(groups.collect::<Option<Vec<_>>>()?.into_iter())
+}
+
+/// Each different expression once, in parentheses. `None` if there is none.
+fn joined(expressions: impl Iterator<Item = String>, operator: &str) -> Option<String> {
+    let different = Vec::from_iter(expressions.collect::<BTreeSet<_>>());
+    (!different.is_empty()).then(|| format!("({})", different.join(operator)))
+}
+
+fn any_of(expressions: impl Iterator<Item = String>) -> Option<String> {
+    joined(expressions, " OR ")
+}
+
 fn quote(text: &str) -> String {
     format!("\"{}\"", text.replace('"', "\"\""))
 }
 
 fn phrase(text: &str, prefix: bool) -> Option<String> {
-    let words = text.replace(|c| !is_word(c), " ");
-    (!words.trim().is_empty()).then(|| quote(&words) + if prefix { "*" } else { "" })
+    let words: Vec<_> = text.split(|c| !is_word(c)).filter(|word| !word.is_empty()).collect();
+    let repeats =
+        |at: usize| words[..at].iter().filter(|it| it.eq_ignore_ascii_case(words[at])).count();
+    let count = (0..words.len().min(MAX_WORDS)).take_while(|&at| repeats(at) < MAX_REPEATS).count();
+    let star = if prefix && count == words.len() { "*" } else { "" };
+    (count > 0).then(|| quote(&words[..count].join(" ")) + star)
 }
 
 /// The stretches of a term that every match spells the same way, letter case and accents aside.
+/// JSON doubles a backslash.
 fn stretches(term: &Term) -> impl Iterator<Item = &str> {
-    term.pieces.iter().flat_map(|piece| piece.split(|c| matches!(fold(c), None | Some('\''))))
+    term.pieces
+        .iter()
+        .flat_map(|piece| piece.split(|c| matches!(fold(c), None | Some('\'' | '\\'))))
 }
 
 fn all_of<'a>(texts: impl Iterator<Item = &'a str>) -> Option<String> {
-    let quoted: Vec<_> = texts.map(quote).collect();
-    (!quoted.is_empty()).then(|| quoted.join(" AND "))
+    // Each trigram is a word of the phrase that FTS5 makes of a text.
+    let start = |text: &str| quote(&text.chars().take(2 * MAX_WORDS).collect::<String>());
+    joined(texts.map(start), " AND ")
 }
 
 fn trigrams(term: &Term) -> Option<String> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::chars::{fold, folded};
 use super::query::Query;
-use super::text::Text;
+use super::text::{BETWEEN_VALUES, Text};
 
 /// Characters shown before the first match, and after it.
 const BEFORE: usize = 40;
@@ -24,12 +24,14 @@ pub struct Snippet {
 
 impl Snippet {
     pub fn of(text: &Text, query: &Query) -> Self {
-        let found = (0..3).find_map(|index| Some((index, first_match(&text.0[index], query)?)));
+        let found =
+            (0..text.0.len()).find_map(|index| Some((index, first_match(&text.0[index], query)?)));
         let (index, range) = found.unwrap_or((0, 0..0));
         let field = &text.0[index];
-        let line = field[..range.start].matches('\n').count() + 1;
+        let value = field[..range.start].rsplit(BETWEEN_VALUES).next().unwrap_or_default();
+        let line = value.matches('\n').count() + 1;
         let text = cut(field, range);
-        Self { highlights: highlights(&text, query), text, line, in_tool_calls: index == 2 }
+        Self { highlights: highlights(&text, query), text, line, in_tool_calls: index >= 2 }
     }
 }
 

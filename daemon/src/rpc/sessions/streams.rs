@@ -87,6 +87,7 @@ pub fn prune(
         filter: request.filter.unwrap_or_default().convert(),
         include_archived: request.include_archived,
         include_abandoned: request.include_abandoned,
+        only_abandoned: request.only_abandoned,
         only: request.only_session_ids.into_iter().collect(),
     };
     let reply = |event| pb::PruneSessionsResponse { event: Some(event), ..Default::default() };

@@ -25,6 +25,9 @@ pub struct Args {
     /// Also cron, subagent and tool runs that never ended and have been silent for a day
     #[arg(long)]
     include_abandoned: bool,
+    /// Only those runs, and nothing that has ended
+    #[arg(long)]
+    only_abandoned: bool,
     /// Show what would go, and delete nothing
     #[arg(long)]
     dry_run: bool,
@@ -53,6 +56,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         filter: Some(filter),
         include_archived: args.include_archived,
         include_abandoned: args.include_abandoned,
+        only_abandoned: args.only_abandoned,
         dry_run: true,
         only_session_ids: Vec::new(),
     };
