@@ -5,10 +5,10 @@ use format::{cell, content, python_json};
 use rusqlite::{Connection, OptionalExtension};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::layout::{Layout, Table};
 use crate::lineage::{CARRIED_ON, Conversation};
 use crate::record::{self, Record, Value};
-use crate::{decode, edit, pending, session};
+use crate::tables::{Table, Tables};
+use crate::{decode, edit, session};
 
 pub const MAX_MESSAGES: usize = 10_000;
 
@@ -144,9 +144,9 @@ impl Batch {
 
     /// The body of the write. Returns the new messages' ids.
     pub fn store(self, conn: &Connection, session_id: &str) -> Result<Vec<i64>> {
-        let layout = &*Layout::of(conn)?;
-        let table = &layout.messages;
-        check_open(conn, layout, session_id)?;
+        let tables = &*Tables::of(conn)?;
+        let table = &tables.messages;
+        check_open(conn, tables, session_id)?;
         let records =
             self.messages.into_iter().map(|message| message.into_record(table, session_id));
         let records = records.collect::<Result<Vec<_>>>()?;
@@ -159,7 +159,7 @@ impl Batch {
         let sql = "UPDATE sessions SET message_count = coalesce(message_count, 0) + ?2, \
                    tool_call_count = coalesce(tool_call_count, 0) + ?3 WHERE id = ?1";
         conn.prepare_cached(sql)?.execute((session_id, ids.len() as i64, self.tool_calls))?;
-        edit::count_change(conn, layout, "id = ?1", session_id)?;
+        record::raise_revision(conn, tables, "id = ?1", session_id)?;
         Ok(ids)
     }
 }
@@ -192,11 +192,11 @@ impl Prepared {
 }
 
 /// A message behind a chain's tip would never reach the model again.
-fn check_open(conn: &Connection, layout: &Layout, id: &str) -> Result<()> {
+fn check_open(conn: &Connection, tables: &Tables, id: &str) -> Result<()> {
     let sql = format!(
         "SELECT s.end_reason IS '{}' FROM sessions s WHERE s.id = ?1 AND {}",
         session::COMPRESSION,
-        pending::VISIBLE
+        session::VISIBLE
     );
     match conn.prepare_cached(&sql)?.query_row([id], |row| row.get(0)).optional()? {
         None => Err(session::not_found(id)),
@@ -204,8 +204,8 @@ fn check_open(conn: &Connection, layout: &Layout, id: &str) -> Result<()> {
         Some(true) => {
             match Conversation::starting_at(
                 conn,
-                layout,
-                session::get(conn, layout, id)?,
+                tables,
+                session::get(conn, tables, id)?,
                 CARRIED_ON,
             )?
             .tip()

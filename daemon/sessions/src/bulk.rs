@@ -1,4 +1,5 @@
-//! A long change, made in short writes: what its slices share, and the removal of what it parks.
+//! Runs a delete, prune or import as many short writes, called slices, so that other writers get in
+//! between. Each run has a random token, with which it marks the sessions that it has parked (`pending`).
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -12,18 +13,18 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use store::{Store, Who};
 
-use crate::filter::Spare;
-use crate::layout::Layout;
+use crate::filter::SpareReason;
 use crate::pending::{self, Purged};
+use crate::tables::Tables;
 use crate::tombstones::{self, Cause};
-use crate::{Sessions, transcripts};
+use crate::{Sessions, session_files};
 
 /// A slice starts no further statement after this long, which bounds how long other writes wait.
 pub const SLICE: Duration = Duration::from_millis(12);
 
 const UNFINISHED: &str = "sessions_unfinished";
 
-/// The tokens of the jobs that are running. What any other token has parked was left behind.
+/// The tokens of the bulk writes that are running. What any other token has parked was left behind.
 #[derive(Default)]
 pub struct Running(Mutex<HashSet<String>>);
 
@@ -39,13 +40,13 @@ pub struct Removed {
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub removed: Removed,
-    pub spared: Vec<(String, Spare)>,
+    pub spared: Vec<(String, SpareReason)>,
 }
 
-/// The last word on a conversation, given inside the write that would remove it.
-pub enum Claim {
+/// Whether a conversation goes. It is decided again inside the write that would remove it.
+pub enum Decision {
     Sessions(Vec<String>, Cause),
-    Spared(Spare),
+    Spared(SpareReason),
     Gone,
 }
 
@@ -56,12 +57,12 @@ pub struct BulkWrite<'a> {
     pub token: String,
 }
 
-type Claimer = dyn Fn(&Connection, &Layout, &str) -> Result<Claim> + Send + Sync;
+type Decide = dyn Fn(&Connection, &Tables, &str) -> Result<Decision> + Send + Sync;
 
-/// The conversations that a job is to remove.
+/// The conversations that a bulk write is to remove.
 struct Removal {
     roots: Vec<String>,
-    claim: Box<Claimer>,
+    decide: Box<Decide>,
     token: String,
 }
 
@@ -73,8 +74,8 @@ struct Position {
     parked: VecDeque<(String, String)>,
     removed: Removed,
     /// What this slice took, and what it left.
-    claimed: Vec<String>,
-    spared: Vec<(String, Spare)>,
+    taken: Vec<String>,
+    spared: Vec<(String, SpareReason)>,
 }
 
 impl Removal {
@@ -84,42 +85,42 @@ impl Removal {
 
     /// The body of one write. A small conversation is parked and purged in the same one.
     fn slice(&self, conn: &Connection, mut at: Position) -> Result<Position> {
-        let (layout, began) = (&*Layout::of(conn)?, Instant::now());
+        let (tables, began) = (&*Tables::of(conn)?, Instant::now());
         // Hermes may migrate the store between two slices.
         newer_schema::refuse(conn, "`hermes sessions delete`")?;
         loop {
             match at.parked.front() {
-                Some((id, token)) => match pending::purge_some(conn, layout, id, token)? {
+                Some((id, token)) => match pending::purge_some(conn, tables, id, token)? {
                     Purged::Messages(count) => at.removed.messages += count as i64,
                     Purged::Session => drop(at.parked.pop_front()),
                 },
-                None => self.take_next(conn, layout, &mut at)?,
+                None => self.take_next(conn, tables, &mut at)?,
             }
             if self.is_done(&at) || began.elapsed() >= SLICE {
-                tombstones::cut_routes(conn, layout, &at.claimed)?;
-                transcripts::owe(conn, &self.token, at.next_root, &at.claimed)?;
+                tombstones::remove_routes(conn, tables, &at.taken)?;
+                session_files::note(conn, &self.token, at.next_root, &at.taken)?;
                 return Ok(at);
             }
         }
     }
 
-    fn take_next(&self, conn: &Connection, layout: &Layout, at: &mut Position) -> Result<()> {
+    fn take_next(&self, conn: &Connection, tables: &Tables, at: &mut Position) -> Result<()> {
         let root = &self.roots[at.next_root];
         at.next_root += 1;
-        match (self.claim)(conn, layout, root)? {
-            Claim::Sessions(ids, cause) => {
-                tombstones::mark(conn, layout, &ids, cause)?;
+        match (self.decide)(conn, tables, root)? {
+            Decision::Sessions(ids, cause) => {
+                tombstones::mark(conn, tables, &ids, cause)?;
                 for id in &ids {
-                    pending::park(conn, layout, id, &self.token)?;
-                    pending::detach_children(conn, layout, id)?;
+                    pending::park(conn, tables, id, &self.token)?;
+                    pending::detach_children(conn, tables, id)?;
                     at.parked.push_back((id.clone(), self.token.clone()));
                 }
                 at.removed.conversations += 1;
                 at.removed.sessions += ids.len() as i64;
-                at.claimed.extend(ids);
+                at.taken.extend(ids);
             }
-            Claim::Spared(why) => at.spared.push((root.clone(), why)),
-            Claim::Gone => {}
+            Decision::Spared(why) => at.spared.push((root.clone(), why)),
+            Decision::Gone => {}
         }
         Ok(())
     }
@@ -132,7 +133,7 @@ impl<'a> BulkWrite<'a> {
         Self { sessions, store, who, token }
     }
 
-    /// One of the job's short writes.
+    /// One of the bulk write's short writes.
     pub fn slice<T: Send + 'static>(
         &self,
         mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
@@ -141,7 +142,7 @@ impl<'a> BulkWrite<'a> {
             .write_slice(self.who.clone(), move |conn| merge::after(conn, SLICE, || write(conn)))
     }
 
-    /// Removes what jobs that crashed or failed left parked.
+    /// Removes what bulk writes that crashed or failed left parked.
     pub fn sweep(&self) -> Result<()> {
         let mut parked = self.store.read(&self.sessions.services.shutdown, pending::all)?;
         parked.retain(|(_, token)| !self.sessions.running.0.lock().contains(token));
@@ -149,12 +150,12 @@ impl<'a> BulkWrite<'a> {
             tracing::info!(
                 store = self.store.name,
                 sessions = parked.len(),
-                "removing what an interrupted job left"
+                "removing what an interrupted delete or import left"
             );
             let start = Position { parked: parked.into(), ..Position::default() };
             let nothing = Removal {
                 roots: Vec::new(),
-                claim: Box::new(|_, _, _| Ok(Claim::Gone)),
+                decide: Box::new(|_, _, _| Ok(Decision::Gone)),
                 token: String::new(),
             };
             self.slices(nothing, start, &Cancel::new(), |_| ())?;
@@ -164,23 +165,25 @@ impl<'a> BulkWrite<'a> {
         Ok(())
     }
 
-    /// Removes the files of the sessions that this job took, or one that no longer runs. Best effort, as in
-    /// Hermes: the sessions are gone either way, and the next job tries again.
+    /// Removes the files of the sessions that this bulk write took, or one that no longer runs. Best effort, as in
+    /// Hermes: the sessions are gone either way, and the next bulk write tries again.
     fn remove_files(&self) {
-        let outcome = self.store.read(&Cancel::new(), transcripts::owed).and_then(|mut owed| {
-            let running = &self.sessions.running.0;
-            owed.retain(|row| row.job == self.token || !running.lock().contains(&row.job));
-            if owed.is_empty() || self.store.has_newer_schema()? {
-                return Ok(());
-            }
-            transcripts::settle(self.store, self.who.clone(), &owed)
-        });
+        let outcome =
+            self.store.read(&Cancel::new(), session_files::leftovers).and_then(|mut leftovers| {
+                let running = &self.sessions.running.0;
+                leftovers
+                    .retain(|row| row.token == self.token || !running.lock().contains(&row.token));
+                if leftovers.is_empty() || self.store.has_newer_schema()? {
+                    return Ok(());
+                }
+                session_files::remove_all(self.store, self.who.clone(), &leftovers)
+            });
         if let Err(error) = outcome {
             tracing::warn!(store = self.store.name, %error, "could not remove the files of deleted sessions");
         }
     }
 
-    /// Gives up whatever this job still has parked, and removes it.
+    /// Gives up whatever this bulk write still has parked, and removes it.
     pub fn abandon(&self) {
         self.sessions.running.0.lock().remove(&self.token);
         if let Err(error) = self.sweep()
@@ -205,14 +208,14 @@ impl<'a> BulkWrite<'a> {
         &self,
         roots: Vec<String>,
         messages: i64,
-        claim: impl Fn(&Connection, &Layout, &str) -> Result<Claim> + Send + Sync + 'static,
+        decide: impl Fn(&Connection, &Tables, &str) -> Result<Decision> + Send + Sync + 'static,
         task: &Task,
     ) -> Result<Outcome> {
         self.sweep()?;
-        let removal = Removal { roots, claim: Box::new(claim), token: self.token.clone() };
+        let removal = Removal { roots, decide: Box::new(decide), token: self.token.clone() };
         let mut outcome = Outcome::default();
         let finished = self.slices(removal, Position::default(), task.cancel(), |at| {
-            at.claimed.clear();
+            at.taken.clear();
             outcome.spared.append(&mut at.spared);
             outcome.removed = at.removed;
             let done = at.removed.messages;

@@ -12,8 +12,8 @@ use base::Result;
 use format::{cell, content};
 use rusqlite::Connection;
 
-use crate::layout::Layout;
 use crate::preview;
+use crate::tables::Tables;
 
 /// Copies are written together with their summary. A row that is this many seconds younger is new.
 const WRITTEN_WITHIN: f64 = 60.0;
@@ -75,21 +75,21 @@ pub struct History {
 
 impl History {
     /// Of a chain, from root to tip. `None` if it was never compacted, which takes no reading of rows.
-    pub fn of(conn: &Connection, layout: &Layout, chain: &[&str]) -> Result<Option<Self>> {
+    pub fn of(conn: &Connection, tables: &Tables, chain: &[&str]) -> Result<Option<Self>> {
         if let [only] = chain
-            && !was_compacted_in_place(conn, layout, only)?
+            && !was_compacted_in_place(conn, tables, only)?
         {
             return Ok(None);
         }
         let mut history = Self::default();
-        chain.iter().try_for_each(|id| history.add_session(conn, layout, id))?;
+        chain.iter().try_for_each(|id| history.add_session(conn, tables, id))?;
         Ok(Some(history))
     }
 
     /// Adds the session that continues those added so far.
-    pub fn add_session(&mut self, conn: &Connection, layout: &Layout, id: &str) -> Result<()> {
+    pub fn add_session(&mut self, conn: &Connection, tables: &Tables, id: &str) -> Result<()> {
         let first = self.rows.len();
-        self.rows.extend(read(conn, layout, id)?);
+        self.rows.extend(read(conn, tables, id)?);
         self.places.extend((first..self.rows.len()).map(|at| (self.rows[at].mark.id, at)));
         self.find_compactions(first);
         Ok(())
@@ -214,26 +214,26 @@ impl History {
 }
 
 /// How many messages the transcript of a chain has, and how many compactions.
-pub fn count(conn: &Connection, layout: &Layout, chain: &[&str]) -> Result<(i64, i64)> {
-    if let Some(history) = History::of(conn, layout, chain)? {
+pub fn count(conn: &Connection, tables: &Tables, chain: &[&str]) -> Result<(i64, i64)> {
+    if let Some(history) = History::of(conn, tables, chain)? {
         let shown = history.not_rewound(0..history.rows.len());
         let originals = shown.filter(|&at| history.rows[at].mark.original.is_none());
         return Ok((originals.count() as i64, history.compactions));
     }
-    let active = layout.messages.or_null("m", "active");
+    let active = tables.messages.or_null("m", "active");
     let sql =
         format!("SELECT count(*) FROM messages m WHERE session_id = ?1 AND {active} IS NOT 0");
     Ok((conn.prepare_cached(&sql)?.query_one([chain[0]], |row| row.get(0))?, 0))
 }
 
-fn was_compacted_in_place(conn: &Connection, layout: &Layout, id: &str) -> Result<bool> {
+fn was_compacted_in_place(conn: &Connection, tables: &Tables, id: &str) -> Result<bool> {
     let sql = "SELECT 1 FROM messages WHERE session_id = ?1 AND active = 0 AND compacted = 1";
-    let can_be = layout.messages.has("active") && layout.messages.has("compacted");
+    let can_be = tables.messages.has("active") && tables.messages.has("compacted");
     Ok(can_be && conn.prepare_cached(sql)?.exists([id])?)
 }
 
-fn read(conn: &Connection, layout: &Layout, session_id: &str) -> Result<Vec<Row>> {
-    let [active, compacted] = ["active", "compacted"].map(|it| layout.messages.or_null("m", it));
+fn read(conn: &Connection, tables: &Tables, session_id: &str) -> Result<Vec<Row>> {
+    let [active, compacted] = ["active", "compacted"].map(|it| tables.messages.or_null("m", it));
     // A compaction shortens tool results and arguments, and drops images. The ids of the calls stay.
     let mut statement = conn.prepare_cached(&format!(
         "SELECT id, {active} IS 0, {compacted} IS 1, timestamp, role,

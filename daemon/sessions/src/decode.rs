@@ -11,8 +11,8 @@ use format::{cell, content};
 use serde_json::value::RawValue;
 
 use crate::encode::{STORED, Stored};
-use crate::layout::{Form, Table};
 use crate::record::{Record, Value};
+use crate::tables::{ColumnKind, Table};
 
 /// An object whose values are not parsed yet, so that nested JSON keeps its exact spelling.
 pub type Fields = BTreeMap<String, Box<RawValue>>;
@@ -54,18 +54,18 @@ pub fn decode(table: &Table, mut fields: Fields) -> Result<Decoded> {
             continue;
         };
         let column = &table.columns[index];
-        *decoded.record.slot(index) = match column.form {
-            Form::Derived => None,
+        *decoded.record.slot(index) = match column.kind {
+            ColumnKind::Derived => None,
             // SQLite stores NaN as NULL.
             _ if json == "null" || json == "NaN" => (!column.not_null).then_some(Value::Null),
-            Form::Time => Some(Value::Real(time(json).unwrap_or_else(|| {
+            ColumnKind::Time => Some(Value::Real(time(json).unwrap_or_else(|| {
                 decoded.bad_times.push(name);
                 clock::now()
             }))),
-            Form::Number | Form::IfTrue => {
+            ColumnKind::Number | ColumnKind::IfTrue => {
                 Some(number(json).ok_or_else(|| wrong(&name, "a number"))?)
             }
-            form => Some(Value::text(text(&name, form, json)?)),
+            kind => Some(Value::text(text(&name, kind, json)?)),
         };
     }
     for (name, stored) in stored {
@@ -107,8 +107,8 @@ fn wrong(name: &str, expected: &str) -> Error {
     Error::invalid(format!("`{name}` must be {expected}"))
 }
 
-fn text(name: &str, form: Form, json: &str) -> Result<String> {
-    let is_content = form == Form::Content;
+fn text(name: &str, kind: ColumnKind, json: &str) -> Result<String> {
+    let is_content = kind == ColumnKind::Content;
     match json.as_bytes().first() {
         Some(b'"') => {
             // Half a surrogate pair becomes U+FFFD, as it does when Hermes stores it.
@@ -116,7 +116,7 @@ fn text(name: &str, form: Form, json: &str) -> Result<String> {
             Ok(if is_content { content::store_text(text) } else { text })
         }
         Some(b'[' | b'{') if is_content => Ok(content::store_json(json)),
-        Some(b'[' | b'{') if form != Form::Text || HOLD_JSON.contains(&name) => {
+        Some(b'[' | b'{') if kind != ColumnKind::Text || HOLD_JSON.contains(&name) => {
             Ok(python_json::ascii(json).into_owned())
         }
         Some(b'[' | b'{' | b't' | b'f') => Err(wrong(name, "text")),

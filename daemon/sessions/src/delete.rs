@@ -9,10 +9,10 @@ use rusqlite::Connection;
 use store::receipts::Once;
 use store::{Store, Who};
 
-use crate::bulk::{BulkWrite, Claim, Removed};
-use crate::filter::Spare;
-use crate::layout::Layout;
+use crate::bulk::{BulkWrite, Decision, Removed};
+use crate::filter::SpareReason;
 use crate::session::{self, Kind, Session};
+use crate::tables::Tables;
 use crate::tombstones::Cause;
 use crate::{Sessions, compaction, guards, lineage, local_chat};
 
@@ -24,14 +24,14 @@ pub struct Delete {
 }
 
 /// Subagent runs that name a session in their marker without being its children, by that session's id.
-type Strays = HashMap<String, Vec<String>>;
+type DetachedRuns = HashMap<String, Vec<String>>;
 
 #[derive(Default)]
 pub struct Plan {
     pub totals: Removed,
     pub session_ids: Vec<String>,
     roots: Vec<String>,
-    strays: Strays,
+    detached_runs: DetachedRuns,
 }
 
 /// What deleting would remove. Fails if any of it cannot go.
@@ -40,26 +40,26 @@ pub fn plan(conn: &Connection, request: &Delete) -> Result<Plan> {
 }
 
 fn plan_for(conn: &Connection, request: &Delete, resuming: bool) -> Result<Plan> {
-    let layout = &*Layout::of(conn)?;
+    let tables = &*Tables::of(conn)?;
     if request.session_ids.is_empty() {
         return Err(Error::invalid("no session was named"));
     }
     newer_schema::refuse(conn, "`hermes sessions delete`")?;
-    let mut plan = Plan { strays: strays(conn)?, ..Plan::default() };
+    let mut plan = Plan { detached_runs: detached_runs(conn)?, ..Plan::default() };
     let (mut seen, mut transcript_messages) = (HashSet::new(), 0);
     for id in &request.session_ids {
-        let session = match session::find(conn, layout, id)? {
+        let session = match session::find(conn, tables, id)? {
             Some(session) if !seen.contains(id) => session,
             None if !resuming => return Err(session::not_found(id)),
             _ => continue,
         };
-        let mut chain = lineage::chain_through(conn, layout, session)?;
+        let mut chain = lineage::chain_through(conn, tables, session)?;
         let parts: Vec<&str> = chain.iter().map(|part| part.id.as_str()).collect();
-        transcript_messages += compaction::count(conn, layout, &parts)?.0;
+        transcript_messages += compaction::count(conn, tables, &parts)?.0;
         let root = chain.swap_remove(0);
         plan.roots.push(root.id.clone());
-        let ids = doomed(conn, layout, root, &plan.strays)?;
-        if let Some(why) = guards::obstacle(conn, layout, &ids)? {
+        let ids = sessions_to_delete(conn, tables, root, &plan.detached_runs)?;
+        if let Some(why) = guards::obstacle(conn, tables, &ids)? {
             return Err(refusal(id, why));
         }
         plan.session_ids.extend(ids.into_iter().filter(|id| seen.insert(id.clone())));
@@ -72,7 +72,7 @@ fn plan_for(conn: &Connection, request: &Delete, resuming: bool) -> Result<Plan>
         transcript_messages: Some(transcript_messages),
     };
     if !resuming && request.expected_messages.is_some_and(|expected| expected != messages) {
-        return Err(refusal(&request.session_ids[0], Spare::Changed));
+        return Err(refusal(&request.session_ids[0], SpareReason::Changed));
     }
     Ok(plan)
 }
@@ -96,26 +96,26 @@ pub fn run(
     if let Some(removed) = receipt.as_deref().and_then(|text| serde_json::from_str(text).ok()) {
         return Ok(removed);
     }
-    let Plan { totals, roots, strays, .. } =
+    let Plan { totals, roots, detached_runs, .. } =
         store.read(task.cancel(), |conn| plan_for(conn, request, receipt.is_some()))?;
     keep(String::new())?;
 
     let expected = request.expected_messages.filter(|_| roots.len() == 1);
-    let claim = move |conn: &Connection, layout: &Layout, root: &str| {
-        let Some(root) = session::find(conn, layout, root)? else { return Ok(Claim::Gone) };
-        let ids = doomed(conn, layout, root, &strays)?;
-        Ok(match (guards::obstacle(conn, layout, &ids)?, expected) {
-            (Some(why), _) => Claim::Spared(why),
+    let decide = move |conn: &Connection, tables: &Tables, root: &str| {
+        let Some(root) = session::find(conn, tables, root)? else { return Ok(Decision::Gone) };
+        let ids = sessions_to_delete(conn, tables, root, &detached_runs)?;
+        Ok(match (guards::obstacle(conn, tables, &ids)?, expected) {
+            (Some(why), _) => Decision::Spared(why),
             (None, Some(expected)) if guards::count_messages(conn, &ids)? != expected => {
-                Claim::Spared(Spare::Changed)
+                Decision::Spared(SpareReason::Changed)
             }
-            (None, _) => Claim::Sessions(ids, Cause::Delete),
+            (None, _) => Decision::Sessions(ids, Cause::Delete),
         })
     };
     let outcome = BulkWrite::begin(sessions, store, who.clone()).remove(
         roots,
         totals.messages,
-        claim,
+        decide,
         task,
     )?;
     if let Some((id, why)) = outcome.spared.first() {
@@ -129,14 +129,14 @@ pub fn run(
     Ok(removed)
 }
 
-fn refusal(id: &str, why: Spare) -> Error {
+fn refusal(id: &str, why: SpareReason) -> Error {
     let error = Error::new(
         Reason::Conflict,
         format!("session '{id}' cannot be deleted: {}", why.describe().1),
     );
     error.remedy(match why {
-        Spare::InUse => "Try again when the turn has ended; `hermesctl leases` shows who holds it.",
-        Spare::GatewayHistory => {
+        SpareReason::InUse => "Try again when the turn has ended; `hermesctl leases` shows who holds it.",
+        SpareReason::GatewayHistory => {
             "Try again when the gateway has answered. If it was interrupted, resume the chat in Hermes and settle that turn."
         }
         _ => "Look at it with `hermesctl sessions show`, and try again.",
@@ -144,23 +144,21 @@ fn refusal(id: &str, why: Spare) -> Error {
 }
 
 /// A root, the rest of its local chat, their continuations, and the subagent runs of any of those, to any depth.
-fn doomed(
+fn sessions_to_delete(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     root: Session,
-    strays: &Strays,
+    detached_runs: &DetachedRuns,
 ) -> Result<Vec<String>> {
-    let chat = local_chat::others(conn, layout, &root)?;
+    let chat = local_chat::others(conn, tables, &root)?;
     let mut ids: Vec<_> = [root].into_iter().chain(chat).map(|session| session.id).collect();
     let mut seen: HashSet<_> = ids.iter().cloned().collect();
     let mut next = 0;
     while let Some(id) = ids.get(next) {
-        let mut found = session::children(conn, layout, id)?;
+        let mut found = session::children(conn, tables, id)?;
         found.retain(|child| matches!(child.kind, Kind::Continuation | Kind::Delegate));
-        for stray in strays.get(id).into_iter().flatten() {
-            found.extend(
-                session::find(conn, layout, stray)?.filter(|stray| stray.delegate_of == *id),
-            );
+        for run in detached_runs.get(id).into_iter().flatten() {
+            found.extend(session::find(conn, tables, run)?.filter(|run| run.delegate_of == *id));
         }
         ids.extend(
             found.into_iter().map(|session| session.id).filter(|id| seen.insert(id.clone())),
@@ -170,19 +168,19 @@ fn doomed(
     Ok(ids)
 }
 
-fn strays(conn: &Connection) -> Result<Strays> {
+fn detached_runs(conn: &Connection) -> Result<DetachedRuns> {
     let mut statement = conn.prepare_cached(
         "SELECT marker, id FROM (SELECT id, parent_session_id,
              CASE WHEN instr(model_config, '_delegate_from') AND json_valid(model_config, 2)
                   THEN model_config ->> '$._delegate_from' END AS marker FROM sessions)
          WHERE marker IS NOT NULL AND marker IS NOT parent_session_id",
     )?;
-    let (mut rows, mut strays) = (statement.query([])?, Strays::new());
+    let (mut rows, mut detached_runs) = (statement.query([])?, DetachedRuns::new());
     while let Some(row) = rows.next()? {
-        strays
+        detached_runs
             .entry(cell::text(row.get_ref(0)?).into_owned())
             .or_default()
             .push(cell::text(row.get_ref(1)?).into_owned());
     }
-    Ok(strays)
+    Ok(detached_runs)
 }

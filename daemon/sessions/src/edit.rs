@@ -6,11 +6,11 @@ use base::{Error, Reason, Result, clock};
 use format::{cell, python_json};
 use rusqlite::Connection;
 
-use crate::columns::Needed;
-use crate::layout::Layout;
+use crate::later_columns::LaterColumns;
 use crate::lineage::{self, Conversation};
 use crate::record::{self, Record, Value};
 use crate::session::{self, Kind};
+use crate::tables::Tables;
 use crate::{title, tombstones};
 
 const MAX_ID_BYTES: usize = 256;
@@ -41,8 +41,8 @@ pub struct NewSession {
 
 /// Returns the new session's id.
 pub fn create(conn: &Connection, profile: &str, new: NewSession) -> Result<String> {
-    let layout = &*Layout::of(conn)?;
-    let table = &layout.sessions;
+    let tables = &*Tables::of(conn)?;
+    let table = &tables.sessions;
     let id = if new.id.is_empty() { new_id() } else { new.id };
     if id.len() > MAX_ID_BYTES || id.contains(char::is_control) || id.trim() != id {
         return Err(Error::invalid(format!(
@@ -63,7 +63,7 @@ pub fn create(conn: &Connection, profile: &str, new: NewSession) -> Result<Strin
         return Err(Error::invalid("the model settings must be a JSON object"));
     }
     if !new.parent_id.is_empty() {
-        session::get(conn, layout, &new.parent_id)?;
+        session::get(conn, tables, &new.parent_id)?;
     }
 
     if !new.cwd.is_empty() {
@@ -88,12 +88,12 @@ pub fn create(conn: &Connection, profile: &str, new: NewSession) -> Result<Strin
         row.set(table, column, Value::nonempty(text));
     }
     row.check(table)?;
-    row.share_prompts(conn, layout)?;
+    row.share_prompts(conn, tables)?;
     record::insert_some(conn, table, &[row])?;
 
-    let session = session::get(conn, layout, &id)?;
+    let session = session::get(conn, tables, &id)?;
     if session.kind == Kind::Continuation {
-        let siblings = session::children(conn, layout, &session.parent_id)?;
+        let siblings = session::children(conn, tables, &session.parent_id)?;
         if let Some(first) =
             siblings.iter().find(|other| other.kind == Kind::Continuation && other.id != id)
         {
@@ -112,7 +112,7 @@ pub fn create(conn: &Connection, profile: &str, new: NewSession) -> Result<Strin
         conn.execute(&sql, [&id, &session.parent_id])?;
     }
     if !new.title.is_empty() {
-        title::set(conn, layout, &session, &new.title)?;
+        title::set(conn, tables, &session, &new.title)?;
     }
     Ok(id)
 }
@@ -135,7 +135,7 @@ pub fn continued(id: &str, tip: &str) -> Error {
 }
 
 pub fn end(conn: &Connection, id: &str, reason: &str) -> Result<()> {
-    session::get(conn, &*Layout::of(conn)?, id)?;
+    session::get(conn, &*Tables::of(conn)?, id)?;
     record::check_size(reason.len())?;
     let reason = if reason.is_empty() { "user_exit" } else { reason };
     let sql =
@@ -144,20 +144,9 @@ pub fn end(conn: &Connection, id: &str, reason: &str) -> Result<()> {
     Ok(())
 }
 
-/// Schema 32's gateway refuses an edit that a client based on an earlier revision of a session.
-/// `which` is a condition on `id`, as `?1`.
-pub fn count_change(conn: &Connection, layout: &Layout, which: &str, id: &str) -> Result<()> {
-    if layout.has_gateway_work() && layout.sessions.has("runtime_revision") {
-        let sql =
-            format!("UPDATE sessions SET runtime_revision = runtime_revision + 1 WHERE {which}");
-        conn.prepare_cached(&sql)?.execute([id])?;
-    }
-    Ok(())
-}
-
 pub fn rename(conn: &Connection, id: &str, title: &str) -> Result<()> {
-    let layout = &*Layout::of(conn)?;
-    title::set(conn, layout, &session::get(conn, layout, id)?, title)
+    let tables = &*Tables::of(conn)?;
+    title::set(conn, tables, &session::get(conn, tables, id)?, title)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -169,10 +158,10 @@ pub enum Flag {
 /// Sets or clears a flag on whole conversations. Returns how many changed.
 pub fn flag(conn: &Connection, ids: &[String], flag: Flag, on: bool) -> Result<u32> {
     if flag == Flag::Pinned && on {
-        Needed::for_pins().add(conn)?;
+        LaterColumns::for_pins().add(conn)?;
     }
-    let layout = &*Layout::of(conn)?;
-    let table = &layout.sessions;
+    let tables = &*Tables::of(conn)?;
+    let table = &tables.sessions;
     let column = match flag {
         // The column would not help: a Hermes that lacks it goes on listing the session.
         Flag::Archived => table.require("archived", "archive sessions").map(|()| "archived")?,
@@ -188,8 +177,8 @@ pub fn flag(conn: &Connection, ids: &[String], flag: Flag, on: bool) -> Result<u
     for id in ids {
         let conversation = Conversation::containing(
             conn,
-            layout,
-            session::get(conn, layout, id)?,
+            tables,
+            session::get(conn, tables, id)?,
             lineage::CARRIED_ON,
         )?;
         if !seen.insert(conversation.root().rowid) {
@@ -207,7 +196,7 @@ pub fn flag(conn: &Connection, ids: &[String], flag: Flag, on: bool) -> Result<u
         }
         for member in conversation.members.iter().filter(|_| table.has(column)) {
             row.update(conn, table, &member.id)?;
-            count_change(conn, layout, "id = ?1", &member.id)?;
+            record::raise_revision(conn, tables, "id = ?1", &member.id)?;
         }
         let differs = |member: &session::Session| {
             on != if flag == Flag::Pinned { member.pinned } else { member.archived }

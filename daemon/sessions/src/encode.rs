@@ -14,9 +14,8 @@ use rusqlite::{Connection, OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::get::View;
-use crate::layout::{Form, Layout, Table};
 use crate::session::Markers;
+use crate::tables::{ColumnKind, Table, Tables};
 
 /// The key of the exact copies.
 pub const STORED: &str = "_stored";
@@ -90,12 +89,12 @@ pub fn open_object<'t>(
     let mut separator = b'{';
     for (column, &value) in std::iter::zip(&table.columns, cells) {
         let is_false = matches!(value, ValueRef::Null | ValueRef::Integer(0));
-        if column.form == Form::Derived || (column.form == Form::IfTrue && is_false) {
+        if column.kind == ColumnKind::Derived || (column.kind == ColumnKind::IfTrue && is_false) {
             continue;
         }
         out.push(std::mem::replace(&mut separator, b','));
         out.extend_from_slice(column.json_key.as_bytes());
-        let fidelity = write_cell(out, column.form, value)?;
+        let fidelity = write_cell(out, column.kind, value)?;
         if fidelity != Fidelity::Exact {
             stored.insert(column.name.clone(), serde_json::to_value(Stored::of(value))?);
         }
@@ -123,45 +122,45 @@ enum Fidelity {
     Unreadable,
 }
 
-fn write_cell(out: &mut Vec<u8>, form: Form, value: ValueRef<'_>) -> Result<Fidelity> {
+fn write_cell(out: &mut Vec<u8>, kind: ColumnKind, value: ValueRef<'_>) -> Result<Fidelity> {
     let mut literal = |text: &str, fidelity| {
         out.extend_from_slice(text.as_bytes());
         Ok(fidelity)
     };
-    match (form, value) {
+    match (kind, value) {
         (_, ValueRef::Null) => return literal("null", Fidelity::Exact),
-        (Form::Time, _) if cell::time(value).is_none() => {
+        (ColumnKind::Time, _) if cell::time(value).is_none() => {
             return literal("null", Fidelity::Unreadable);
         }
-        (Form::IfTrue, ValueRef::Integer(1)) => return literal("true", Fidelity::Exact),
+        (ColumnKind::IfTrue, ValueRef::Integer(1)) => return literal("true", Fidelity::Exact),
         (_, ValueRef::Integer(number)) => serde_json::to_writer(out, &number)?,
         (_, ValueRef::Real(number)) if number.is_finite() => serde_json::to_writer(out, &number)?,
-        (Form::Number | Form::IfTrue, _) | (_, ValueRef::Real(_)) => {
+        (ColumnKind::Number | ColumnKind::IfTrue, _) | (_, ValueRef::Real(_)) => {
             return literal("null", Fidelity::Unreadable);
         }
         (_, ValueRef::Text(_) | ValueRef::Blob(_)) => {
             let text = cell::text(value);
             let sound = matches!((value, &text), (ValueRef::Text(_), Cow::Borrowed(_)));
-            let fidelity = write_text(out, form, &text)?;
+            let fidelity = write_text(out, kind, &text)?;
             return Ok(if sound { fidelity } else { Fidelity::Unreadable });
         }
     }
     Ok(Fidelity::Exact)
 }
 
-fn write_text(out: &mut Vec<u8>, form: Form, text: &str) -> Result<Fidelity> {
-    let json = match form {
-        Form::Content => content::json_of(text),
-        Form::ToolCalls | Form::ParsedJson if python_json::is_valid(text) => Some(text),
-        Form::ToolCalls | Form::ParsedJson if !text.is_empty() => {
-            out.extend_from_slice(if form == Form::ToolCalls { b"[]" } else { b"null" });
+fn write_text(out: &mut Vec<u8>, kind: ColumnKind, text: &str) -> Result<Fidelity> {
+    let json = match kind {
+        ColumnKind::Content => content::json_of(text),
+        ColumnKind::ToolCalls | ColumnKind::ParsedJson if python_json::is_valid(text) => Some(text),
+        ColumnKind::ToolCalls | ColumnKind::ParsedJson if !text.is_empty() => {
+            out.extend_from_slice(if kind == ColumnKind::ToolCalls { b"[]" } else { b"null" });
             return Ok(Fidelity::Unreadable);
         }
         _ => None,
     };
     let Some(json) = json else {
         json_escape_simd::escape_into(text, out);
-        let looks_encoded = form == Form::Content && text.starts_with(content::JSON_PREFIX);
+        let looks_encoded = kind == ColumnKind::Content && text.starts_with(content::JSON_PREFIX);
         return Ok(if looks_encoded { Fidelity::Unreadable } else { Fidelity::Exact });
     };
     let standard = python_json::standard(json);
@@ -178,16 +177,16 @@ fn write_text(out: &mut Vec<u8>, form: Form, text: &str) -> Result<Fidelity> {
 pub fn open_session<'t>(
     out: &mut Vec<u8>,
     conn: &Connection,
-    layout: &'t Layout,
+    tables: &'t Tables,
     rowid: i64,
     mask: bool,
 ) -> Result<Vec<&'t str>> {
-    let table = &layout.sessions;
-    let mut statement = conn.prepare_cached(&layout.select_session_row)?;
+    let table = &tables.sessions;
+    let mut statement = conn.prepare_cached(&tables.select_session_row)?;
     let written = statement.query_row([rowid], |row| {
         Ok(with_cells(row, table, mask, |cells| {
             let unreadable = open_object(out, table, cells)?;
-            let config = table.index("model_config").filter(|_| layout.is_modern());
+            let config = table.index("model_config").filter(|_| tables.is_modern());
             if let Some(markers) =
                 config.and_then(|index| Markers::parse(&cell::text(cells[index])))
             {
@@ -206,25 +205,13 @@ pub fn open_session<'t>(
 /// A session's row, to be changed before it is shown.
 pub fn session_object(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     rowid: i64,
 ) -> Result<Map<String, Value>> {
     let mut out = Vec::new();
-    open_session(&mut out, conn, layout, rowid, false)?;
+    open_session(&mut out, conn, tables, rowid, false)?;
     out.push(b'}');
     let mut row: Map<String, Value> = serde_json::from_slice(&out)?;
     row.shift_remove(STORED);
     Ok(row)
-}
-
-/// Adds what Hermes's lists add to a row.
-pub fn listed_row(mut row: Map<String, Value>, view: &View) -> String {
-    let last_active = view.session.last_active;
-    row.insert("last_active".into(), last_active.into());
-    row.insert("preview".into(), view.preview.as_str().into());
-    if let Some(read) = row.get("last_read_at") {
-        let unread = read.as_f64().zip(last_active).is_some_and(|(read, active)| read < active);
-        row.insert("unread".into(), unread.into());
-    }
-    Value::Object(row).to_string()
 }

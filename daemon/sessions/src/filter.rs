@@ -3,9 +3,9 @@
 use base::{Error, Result};
 use rusqlite::Connection;
 
-use crate::layout::Layout;
 use crate::lineage::{CARRIED_ON, Conversation};
 use crate::session;
+use crate::tables::Tables;
 
 /// What to do with archived sessions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -165,7 +165,7 @@ impl Match {
 
 /// Why a conversation was left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Spare {
+pub enum SpareReason {
     Pinned,
     InUse,
     GatewayHistory,
@@ -173,7 +173,7 @@ pub enum Spare {
     Changed,
 }
 
-impl Spare {
+impl SpareReason {
     /// The stable name, and the same for people.
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
@@ -193,7 +193,7 @@ impl Spare {
 pub enum Choice {
     Take,
     Pass,
-    Spare(Spare),
+    Spare(SpareReason),
 }
 
 #[derive(Debug, Default)]
@@ -201,19 +201,19 @@ pub struct Selection {
     /// Least recently active first.
     pub matches: Vec<Match>,
     /// Each with the id of its tip.
-    pub spared: Vec<(String, Spare)>,
+    pub spared: Vec<(String, SpareReason)>,
 }
 
 /// Offers every conversation in the store to `choose`.
 pub fn select(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     mut choose: impl FnMut(&Conversation) -> Result<Choice>,
 ) -> Result<Selection> {
     let mut selection = Selection::default();
-    session::each(conn, layout, "true", [], |session| {
+    session::each(conn, tables, "true", [], |session| {
         if !CARRIED_ON(&session) {
-            let conversation = Conversation::starting_at(conn, layout, session, CARRIED_ON)?;
+            let conversation = Conversation::starting_at(conn, tables, session, CARRIED_ON)?;
             match choose(&conversation)? {
                 Choice::Take => selection.matches.push(Match::of(&conversation)),
                 Choice::Spare(why) => selection.spared.push((conversation.tip().id.clone(), why)),
@@ -236,12 +236,12 @@ pub fn matching(
     include_open: bool,
 ) -> Result<Selection> {
     filter.check()?;
-    select(conn, &*Layout::of(conn)?, |conversation| {
+    select(conn, &*Tables::of(conn)?, |conversation| {
         let eligible =
             archived.admits(conversation.root().archived) && (include_open || conversation.ended());
         Ok(match filter.judge(conversation) {
             Verdict::Match if eligible => Choice::Take,
-            Verdict::UnreadableDate if eligible => Choice::Spare(Spare::UnreadableDate),
+            Verdict::UnreadableDate if eligible => Choice::Spare(SpareReason::UnreadableDate),
             _ => Choice::Pass,
         })
     })

@@ -1,13 +1,17 @@
 //! Sessions and their messages, with Hermes's semantics on every schema.
 //!
-//! Reading: `session` and `lineage` give rows and conversations to `list`, `get`, `messages`, `filter`
-//! and `export`. Short writes: `edit`, `title` and `append`. Long writes: `delete`, `prune` and `import`
-//! each run as a `bulk` write, which keeps unfinished work out of sight with `pending`.
-//! `search` and `insights` only read. Schema 32 adds `local_chat` and `tombstones`.
+//! A *session* is one row of `state.db`. A *conversation* is a session and those that continue it after
+//! compressions, from its *root* to its *tip*. Start with `tables` (the columns that a store has),
+//! `session` (one row) and `lineage` (one conversation); the rest builds on those.
+//!
+//! - Reading: `list`, `get`, `messages`, `filter`, `export`, `search` and `insights`.
+//! - One short write: `edit` and `append`.
+//! - Many short writes: `delete`, `prune` and `import`. `bulk` runs them, and `pending` hides what they
+//!   have half done.
+//! - Only for schema 32 and later: `local_chat` and `tombstones`.
 
 pub mod append;
 pub mod bulk;
-mod columns;
 mod compaction;
 mod decode;
 pub mod delete;
@@ -19,23 +23,24 @@ pub mod get;
 mod guards;
 pub mod import;
 pub mod insights;
-pub mod layout;
-pub mod lineage;
+mod later_columns;
+mod lineage;
 pub mod list;
-mod listed;
+mod list_row;
 pub mod local_chat;
 pub mod messages;
-pub mod pending;
+mod pending;
 mod preview;
 pub mod prune;
 mod recency;
 mod record;
 pub mod search;
 pub mod session;
+mod session_files;
 pub mod source;
+pub mod tables;
 mod title;
 pub mod tombstones;
-mod transcripts;
 
 use std::sync::Arc;
 
@@ -46,9 +51,9 @@ use store::{Kind, State, Store, Who};
 
 pub struct Sessions {
     pub services: Arc<Services>,
-    pub profiles: Arc<Profiles>,
+    profiles: Arc<Profiles>,
     leases: Arc<Leases>,
-    insights: insights::Memos,
+    insights: insights::Caches,
     running: bulk::Running,
     recency: recency::Recency,
 }
@@ -61,7 +66,12 @@ impl Sessions {
         Arc::new(Self { services, profiles, leases, insights, running, recency })
     }
 
-    /// Removes, in the background, what a crash left parked.
+    /// A profile's `state.db`. An empty name means the default profile.
+    pub fn store(&self, profile: &str) -> Result<Arc<Store>> {
+        self.profiles.get(profile)?.state()
+    }
+
+    /// Finishes the deletes and undoes the imports that a crash interrupted, in the background.
     pub fn start(self: &Arc<Self>) {
         let handle = Arc::clone(self);
         let sweep = move || {
@@ -83,13 +93,13 @@ impl Sessions {
         // The feed does not hear of what other processes write to a store that is not fenced yet.
         let followed = query.recent && store.info().state == State::Owned;
         store.read(cancel, |conn| {
-            list::list(conn, query, |layout| match followed {
+            list::list(conn, query, |tables| match followed {
                 true => {
-                    self.recency.times(conn, layout, &self.services.feed, &store.profile, revision)
+                    self.recency.times(conn, tables, &self.services.feed, &store.profile, revision)
                 }
                 false => {
                     self.recency.forget(&store.profile);
-                    recency::scan(conn, layout)
+                    recency::scan(conn, tables)
                 }
             })
         })

@@ -6,9 +6,9 @@ use base::Result;
 use format::redact;
 use rusqlite::Connection;
 
-use crate::layout::Layout;
 use crate::preview;
 use crate::session::{self, Kind, Session};
+use crate::tables::Tables;
 
 /// Says whether a session belongs to its parent's conversation.
 pub type Link = fn(&Session) -> bool;
@@ -32,17 +32,17 @@ pub struct Conversation {
 impl Conversation {
     pub fn containing(
         conn: &Connection,
-        layout: &Layout,
+        tables: &Tables,
         session: Session,
         link: Link,
     ) -> Result<Self> {
-        let root = ancestors(conn, layout, &session, link)?.pop().unwrap_or(session);
-        Self::starting_at(conn, layout, root, link)
+        let root = ancestors(conn, tables, &session, link)?.pop().unwrap_or(session);
+        Self::starting_at(conn, tables, root, link)
     }
 
     pub fn starting_at(
         conn: &Connection,
-        layout: &Layout,
+        tables: &Tables,
         first: Session,
         link: Link,
     ) -> Result<Self> {
@@ -51,11 +51,11 @@ impl Conversation {
         let mut next = 0;
         while let Some(parent) = members.get(next) {
             if parent.was_compressed() {
-                let mut children = session::children(conn, layout, &parent.id)?;
+                let mut children = session::children(conn, tables, &parent.id)?;
                 // Every session has one parent, so a loop can only close at the first.
                 children.retain(|child| link(child) && child.rowid != members[0].rowid);
                 children.sort_by(|a, b| {
-                    claim(b).partial_cmp(&claim(a)).unwrap_or(std::cmp::Ordering::Equal)
+                    rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal)
                 });
                 if !children.is_empty() {
                     best_child.insert(next, members.len());
@@ -103,8 +103,8 @@ impl Conversation {
     }
 }
 
-/// Of several continuations the greatest claim wins: one that was compressed in turn, then an open one.
-fn claim(session: &Session) -> impl PartialOrd {
+/// Of several continuations the highest ranked leads to the tip: one that was compressed in turn, then an open one.
+fn rank(session: &Session) -> impl PartialOrd {
     let open = !session.was_compressed() && !session.ended;
     (session.was_compressed(), open, session.last_active, session.started_at, &session.id)
 }
@@ -112,7 +112,7 @@ fn claim(session: &Session) -> impl PartialOrd {
 /// The sessions that `session` continues, nearest first.
 pub fn ancestors(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     session: &Session,
     link: Link,
 ) -> Result<Vec<Session>> {
@@ -121,7 +121,7 @@ pub fn ancestors(
     loop {
         let child = found.last().unwrap_or(session);
         let parent =
-            if link(child) { session::find(conn, layout, &child.parent_id)? } else { None };
+            if link(child) { session::find(conn, tables, &child.parent_id)? } else { None };
         match parent {
             Some(parent) if seen.insert(parent.rowid) => found.push(parent),
             _ => return Ok(found),
@@ -130,20 +130,20 @@ pub fn ancestors(
 }
 
 /// The chain that runs through `session`, from root to tip.
-pub fn chain_through(conn: &Connection, layout: &Layout, session: Session) -> Result<Vec<Session>> {
-    let mut chain = ancestors(conn, layout, &session, LISTED)?;
+pub fn chain_through(conn: &Connection, tables: &Tables, session: Session) -> Result<Vec<Session>> {
+    let mut chain = ancestors(conn, tables, &session, LISTED)?;
     chain.reverse();
     let earlier: HashSet<i64> = chain.iter().map(|session| session.rowid).collect();
-    let onward = Conversation::starting_at(conn, layout, session, LISTED)?;
+    let onward = Conversation::starting_at(conn, tables, session, LISTED)?;
     chain.extend(onward.path().filter(|session| !earlier.contains(&session.rowid)).cloned());
     Ok(chain)
 }
 
 /// What to call a chain: its newest title, else the preview of its first session.
-pub fn name(conn: &Connection, layout: &Layout, chain: &[Session]) -> Result<String> {
+pub fn name(conn: &Connection, tables: &Tables, chain: &[Session]) -> Result<String> {
     match chain.iter().rfind(|session| !session.title.is_empty()) {
         Some(titled) => Ok(titled.title.clone()),
-        None => preview::of(conn, layout, &chain[0].id),
+        None => preview::of(conn, tables, &chain[0].id),
     }
 }
 
@@ -156,16 +156,16 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn of(&mut self, conn: &Connection, layout: &Layout, id: &str) -> Result<String> {
+    pub fn of(&mut self, conn: &Connection, tables: &Tables, id: &str) -> Result<String> {
         if let Some(name) = self.by_session.get(id) {
             return Ok(name.clone());
         }
-        let Some(session) = session::find(conn, layout, id)? else { return Ok(String::new()) };
-        let chain = chain_through(conn, layout, session)?;
+        let Some(session) = session::find(conn, tables, id)? else { return Ok(String::new()) };
+        let chain = chain_through(conn, tables, session)?;
         let name = match self.masked {
             true if chain.iter().all(|part| part.title.is_empty()) => String::new(),
-            true => redact::text(&name(conn, layout, &chain)?),
-            false => name(conn, layout, &chain)?,
+            true => redact::text(&name(conn, tables, &chain)?),
+            false => name(conn, tables, &chain)?,
         };
         if chain.len() > 1 {
             self.by_session.extend(chain.into_iter().map(|part| (part.id, name.clone())));
@@ -176,7 +176,7 @@ impl Names {
 
 /// Where Hermes lands when it resumes a conversation with this tip: the last session that has
 /// messages, following the newest unmarked child.
-pub fn resume_id(conn: &Connection, layout: &Layout, tip: &Session) -> Result<String> {
+pub fn resume_id(conn: &Connection, tables: &Tables, tip: &Session) -> Result<String> {
     const STEPS: usize = 32;
     let mut has_messages = conn.prepare_cached("SELECT 1 FROM messages WHERE session_id = ?1")?;
     let (mut best, mut current) = (tip.id.clone(), tip.id.clone());
@@ -184,7 +184,7 @@ pub fn resume_id(conn: &Connection, layout: &Layout, tip: &Session) -> Result<St
         if has_messages.exists([&current])? {
             best.clone_from(&current);
         }
-        let newest = session::children(conn, layout, &current)?
+        let newest = session::children(conn, tables, &current)?
             .into_iter()
             .filter(|child| {
                 matches!(child.kind, Kind::Continuation | Kind::Child) && child.source != "tool"

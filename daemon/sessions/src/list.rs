@@ -10,12 +10,12 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use crate::filter::{Archived, contains};
-use crate::get::View;
-use crate::layout::Layout;
+use crate::get::SessionDetails;
 use crate::lineage::{Conversation, LISTED};
 use crate::recency::{NO_TIME, Times};
 use crate::session::{self, Kind, Session};
-use crate::{listed, local_chat, source};
+use crate::tables::Tables;
+use crate::{list_row, local_chat, source};
 
 const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 1000;
@@ -46,7 +46,7 @@ pub struct Query {
 }
 
 pub struct Page {
-    pub sessions: Vec<View>,
+    pub sessions: Vec<SessionDetails>,
     pub next_cursor: String,
 }
 
@@ -85,13 +85,13 @@ impl Place {
 pub fn list(
     conn: &Connection,
     query: &Query,
-    times: impl FnOnce(&Layout) -> Result<Times>,
+    times: impl FnOnce(&Tables) -> Result<Times>,
 ) -> Result<Page> {
-    let layout = &*Layout::of(conn)?;
+    let tables = &*Tables::of(conn)?;
     let limit = if query.limit == 0 { DEFAULT_LIMIT } else { query.limit.min(MAX_LIMIT) };
     let after = Place::parse(&query.cursor, query.recent)?;
     // One more than the page tells whether another page follows.
-    let lister = Lister { conn, layout, query, after, wanted: query.offset + limit + 1 };
+    let lister = Lister { conn, tables, query, after, wanted: query.offset + limit + 1 };
     let found = if query.recent { lister.by_activity(times)? } else { lister.by_start()? };
 
     let rest = found.get(query.offset..).unwrap_or_default();
@@ -101,18 +101,18 @@ pub fn list(
         None => String::new(),
     };
     let rows = rest.iter().take(limit).map(|conversation| {
-        let mut view = listed::view(conn, layout, conversation, query.with_rows)?;
+        let mut details = list_row::of(conn, tables, conversation, query.with_rows)?;
         if query.with_totals {
-            view.add_totals(conn, layout, &Vec::from_iter(conversation.path().cloned()))?;
+            details.add_totals(conn, tables, &Vec::from_iter(conversation.path().cloned()))?;
         }
-        Ok(view)
+        Ok(details)
     });
     Ok(Page { sessions: rows.collect::<Result<_>>()?, next_cursor })
 }
 
 struct Lister<'a> {
     conn: &'a Connection,
-    layout: &'a Layout,
+    tables: &'a Tables,
     query: &'a Query,
     after: Option<Place>,
     wanted: usize,
@@ -134,7 +134,7 @@ impl Lister<'_> {
             if found.len() < self.wanted {
                 session::each(
                     self.conn,
-                    self.layout,
+                    self.tables,
                     &format!("{narrow} AND {part}"),
                     (&sources, time, rowid),
                     |root| {
@@ -149,7 +149,7 @@ impl Lister<'_> {
 
     fn by_activity(
         &self,
-        times: impl FnOnce(&Layout) -> Result<Times>,
+        times: impl FnOnce(&Tables) -> Result<Times>,
     ) -> Result<Vec<Conversation>> {
         let mut found = match self.few_candidates()? {
             Some(rowids) => {
@@ -159,7 +159,7 @@ impl Lister<'_> {
                     .filter_map(|root| self.accept_recent(root).transpose())
                     .collect::<Result<_>>()?
             }
-            None => self.newest(&times(self.layout)?)?,
+            None => self.newest(&times(self.tables)?)?,
         };
         found.sort_by(|a: &(Place, _), b| b.0.partial_cmp(&a.0).unwrap_or(Ordering::Equal));
         Ok(found.into_iter().map(|(_, conversation)| conversation).collect())
@@ -194,14 +194,14 @@ impl Lister<'_> {
         while let Some(child) =
             next.as_ref().filter(|it| !self.query.include_children && LISTED(it))
         {
-            next = session::find(self.conn, self.layout, &child.parent_id)?
+            next = session::find(self.conn, self.tables, &child.parent_id)?
                 .filter(|parent| seen.insert(parent.rowid));
         }
         Ok(next)
     }
 
     fn by_rowid(&self, rowid: i64) -> Result<Option<Session>> {
-        Ok(session::all(self.conn, self.layout, "s.rowid = ?1", [rowid])?.pop())
+        Ok(session::all(self.conn, self.tables, "s.rowid = ?1", [rowid])?.pop())
     }
 
     /// The rows that pass `narrowing`, if they are few.
@@ -220,14 +220,14 @@ impl Lister<'_> {
 
     /// The most selective filters in SQL, which spares reading the rows that `accept` would refuse.
     fn narrowing(&self) -> String {
-        let wanted = source::is_among(&self.layout.schema, "SELECT value FROM json_each(?1)");
+        let wanted = source::is_among(&self.tables.schema, "SELECT value FROM json_each(?1)");
         let mut sql = format!("(?1 = '[]' OR {wanted})");
         for (column, wanted) in [
             ("pinned", self.query.only_pinned),
             ("archived", self.query.archived == Archived::Only),
         ] {
             if wanted {
-                sql += &format!(" AND {}", self.layout.sessions.or_null("s", column));
+                sql += &format!(" AND {}", self.tables.sessions.or_null("s", column));
             }
         }
         sql
@@ -262,12 +262,12 @@ impl Lister<'_> {
             && (!root.hidden || query.include_hidden || query.archived == Archived::Only);
         // An earlier part of a local chat can still be asked for by its pin.
         let whole_chats = !query.include_children && !query.only_pinned;
-        if !passes || (whole_chats && local_chat::has_moved_on(self.conn, self.layout, &root)?) {
+        if !passes || (whole_chats && local_chat::has_moved_on(self.conn, self.tables, &root)?) {
             return Ok(None);
         }
         let conversation = match query.include_children {
             true => Conversation::alone(root),
-            false => Conversation::starting_at(self.conn, self.layout, root, LISTED)?,
+            false => Conversation::starting_at(self.conn, self.tables, root, LISTED)?,
         };
         let passes = contains(conversation.tip().workspace(), query.workspace.trim())
             && conversation.members.iter().any(|member| is_named(member, query.text.trim()));

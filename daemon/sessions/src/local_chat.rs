@@ -9,9 +9,9 @@ use format::{cell, python_json};
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::Value;
 
-use crate::layout::Layout;
 use crate::lineage::CARRIED_ON;
 use crate::session::{self, Session};
+use crate::tables::Tables;
 
 pub const RECORD: &str = "gateway.local_policy.v1:";
 
@@ -24,8 +24,8 @@ pub fn record(conn: &Connection, first_id: &str) -> Result<Value> {
 }
 
 /// The ids in the local chat of this session, oldest first. Empty if it is in none.
-pub fn ids(conn: &Connection, layout: &Layout, session: &Session) -> Result<Vec<String>> {
-    if !layout.has_gateway_work() {
+pub fn ids(conn: &Connection, tables: &Tables, session: &Session) -> Result<Vec<String>> {
+    if !tables.has_gateway_work() {
         return Ok(Vec::new());
     }
     // A later session has the first one's id as its chat id.
@@ -42,9 +42,9 @@ pub fn ids(conn: &Connection, layout: &Layout, session: &Session) -> Result<Vec<
 }
 
 /// Whether a reset has moved the local chat on from the conversation that starts at `root`.
-pub fn has_moved_on(conn: &Connection, layout: &Layout, root: &Session) -> Result<bool> {
-    for id in ids(conn, layout, root)?.iter().rev().take_while(|id| **id != root.id) {
-        if session::find(conn, layout, id)?.is_some_and(|later| !CARRIED_ON(&later)) {
+pub fn has_moved_on(conn: &Connection, tables: &Tables, root: &Session) -> Result<bool> {
+    for id in ids(conn, tables, root)?.iter().rev().take_while(|id| **id != root.id) {
+        if session::find(conn, tables, id)?.is_some_and(|later| !CARRIED_ON(&later)) {
             return Ok(true);
         }
     }
@@ -52,7 +52,7 @@ pub fn has_moved_on(conn: &Connection, layout: &Layout, root: &Session) -> Resul
 }
 
 /// The other sessions in the local chat of this one.
-pub fn others(conn: &Connection, layout: &Layout, session: &Session) -> Result<Vec<Session>> {
-    let ids = ids(conn, layout, session)?.into_iter().filter(|id| *id != session.id);
-    ids.filter_map(|id| session::find(conn, layout, &id).transpose()).collect()
+pub fn others(conn: &Connection, tables: &Tables, session: &Session) -> Result<Vec<Session>> {
+    let ids = ids(conn, tables, session)?.into_iter().filter(|id| *id != session.id);
+    ids.filter_map(|id| session::find(conn, tables, &id).transpose()).collect()
 }

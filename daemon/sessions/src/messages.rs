@@ -8,7 +8,7 @@ use rusqlite::types::ValueRef;
 
 pub use crate::compaction::State;
 use crate::compaction::{History, Mark};
-use crate::layout::{Layout, Table};
+use crate::tables::{Table, Tables};
 use crate::{encode, lineage, session};
 
 const DEFAULT_LIMIT: usize = 100;
@@ -149,14 +149,14 @@ pub struct Page {
 }
 
 pub fn page(conn: &Connection, query: &Query) -> Result<Page> {
-    let layout = &*Layout::of(conn)?;
-    let session = session::get(conn, layout, &query.session_id)?;
+    let tables = &*Tables::of(conn)?;
+    let session = session::get(conn, tables, &query.session_id)?;
     let sessions = match query.whole_conversation {
-        true => lineage::chain_through(conn, layout, session)?,
+        true => lineage::chain_through(conn, tables, session)?,
         false => vec![session],
     };
     let chain: Vec<&str> = sessions.iter().map(|session| session.id.as_str()).collect();
-    let history = if query.as_transcript { History::of(conn, layout, &chain)? } else { None };
+    let history = if query.as_transcript { History::of(conn, tables, &chain)? } else { None };
     let history = &history.unwrap_or_default();
     let (first, last): (i64, i64) = conn
         .prepare_cached(
@@ -179,7 +179,7 @@ pub fn page(conn: &Connection, query: &Query) -> Result<Page> {
         let wanted = within
             .query_map((nearby.0, nearby.1, serde_json::to_string(&chain)?), |row| row.get(0))?
             .collect::<Result<_, _>>()?;
-        let page = fill(conn, layout, query, history, wanted)?;
+        let page = fill(conn, tables, query, history, wanted)?;
         if page.has_more || nearby == (low, high) {
             return Ok(page);
         }
@@ -189,13 +189,13 @@ pub fn page(conn: &Connection, query: &Query) -> Result<Page> {
         wanted.append(&mut ids(conn, &session.id)?);
     }
     wanted.retain(|id| (low..=high).contains(id));
-    fill(conn, layout, query, history, wanted)
+    fill(conn, tables, query, history, wanted)
 }
 
 /// The page that starts at the near end of these messages.
 fn fill(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     query: &Query,
     history: &History,
     mut wanted: Vec<i64>,
@@ -210,10 +210,10 @@ fn fill(
     let limit = if query.limit == 0 { DEFAULT_LIMIT } else { query.limit.min(MAX_LIMIT) };
     let located_id = query.locate_id.map(|id| original(id).unwrap_or(id));
     let (mut page, mut bytes) = (Page { messages: Vec::new(), has_more: false, located_id }, 0);
-    each(conn, layout, &wanted, false, |cells| {
-        let id = layout.messages.index("id").and_then(|index| cells[index].as_i64().ok());
+    each(conn, tables, &wanted, false, |cells| {
+        let id = tables.messages.index("id").and_then(|index| cells[index].as_i64().ok());
         let mark = id.and_then(|id| history.mark(id));
-        let shown = match mark.map_or(state_of(&layout.messages, cells), |mark| mark.state) {
+        let shown = match mark.map_or(state_of(&tables.messages, cells), |mark| mark.state) {
             State::Live => true,
             State::Compacted => query.include_compacted,
             State::Rewound => query.include_rewound,
@@ -221,11 +221,11 @@ fn fill(
         if !shown {
             return Ok(true);
         }
-        let mut message = Message::read(&layout.messages, cells);
+        let mut message = Message::read(&tables.messages, cells);
         message.apply(mark);
         if query.with_rows {
             let mut row = Vec::new();
-            encode::open_object(&mut row, &layout.messages, cells)?;
+            encode::open_object(&mut row, &tables.messages, cells)?;
             row.push(b'}');
             message.row_json = String::from_utf8(row).map_err(base::Error::internal)?;
         }
@@ -261,15 +261,15 @@ pub fn ids(conn: &Connection, session_id: &str) -> Result<Vec<i64>> {
 /// Visits the cells of each of these messages, until `visit` says false.
 pub fn each(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     ids: &[i64],
     mask: bool,
     mut visit: impl FnMut(&[ValueRef<'_>]) -> Result<bool>,
 ) -> Result<()> {
-    let mut statement = conn.prepare_cached(&layout.select_message)?;
+    let mut statement = conn.prepare_cached(&tables.select_message)?;
     for id in ids {
         if let Some(row) = statement.query([id])?.next()?
-            && !encode::with_cells(row, &layout.messages, mask, &mut visit)?
+            && !encode::with_cells(row, &tables.messages, mask, &mut visit)?
         {
             break;
         }

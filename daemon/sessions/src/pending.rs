@@ -7,21 +7,17 @@
 //!
 //! A parked session is its own parent, and archived, which keeps it out of Hermes's lists too. Its
 //! `source` and `model_config` stay, since the search index's triggers consult them. A row of
-//! `state_meta` names the job that parked it.
+//! `state_meta` names the bulk write that parked it.
 
 use base::{Result, clock};
 use format::cell;
 use rusqlite::Connection;
 
-use crate::layout::Layout;
-use crate::record::{Record, STATEMENT_BYTES, STATEMENT_ROWS, Value};
-use crate::{edit, tombstones};
+use crate::record::{self, Record, STATEMENT_BYTES, STATEMENT_ROWS, Value};
+use crate::tables::Tables;
+use crate::tombstones;
 
 const KEY_PREFIX: &str = "hermesd.pending.";
-
-/// True unless the session `s` is parked.
-pub const VISIBLE: &str = "(s.parent_session_id IS NOT s.id \
-    OR NOT EXISTS (SELECT 1 FROM state_meta WHERE key = 'hermesd.pending.' || s.id))";
 
 /// The columns that parking overwrites, each with its value in a new session.
 pub const OVERWRITTEN: [(&str, Value); 7] = [
@@ -34,8 +30,8 @@ pub const OVERWRITTEN: [(&str, Value); 7] = [
     ("hidden", Value::Integer(0)),
 ];
 
-pub fn park(conn: &Connection, layout: &Layout, id: &str, job: &str) -> Result<()> {
-    let table = &layout.sessions;
+pub fn park(conn: &Connection, tables: &Tables, id: &str, token: &str) -> Result<()> {
+    let table = &tables.sessions;
     let mut row = Record::new(table);
     OVERWRITTEN.into_iter().for_each(|(column, value)| row.set(table, column, value));
     row.set(table, "parent_session_id", Value::text(id));
@@ -45,13 +41,13 @@ pub fn park(conn: &Connection, layout: &Layout, id: &str, job: &str) -> Result<(
     row.set(table, "hidden", Value::Integer(1));
     row.update(conn, table, id)?;
     conn.prepare_cached("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1 || ?2, ?3)")?
-        .execute([KEY_PREFIX, id, job])?;
+        .execute([KEY_PREFIX, id, token])?;
     Ok(())
 }
 
 /// Branches and other children of a removed session stay, with no parent.
-pub fn detach_children(conn: &Connection, layout: &Layout, id: &str) -> Result<()> {
-    edit::count_change(conn, layout, "parent_session_id = ?1 AND id <> ?1", id)?;
+pub fn detach_children(conn: &Connection, tables: &Tables, id: &str) -> Result<()> {
+    record::raise_revision(conn, tables, "parent_session_id = ?1 AND id <> ?1", id)?;
     conn.prepare_cached(
         "UPDATE sessions SET parent_session_id = NULL WHERE parent_session_id = ?1 AND id <> ?1",
     )?
@@ -66,13 +62,13 @@ pub fn release(conn: &Connection, id: &str) -> Result<()> {
     Ok(())
 }
 
-/// Whether `job` has this session parked.
-pub fn holds(conn: &Connection, id: &str, job: &str) -> Result<bool> {
+/// Whether the bulk write with this token has the session parked.
+pub fn holds(conn: &Connection, id: &str, token: &str) -> Result<bool> {
     let sql = "SELECT 1 FROM sessions, state_meta WHERE id = ?2 AND parent_session_id = id AND key = ?1 || ?2 AND value = ?3";
-    Ok(conn.prepare_cached(sql)?.exists([KEY_PREFIX, id, job])?)
+    Ok(conn.prepare_cached(sql)?.exists([KEY_PREFIX, id, token])?)
 }
 
-/// Every parked session, with the job that parked it.
+/// Every parked session, with the token that it is parked under.
 pub fn all(conn: &Connection) -> Result<Vec<(String, String)>> {
     let sql = "SELECT substr(key, length(?1) + 1), coalesce(value, '') FROM state_meta WHERE key > ?1 AND key < rtrim(?1, '.') || '/'";
     let mut statement = conn.prepare_cached(sql)?;
@@ -88,11 +84,11 @@ pub enum Purged {
 }
 
 /// Removes a few of a parked session's messages, then the gateway's records of it, then the session.
-pub fn purge_some(conn: &Connection, layout: &Layout, id: &str, job: &str) -> Result<Purged> {
-    if !holds(conn, id, job)? {
+pub fn purge_some(conn: &Connection, tables: &Tables, id: &str, token: &str) -> Result<Purged> {
+    if !holds(conn, id, token)? {
         // It has gone already. A session that has the id now is another one, and stays.
         conn.prepare_cached("DELETE FROM state_meta WHERE key = ?1 || ?2 AND value = ?3")?
-            .execute([KEY_PREFIX, id, job])?;
+            .execute([KEY_PREFIX, id, token])?;
         return Ok(Purged::Session);
     }
     let sql = "SELECT id, coalesce(octet_length(content), 0) + coalesce(octet_length(tool_calls), 0) FROM messages WHERE session_id = ?1";
@@ -111,30 +107,30 @@ pub fn purge_some(conn: &Connection, layout: &Layout, id: &str, job: &str) -> Re
     if !batch.is_empty() {
         let sql = "DELETE FROM messages WHERE id IN (SELECT value FROM json_each(?1))";
         let batch = serde_json::to_string(&batch)?;
-        tombstones::release_tool_outputs(conn, layout, &batch)?;
+        tombstones::release_tool_outputs(conn, tables, &batch)?;
         return Ok(Purged::Messages(conn.prepare_cached(sql)?.execute([batch])?));
     }
-    if tombstones::bury_one(conn, layout, id)? {
+    if tombstones::retire_one(conn, tables, id)? {
         return Ok(Purged::Messages(0));
     }
-    remove_row(conn, layout, id)?;
+    remove_row(conn, tables, id)?;
     release(conn, id)?;
     Ok(Purged::Session)
 }
 
-fn remove_row(conn: &Connection, layout: &Layout, id: &str) -> Result<()> {
-    detach_children(conn, layout, id)?;
-    if layout.usage.exists() {
+fn remove_row(conn: &Connection, tables: &Tables, id: &str) -> Result<()> {
+    detach_children(conn, tables, id)?;
+    if tables.usage.exists() {
         conn.prepare_cached("DELETE FROM session_model_usage WHERE session_id = ?1")?
             .execute([id])?;
     }
     let [prompt, tools] = ["system_prompt_hash", "tool_names"]
-        .map(|column| layout.sessions.or_null("sessions", column));
+        .map(|column| tables.sessions.or_null("sessions", column));
     let sql = format!("DELETE FROM sessions WHERE id = ?1 RETURNING {prompt}, {tools}");
     let hashes = conn.prepare_cached(&sql)?.query_row([id], |row| {
         Ok([row.get_ref(0)?, row.get_ref(1)?].map(|hash| cell::text(hash).into_owned()))
     })?;
-    if layout.shares_prompts() {
+    if tables.shares_prompts() {
         let sql = format!(
             "DELETE FROM system_prompts WHERE hash IN (?1, ?2) \
              AND NOT EXISTS (SELECT 1 FROM sessions WHERE {prompt} = hash) AND NOT EXISTS (SELECT 1 FROM sessions WHERE {tools} = hash)"

@@ -4,7 +4,7 @@ use base::Result;
 use format::{cell, content};
 use rusqlite::Connection;
 
-use crate::layout::Layout;
+use crate::tables::Tables;
 
 const LENGTH: usize = 60;
 
@@ -23,9 +23,9 @@ const INSTRUCTION_ENDS: [&str; 2] = ["\n\n[Runtime note:", "\n\n[Loaded as part 
 const SKILL_LOADED: &str = "[IMPORTANT: The \"";
 const SKILL_LOADED_END: &str = "then run them with the terminal tool using the absolute path.";
 
-/// The preview of one session, as the Hermes that writes this layout shapes it.
-pub fn of(conn: &Connection, layout: &Layout, session_id: &str) -> Result<String> {
-    let sees_through_wrappers = layout.messages.has("display_kind");
+/// The preview of one session, as the Hermes that writes this store shapes it.
+pub fn of(conn: &Connection, tables: &Tables, session_id: &str) -> Result<String> {
+    let sees_through_wrappers = tables.messages.has("display_kind");
     let mut statement = conn.prepare_cached(if sees_through_wrappers {
         "SELECT content FROM messages WHERE session_id = ?1 AND role = 'user' \
          AND content IS NOT NULL AND display_kind IS NOT 'hidden' ORDER BY timestamp, id"

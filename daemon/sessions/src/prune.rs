@@ -8,11 +8,11 @@ use format::newer_schema;
 use rusqlite::Connection;
 use store::{Store, Who};
 
-use crate::bulk::{BulkWrite, Claim, Outcome, Removed};
-use crate::filter::{self, Choice, Filter, Selection, Spare, Verdict};
-use crate::layout::Layout;
+use crate::bulk::{BulkWrite, Decision, Outcome, Removed};
+use crate::filter::{self, Choice, Filter, Selection, SpareReason, Verdict};
 use crate::lineage::{CARRIED_ON, Conversation};
 use crate::session::{self, Kind, Session};
+use crate::tables::Tables;
 use crate::tombstones::{self, Cause};
 use crate::{Sessions, guards, local_chat};
 
@@ -74,20 +74,20 @@ impl Rule {
     fn choose(
         &self,
         conn: &Connection,
-        layout: &Layout,
+        tables: &Tables,
         conversation: &Conversation,
     ) -> Result<Choice> {
         let only = &self.prune.only;
         if !only.is_empty() && !only.contains(&conversation.tip().id) {
             return Ok(Choice::Pass);
         }
-        let mut choice = self.judge(conn, layout, conversation)?;
-        if choice == Choice::Pass || local_chat::has_moved_on(conn, layout, conversation.root())? {
+        let mut choice = self.judge(conn, tables, conversation)?;
+        if choice == Choice::Pass || local_chat::has_moved_on(conn, tables, conversation.root())? {
             return Ok(Choice::Pass);
         }
-        for earlier in before_resets(conn, layout, conversation.root())? {
+        for earlier in before_resets(conn, tables, conversation.root())? {
             if choice == Choice::Take {
-                choice = self.judge(conn, layout, &earlier)?;
+                choice = self.judge(conn, tables, &earlier)?;
             }
         }
         Ok(choice)
@@ -96,7 +96,7 @@ impl Rule {
     fn judge(
         &self,
         conn: &Connection,
-        layout: &Layout,
+        tables: &Tables,
         conversation: &Conversation,
     ) -> Result<Choice> {
         let (prune, members) = (&self.prune, &conversation.members);
@@ -106,32 +106,32 @@ impl Rule {
             && (prune.include_archived || !members.iter().any(|member| member.archived));
         Ok(match if eligible { prune.filter.judge(conversation) } else { Verdict::NoMatch } {
             Verdict::NoMatch => Choice::Pass,
-            Verdict::UnreadableDate => Choice::Spare(Spare::UnreadableDate),
+            Verdict::UnreadableDate => Choice::Spare(SpareReason::UnreadableDate),
             Verdict::Match if members.iter().any(|member| member.pinned) => {
-                Choice::Spare(Spare::Pinned)
+                Choice::Spare(SpareReason::Pinned)
             }
             Verdict::Match if members.iter().any(|member| self.leased.contains(&member.id)) => {
-                Choice::Spare(Spare::InUse)
+                Choice::Spare(SpareReason::InUse)
             }
-            Verdict::Match => guards::obstacle(conn, layout, &conversation.ids())?
+            Verdict::Match => guards::obstacle(conn, tables, &conversation.ids())?
                 .map_or(Choice::Take, Choice::Spare),
         })
     }
 }
 
 /// The other conversations in the local chat of the one that starts at `root`.
-fn before_resets(conn: &Connection, layout: &Layout, root: &Session) -> Result<Vec<Conversation>> {
-    let firsts = local_chat::others(conn, layout, root)?.into_iter().filter(|it| !CARRIED_ON(it));
-    firsts.map(|first| Conversation::starting_at(conn, layout, first, CARRIED_ON)).collect()
+fn before_resets(conn: &Connection, tables: &Tables, root: &Session) -> Result<Vec<Conversation>> {
+    let firsts = local_chat::others(conn, tables, root)?.into_iter().filter(|it| !CARRIED_ON(it));
+    firsts.map(|first| Conversation::starting_at(conn, tables, first, CARRIED_ON)).collect()
 }
 
 /// The sessions that go when this conversation is pruned, its root first.
 fn whole_chat(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     conversation: &Conversation,
 ) -> Result<Vec<String>> {
-    let earlier = before_resets(conn, layout, conversation.root())?;
+    let earlier = before_resets(conn, tables, conversation.root())?;
     Ok([conversation].into_iter().chain(&earlier).flat_map(Conversation::ids).collect())
 }
 
@@ -147,15 +147,15 @@ pub fn plan(
 }
 
 fn plan_by(conn: &Connection, rule: &Rule) -> Result<Plan> {
-    let layout = &*Layout::of(conn)?;
+    let tables = &*Tables::of(conn)?;
     let mut selection =
-        filter::select(conn, layout, |conversation| rule.choose(conn, layout, conversation))?;
+        filter::select(conn, tables, |conversation| rule.choose(conn, tables, conversation))?;
     let mut totals = Removed::default();
     for found in &mut selection.matches {
-        if layout.has_gateway_work() {
-            let root = session::get(conn, layout, &found.session_ids[0])?;
-            let conversation = Conversation::starting_at(conn, layout, root, CARRIED_ON)?;
-            found.session_ids = whole_chat(conn, layout, &conversation)?;
+        if tables.has_gateway_work() {
+            let root = session::get(conn, tables, &found.session_ids[0])?;
+            let conversation = Conversation::starting_at(conn, tables, root, CARRIED_ON)?;
+            found.session_ids = whole_chat(conn, tables, &conversation)?;
         }
         totals.conversations += 1;
         totals.sessions += found.session_ids.len() as i64;
@@ -185,21 +185,23 @@ pub fn run(
         .into_iter()
         .filter_map(|found| found.session_ids.into_iter().next())
         .collect();
-    let claim = move |conn: &Connection, layout: &Layout, root: &str| {
-        let Some(root) = session::find(conn, layout, root)? else { return Ok(Claim::Gone) };
-        let conversation = Conversation::containing(conn, layout, root, CARRIED_ON)?;
-        Ok(match rule.choose(conn, layout, &conversation)? {
-            Choice::Take => Claim::Sessions(whole_chat(conn, layout, &conversation)?, Cause::Prune),
-            Choice::Spare(why) => Claim::Spared(why),
-            Choice::Pass => Claim::Spared(Spare::Changed),
+    let decide = move |conn: &Connection, tables: &Tables, root: &str| {
+        let Some(root) = session::find(conn, tables, root)? else { return Ok(Decision::Gone) };
+        let conversation = Conversation::containing(conn, tables, root, CARRIED_ON)?;
+        Ok(match rule.choose(conn, tables, &conversation)? {
+            Choice::Take => {
+                Decision::Sessions(whole_chat(conn, tables, &conversation)?, Cause::Prune)
+            }
+            Choice::Spare(why) => Decision::Spared(why),
+            Choice::Pass => Decision::Spared(SpareReason::Changed),
         })
     };
-    let job = BulkWrite::begin(sessions, store, who);
-    let mut outcome = job.remove(roots, totals.messages, claim, task)?;
-    if store.read(task.cancel(), Layout::of)?.has_gateway_work() {
-        while !task.cancel().is_cancelled() && job.slice(tombstones::expire_some)? {}
+    let bulk = BulkWrite::begin(sessions, store, who);
+    let mut outcome = bulk.remove(roots, totals.messages, decide, task)?;
+    if store.read(task.cancel(), Tables::of)?.has_gateway_work() {
+        while !task.cancel().is_cancelled() && bulk.slice(tombstones::expire_some)? {}
     }
     outcome.spared.extend(selection.spared);
-    outcome.spared.extend(changed.into_iter().map(|id| (id, Spare::Changed)));
+    outcome.spared.extend(changed.into_iter().map(|id| (id, SpareReason::Changed)));
     Ok(outcome)
 }

@@ -12,8 +12,8 @@ use format::{cell, schema};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params};
 
-use crate::layout::Layout;
 use crate::session::{self, NEWEST_MESSAGE};
+use crate::tables::Tables;
 
 /// Sorts a session with no readable time after all others.
 pub const NO_TIME: f64 = -1.0;
@@ -39,7 +39,7 @@ impl Recency {
     pub fn times(
         &self,
         conn: &Connection,
-        layout: &Layout,
+        tables: &Tables,
         feed: &Feed,
         profile: &str,
         revision: u64,
@@ -55,7 +55,7 @@ impl Recency {
                 Some((ids, mut known)) => {
                     let times = Arc::make_mut(&mut known.times);
                     for id in ids {
-                        for (rowid, time) in read(conn, layout, "WHERE s.id = ?1", [id])? {
+                        for (rowid, time) in read(conn, tables, "WHERE s.id = ?1", [id])? {
                             match times.binary_search_by_key(&rowid, |entry| entry.0) {
                                 Ok(index) => times[index].1 = time,
                                 Err(index) => times.insert(index, (rowid, time)),
@@ -64,7 +64,7 @@ impl Recency {
                     }
                     Known { revision, ..known }
                 }
-                None => Known { revision, schema_version, times: scan(conn, layout)? },
+                None => Known { revision, schema_version, times: scan(conn, tables)? },
             };
         Ok(Arc::clone(&slot.insert(known).times))
     }
@@ -89,17 +89,17 @@ fn changed(feed: &Feed, profile: &str, revision: u64) -> Option<HashSet<String>>
 }
 
 /// Every session's last activity, read afresh.
-pub fn scan(conn: &Connection, layout: &Layout) -> Result<Times> {
-    read(conn, layout, "ORDER BY s.rowid", []).map(Arc::new)
+pub fn scan(conn: &Connection, tables: &Tables) -> Result<Times> {
+    read(conn, tables, "ORDER BY s.rowid", []).map(Arc::new)
 }
 
 fn read(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     tail: &str,
     params: impl Params,
 ) -> Result<Vec<(i64, f64)>> {
-    let recorded = layout.sessions.or_null("s", "last_activity_at");
+    let recorded = tables.sessions.or_null("s", "last_activity_at");
     let sql = format!(
         "SELECT s.rowid, {NEWEST_MESSAGE}, {recorded}, s.started_at FROM sessions s {tail}"
     );

@@ -8,7 +8,7 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 use sha2::{Digest, Sha256};
 
-use crate::layout::{Layout, Table};
+use crate::tables::{Table, Tables};
 
 /// The most that one message or session may hold, over all its columns.
 pub const MAX_ROW_BYTES: usize = base::limits::MAX_MESSAGE_BYTES;
@@ -129,11 +129,11 @@ impl Record {
     }
 
     /// Moves a session's prompt and tool list to `system_prompts`, on a store that shares them.
-    pub fn share_prompts(&mut self, conn: &Connection, layout: &Layout) -> Result<()> {
-        if !layout.shares_prompts() {
+    pub fn share_prompts(&mut self, conn: &Connection, tables: &Tables) -> Result<()> {
+        if !tables.shares_prompts() {
             return Ok(());
         }
-        let table = &layout.sessions;
+        let table = &tables.sessions;
         let share = |text: &str| -> Result<String> {
             let hash = hex::encode(Sha256::digest(text));
             conn.prepare_cached(
@@ -218,4 +218,15 @@ pub fn insert_some(conn: &Connection, table: &Table, records: &[Record]) -> Resu
     let values = records[..count].iter().flat_map(|record| record.0.iter().flatten());
     conn.prepare_cached(&sql)?.execute(params_from_iter(values))?;
     Ok(count)
+}
+
+/// Schema 32's gateway refuses an edit that a client based on an earlier revision of a session.
+/// This raises the revision of those that meet the condition `which`, in which `?1` is `id`.
+pub fn raise_revision(conn: &Connection, tables: &Tables, which: &str, id: &str) -> Result<()> {
+    if tables.has_gateway_work() && tables.sessions.has("runtime_revision") {
+        let sql =
+            format!("UPDATE sessions SET runtime_revision = runtime_revision + 1 WHERE {which}");
+        conn.prepare_cached(&sql)?.execute([id])?;
+    }
+    Ok(())
 }

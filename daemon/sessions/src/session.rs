@@ -3,13 +3,12 @@
 use base::{Error, Reason, Result};
 use format::cell::{self, Cells};
 use format::python_json;
-use format::schema::Schema;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Params, Row};
 use serde_json::Value;
 
-use crate::layout::{Layout, Table};
 use crate::source;
+use crate::tables::Tables;
 
 /// The end reason of a session that Hermes compressed.
 pub const COMPRESSION: &str = "compression";
@@ -26,6 +25,10 @@ const COLUMNS: [&str; 27] = [
     "estimated_cost_usd", "billing_provider", "cwd", "git_branch", "git_repo_root", "archived",
     "pinned", "hidden",
 ];
+
+/// True unless the session `s` is half deleted or half imported, as `pending` describes.
+pub const VISIBLE: &str = "(s.parent_session_id IS NOT s.id \
+    OR NOT EXISTS (SELECT 1 FROM state_meta WHERE key = 'hermesd.pending.' || s.id))";
 
 /// The newest trustworthy message time of the session `s`.
 pub const NEWEST_MESSAGE: &str = "(SELECT max(timestamp) FROM messages WHERE session_id = s.id AND timestamp BETWEEN 0 AND 4.2e9)";
@@ -46,6 +49,8 @@ pub enum Kind {
     Child,
 }
 
+/// A row of Hermes's table `sessions`: one stretch of a conversation.
+///
 /// Text that the store lacks is empty; a time that is missing or unreadable is `None`.
 #[derive(Clone, Debug)]
 pub struct Session {
@@ -87,30 +92,30 @@ pub struct Session {
 }
 
 /// The statement that [`each`] completes with a condition on `s`.
-pub fn select(sessions: &Table, schema: &Schema) -> String {
+fn select(Tables { sessions, schema, .. }: &Tables) -> String {
     let own = COLUMNS.map(|name| sessions.or_null("s", name)).join(", ");
     format!(
         "SELECT {own}, s.rowid, {NEWEST_MESSAGE}, {HAS_BAD_MESSAGE_TIME}, \
          p.end_reason, p.ended_at, {parent_key}, {shown_source} \
-         FROM sessions s LEFT JOIN sessions p ON p.id = s.parent_session_id WHERE {visible}",
+         FROM sessions s LEFT JOIN sessions p ON p.id = s.parent_session_id WHERE {VISIBLE}",
         parent_key = sessions.or_null("p", "session_key"),
         shown_source = source::shown(schema),
-        visible = crate::pending::VISIBLE,
     )
 }
 
 /// Visits the sessions that `tail` (a condition, perhaps with an order) selects, until `visit` says false.
 pub fn each(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     tail: &str,
     params: impl Params,
     mut visit: impl FnMut(Session) -> Result<bool>,
 ) -> Result<()> {
-    let mut statement = conn.prepare_cached(&format!("{} AND {tail}", layout.select_session))?;
+    let select = tables.select_session.get_or_init(|| select(tables));
+    let mut statement = conn.prepare_cached(&format!("{select} AND {tail}"))?;
     let mut rows = statement.query(params)?;
     while let Some(row) = rows.next()? {
-        if !visit(Session::read(row, layout)?)? {
+        if !visit(Session::read(row, tables)?)? {
             break;
         }
     }
@@ -119,28 +124,28 @@ pub fn each(
 
 pub fn all(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     tail: &str,
     params: impl Params,
 ) -> Result<Vec<Session>> {
     let mut sessions = Vec::new();
-    each(conn, layout, tail, params, |session| {
+    each(conn, tables, tail, params, |session| {
         sessions.push(session);
         Ok(true)
     })?;
     Ok(sessions)
 }
 
-pub fn find(conn: &Connection, layout: &Layout, id: &str) -> Result<Option<Session>> {
-    Ok(all(conn, layout, "s.id = ?1", [id])?.pop())
+pub fn find(conn: &Connection, tables: &Tables, id: &str) -> Result<Option<Session>> {
+    Ok(all(conn, tables, "s.id = ?1", [id])?.pop())
 }
 
-pub fn get(conn: &Connection, layout: &Layout, id: &str) -> Result<Session> {
-    find(conn, layout, id)?.ok_or_else(|| not_found(id))
+pub fn get(conn: &Connection, tables: &Tables, id: &str) -> Result<Session> {
+    find(conn, tables, id)?.ok_or_else(|| not_found(id))
 }
 
-pub fn children(conn: &Connection, layout: &Layout, id: &str) -> Result<Vec<Session>> {
-    all(conn, layout, "s.parent_session_id = ?1", [id])
+pub fn children(conn: &Connection, tables: &Tables, id: &str) -> Result<Vec<Session>> {
+    all(conn, tables, "s.parent_session_id = ?1", [id])
 }
 
 pub fn not_found(reference: &str) -> Error {
@@ -194,7 +199,7 @@ impl Markers {
 }
 
 impl Session {
-    fn read(row: &Row<'_>, layout: &Layout) -> Result<Self> {
+    fn read(row: &Row<'_>, tables: &Tables) -> Result<Self> {
         let mut cells = Cells::new(|name| {
             let index = COLUMNS.iter().position(|column| *column == name);
             index.and_then(|index| row.get_ref(index).ok()).unwrap_or(ValueRef::Null)
@@ -214,7 +219,7 @@ impl Session {
         let after_parent =
             started_at.zip(cell::time(extra(4)?)).is_some_and(|(start, end)| start >= end);
         let key = cells.text("session_key");
-        let same_chat = layout.is_modern() && !key.is_empty() && key == cell::text(extra(5)?);
+        let same_chat = tables.is_modern() && !key.is_empty() && key == cell::text(extra(5)?);
         let follows_compression = parent_ended == COMPRESSION && source != "tool";
         let kind = if markers.delegate_from.is_some() {
             Kind::Delegate

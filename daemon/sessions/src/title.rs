@@ -3,11 +3,10 @@
 use base::{Error, Reason, Result};
 use rusqlite::{Connection, OptionalExtension};
 
-use crate::edit;
-use crate::layout::Layout;
 use crate::lineage::{self, CARRIED_ON};
-use crate::record::{Record, Value};
+use crate::record::{self, Record, Value};
 use crate::session::{self, Session};
+use crate::tables::Tables;
 
 pub const MAX_CHARS: usize = 100;
 
@@ -40,7 +39,7 @@ pub fn holder(conn: &Connection, title: &str) -> Result<Option<String>> {
 }
 
 /// Gives `session` a title; an empty one clears it.
-pub fn set(conn: &Connection, layout: &Layout, session: &Session, title: &str) -> Result<()> {
+pub fn set(conn: &Connection, tables: &Tables, session: &Session, title: &str) -> Result<()> {
     let title = clean(title)?;
     if is_bot_chat(session) && title != BOT_CHAT {
         return Err(Error::new(
@@ -52,14 +51,14 @@ pub fn set(conn: &Connection, layout: &Layout, session: &Session, title: &str) -
     if let Some(holder) =
         holder(conn, &title)?.filter(|holder| !title.is_empty() && *holder != session.id)
     {
-        if !may_take(conn, layout, session, &holder)? {
+        if !may_take(conn, tables, session, &holder)? {
             let message = format!("the title '{title}' is already in use by session {holder}");
             return Err(Error::new(Reason::AlreadyExists, message)
                 .remedy("Choose another title, or rename that session first."));
         }
-        store(conn, layout, &holder, String::new())?;
+        store(conn, tables, &holder, String::new())?;
     }
-    store(conn, layout, &session.id, title)
+    store(conn, tables, &session.id, title)
 }
 
 pub fn is_bot_chat(session: &Session) -> bool {
@@ -67,8 +66,8 @@ pub fn is_bot_chat(session: &Session) -> bool {
 }
 
 /// A title moves forward along its chain. Newer Hermes also frees one that an empty, ended session holds.
-fn may_take(conn: &Connection, layout: &Layout, session: &Session, holder: &str) -> Result<bool> {
-    if lineage::ancestors(conn, layout, session, CARRIED_ON)?
+fn may_take(conn: &Connection, tables: &Tables, session: &Session, holder: &str) -> Result<bool> {
+    if lineage::ancestors(conn, tables, session, CARRIED_ON)?
         .iter()
         .any(|earlier| earlier.id == holder)
     {
@@ -77,25 +76,25 @@ fn may_take(conn: &Connection, layout: &Layout, session: &Session, holder: &str)
     let spent = |holder: Session| {
         holder.ended && holder.message_count == 0 && !holder.archived && !holder.hidden
     };
-    Ok(layout.is_modern()
-        && session::find(conn, layout, holder)?.is_some_and(spent)
+    Ok(tables.is_modern()
+        && session::find(conn, tables, holder)?.is_some_and(spent)
         && !conn
             .prepare_cached("SELECT 1 FROM messages WHERE session_id = ?1")?
             .exists([holder])?)
 }
 
-fn store(conn: &Connection, layout: &Layout, id: &str, title: String) -> Result<()> {
-    let table = &layout.sessions;
-    let mut record = Record::new(table);
+fn store(conn: &Connection, tables: &Tables, id: &str, title: String) -> Result<()> {
+    let table = &tables.sessions;
+    let mut row = Record::new(table);
     // A title from the user is never replaced by an automatic one.
-    record.set(
+    row.set(
         table,
         "title_source",
         if title.is_empty() { Value::Null } else { Value::text("user") },
     );
-    record.set(table, "title", Value::nonempty(title));
-    record.update(conn, table, id)?;
-    edit::count_change(conn, layout, "id = ?1", id)
+    row.set(table, "title", Value::nonempty(title));
+    row.update(conn, table, id)?;
+    record::raise_revision(conn, tables, "id = ?1", id)
 }
 
 #[cfg(test)]

@@ -15,12 +15,8 @@ use rusqlite::types::ValueRef;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::layout::Layout;
 use crate::local_chat;
-
-/// The tables of requests and of workers, each with the column that names the session.
-pub const WORK: [(&str, &str); 2] =
-    [("session_admissions", "target_session_id"), ("worker_executions", "session_id")];
+use crate::tables::{GATEWAY_WORK, Tables};
 
 /// Keys of `state_meta`, each followed by an id.
 const DELETED: &str = "gateway.retired_session.v1.";
@@ -60,8 +56,8 @@ pub fn unmark(conn: &Connection, id: &str) -> Result<()> {
 }
 
 /// Closes one conversation's sessions to the gateway. Their rows must still be as Hermes left them.
-pub fn mark(conn: &Connection, layout: &Layout, ids: &[String], cause: Cause) -> Result<()> {
-    if !layout.has_gateway_work() {
+pub fn mark(conn: &Connection, tables: &Tables, ids: &[String], cause: Cause) -> Result<()> {
+    if !tables.has_gateway_work() {
         return Ok(());
     }
     let mut marker = json!({"retired_at": clock::now(), "own": true});
@@ -75,7 +71,7 @@ pub fn mark(conn: &Connection, layout: &Layout, ids: &[String], cause: Cause) ->
         )?
         .execute([DELETED, id, &marker.to_string()])?;
         SETTINGS.iter().chain(&[CLOSE_REQUEST]).try_for_each(|prefix| remove(conn, prefix, id))?;
-        if cause == Cause::Delete && layout.schema.has("conversation_generations") {
+        if cause == Cause::Delete && tables.schema.has("conversation_generations") {
             conn.prepare_cached(
                 "INSERT INTO conversation_generations (source, session_key, generation)
                  SELECT trim(source), trim(session_key), 1 FROM sessions
@@ -110,8 +106,8 @@ fn has_computed_id(conn: &Connection, ids: &[String]) -> Result<bool> {
 
 /// Removes what leads the gateway to these sessions, and their text from its receipts for edits.
 /// No index finds those rows, so call it once in the write that marks the sessions.
-pub fn cut_routes(conn: &Connection, layout: &Layout, ids: &[String]) -> Result<()> {
-    if !layout.has_gateway_work() || ids.is_empty() {
+pub fn remove_routes(conn: &Connection, tables: &Tables, ids: &[String]) -> Result<()> {
+    if !tables.has_gateway_work() || ids.is_empty() {
         return Ok(());
     }
     const REMOVED: &str = "IN (SELECT value FROM json_each(?1))";
@@ -142,7 +138,7 @@ pub fn cut_routes(conn: &Connection, layout: &Layout, ids: &[String]) -> Result<
             names_one("value", &edited)
         ),
     ];
-    if layout.schema.has("gateway_routing") {
+    if tables.schema.has("gateway_routing") {
         let routed = names_one("entry_json", &["session_id"]);
         statements.push(format!("DELETE FROM gateway_routing WHERE {routed}"));
     }
@@ -154,17 +150,17 @@ pub fn cut_routes(conn: &Connection, layout: &Layout, ids: &[String]) -> Result<
 }
 
 /// Turns one of a session's settled requests or workers into a tombstone. False once none is left.
-pub fn bury_one(conn: &Connection, layout: &Layout, id: &str) -> Result<bool> {
-    if !layout.has_gateway_work() {
+pub fn retire_one(conn: &Connection, tables: &Tables, id: &str) -> Result<bool> {
+    if !tables.has_gateway_work() {
         return Ok(false);
     }
-    for ((table, column), bury) in std::iter::zip(WORK, [bury_request, bury_worker]) {
+    for ((table, column), retire) in std::iter::zip(GATEWAY_WORK, [retire_request, retire_worker]) {
         let next = format!(
             "rowid = (SELECT rowid FROM {table} WHERE {column} = ?1 AND status = 'terminal' LIMIT 1)"
         );
         if let Some(row) = objects(conn, &format!("SELECT * FROM {table} WHERE {next}"), id)?.pop()
         {
-            bury(conn, row)?;
+            retire(conn, row)?;
             conn.prepare_cached(&format!("DELETE FROM {table} WHERE {next}"))?.execute([id])?;
             return Ok(true);
         }
@@ -172,7 +168,7 @@ pub fn bury_one(conn: &Connection, layout: &Layout, id: &str) -> Result<bool> {
     Ok(false)
 }
 
-fn bury_request(conn: &Connection, mut request: Value) -> Result<()> {
+fn retire_request(conn: &Connection, mut request: Value) -> Result<()> {
     let id = text(&request["admission_id"]).to_owned();
     let payload: Value = python_json::parse(text(&request["payload_json"])).unwrap_or_default();
     for kind in ["attachments_v1", "native_text_v1", "api_turn_v1"] {
@@ -201,7 +197,7 @@ fn bury_request(conn: &Connection, mut request: Value) -> Result<()> {
     Ok(())
 }
 
-fn bury_worker(conn: &Connection, mut worker: Value) -> Result<()> {
+fn retire_worker(conn: &Connection, mut worker: Value) -> Result<()> {
     let id = text(&worker["execution_id"]).to_owned();
     // Only the receipt for finishing can be asked for again. The others may hold the transcript.
     let finish = fingerprint(
@@ -244,15 +240,15 @@ pub fn expire_some(conn: &Connection) -> Result<bool> {
 }
 
 /// Notes the files that hold the long tool results of these messages, given as a JSON array of ids.
-pub fn release_tool_outputs(conn: &Connection, layout: &Layout, messages: &str) -> Result<()> {
+pub fn release_tool_outputs(conn: &Connection, tables: &Tables, messages: &str) -> Result<()> {
     static FILE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"spillover(?:/|\\+)((?-u:[\w.-])+)").expect("a constant"));
-    if !layout.has_gateway_work() {
+    if !tables.has_gateway_work() {
         return Ok(());
     }
     let sql = format!(
         "SELECT content, {} FROM messages m WHERE id IN (SELECT value FROM json_each(?1))",
-        layout.messages.or_null("m", "api_content")
+        tables.messages.or_null("m", "api_content")
     );
     let mut select = conn.prepare_cached(&sql)?;
     let mut rows = select.query([messages])?;

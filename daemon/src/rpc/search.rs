@@ -15,8 +15,7 @@ pub async fn search_messages(
     let mut request = request.into_inner();
     let profile = std::mem::take(&mut request.profile);
     rpc.blocking(move |sessions, cancel| {
-        let page =
-            search::run(&sessions.profiles.get(&profile)?.state()?, cancel, &request.convert())?;
+        let page = search::run(&sessions.store(&profile)?, cancel, &request.convert())?;
         let mode = match page.mode {
             Mode::Words => pb::SearchMode::Words,
             Mode::Substring => pb::SearchMode::Substring,

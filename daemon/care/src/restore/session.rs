@@ -6,7 +6,7 @@ use base::{Error, Reason, Result};
 use format::schema::quoted;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
-use sessions::layout::Layout;
+use sessions::tables::Tables;
 use sessions::{local_chat, session, tombstones};
 
 use super::journal::Journal;
@@ -95,9 +95,9 @@ impl Conversation {
              SELECT id FROM family JOIN sessions USING (id) ORDER BY started_at",
         )?;
         let mut relatives: Vec<String> = Vec::new();
-        let layout = Layout::of(backup)?;
-        let named = session::find(backup, &layout, &id)?;
-        let chat = named.map(|named| local_chat::ids(backup, &layout, &named)).transpose()?;
+        let tables = Tables::of(backup)?;
+        let named = session::find(backup, &tables, &id)?;
+        let chat = named.map(|named| local_chat::ids(backup, &tables, &named)).transpose()?;
         for member in chat.iter().flatten().chain([&id]) {
             for relative in select.query_map([member], |row| row.get(0))? {
                 relatives.push(relative?);
@@ -236,7 +236,7 @@ impl Copier<'_> {
 
     /// Lets schema 32's gateway reach the session again. Its requests stay behind, or they could run twice.
     fn gateway_rows(&self, id: &str) -> Result<()> {
-        if !Layout::of(self.live)?.has_gateway_work() {
+        if !Tables::of(self.live)?.has_gateway_work() {
             return Ok(());
         }
         tombstones::unmark(self.live, id)?;

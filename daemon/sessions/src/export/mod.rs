@@ -13,12 +13,12 @@ use store::Store;
 use self::timings::Timings;
 use crate::compaction::History;
 use crate::encode;
-use crate::get::View;
-use crate::layout::Layout;
+use crate::get::SessionDetails;
 use crate::lineage::{LISTED, Names};
 use crate::messages::{self, Message, State};
 use crate::recency::NO_TIME;
 use crate::session::{self, Session};
+use crate::tables::Tables;
 
 /// The key of a session's rows of `session_model_usage`.
 pub const MODEL_USAGE: &str = "_model_usage";
@@ -38,7 +38,7 @@ pub struct Export {
 }
 
 pub enum Record {
-    Session(Box<View>),
+    Session(Box<SessionDetails>),
     Message(Box<Message>),
 }
 
@@ -65,12 +65,12 @@ pub fn run(
     let mut ids = ids.iter().peekable();
     loop {
         store.read(cancel, |conn| {
-            let layout = &*Layout::of(conn)?;
+            let tables = &*Tables::of(conn)?;
             while writer.size() < PIECE_BYTES
                 && let Some(id) = ids.next()
             {
-                match session::find(conn, layout, id)? {
-                    Some(session) => writer.session(conn, layout, session)?,
+                match session::find(conn, tables, id)? {
+                    Some(session) => writer.session(conn, tables, session)?,
                     None => {
                         writer.piece.sessions_total -= 1;
                         writer.piece.warnings.push(format!("session {id} is left out: it was deleted meanwhile, or its id is not text"));
@@ -87,16 +87,16 @@ pub fn run(
 }
 
 fn choose(conn: &Connection, export: &Export) -> Result<Vec<String>> {
-    let layout = &*Layout::of(conn)?;
+    let tables = &*Tables::of(conn)?;
     if !export.session_ids.is_empty() {
         return export
             .session_ids
             .iter()
-            .map(|id| Ok(session::get(conn, layout, id)?.id))
+            .map(|id| Ok(session::get(conn, tables, id)?.id))
             .collect();
     }
     let mut all = Vec::new();
-    session::each(conn, layout, "true", [], |session| {
+    session::each(conn, tables, "true", [], |session| {
         all.push((
             session.last_active.unwrap_or(NO_TIME),
             session.started_at.unwrap_or(NO_TIME),
@@ -137,14 +137,14 @@ impl Writer<'_> {
         if self.size() >= MAX_PIECE_BYTES { self.flush() } else { Ok(()) }
     }
 
-    fn session(&mut self, conn: &Connection, layout: &Layout, session: Session) -> Result<()> {
+    fn session(&mut self, conn: &Connection, tables: &Tables, session: Session) -> Result<()> {
         let id = session.id.clone();
         let mut unreadable: BTreeSet<String> =
             session.unreadable.iter().map(|&column| column.to_owned()).collect();
         if self.export.as_records {
-            self.as_records(conn, layout, session, &mut unreadable)?;
+            self.as_records(conn, tables, session, &mut unreadable)?;
         } else {
-            self.as_line(conn, layout, &session, &mut unreadable)?;
+            self.as_line(conn, tables, &session, &mut unreadable)?;
         }
         if !unreadable.is_empty() {
             let columns = Vec::from_iter(unreadable).join(", ");
@@ -157,7 +157,7 @@ impl Writer<'_> {
     fn as_records(
         &mut self,
         conn: &Connection,
-        layout: &Layout,
+        tables: &Tables,
         session: Session,
         unreadable: &mut BTreeSet<String>,
     ) -> Result<()> {
@@ -166,20 +166,20 @@ impl Writer<'_> {
             self.previous.take().filter(|(id, _)| LISTED(&session) && *id == session.parent_id);
         let mut history = continued.map(|(_, history)| history).unwrap_or_default();
         if !self.export.only_live {
-            history.add_session(conn, layout, &session.id)?;
+            history.add_session(conn, tables, &session.id)?;
         }
         let id = session.id.clone();
-        let mut view = View::of(conn, layout, session)?;
-        view.conversation_name = self.names.of(conn, layout, &id)?;
+        let mut details = SessionDetails::of(conn, tables, session)?;
+        details.conversation_name = self.names.of(conn, tables, &id)?;
         if self.export.redact {
             // A preview can end in the middle of a key, where no pattern would find it.
-            view.preview.clear();
-            view.session.title = redact::text(&view.session.title);
+            details.preview.clear();
+            details.session.title = redact::text(&details.session.title);
         }
         self.record_bytes += 500;
-        self.piece.records.push(Record::Session(Box::new(view)));
-        messages::each(conn, layout, &ids, self.export.redact, |cells| {
-            let mut message = Message::read(&layout.messages, cells);
+        self.piece.records.push(Record::Session(Box::new(details)));
+        messages::each(conn, tables, &ids, self.export.redact, |cells| {
+            let mut message = Message::read(&tables.messages, cells);
             message.apply(history.mark(message.id));
             if message.state == State::Live || !self.export.only_live {
                 unreadable
@@ -196,24 +196,24 @@ impl Writer<'_> {
     fn as_line(
         &mut self,
         conn: &Connection,
-        layout: &Layout,
+        tables: &Tables,
         session: &Session,
         unreadable: &mut BTreeSet<String>,
     ) -> Result<()> {
-        let (table, mask) = (&layout.messages, self.export.redact);
+        let (table, mask) = (&tables.messages, self.export.redact);
         let out = &mut self.piece.jsonl;
         unreadable.extend(
-            encode::open_session(out, conn, layout, session.rowid, mask)?
+            encode::open_session(out, conn, tables, session.rowid, mask)?
                 .into_iter()
                 .map(str::to_owned),
         );
         encode::field(out, "last_active", &session.last_active)?;
-        write_usage(out, conn, layout, &session.id, mask)?;
+        write_usage(out, conn, tables, &session.id, mask)?;
         out.extend_from_slice(b",\"messages\":[");
 
-        let mut timings = layout.is_modern().then(Timings::default);
+        let mut timings = tables.is_modern().then(Timings::default);
         let mut first = true;
-        messages::each(conn, layout, &messages::ids(conn, &session.id)?, mask, |cells| {
+        messages::each(conn, tables, &messages::ids(conn, &session.id)?, mask, |cells| {
             if self.export.only_live && messages::state_of(table, cells) != State::Live {
                 return Ok(true);
             }
@@ -252,16 +252,16 @@ impl Writer<'_> {
 fn write_usage(
     out: &mut Vec<u8>,
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     id: &str,
     mask: bool,
 ) -> Result<()> {
-    if !layout.usage.exists() {
+    if !tables.usage.exists() {
         return Ok(());
     }
     let sql = format!(
         "SELECT {} FROM session_model_usage WHERE session_id = ?1 ORDER BY rowid",
-        layout.usage.names()
+        tables.usage.names()
     );
     let mut statement = conn.prepare_cached(&sql)?;
     let (mut rows, mut any) = (statement.query([id])?, false);
@@ -272,8 +272,8 @@ fn write_usage(
             format!(",\"{MODEL_USAGE}\":[")
         };
         out.extend_from_slice(lead.as_bytes());
-        encode::with_cells(row, &layout.usage, mask, |cells| {
-            encode::open_object(out, &layout.usage, cells)
+        encode::with_cells(row, &tables.usage, mask, |cells| {
+            encode::open_object(out, &tables.usage, cells)
         })?;
         out.push(b'}');
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use crate::layout::Table;
+use crate::tables::Table;
 
 #[derive(Default)]
 pub struct Timings {

@@ -10,14 +10,14 @@ use sha2::{Digest, Sha256};
 use super::lines;
 use super::rows::Rows;
 use super::survey::Entry;
-use crate::layout::Layout;
 use crate::record::Value;
+use crate::tables::Tables;
 
 /// How many of the line's messages have a content that the stored session lacks. Ids and times are not
 /// compared, since an import may have changed them.
 pub fn missing_messages(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     file: &File,
     entry: &Entry,
 ) -> Result<usize> {
@@ -28,10 +28,10 @@ pub fn missing_messages(
     while let Some(row) = found.next()? {
         *stored.entry(digest(row.get_ref(0)?.as_bytes().unwrap_or_default())).or_default() += 1;
     }
-    let (mut rows, mut missing) = (Rows::new(layout, entry.line.number), 0);
+    let (mut rows, mut missing) = (Rows::new(tables, entry.line.number), 0);
     lines::read(file, &entry.line, &mut |fields| {
         let Some(message) = rows.message(fields, &entry.id)? else { return Ok(()) };
-        let content = match message.get(&layout.messages, "content") {
+        let content = match message.get(&tables.messages, "content") {
             Some(Value::Text(text)) => digest(text.as_bytes()),
             Some(Value::BrokenText(bytes) | Value::Blob(bytes)) => digest(bytes),
             // SQLite chooses how a number is spelled in a column of text.

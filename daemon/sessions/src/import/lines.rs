@@ -121,8 +121,9 @@ pub fn read(
         Scanner::default(),
     )));
     let mut reading = Reading { on_message, allowance: &allowance, failure: None };
-    let fields =
-        json.deserialize_map(Session(&mut reading)).and_then(|fields| json.end().map(|()| fields));
+    let fields = json
+        .deserialize_map(SessionVisitor(&mut reading))
+        .and_then(|fields| json.end().map(|()| fields));
     fields.map_err(|error| reading.failure.unwrap_or_else(|| explain(file, line, error)))
 }
 
@@ -172,10 +173,10 @@ struct Reading<'a> {
     failure: Option<Error>,
 }
 
-struct Session<'a, 'b>(&'a mut Reading<'b>);
-struct Messages<'a, 'b>(&'a mut Reading<'b>);
+struct SessionVisitor<'a, 'b>(&'a mut Reading<'b>);
+struct MessagesVisitor<'a, 'b>(&'a mut Reading<'b>);
 
-impl<'de> Visitor<'de> for Session<'_, '_> {
+impl<'de> Visitor<'de> for SessionVisitor<'_, '_> {
     type Value = Fields;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -186,7 +187,7 @@ impl<'de> Visitor<'de> for Session<'_, '_> {
         let mut fields = Fields::new();
         while let Some(key) = map.next_key::<String>()? {
             match key.as_str() {
-                "messages" => map.next_value_seed(Messages(self.0))?,
+                "messages" => map.next_value_seed(MessagesVisitor(self.0))?,
                 "timings" => drop(map.next_value::<IgnoredAny>()?),
                 _ => drop(fields.insert(key, map.next_value::<Box<RawValue>>()?)),
             }
@@ -195,7 +196,7 @@ impl<'de> Visitor<'de> for Session<'_, '_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Messages<'_, '_> {
+impl<'de> DeserializeSeed<'de> for MessagesVisitor<'_, '_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -203,7 +204,7 @@ impl<'de> DeserializeSeed<'de> for Messages<'_, '_> {
     }
 }
 
-impl<'de> Visitor<'de> for Messages<'_, '_> {
+impl<'de> Visitor<'de> for MessagesVisitor<'_, '_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

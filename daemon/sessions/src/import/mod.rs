@@ -23,8 +23,8 @@ use self::rows::Rows;
 use self::steps::Steps;
 use self::survey::Entry;
 use crate::bulk::BulkWrite;
-use crate::columns::{self, Needed};
-use crate::layout::Layout;
+use crate::later_columns::{self, LaterColumns};
+use crate::tables::Tables;
 use crate::{Sessions, session};
 
 const MAX_LOSSES_NAMED: usize = 8;
@@ -54,8 +54,8 @@ pub fn run(
     import: Import,
     task: &Task,
 ) -> Result<Imported> {
-    let layout = store.read(task.cancel(), Layout::of)?;
-    let wide = columns::widened(&layout);
+    let tables = store.read(task.cancel(), Tables::of)?;
+    let wide = later_columns::widened(&tables);
     let survey = survey::survey(file, &wide, import.skip_bad_lines, task)?;
     let mut imported =
         Imported { bad_lines: survey.bad_lines, warnings: survey.warnings, ..Imported::default() };
@@ -63,11 +63,11 @@ pub fn run(
         imported.warnings.push("the input is empty".to_owned());
     }
     let (mut entries, mut notes) = (Vec::new(), Notes::default());
-    let (mut losses, mut needed) = (Notes::default(), Needed::default());
+    let (mut losses, mut needed) = (Notes::default(), LaterColumns::default());
     let mut present = Vec::new();
     store.read(task.cancel(), |conn| {
         for mut entry in survey.entries {
-            if session::find(conn, &layout, &entry.id)?.is_some() {
+            if session::find(conn, &tables, &entry.id)?.is_some() {
                 present.push(entry);
             } else {
                 imported.messages += entry.messages;
@@ -89,7 +89,7 @@ pub fn run(
     let mut left_out = Notes::default();
     for entry in present.iter().filter(|entry| entry.messages > 0) {
         let missing = store
-            .read(task.cancel(), |conn| compare::missing_messages(conn, &layout, file, entry))?;
+            .read(task.cancel(), |conn| compare::missing_messages(conn, &tables, file, entry))?;
         if missing > 0 {
             let Entry { id, messages, .. } = entry;
             let remark = format!(
@@ -109,22 +109,22 @@ pub fn run(
 
     if !import.dry_run && !entries.is_empty() {
         store.read(task.cancel(), |conn| newer_schema::refuse(conn, "Hermes's own dashboard"))?;
-        if !needed.is_met(&layout) {
+        if !needed.is_met(&tables) {
             store.write(who.clone(), move |conn| needed.add(conn))?;
         }
-        let layout = store.read(task.cancel(), Layout::of)?;
-        let job = BulkWrite::begin(sessions, store, who.clone());
-        job.sweep()?;
+        let tables = store.read(task.cancel(), Tables::of)?;
+        let bulk = BulkWrite::begin(sessions, store, who.clone());
+        bulk.sweep()?;
         let keep_ids = match survey.message_ids {
             Some(ids) => store.write(who, move |conn| reserve(conn, &ids))?,
             None => false,
         };
-        let mut steps = Steps::new(&job, Arc::clone(&layout), task.cancel());
+        let mut steps = Steps::new(&bulk, Arc::clone(&tables), task.cancel());
         let mut progress = |written: usize| {
             task.report("Storing messages", written as u64, imported.messages as u64)
         };
-        if let Err(error) = store_all(&mut steps, file, &layout, entries, keep_ids, &mut progress) {
-            job.abandon();
+        if let Err(error) = store_all(&mut steps, file, &tables, entries, keep_ids, &mut progress) {
+            bulk.abandon();
             return Err(error.context(format!(
                 "stopped after importing {} of {} sessions",
                 steps.sessions_shown, imported.sessions
@@ -164,7 +164,7 @@ fn reserve(conn: &Connection, ids: &RangeInclusive<i64>) -> Result<bool> {
 fn store_all(
     steps: &mut Steps<'_>,
     file: &File,
-    layout: &Layout,
+    tables: &Tables,
     entries: Vec<Entry>,
     keep_ids: bool,
     progress: &mut dyn FnMut(usize),
@@ -173,11 +173,11 @@ fn store_all(
         let mut heads = Vec::new();
         for Entry { id, line, stub, .. } in conversation {
             steps.park(&id, stub);
-            let mut rows = Rows::new(layout, line.number);
+            let mut rows = Rows::new(tables, line.number);
             let fields = lines::read(file, &line, &mut |fields| {
                 let Some(mut message) = rows.message(fields, &id)? else { return Ok(()) };
                 if !keep_ids {
-                    message.take(&layout.messages, "id");
+                    message.take(&tables.messages, "id");
                 }
                 progress(steps.messages_written);
                 steps.fill(&id, message)

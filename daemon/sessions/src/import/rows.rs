@@ -4,11 +4,11 @@ use base::{Error, Result, clock};
 use format::content;
 
 use super::notes::Notes;
-use crate::columns::Needed;
 use crate::decode::{self, Fields};
 use crate::export::MODEL_USAGE;
-use crate::layout::{Layout, Table};
+use crate::later_columns::LaterColumns;
 use crate::record::{Record, Value};
+use crate::tables::{Table, Tables};
 
 /// Fields that Hermes derives for an export or a list, and that no column holds.
 #[rustfmt::skip]
@@ -20,12 +20,12 @@ const DERIVED: [&str; 12] = [
 
 /// Reads the objects of one line.
 pub struct Rows<'a> {
-    layout: &'a Layout,
+    tables: &'a Tables,
     line: usize,
     /// What is stored otherwise than given, and what cannot be stored at all.
     pub notes: Notes,
     pub losses: Notes,
-    pub needed: Needed,
+    pub needed: LaterColumns,
     /// Messages met so far, and those of them that can be stored.
     seen: usize,
     pub kept: usize,
@@ -44,13 +44,13 @@ pub struct Head {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(layout: &'a Layout, line: usize) -> Self {
+    pub fn new(tables: &'a Tables, line: usize) -> Self {
         Self {
-            layout,
+            tables,
             line,
             notes: Notes::default(),
             losses: Notes::default(),
-            needed: Needed::default(),
+            needed: LaterColumns::default(),
             seen: 0,
             kept: 0,
             live: 0,
@@ -77,7 +77,7 @@ impl<'a> Rows<'a> {
                 ),
             );
         }
-        self.needed.include(Needed::by(table, &decoded.record));
+        self.needed.include(LaterColumns::by(table, &decoded.record));
         Ok(decoded.record)
     }
 
@@ -89,7 +89,7 @@ impl<'a> Rows<'a> {
     }
 
     fn fit_message(&mut self, mut fields: Fields, session_id: &str) -> Result<Option<Record>> {
-        let table = &self.layout.messages;
+        let table = &self.tables.messages;
         let inactive =
             fields.get("active").is_some_and(|active| ["0", "false"].contains(&active.get()));
         if !table.has("active") {
@@ -132,7 +132,7 @@ impl<'a> Rows<'a> {
 
     /// Call it after the line's messages.
     pub fn head(&mut self, mut fields: Fields) -> Result<Head> {
-        let (table, usage_table) = (&self.layout.sessions, &self.layout.usage);
+        let (table, usage_table) = (&self.tables.sessions, &self.tables.usage);
         let usage = fields
             .remove(MODEL_USAGE)
             .map(|json| serde_json::from_str::<Vec<Fields>>(json.get()))

@@ -10,8 +10,8 @@ use super::notes::Notes;
 use super::rows::Head;
 use super::survey::Stub;
 use crate::bulk::{BulkWrite, SLICE};
-use crate::layout::Layout;
 use crate::record::{self, Record, Value};
+use crate::tables::Tables;
 use crate::{pending, session, title, tombstones};
 
 /// Steps are gathered up to this size, so that small sessions share a write.
@@ -24,8 +24,8 @@ enum Step {
 }
 
 pub struct Steps<'a> {
-    job: &'a BulkWrite<'a>,
-    layout: Arc<Layout>,
+    bulk: &'a BulkWrite<'a>,
+    tables: Arc<Tables>,
     cancel: &'a Cancel,
     queue: Vec<Step>,
     queued_bytes: usize,
@@ -45,10 +45,10 @@ struct Done {
 }
 
 impl<'a> Steps<'a> {
-    pub fn new(job: &'a BulkWrite<'a>, layout: Arc<Layout>, cancel: &'a Cancel) -> Self {
+    pub fn new(bulk: &'a BulkWrite<'a>, tables: Arc<Tables>, cancel: &'a Cancel) -> Self {
         Self {
-            job,
-            layout,
+            bulk,
+            tables,
             cancel,
             queue: Vec::new(),
             queued_bytes: 0,
@@ -90,9 +90,9 @@ impl<'a> Steps<'a> {
             if self.cancel.is_cancelled() {
                 return Err(Error::cancelled());
             }
-            let (queue, layout, token) =
-                (Arc::clone(&queue), Arc::clone(&self.layout), self.job.token.clone());
-            let done = self.job.slice(move |conn| slice(conn, &layout, &token, &queue, next))?;
+            let (queue, tables, token) =
+                (Arc::clone(&queue), Arc::clone(&self.tables), self.bulk.token.clone());
+            let done = self.bulk.slice(move |conn| slice(conn, &tables, &token, &queue, next))?;
             next = done.next;
             self.sessions_shown += done.sessions;
             self.messages_written += done.messages;
@@ -104,7 +104,7 @@ impl<'a> Steps<'a> {
 
 fn slice(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     token: &str,
     queue: &[Step],
     next: (usize, usize),
@@ -112,17 +112,17 @@ fn slice(
     let (began, mut done) = (Instant::now(), Done { next, ..Done::default() });
     while let Some(step) = queue.get(done.next.0) {
         match step {
-            Step::Park { id, stub } => park(conn, layout, id, stub, token)?,
+            Step::Park { id, stub } => park(conn, tables, id, stub, token)?,
             Step::Fill { id, messages } => {
                 check_held(conn, id, token)?;
-                let count = record::insert_some(conn, &layout.messages, &messages[done.next.1..])?;
+                let count = record::insert_some(conn, &tables.messages, &messages[done.next.1..])?;
                 done.messages += count;
                 done.next.1 = (done.next.1 + count) % messages.len();
             }
             Step::Show(heads) => {
                 for head in heads {
                     check_held(conn, &head.id, token)?;
-                    show(conn, layout, head, &mut done.notes)
+                    show(conn, tables, head, &mut done.notes)
                         .map_err(|error| error.context(format!("line {}", head.line)))?;
                 }
                 done.sessions += heads.len();
@@ -136,18 +136,18 @@ fn slice(
     Ok(done)
 }
 
-fn park(conn: &Connection, layout: &Layout, id: &str, stub: &Stub, token: &str) -> Result<()> {
+fn park(conn: &Connection, tables: &Tables, id: &str, stub: &Stub, token: &str) -> Result<()> {
     if conn.prepare_cached("SELECT 1 FROM sessions WHERE id = ?1")?.exists([id])? {
         return Err(taken(id));
     }
-    let table = &layout.sessions;
+    let table = &tables.sessions;
     let mut row = Record::new(table);
     row.set(table, "id", Value::text(id));
     row.set(table, "source", stub.source.clone());
     row.set(table, "model_config", stub.model_config.clone());
     row.set(table, "started_at", Value::Real(clock::now()));
     record::insert_some(conn, table, &[row])?;
-    pending::park(conn, layout, id, token)
+    pending::park(conn, tables, id, token)
 }
 
 fn check_held(conn: &Connection, id: &str, token: &str) -> Result<()> {
@@ -162,13 +162,13 @@ fn taken(id: &str) -> Error {
     .remedy("Import again when it has finished.")
 }
 
-fn show(conn: &Connection, layout: &Layout, head: &Head, notes: &mut Notes) -> Result<()> {
-    let (table, mut row) = (&layout.sessions, head.row.clone());
+fn show(conn: &Connection, tables: &Tables, head: &Head, notes: &mut Notes) -> Result<()> {
+    let (table, mut row) = (&tables.sessions, head.row.clone());
     if let Some(parent) =
         row.get(table, "parent_session_id").filter(|parent| **parent != Value::Null)
     {
         let found = match parent {
-            Value::Text(parent) => session::find(conn, layout, parent)?.is_some(),
+            Value::Text(parent) => session::find(conn, tables, parent)?.is_some(),
             _ => false,
         };
         if !found {
@@ -188,10 +188,10 @@ fn show(conn: &Connection, layout: &Layout, head: &Head, notes: &mut Notes) -> R
     }
     pending::OVERWRITTEN.into_iter().for_each(|(column, value)| row.or(table, column, value));
     row.take(table, "id");
-    row.share_prompts(conn, layout)?;
+    row.share_prompts(conn, tables)?;
     row.update(conn, table, &head.id)?;
     for usage in head.usage.chunks(1) {
-        record::insert_some(conn, &layout.usage, usage)?;
+        record::insert_some(conn, &tables.usage, usage)?;
     }
     tombstones::unmark(conn, &head.id)?;
     pending::release(conn, &head.id)

@@ -9,10 +9,10 @@ use base::{Cancel, Error, Reason, Result, Task};
 use super::lines::{self, Line};
 use super::notes::Notes;
 use super::rows::Rows;
-use crate::columns::Needed;
-use crate::layout::Layout;
+use crate::later_columns::LaterColumns;
 use crate::record::Value;
 use crate::session::COMPRESSION;
+use crate::tables::Tables;
 
 const MAX_LINES_NAMED: usize = 100;
 
@@ -33,7 +33,7 @@ pub struct Entry {
     pub messages: usize,
     pub notes: Notes,
     pub losses: Notes,
-    pub needed: Needed,
+    pub needed: LaterColumns,
     parent_id: Option<String>,
     compressed: bool,
     started_at: f64,
@@ -48,14 +48,14 @@ pub struct Survey {
     pub message_ids: Option<RangeInclusive<i64>>,
 }
 
-pub fn survey(file: &File, layout: &Layout, skip_bad_lines: bool, task: &Task) -> Result<Survey> {
+pub fn survey(file: &File, tables: &Tables, skip_bad_lines: bool, task: &Task) -> Result<Survey> {
     let (mut survey, mut first_lines) = (Survey::default(), HashMap::new());
     let (mut ids, mut ids_fit) = (Vec::new(), true);
     let size = file.metadata()?.len();
     lines::each(file, |line| {
         task.report("Checking", line.bytes.start, size);
         let (number, mut own_ids) = (line.number, Vec::new());
-        let checked = check(file, layout, line, task.cancel(), &mut own_ids).and_then(|entry| {
+        let checked = check(file, tables, line, task.cancel(), &mut own_ids).and_then(|entry| {
             match first_lines.get(&entry.id) {
                 Some(first) => {
                     Err(Error::invalid(format!("session '{}' is also on line {first}", entry.id)))
@@ -97,22 +97,22 @@ pub fn survey(file: &File, layout: &Layout, skip_bad_lines: bool, task: &Task) -
 
 fn check(
     file: &File,
-    layout: &Layout,
+    tables: &Tables,
     line: Line,
     cancel: &Cancel,
     message_ids: &mut Vec<i64>,
 ) -> Result<Entry> {
-    let mut rows = Rows::new(layout, line.number);
+    let mut rows = Rows::new(tables, line.number);
     let fields = lines::read(file, &line, &mut |fields| {
         if let Some(Value::Integer(id)) =
-            rows.message(fields, "")?.and_then(|mut row| row.take(&layout.messages, "id"))
+            rows.message(fields, "")?.and_then(|mut row| row.take(&tables.messages, "id"))
         {
             message_ids.push(id);
         }
         if cancel.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
     })?;
     let mut head = rows.head(fields)?;
-    let table = &layout.sessions;
+    let table = &tables.sessions;
     let [source, model_config] = ["source", "model_config"]
         .map(|column| head.row.take(table, column).unwrap_or(Value::Null));
     Ok(Entry {

@@ -13,15 +13,15 @@ use rusqlite::types::ValueRef;
 use super::survey::survey;
 use crate::decode::decode;
 use crate::encode::open_object;
-use crate::layout::Layout;
 use crate::record::{Record, Value};
+use crate::tables::Tables;
 
 const LINE: &str = r#"{"id":"a","started_at":1.5,"_stored":{"title":{"text_base64":"/w=="}},"_model_usage":[{"model":"m"}],"messages":[{"id":1,"role":"user","content":[{"text":"é"}],"timestamp":"2026-01-02"}]}"#;
 
-fn layout() -> std::sync::Arc<Layout> {
+fn tables() -> std::sync::Arc<Tables> {
     let conn = Connection::open_in_memory().unwrap();
     conn.execute_batch(STATE_SCHEMA).unwrap();
-    Layout::of(&conn).unwrap()
+    Tables::of(&conn).unwrap()
 }
 
 fn text() -> impl Strategy<Value = Vec<u8>> {
@@ -38,8 +38,8 @@ proptest! {
 
     #[test]
     fn any_cell_survives_export_and_import(bytes in text(), is_blob: bool) {
-        let layout = layout();
-        let table = &layout.messages;
+        let tables = tables();
+        let table = &tables.messages;
         let (cell, expected) = match String::from_utf8(bytes.clone()) {
             _ if is_blob => (ValueRef::Blob(&bytes), Value::Blob(bytes.clone())),
             Ok(text) => (ValueRef::Text(&bytes), Value::text(text)),
@@ -62,7 +62,7 @@ proptest! {
         }
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&[&damaged[..], b"\n{\"id\":\"intact\"}"].concat()).unwrap();
-        let check = |skip| survey(&file, &layout(), skip, &base::Task::quiet(&Cancel::new()));
+        let check = |skip| survey(&file, &tables(), skip, &base::Task::quiet(&Cancel::new()));
         let lenient = check(true).unwrap();
         prop_assert_eq!(&lenient.entries.last().unwrap().id, "intact");
         match check(false) {

@@ -1,6 +1,6 @@
 //! Counts of what a store holds, and reports of usage over a period.
 
-mod memo;
+mod cache;
 mod report;
 mod stats;
 mod tally;
@@ -14,8 +14,8 @@ use jiff::tz::TimeZone;
 use rusqlite::Connection;
 use store::State;
 
-pub use self::memo::Memos;
-use self::memo::{MAX_TALLIES, Memo};
+pub use self::cache::Caches;
+use self::cache::{Cache, MAX_TALLIES};
 use self::report::ModelNames;
 pub use self::report::Report;
 pub use self::stats::Stats;
@@ -26,8 +26,8 @@ use crate::Sessions;
 
 /// The counts, and the database's size in bytes.
 pub fn stats(sessions: &Sessions, cancel: &Cancel, profile: &str) -> Result<(Stats, i64)> {
-    read(sessions, cancel, profile, |conn, memo| {
-        Ok((memo.counter.count(conn)?, stats::size(conn)?))
+    read(sessions, cancel, profile, |conn, cache| {
+        Ok((cache.counter.count(conn)?, stats::size(conn)?))
     })
 }
 
@@ -40,7 +40,7 @@ pub fn report(
     source: Option<&str>,
     zone: &TimeZone,
 ) -> Result<Report> {
-    read(sessions, cancel, profile, |conn, memo| {
+    read(sessions, cancel, profile, |conn, cache| {
         let Window { sessions, warnings } = Window::since(conn, since, source)?;
         let names = ModelNames::of(&sessions);
         let mut report = Report { warnings, ..Report::default() };
@@ -49,7 +49,7 @@ pub fn report(
             if cancel.is_cancelled() {
                 return Err(Error::cancelled());
             }
-            let tally = memo
+            let tally = cache
                 .tallies
                 .remove(&session.id)
                 .map_or_else(|| Tally::of(conn, &session.id), Ok)?;
@@ -59,8 +59,8 @@ pub fn report(
             }
         }
         let room = MAX_TALLIES - kept.len();
-        kept.extend(memo.tallies.drain().take(room));
-        memo.tallies = kept;
+        kept.extend(cache.tallies.drain().take(room));
+        cache.tallies = kept;
         Ok(report)
     })
 }
@@ -87,15 +87,15 @@ fn read<T>(
     sessions: &Sessions,
     cancel: &Cancel,
     profile: &str,
-    query: impl FnOnce(&Connection, &mut Memo) -> Result<T>,
+    query: impl FnOnce(&Connection, &mut Cache) -> Result<T>,
 ) -> Result<T> {
-    let store = sessions.profiles.get(profile)?.state()?;
-    let mut memo = sessions.insights.take(&sessions.services.feed, &store.profile);
+    let store = sessions.store(profile)?;
+    let mut cache = sessions.insights.take(&sessions.services.feed, &store.profile);
     // Behind the fence every write reaches the feed. Otherwise nothing can be kept.
     if store.info().state != State::Owned {
-        return store.read(cancel, |conn| query(conn, &mut Memo::default()));
+        return store.read(cancel, |conn| query(conn, &mut Cache::default()));
     }
-    let answer = store.read(cancel, |conn| query(conn, &mut memo))?;
-    sessions.insights.keep(&store.profile, memo);
+    let answer = store.read(cancel, |conn| query(conn, &mut cache))?;
+    sessions.insights.keep(&store.profile, cache);
     Ok(answer)
 }

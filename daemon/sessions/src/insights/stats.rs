@@ -8,7 +8,7 @@ use format::cell;
 use format::schema::Schema;
 use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
 
-use crate::pending::VISIBLE;
+use crate::session::VISIBLE;
 use crate::source;
 
 /// With more changed sessions than this, all are read again.
@@ -29,12 +29,12 @@ pub struct Counter {
     /// How many messages have an id up to the second number.
     messages: Option<(i64, i64)>,
     /// The sessions that are archived or pending. Session rows are wide, and no index finds these.
-    apart: Option<HashMap<String, Apart>>,
-    /// The sessions that have changed since `apart` was read.
+    uncounted: Option<HashMap<String, Uncounted>>,
+    /// The sessions that have changed since `uncounted` was read.
     changed: HashSet<String>,
 }
 
-struct Apart {
+struct Uncounted {
     source: String,
     pending: bool,
 }
@@ -43,9 +43,9 @@ impl Counter {
     pub fn note(&mut self, change: &Change) {
         let is_new = |&(_, last): &(i64, i64)| change.id.parse().is_ok_and(|id: i64| id > last);
         match (change.topic, change.op) {
-            (Topic::Session, _) if self.apart.is_some() => {
+            (Topic::Session, _) if self.uncounted.is_some() => {
                 self.changed.insert(change.id.clone());
-                self.apart.take_if(|_| self.changed.len() > MAX_CHANGED);
+                self.uncounted.take_if(|_| self.changed.len() > MAX_CHANGED);
             }
             (Topic::Message, Op::Created | Op::Deleted) => {
                 self.messages = self.messages.filter(is_new)
@@ -69,7 +69,7 @@ impl Counter {
         }
         stats.sessions = stats.by_source.values().sum();
 
-        for (id, Apart { source, pending }) in self.apart(conn)? {
+        for (id, Uncounted { source, pending }) in self.uncounted(conn)? {
             *stats.by_source.entry(source.clone()).or_default() -= 1;
             if *pending {
                 stats.sessions -= 1;
@@ -100,7 +100,7 @@ impl Counter {
         Ok(count)
     }
 
-    fn apart(&mut self, conn: &Connection) -> Result<&HashMap<String, Apart>> {
+    fn uncounted(&mut self, conn: &Connection) -> Result<&HashMap<String, Uncounted>> {
         let schema = Schema::of(conn)?;
         let source = source::shown(&schema);
         let archived = if schema.has_column("sessions", "archived") { "archived = 1" } else { "0" };
@@ -109,21 +109,21 @@ impl Counter {
         );
         let read = |row: &Row<'_>| {
             let text = |index| row.get_ref(index).map(|value| cell::text(value).into_owned());
-            Ok((text(0)?, Apart { source: text(1)?, pending: row.get(2)? }))
+            Ok((text(0)?, Uncounted { source: text(1)?, pending: row.get(2)? }))
         };
         let changed = std::mem::take(&mut self.changed);
-        let apart = match self.apart.take() {
-            Some(mut apart) => {
+        let uncounted = match self.uncounted.take() {
+            Some(mut uncounted) => {
                 let mut one = conn.prepare_cached(&format!("{select} AND id = ?1"))?;
                 for id in changed {
-                    apart.remove(&id);
-                    apart.extend(one.query_row([id], read).optional()?);
+                    uncounted.remove(&id);
+                    uncounted.extend(one.query_row([id], read).optional()?);
                 }
-                apart
+                uncounted
             }
             None => conn.prepare_cached(&select)?.query_map([], read)?.collect::<Result<_, _>>()?,
         };
-        Ok(self.apart.insert(apart))
+        Ok(self.uncounted.insert(uncounted))
     }
 }
 

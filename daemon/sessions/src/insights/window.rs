@@ -9,7 +9,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, params};
 
 use super::usage::{Usage, amount};
-use crate::pending::VISIBLE;
+use crate::session::VISIBLE;
 use crate::source;
 
 const SPENT: &str =

@@ -10,14 +10,14 @@ use base::Result;
 use format::cell;
 use format::schema::Schema;
 use rusqlite::types::Value;
-use rusqlite::{CachedStatement, Connection, OptionalExtension, params_from_iter};
+use rusqlite::{CachedStatement, Connection, params_from_iter};
 
 use super::filter::Condition;
 use super::query::Query;
 use super::text::{COLUMNS, Text};
-use crate::pending::VISIBLE;
-
-const MAX_CHAIN: usize = 1000;
+use crate::lineage;
+use crate::session::{self, VISIBLE};
+use crate::tables::Tables;
 
 struct Match {
     id: i64,
@@ -99,29 +99,15 @@ impl<'a> Matches<'a> {
     }
 
     fn root(&mut self, session_id: &str) -> Result<String> {
-        let mut continued = self.conn.prepare_cached(
-            "SELECT parent.id FROM sessions AS child JOIN sessions AS parent ON parent.id = child.parent_session_id
-             WHERE child.id = ? AND parent.end_reason = 'compression' AND child.source <> 'tool'
-               AND coalesce(child.model_config, '') NOT GLOB '*\"_branched_from\"*'
-               AND coalesce(child.model_config, '') NOT GLOB '*\"_delegate_from\"*'",
-        )?;
-        let mut chain = Vec::new();
-        let mut root = session_id.to_owned();
-        while chain.len() < MAX_CHAIN {
-            if let Some(known) = self.roots.get(&root) {
-                root = known.clone();
-                break;
-            }
-            chain.push(root.clone());
-            match continued
-                .query_row([&root], |row| Ok(cell::text(row.get_ref(0)?).into_owned()))
-                .optional()?
-            {
-                Some(parent) => root = parent,
-                None => break,
-            }
+        if let Some(root) = self.roots.get(session_id) {
+            return Ok(root.clone());
         }
-        self.roots.extend(chain.into_iter().map(|member| (member, root.clone())));
-        Ok(root)
+        let tables = &*Tables::of(self.conn)?;
+        let Some(session) = session::find(self.conn, tables, session_id)? else {
+            return Ok(session_id.to_owned());
+        };
+        let chain = lineage::chain_through(self.conn, tables, session)?;
+        self.roots.extend(chain.iter().map(|part| (part.id.clone(), chain[0].id.clone())));
+        Ok(chain[0].id.clone())
     }
 }

@@ -29,9 +29,9 @@ pub use self::filter::Filter;
 pub use self::hit::Hit;
 use self::matches::Matches;
 use self::query::Query;
-use crate::layout::Layout;
 use crate::lineage::Names;
 use crate::source;
+use crate::tables::Tables;
 
 const DEFAULT_LIMIT: usize = 20;
 
@@ -131,9 +131,9 @@ fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page>
     let mut hits: Vec<_> = page
         .map(|&id| Hit::read(conn, source, id, &found.query, request.with_context))
         .collect::<Result<_>>()?;
-    let (layout, mut names) = (&*Layout::of(conn)?, Names::default());
+    let (tables, mut names) = (&*Tables::of(conn)?, Names::default());
     for hit in &mut hits {
-        hit.conversation_name = names.of(conn, layout, &hit.session_id)?;
+        hit.conversation_name = names.of(conn, tables, &hit.session_id)?;
     }
 
     let slow = problem.map(|problem| {

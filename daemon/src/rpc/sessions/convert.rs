@@ -6,8 +6,8 @@ use sessions::append::{Body, NewMessage};
 use sessions::bulk::Removed;
 use sessions::edit::NewSession;
 use sessions::export::{Piece, Record};
-use sessions::filter::{Archived, Bounds, Filter, Match, Spare};
-use sessions::get::View;
+use sessions::filter::{Archived, Bounds, Filter, Match, SpareReason};
+use sessions::get::SessionDetails;
 use sessions::import::{Import, Imported};
 use sessions::list;
 use sessions::messages::{self, Message, State};
@@ -19,9 +19,9 @@ pub fn all<T, U: ConvertFrom<T>>(items: Vec<T>) -> Vec<U> {
     items.into_iter().map(Convert::convert).collect()
 }
 
-impl ConvertFrom<View> for pb::Session {
-    fn convert_from(view: View) -> Self {
-        let session = view.session;
+impl ConvertFrom<SessionDetails> for pb::Session {
+    fn convert_from(details: SessionDetails) -> Self {
+        let session = details.session;
         let kind = match session.kind {
             Kind::Root => pb::SessionKind::Root,
             Kind::Continuation => pb::SessionKind::Continuation,
@@ -35,7 +35,7 @@ impl ConvertFrom<View> for pb::Session {
             id: session.id,
             source: session.source,
             title: session.title,
-            preview: view.preview,
+            preview: details.preview,
             model: session.model,
             user_id: session.user_id,
             parent_session_id: session.parent_id,
@@ -56,11 +56,11 @@ impl ConvertFrom<View> for pb::Session {
             archived: session.archived,
             pinned: session.pinned,
             hidden: session.hidden,
-            lineage_ids: view.lineage_ids,
+            lineage_ids: details.lineage_ids,
             unreadable_columns: session.unreadable.into_iter().map(Into::into).collect(),
-            row_json: view.row_json,
-            conversation_name: view.conversation_name,
-            totals: view.totals.map(|totals| pb::ConversationTotals {
+            row_json: details.row_json,
+            conversation_name: details.conversation_name,
+            totals: details.totals.map(|totals| pb::ConversationTotals {
                 message_count: totals.messages,
                 tool_call_count: totals.usage.tool_calls,
                 total_tokens: totals.usage.total_tokens(),
@@ -236,7 +236,7 @@ impl ConvertFrom<Match> for pb::MatchedSession {
     }
 }
 
-pub fn spared((id, why): &(String, Spare)) -> pb::SparedSession {
+pub fn spared((id, why): &(String, SpareReason)) -> pb::SparedSession {
     let (reason, message) = why.describe();
     pb::SparedSession { id: id.clone(), reason: reason.to_owned(), message: message.to_owned() }
 }
@@ -251,7 +251,7 @@ impl ConvertFrom<Removed> for pb::RemovedSessions {
 impl ConvertFrom<Piece> for pb::ExportSessionsResponse {
     fn convert_from(piece: Piece) -> Self {
         let record = |record| match record {
-            Record::Session(view) => export_record::Record::Session((*view).convert()),
+            Record::Session(details) => export_record::Record::Session((*details).convert()),
             Record::Message(message) => export_record::Record::Message((*message).convert()),
         };
         Self {

@@ -10,8 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sessions::append::Batch;
 use sessions::edit::{self, Flag};
-use sessions::get::{self, View};
-use sessions::layout::Layout;
+use sessions::get::{self, SessionDetails};
 use sessions::{Sessions, messages};
 use store::Who;
 use store::receipts::Once;
@@ -69,7 +68,7 @@ impl Rpc<Sessions> {
         mut write: impl FnMut(&rusqlite::Connection, &str) -> base::Result<T> + Send + 'static,
     ) -> Reply<T> {
         self.blocking(move |sessions, _| {
-            let store = sessions.profiles.get(&target.profile)?.state()?;
+            let store = sessions.store(&target.profile)?;
             let profile = store.profile.clone();
             store.write_once(target.who, target.once, move |conn| write(conn, &profile))
         })
@@ -85,10 +84,8 @@ impl Rpc<Sessions> {
         let profile = target.profile.clone();
         let id = self.write(target, write).await?.into_inner();
         self.blocking(move |sessions, cancel| {
-            let store = sessions.profiles.get(&profile)?.state()?;
-            store.read(cancel, |conn| {
-                Ok(Some(View::by_id(conn, &*Layout::of(conn)?, &id)?.convert()))
-            })
+            let store = sessions.store(&profile)?;
+            store.read(cancel, |conn| Ok(Some(SessionDetails::by_id(conn, &id)?.convert())))
         })
         .await
     }
@@ -108,7 +105,7 @@ impl pb::sessions_server::Sessions for Rpc<Sessions> {
     ) -> Reply<pb::ListSessionsResponse> {
         let request = request.into_inner();
         self.blocking(move |sessions, cancel| {
-            let store = sessions.profiles.get(&request.profile)?.state()?;
+            let store = sessions.store(&request.profile)?;
             let page = sessions.list(&store, &request.convert(), cancel)?;
             Ok(pb::ListSessionsResponse {
                 sessions: convert::all(page.sessions),
@@ -125,7 +122,7 @@ impl pb::sessions_server::Sessions for Rpc<Sessions> {
         let request = request.into_inner();
         self.blocking(move |sessions, cancel| {
             let (profile, reference) = get::split_reference(&request.session);
-            let store = sessions.profiles.get(profile.unwrap_or(&request.profile))?.state()?;
+            let store = sessions.store(profile.unwrap_or(&request.profile))?;
             let found = store.read(cancel, |conn| {
                 get::get(conn, reference, request.include_row_json, request.include_totals)
             })?;
@@ -146,7 +143,7 @@ impl pb::sessions_server::Sessions for Rpc<Sessions> {
     ) -> Reply<pb::ListMessagesResponse> {
         let request = request.into_inner();
         self.blocking(move |sessions, cancel| {
-            let store = sessions.profiles.get(&request.profile)?.state()?;
+            let store = sessions.store(&request.profile)?;
             let page = store.read(cancel, |conn| messages::page(conn, &request.convert()))?;
             Ok(pb::ListMessagesResponse {
                 messages: convert::all(page.messages),
@@ -178,8 +175,7 @@ impl pb::sessions_server::Sessions for Rpc<Sessions> {
         self.blocking(move |sessions, _| {
             let Target { profile, who, once } = target!(who, "append", request)?;
             let pb::AppendMessagesRequest { session_id, messages, .. } = request;
-            let (store, batch) =
-                (sessions.profiles.get(&profile)?.state()?, Batch::new(convert::all(messages))?);
+            let (store, batch) = (sessions.store(&profile)?, Batch::new(convert::all(messages))?);
             let message_ids =
                 store.write_once(who, once, move |conn| batch.clone().store(conn, &session_id))?;
             Ok(pb::AppendMessagesResponse { message_ids })

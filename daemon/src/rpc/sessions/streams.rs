@@ -45,7 +45,7 @@ pub fn match_sessions(
     request: pb::MatchSessionsRequest,
 ) -> Reply<ReplyStream<pb::MatchSessionsResponse>> {
     rpc.streaming(move |sessions, cancel, replies| {
-        let store = sessions.profiles.get(&request.profile)?.state()?;
+        let store = sessions.store(&request.profile)?;
         let (archived, filter) =
             (request.archived().convert(), request.filter.unwrap_or_default().convert());
         let selection = store
@@ -67,7 +67,7 @@ pub fn delete(
     let reply = |event, session_ids| pb::DeleteSessionsResponse { event: Some(event), session_ids };
     let progress = move |progress| reply(DeleteEvent::Progress(progress), Vec::new());
     rpc.task(progress, move |sessions, task, replies| {
-        let store = sessions.profiles.get(&profile)?.state()?;
+        let store = sessions.store(&profile)?;
         if dry_run {
             let plan = store.read(task.cancel(), |conn| delete::plan(conn, &request))?;
             return replies
@@ -93,7 +93,7 @@ pub fn prune(
     let reply = |event| pb::PruneSessionsResponse { event: Some(event), ..Default::default() };
     let progress = move |progress| reply(PruneEvent::Progress(progress));
     rpc.task(progress, move |sessions, task, replies| {
-        let store = sessions.profiles.get(&request.profile)?.state()?;
+        let store = sessions.store(&request.profile)?;
         let (selection, removed) = if request.dry_run {
             let plan = prune::plan(sessions, &store, &prune, task.cancel())?;
             (plan.selection, plan.totals)
@@ -120,7 +120,7 @@ pub fn export(
         only_live: request.only_live,
     };
     rpc.streaming(move |sessions, cancel, replies| {
-        let store = sessions.profiles.get(&request.profile)?.state()?;
+        let store = sessions.store(&request.profile)?;
         export::run(&store, &export, cancel, &mut |piece| replies.send(piece.convert()))
     })
 }
@@ -134,7 +134,7 @@ pub fn import(
     let progress = move |progress| reply(ImportEvent::Progress(progress));
     rpc.task(progress, move |sessions, task, replies| {
         let first = next_part(sessions, task.cancel(), &mut upload)?;
-        let store = sessions.profiles.get(&first.profile)?.state()?;
+        let store = sessions.store(&first.profile)?;
         let options = Import::convert_from(&first);
         let file = receive(sessions, task.cancel(), first, &mut upload)?;
         let imported = import::run(sessions, &store, who, &file, options, task)?;

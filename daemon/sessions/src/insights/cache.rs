@@ -12,38 +12,38 @@ use super::tally::Tally;
 pub const MAX_TALLIES: usize = 16_000;
 
 #[derive(Default)]
-pub struct Memos(Mutex<HashMap<String, Memo>>);
+pub struct Caches(Mutex<HashMap<String, Cache>>);
 
 #[derive(Default)]
-pub struct Memo {
+pub struct Cache {
     /// The last change that it accounts for.
     revision: u64,
     pub counter: Counter,
     pub tallies: HashMap<String, Tally>,
 }
 
-impl Memos {
+impl Caches {
     /// Takes what still holds for `profile`. Call it before the snapshot that will add to it begins.
     /// A second request at the same time gets an empty one, and waits for nobody.
-    pub fn take(&self, feed: &Feed, profile: &str) -> Memo {
-        let fresh = Memo { revision: feed.revision(), ..Memo::default() };
-        let Some(mut memo) = self.0.lock().remove(profile) else { return fresh };
-        let Some(events) = feed.since(memo.revision) else { return fresh };
+    pub fn take(&self, feed: &Feed, profile: &str) -> Cache {
+        let fresh = Cache { revision: feed.revision(), ..Cache::default() };
+        let Some(mut cache) = self.0.lock().remove(profile) else { return fresh };
+        let Some(events) = feed.since(cache.revision) else { return fresh };
         for change in
             events.iter().filter(|event| *event.profile == *profile).map(|event| &event.change)
         {
             match (change.topic, change.op) {
                 (Topic::Store, _) => return fresh,
-                (Topic::Message, _) => _ = memo.tallies.remove(&change.parent_id),
-                (Topic::Session, Op::Deleted) => _ = memo.tallies.remove(&change.id),
+                (Topic::Message, _) => _ = cache.tallies.remove(&change.parent_id),
+                (Topic::Session, Op::Deleted) => _ = cache.tallies.remove(&change.id),
                 _ => {}
             }
-            memo.counter.note(change);
+            cache.counter.note(change);
         }
-        Memo { revision: fresh.revision, ..memo }
+        Cache { revision: fresh.revision, ..cache }
     }
 
-    pub fn keep(&self, profile: &str, memo: Memo) {
-        self.0.lock().insert(profile.to_owned(), memo);
+    pub fn keep(&self, profile: &str, cache: Cache) {
+        self.0.lock().insert(profile.to_owned(), cache);
     }
 }

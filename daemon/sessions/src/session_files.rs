@@ -11,43 +11,43 @@ use base::{Cancel, Result};
 use rusqlite::Connection;
 use store::{Store, Who};
 
-/// A key goes on with the job's token, a dot, and a number.
+/// A key goes on with the bulk write's token, a dot, and a number.
 const KEY_PREFIX: &str = "hermesd.transcripts.";
 
 /// The gateway's routing table, whatever a session may be called.
 const ROUTING: &str = "sessions.json";
 
 /// Sessions whose files are still to be removed.
-pub struct Owed {
+pub struct Leftover {
     key: String,
-    pub job: String,
+    pub token: String,
     ids: Vec<String>,
 }
 
-/// Lists sessions that `job` has just taken. `number` differs for each of its writes.
-pub fn owe(conn: &Connection, job: &str, number: usize, ids: &[String]) -> Result<()> {
+/// Lists sessions that the bulk write with this token has just taken. `number` differs for each of its writes.
+pub fn note(conn: &Connection, token: &str, number: usize, ids: &[String]) -> Result<()> {
     if !ids.is_empty() {
         conn.prepare_cached("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)")?
-            .execute([format!("{KEY_PREFIX}{job}.{number}"), serde_json::to_string(ids)?])?;
+            .execute([format!("{KEY_PREFIX}{token}.{number}"), serde_json::to_string(ids)?])?;
     }
     Ok(())
 }
 
-pub fn owed(conn: &Connection) -> Result<Vec<Owed>> {
+pub fn leftovers(conn: &Connection) -> Result<Vec<Leftover>> {
     let sql = "SELECT key, coalesce(value, '') FROM state_meta WHERE key > ?1 AND key < rtrim(?1, '.') || '/'";
     let mut statement = conn.prepare_cached(sql)?;
     let rows = statement.query_map([KEY_PREFIX], |row| {
         let (key, ids): (String, String) = (row.get(0)?, row.get(1)?);
-        let job = key.split('.').nth(2).unwrap_or_default().to_owned();
-        Ok(Owed { key, job, ids: serde_json::from_str(&ids).unwrap_or_default() })
+        let token = key.split('.').nth(2).unwrap_or_default().to_owned();
+        Ok(Leftover { key, token, ids: serde_json::from_str(&ids).unwrap_or_default() })
     })?;
     Ok(rows.collect::<Result<_, _>>()?)
 }
 
 /// Removes the files, and then the rows that list them.
-pub fn settle(store: &Arc<Store>, who: Who, owed: &[Owed]) -> Result<()> {
-    remove(store, owed.iter().flat_map(|row| &row.ids).map(String::as_str).collect())?;
-    let keys = serde_json::to_string(&owed.iter().map(|row| &row.key).collect::<Vec<_>>())?;
+pub fn remove_all(store: &Arc<Store>, who: Who, leftovers: &[Leftover]) -> Result<()> {
+    remove(store, leftovers.iter().flat_map(|row| &row.ids).map(String::as_str).collect())?;
+    let keys = serde_json::to_string(&leftovers.iter().map(|row| &row.key).collect::<Vec<_>>())?;
     store.write(who, move |conn| {
         let sql = "DELETE FROM state_meta WHERE key IN (SELECT value FROM json_each(?1))";
         conn.execute(sql, [&keys])?;

@@ -7,8 +7,8 @@
 use base::Result;
 use rusqlite::Connection;
 
-use crate::layout::{Column, Layout, Table};
 use crate::record::{Record, Value};
+use crate::tables::{Column, Table, Tables};
 
 const TEXT: &str = "TEXT";
 const REAL: &str = "REAL";
@@ -45,9 +45,9 @@ const LATER: [(&str, &str, &str); 25] = [
 
 /// Some of those columns.
 #[derive(Clone, Copy, Default)]
-pub struct Needed([bool; LATER.len()]);
+pub struct LaterColumns([bool; LATER.len()]);
 
-impl Needed {
+impl LaterColumns {
     pub fn for_pins() -> Self {
         Self(LATER.map(|(_, name, _)| name == "pinned"))
     }
@@ -68,15 +68,15 @@ impl Needed {
         std::iter::zip(&mut self.0, other.0).for_each(|(own, other)| *own |= other);
     }
 
-    /// Whether a store with this layout has them all.
-    pub fn is_met(self, layout: &Layout) -> bool {
-        self.missing(layout).next().is_none()
+    /// Whether a store with these tables has them all.
+    pub fn is_met(self, tables: &Tables) -> bool {
+        self.missing(tables).next().is_none()
     }
 
     /// Adds those that the store lacks. No row is rewritten, so it is a short write.
     pub fn add(self, conn: &Connection) -> Result<()> {
-        let layout = Layout::of(conn)?;
-        for (table, name, declared) in self.missing(&layout) {
+        let tables = Tables::of(conn)?;
+        for (table, name, declared) in self.missing(&tables) {
             conn.execute_batch(&format!("ALTER TABLE {table} ADD COLUMN {name} {declared}"))?;
         }
         Ok(())
@@ -84,17 +84,17 @@ impl Needed {
 
     fn missing(
         self,
-        layout: &Layout,
+        tables: &Tables,
     ) -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
         let needed = std::iter::zip(LATER, self.0).filter_map(|(it, needed)| needed.then_some(it));
-        needed.filter(|(table, name, _)| !layout.schema.has_column(table, name))
+        needed.filter(|(table, name, _)| !tables.schema.has_column(table, name))
     }
 }
 
-/// `layout` as if it had every column that can be added. It serves to check rows, not to run SQL.
-pub fn widened(layout: &Layout) -> Layout {
-    let mut wide = layout.clone();
-    for (table, name, declared) in Needed([true; LATER.len()]).missing(layout) {
+/// `tables` as if it had every column that can be added. It serves to check rows, not to run SQL.
+pub fn widened(tables: &Tables) -> Tables {
+    let mut wide = tables.clone();
+    for (table, name, declared) in LaterColumns([true; LATER.len()]).missing(tables) {
         let table = if table == "sessions" { &mut wide.sessions } else { &mut wide.messages };
         let is_count = declared == COUNT;
         table.columns.push(Column::new(name.to_owned(), declared, is_count, is_count));

@@ -1,23 +1,25 @@
 //! The columns that this store's `sessions` and `messages` have, and what each holds.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use base::{Error, Reason, Result};
 use format::schema::Schema;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use crate::{session, tombstones};
+/// Schema 32's tables of requests and of workers, each with the column that names the session.
+pub const GATEWAY_WORK: [(&str, &str); 2] =
+    [("session_admissions", "target_session_id"), ("worker_executions", "session_id")];
 
 const REMEMBERED: usize = 16;
 
-/// Recent layouts. Each lasts as long as the `Schema` that it was made from is the current one.
-static KNOWN: Mutex<VecDeque<Arc<Layout>>> = Mutex::new(VecDeque::new());
+/// The most recently read. Each lasts as long as the `Schema` that it was made from is the current one.
+static KNOWN: Mutex<VecDeque<Arc<Tables>>> = Mutex::new(VecDeque::new());
 
 /// What a column holds, which decides how it is exported and imported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum ColumnKind {
     Text,
     Number,
     Time,
@@ -32,7 +34,7 @@ pub enum Form {
     Derived,
 }
 
-impl Form {
+impl ColumnKind {
     fn of(name: &str, declared: &str) -> Self {
         let declared = declared.to_ascii_uppercase();
         match name {
@@ -60,7 +62,7 @@ pub struct Column {
     pub quoted: String,
     /// The name as JSON writes it, with its colon.
     pub json_key: String,
-    pub form: Form,
+    pub kind: ColumnKind,
     pub not_null: bool,
     pub has_default: bool,
 }
@@ -70,7 +72,7 @@ impl Column {
         Self {
             quoted: format!("\"{}\"", name.replace('"', "\"\"")),
             json_key: format!("{}:", serde_json::Value::from(name.as_str())),
-            form: Form::of(&name, declared),
+            kind: ColumnKind::of(&name, declared),
             not_null,
             has_default,
             name,
@@ -81,7 +83,7 @@ impl Column {
 #[derive(Clone, Debug)]
 pub struct Table {
     pub name: &'static str,
-    /// None if the store lacks the table.
+    /// Empty if the store lacks the table.
     pub columns: Vec<Column>,
 }
 
@@ -130,33 +132,35 @@ impl Table {
     }
 }
 
+/// The tables of one store, as they are now. Hermes adds columns without raising its schema version, so
+/// code asks here what exists.
 #[derive(Clone, Debug)]
-pub struct Layout {
+pub struct Tables {
     pub sessions: Table,
     pub messages: Table,
     pub usage: Table,
     pub schema: Arc<Schema>,
-    /// For `session::each`.
-    pub select_session: String,
+    /// The statement that `session::each` makes on its first call.
+    pub select_session: OnceLock<String>,
     /// Every column of the session with a rowid, with the texts that `system_prompts` holds put in.
     pub select_session_row: String,
     /// Every column of the message with an id.
     pub select_message: String,
 }
 
-impl Layout {
+impl Tables {
     pub fn of(conn: &Connection) -> Result<Arc<Self>> {
         let schema = Schema::of(conn)?;
-        if let Some(layout) =
-            KNOWN.lock().iter().find(|layout| Arc::ptr_eq(&layout.schema, &schema))
+        if let Some(tables) =
+            KNOWN.lock().iter().find(|tables| Arc::ptr_eq(&tables.schema, &schema))
         {
-            return Ok(Arc::clone(layout));
+            return Ok(Arc::clone(tables));
         }
-        let layout = Arc::new(Self::read(conn, schema)?);
+        let tables = Arc::new(Self::read(conn, schema)?);
         let mut known = KNOWN.lock();
-        known.push_front(Arc::clone(&layout));
+        known.push_front(Arc::clone(&tables));
         known.truncate(REMEMBERED);
-        Ok(layout)
+        Ok(tables)
     }
 
     fn read(conn: &Connection, schema: Arc<Schema>) -> Result<Self> {
@@ -176,7 +180,7 @@ impl Layout {
             _ => &column.quoted,
         });
         Ok(Self {
-            select_session: session::select(&sessions, &schema),
+            select_session: OnceLock::new(),
             select_session_row: format!(
                 "SELECT {} FROM sessions WHERE rowid = ?1",
                 resolved.collect::<Vec<_>>().join(", ")
@@ -196,7 +200,7 @@ impl Layout {
 
     /// Whether a gateway records its requests and workers here, as it does from schema 32 on.
     pub fn has_gateway_work(&self) -> bool {
-        tombstones::WORK.iter().all(|(table, _)| self.schema.has(table))
+        GATEWAY_WORK.iter().all(|(table, _)| self.schema.has(table))
     }
 
     /// Whether a Hermes newer than 0.19 writes this store, or wrote a hidden session that was imported.

@@ -4,10 +4,10 @@ use base::Result;
 use rusqlite::Connection;
 
 use crate::encode;
-use crate::get::View;
-use crate::layout::Layout;
+use crate::get::SessionDetails;
 use crate::lineage::Conversation;
 use crate::session::{self, Session};
+use crate::tables::Tables;
 
 /// The columns that a chain's row takes from its tip.
 #[rustfmt::skip]
@@ -16,16 +16,16 @@ const FROM_TIP: [&str; 11] = [
     "system_prompt", "cwd", "git_branch", "git_repo_root",
 ];
 
-/// One row for a whole chain: the tip's present, on the root's beginning.
-pub fn view(
+/// One row for a whole chain: it starts as its root does, and has its tip's id, title and end.
+pub fn of(
     conn: &Connection,
-    layout: &Layout,
+    tables: &Tables,
     conversation: &Conversation,
     with_row: bool,
-) -> Result<View> {
+) -> Result<SessionDetails> {
     let (root, tip) = (conversation.root(), conversation.tip());
     let is_chain = root.rowid != tip.rowid;
-    let keeps_title = tip.title.is_empty() && layout.is_modern();
+    let keeps_title = tip.title.is_empty() && tables.is_modern();
     let mut unreadable: Vec<_> = root.unreadable.iter().chain(&tip.unreadable).copied().collect();
     unreadable.sort_unstable();
     unreadable.dedup();
@@ -45,24 +45,24 @@ pub fn view(
         unreadable,
         ..root.clone()
     };
-    let mut view = View::of(conn, layout, merged)?;
+    let mut details = SessionDetails::of(conn, tables, merged)?;
     if is_chain {
-        view.lineage_ids = conversation.path().map(|session| session.id.clone()).collect();
+        details.lineage_ids = conversation.path().map(|session| session.id.clone()).collect();
     }
     if with_row {
-        let mut row = encode::session_object(conn, layout, root.rowid)?;
+        let mut row = encode::session_object(conn, tables, root.rowid)?;
         if is_chain {
-            let of_tip = encode::session_object(conn, layout, tip.rowid)?.into_iter();
+            let of_tip = encode::session_object(conn, tables, tip.rowid)?.into_iter();
             row.extend(of_tip.filter(|(name, _)| {
                 FROM_TIP.contains(&&**name) && !(keeps_title && name == "title")
             }));
             row.insert("_lineage_root_id".into(), root.id.as_str().into());
-            if layout.is_modern() {
-                row.insert("_lineage_ids".into(), view.lineage_ids.as_slice().into());
+            if tables.is_modern() {
+                row.insert("_lineage_ids".into(), details.lineage_ids.as_slice().into());
                 row.insert("continuation_kind".into(), session::COMPRESSION.into());
             }
         }
-        view.row_json = encode::listed_row(row, &view);
+        details.add_row(row);
     }
-    Ok(view)
+    Ok(details)
 }
