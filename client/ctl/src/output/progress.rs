@@ -1,14 +1,15 @@
 //! Progress of long work: a bar on standard error if that is a terminal, and nothing otherwise.
 
 use std::{
+    fmt,
     io::{self, IsTerminal},
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use hermesd_client::v1;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use super::plain;
 
@@ -16,16 +17,10 @@ use super::plain;
 const REDRAW: Duration = Duration::from_millis(200);
 
 /// Keeps moving while one step takes long, and clears itself when dropped.
+#[derive(Default)]
 pub struct Progress {
-    bar: ProgressBar,
     /// The thread that draws, which ends when the sender is dropped.
-    drawer: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
-}
-
-impl Default for Progress {
-    fn default() -> Self {
-        Self { bar: ProgressBar::hidden(), drawer: None }
-    }
+    drawer: Option<(Sender<v1::Progress>, JoinHandle<()>)>,
 }
 
 impl Progress {
@@ -42,58 +37,70 @@ impl Progress {
         work.await
     }
 
-    /// Steps count in bytes, pages or rows, so only the share that is done is shown. A `total` of
-    /// zero means that it is unknown.
+    /// A `total` of zero means that it is unknown.
     pub fn set(&mut self, step: &str, done: u64, total: u64) {
-        if !io::stderr().is_terminal() {
-            return;
-        }
-        let mut step = plain(step);
-        if let Some(first) = step.get_mut(..1) {
-            first.make_ascii_uppercase();
-        }
-        if self.bar.message() != step {
-            self.bar.reset_eta();
-        }
-        let template = match total {
-            0 => "{spinner} {msg} ({elapsed})",
-            _ => "{msg} {wide_bar} {percent}% ({eta} left)",
-        };
-        self.bar.set_style(
-            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
-        );
-        self.bar.update(|state| {
-            state.set_len(total);
-            state.set_pos(done);
-        });
-        self.bar.set_message(step);
-        self.drawer.get_or_insert_with(|| draw(self.bar.clone()));
+        self.update(&v1::Progress { step: step.to_owned(), done, total });
     }
 
     pub fn update(&mut self, progress: &v1::Progress) {
-        self.set(&progress.step, progress.done, progress.total);
-    }
-}
-
-fn draw(bar: ProgressBar) -> (mpsc::Sender<()>, JoinHandle<()>) {
-    let (stop, stopped) = mpsc::channel();
-    let drawer = thread::spawn(move || {
-        while stopped.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
-            if bar.is_hidden() {
-                bar.set_draw_target(ProgressDrawTarget::stderr());
-            }
-            bar.tick();
+        if io::stderr().is_terminal() {
+            let (reports, _) = self.drawer.get_or_insert_with(|| {
+                let (reports, received) = mpsc::channel();
+                (reports, thread::spawn(move || keep_drawing(&received)))
+            });
+            _ = reports.send(progress.clone());
         }
-    });
-    (stop, drawer)
+    }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if let Some((stop, drawer)) = self.drawer.take() {
-            drop(stop);
+        if let Some((reports, drawer)) = self.drawer.take() {
+            drop(reports);
             _ = drawer.join();
-            self.bar.finish_and_clear();
         }
     }
+}
+
+fn keep_drawing(reports: &Receiver<v1::Progress>) {
+    let (bar, mut latest) = (ProgressBar::no_length(), v1::Progress::default());
+    let (mut due, mut drawn_step) = (Instant::now() + REDRAW, None);
+    loop {
+        match reports.recv_timeout(due.saturating_duration_since(Instant::now())) {
+            Ok(report) => latest = report,
+            Err(RecvTimeoutError::Disconnected) => break,
+            Err(RecvTimeoutError::Timeout) => {
+                if drawn_step.replace(latest.step.clone()).as_ref() != Some(&latest.step) {
+                    bar.reset_eta();
+                }
+                draw(&bar, &latest);
+                due = Instant::now() + REDRAW;
+            }
+        }
+    }
+    if drawn_step.is_some() {
+        bar.finish_and_clear();
+    }
+}
+
+/// Steps count in bytes, pages or rows, so only the share that is done is shown.
+fn draw(bar: &ProgressBar, progress: &v1::Progress) {
+    let mut step = plain(&progress.step);
+    if let Some(first) = step.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    let template = match progress.total {
+        0 => "{spinner} {step} ({elapsed})",
+        _ => "{step} {wide_bar} {percent}% ({eta} left)",
+    };
+    // The step is part of the style, since setting a message would draw it beside the old share.
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.set_style(style.with_key("step", move |_: &ProgressState, out: &mut dyn fmt::Write| {
+        _ = out.write_str(&step);
+    }));
+    bar.update(|state| {
+        state.set_len(progress.total);
+        state.set_pos(progress.done);
+    });
 }
