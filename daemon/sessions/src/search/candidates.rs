@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use base::Result;
 use format::cell;
-use format::fts::usable::{TRIGRAMS, WORDS};
+use format::fts::usable::WORDS;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
@@ -20,8 +20,8 @@ const RANKED_TOGETHER: usize = 5000;
 /// Above this many candidates, one pass over an index reads their times faster than lookups do.
 const MAX_TIME_LOOKUPS: usize = 5000;
 
-/// Once trigrams have proposed this many messages, it pays to ask the word index which of the rest can match.
-const MAX_UNSIFTED: usize = 500;
+/// Once a pass has proposed this many messages, it pays to ask the word index which of the rest can match.
+const MAX_UNSIFTED: usize = 200;
 
 /// Takes an id, and says whether it wants more.
 pub type Visitor<'a> = &'a mut dyn FnMut(i64) -> Result<bool>;
@@ -74,7 +74,7 @@ impl Candidates<'_> {
         let (mut proposed, mut possible) = (0, None);
         let visit: Visitor = &mut |id| {
             proposed += 1;
-            if proposed == MAX_UNSIFTED && *table == TRIGRAMS {
+            if proposed == MAX_UNSIFTED {
                 possible = plan::inner_words(self.query)
                     .map(|words| self.with_words(&words))
                     .transpose()?;

@@ -8,6 +8,10 @@ use rusqlite::{Connection, Row};
 use super::query::Query;
 use super::snippet::Snippet;
 use super::text::{COLUMNS, Text};
+use crate::lineage::Names;
+use crate::session::COMPRESSION;
+use crate::source;
+use crate::tables::Tables;
 
 const CONTEXT_CHARACTERS: usize = 200;
 
@@ -36,25 +40,29 @@ pub struct Neighbour {
 }
 
 impl Hit {
-    /// `source` is SQL, from `source::shown`.
     pub fn read(
         conn: &Connection,
-        source: &str,
+        tables: &Tables,
+        names: &mut Names,
         id: i64,
         query: &Query,
         with_context: bool,
     ) -> Result<Self> {
+        let source = source::shown(&tables.schema);
         let mut statement = conn.prepare_cached(&format!(
             "SELECT {COLUMNS}, m.session_id, m.timestamp,
-                    {source} AS source, s.model, s.started_at, s.title
+                    {source} AS source, s.model, s.started_at, s.title,
+                    s.end_reason IS '{COMPRESSION}' AS compressed
              FROM messages AS m JOIN sessions AS s ON s.id = m.session_id WHERE m.id = ?"
         ))?;
         let context = if with_context { context(conn, id)? } else { Vec::new() };
-        Ok(statement.query_row([id], |row| {
+        let mut hit = statement.query_row([id], |row| {
             let mut cells = Cells::new(|column| row.get_ref_unwrap(column));
             let [tool_name, model, session_title] = ["tool_name", "model", "title"]
                 .map(|column| (!cells.is_null(column)).then(|| cells.string(column)));
             cells.text("content");
+            let is_newest_title = !cells.flag("compressed");
+            let name = session_title.clone().filter(|_| is_newest_title).unwrap_or_default();
             Ok(Self {
                 id,
                 session_id: cells.string("session_id"),
@@ -66,11 +74,15 @@ impl Hit {
                 model,
                 session_started: cells.time("started_at"),
                 session_title,
-                conversation_name: String::new(),
+                conversation_name: name,
                 context,
                 unreadable: cells.unreadable,
             })
-        })?)
+        })?;
+        if hit.conversation_name.is_empty() {
+            hit.conversation_name = names.of(conn, tables, &hit.session_id)?;
+        }
+        Ok(hit)
     }
 }
 

@@ -49,9 +49,9 @@ impl<'a> Matches<'a> {
         let compacted =
             if schema.has_column("messages", "compacted") { "m.compacted IS 1" } else { "0" };
         let load = conn.prepare_cached(&format!(
-            "SELECT {COLUMNS}, m.tool_call_id, m.session_id, {compacted}
-             FROM messages AS m WHERE m.id = ? AND {}
-               AND EXISTS (SELECT 1 FROM sessions AS s WHERE s.id = m.session_id AND {VISIBLE})",
+            "SELECT {COLUMNS}, m.tool_call_id, m.session_id, {compacted}, s.parent_session_id IS NOT NULL
+             FROM messages AS m CROSS JOIN sessions AS s ON s.id = m.session_id
+             WHERE m.id = ? AND {} AND {VISIBLE}",
             condition.sql
         ))?;
         let (found, alike, roots, hasher, buffer) = Default::default();
@@ -67,8 +67,8 @@ impl<'a> Matches<'a> {
     }
 
     pub fn consider(&mut self, id: i64) -> Result<()> {
-        let Some((new, digest)) = self.verify(id)? else { return Ok(()) };
-        let root = self.root(&new.session_id)?;
+        let Some((new, digest, may_continue)) = self.verify(id)? else { return Ok(()) };
+        let root = if may_continue { self.root(&new.session_id)? } else { new.session_id.clone() };
         let alike = self.alike.entry((root, digest)).or_default();
         // Equal messages that are both live in one session were really said twice.
         let is_copy =
@@ -84,7 +84,8 @@ impl<'a> Matches<'a> {
         Ok(())
     }
 
-    fn verify(&mut self, id: i64) -> Result<Option<(Match, u64)>> {
+    /// The message if it matches, with its digest and whether its session has a parent.
+    fn verify(&mut self, id: i64) -> Result<Option<(Match, u64, bool)>> {
         let mut rows = self.load.query(params_from_iter(
             [&Value::from(id)].into_iter().chain(&self.condition.values),
         ))?;
@@ -95,7 +96,7 @@ impl<'a> Matches<'a> {
         let digest =
             self.hasher.hash_one([0, 2, 3, 4].map(|column| cell::text(row.get_ref_unwrap(column))));
         let session_id = cell::text(row.get_ref(5)?).into_owned();
-        Ok(Some((Match { id, session_id, compacted: row.get(6)? }, digest)))
+        Ok(Some((Match { id, session_id, compacted: row.get(6)? }, digest, row.get(7)?)))
     }
 
     fn root(&mut self, session_id: &str) -> Result<String> {

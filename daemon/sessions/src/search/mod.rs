@@ -30,7 +30,6 @@ pub use self::hit::Hit;
 use self::matches::Matches;
 use self::query::Query;
 use crate::lineage::Names;
-use crate::source;
 use crate::tables::Tables;
 
 const DEFAULT_LIMIT: usize = 20;
@@ -126,15 +125,11 @@ fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page>
         }
         outcome => outcome?,
     };
-    let source = source::shown(&*Schema::of(conn)?);
-    let page = found.ids.iter().skip(skip).take(limit);
-    let mut hits: Vec<_> = page
-        .map(|&id| Hit::read(conn, source, id, &found.query, request.with_context))
-        .collect::<Result<_>>()?;
     let (tables, mut names) = (&*Tables::of(conn)?, Names::default());
-    for hit in &mut hits {
-        hit.conversation_name = names.of(conn, tables, &hit.session_id)?;
-    }
+    let page = found.ids.iter().skip(skip).take(limit);
+    let hits: Vec<_> = page
+        .map(|&id| Hit::read(conn, tables, &mut names, id, &found.query, request.with_context))
+        .collect::<Result<_>>()?;
 
     let slow = problem.map(|problem| {
         format!("The search index is {problem}, so messages were read one by one and are not ranked. Run `hermesctl doctor`.")

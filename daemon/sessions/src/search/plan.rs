@@ -21,7 +21,7 @@ const MAX_TRIGRAMS: usize = 200;
 /// A phrase is put to the word index only this far. Each word costs a pass over all the places where it
 /// occurs, and further ones rule out few messages.
 const MAX_WORDS: usize = 10;
-const MAX_REPEATS: usize = 3;
+const MAX_INNER_WORDS: usize = 6;
 
 /// The index has JSON as it is stored, where these escapes join the word after them: line breaks, tabs,
 /// opening quotes, a dash and a no-break space.
@@ -153,10 +153,25 @@ fn escaped(piece: &str, prefix: bool) -> impl Iterator<Item = String> {
 pub fn inner_words(query: &Query) -> Option<String> {
     let of_term = |term: &Term| {
         let inner = term.pieces.get(1..term.pieces.len() - 1)?;
-        let inner = &inner[..inner.len().min(MAX_WORDS)];
+        let inner = &inner[..inner.len().min(MAX_INNER_WORDS)];
         let is_plain = inner.iter().all(|it| it.bytes().all(|byte| byte.is_ascii_alphanumeric()));
-        let plain = phrase(&inner.join(" "), false).filter(|_| is_plain)?;
-        any_of(inner.iter().flat_map(|piece| escaped(piece, false)).chain([plain]))
+        let mut phrases = vec![phrase(&inner.join(" "), false).filter(|_| is_plain)?];
+        // In JSON, the words are plain up to the first that has an escape before it.
+        for at in 1..inner.len() {
+            let before = quote(&inner[..at].join(" "));
+            phrases.extend(escaped(&inner[at], false).map(|word| format!("{before} + {word}")));
+        }
+        for first in escaped(&inner[0], false) {
+            match inner.get(1) {
+                Some(next) => phrases.extend(
+                    escaped(next, false)
+                        .chain([quote(next)])
+                        .map(|next| format!("{first} + {next}")),
+                ),
+                None => phrases.push(first),
+            }
+        }
+        any_of(phrases.into_iter())
     };
     let groups = query.groups.iter().map(|terms| {
         joined(terms.iter().filter(|term| !term.negated).filter_map(of_term), " AND ")
@@ -180,9 +195,7 @@ fn quote(text: &str) -> String {
 
 fn phrase(text: &str, prefix: bool) -> Option<String> {
     let words: Vec<_> = text.split(|c| !is_word(c)).filter(|word| !word.is_empty()).collect();
-    let repeats =
-        |at: usize| words[..at].iter().filter(|it| it.eq_ignore_ascii_case(words[at])).count();
-    let count = (0..words.len().min(MAX_WORDS)).take_while(|&at| repeats(at) < MAX_REPEATS).count();
+    let count = words.len().min(MAX_WORDS);
     let star = if prefix && count == words.len() { "*" } else { "" };
     (count > 0).then(|| quote(&words[..count].join(" ")) + star)
 }
