@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use base::{Error, Reason, Result, Task};
+use base::{Cancel, Error, Reason, Result, Task};
 use format::{cell, newer_schema};
 use rusqlite::Connection;
 use store::receipts::Once;
@@ -34,9 +34,29 @@ pub struct Plan {
     detached_runs: DetachedRuns,
 }
 
-/// What deleting would remove. Fails if any of it cannot go.
-pub fn plan(conn: &Connection, request: &Delete) -> Result<Plan> {
-    plan_for(conn, request, false)
+/// What deleting would remove. Fails if any of it cannot go. When `resuming` an earlier try of the
+/// request, sessions may have gone already.
+pub fn plan(
+    sessions: &Sessions,
+    store: &Arc<Store>,
+    request: &Delete,
+    resuming: bool,
+    cancel: &Cancel,
+) -> Result<Plan> {
+    let leased = sessions.leased(store, cancel)?;
+    store.read(cancel, |conn| {
+        let (plan, tables) = (plan_for(conn, request, resuming)?, Tables::of(conn)?);
+        for id in &plan.session_ids {
+            if guards::is_open(conn, &tables, store, &leased, id)? {
+                let message = format!("session '{id}' cannot be deleted: a running Hermes has it open, and would store it again");
+                return Err(Error::new(Reason::Conflict, message).remedy(format!(
+                    "Close the chat, or let its turn finish. If nothing is running in it, `{} sessions end` on that id lets it go.",
+                    store.hermesctl()
+                )));
+            }
+        }
+        Ok(plan)
+    })
 }
 
 fn plan_for(conn: &Connection, request: &Delete, resuming: bool) -> Result<Plan> {
@@ -97,7 +117,7 @@ pub fn run(
         return Ok(removed);
     }
     let Plan { totals, roots, detached_runs, .. } =
-        store.read(task.cancel(), |conn| plan_for(conn, request, receipt.is_some()))?;
+        plan(sessions, store, request, receipt.is_some(), task.cancel())?;
     keep(String::new())?;
 
     let expected = request.expected_messages.filter(|_| roots.len() == 1);

@@ -1,9 +1,13 @@
 //! What stands in the way of removing a session.
 
+use std::collections::HashSet;
+
 use base::{Result, clock};
 use rusqlite::Connection;
+use store::Store;
 
 use crate::filter::SpareReason;
+use crate::session;
 use crate::tables::{GATEWAY_WORK, Tables};
 
 /// Hermes's own leases, by table and the column that names the session. They expire after five minutes.
@@ -33,6 +37,34 @@ pub fn obstacle(conn: &Connection, tables: &Tables, ids: &[String]) -> Result<Op
         }
     }
     Ok(None)
+}
+
+/// Sources whose process holds one chat open in front of its user. A gateway stays connected for months.
+const INTERACTIVE: [&str; 4] = ["cli", "tui", "acp", "desktop"];
+
+/// A turn that has been silent for this many seconds has failed.
+const LONGEST_SILENCE: f64 = 86_400.0;
+
+/// Whether a running Hermes has this session open, and would bring it back with its next write.
+pub fn is_open(
+    conn: &Connection,
+    tables: &Tables,
+    store: &Store,
+    leased: &HashSet<String>,
+    id: &str,
+) -> Result<bool> {
+    let is_leased = leased.contains(id);
+    if !is_leased && !store.is_open_in_a_client(id) {
+        return Ok(false);
+    }
+    let session = session::get(conn, tables, id)?;
+    let mut answered = conn.prepare_cached(
+        "SELECT 1 FROM messages WHERE id = (SELECT max(id) FROM messages WHERE session_id = ?1)
+           AND role = 'assistant' AND coalesce(tool_calls, '') = ''",
+    )?;
+    let in_a_turn = !answered.exists([id])?
+        && session.last_active.is_some_and(|active| active > clock::now() - LONGEST_SILENCE);
+    Ok(!session.ended && (is_leased || in_a_turn || INTERACTIVE.contains(&&*session.source)))
 }
 
 /// How many message rows these sessions have. `message_count` leaves some out.

@@ -42,6 +42,7 @@ pub mod tables;
 mod title;
 pub mod tombstones;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use base::{Cancel, Result, Services};
@@ -80,6 +81,12 @@ impl Sessions {
             }
         };
         self.services.calls.spawn_blocking_on(sweep, &self.services.runtime);
+    }
+
+    /// The sessions on which a running process holds a session lease.
+    fn leased(&self, store: &Store, cancel: &Cancel) -> Result<HashSet<String>> {
+        let leases = self.leases.list(cancel, &store.profile, true)?.leases;
+        Ok(leases.into_iter().map(|lease| lease.session_id).collect())
     }
 
     /// One page of a store's conversations.

@@ -66,8 +66,7 @@ impl Rule {
         if prune.filter == Filter::default() {
             prune.filter.active_before = Some(clock::now() - DEFAULT_AGE);
         }
-        let leases = sessions.leases.list(cancel, &store.profile, true)?.leases;
-        Ok(Self { prune, leased: leases.into_iter().map(|lease| lease.session_id).collect() })
+        Ok(Self { prune, leased: sessions.leased(store, cancel)? })
     }
 
     /// A local chat goes whole or not at all, with its latest conversation.

@@ -9,6 +9,7 @@ use std::ptr::{self, NonNull};
 use std::rc::Rc;
 use std::slice;
 
+use format::fts;
 use format::value::Value;
 use rusqlite::ffi;
 use store::Conn;
@@ -19,6 +20,8 @@ use crate::request::{Column, Failure};
 pub struct Statement {
     raw: NonNull<ffi::sqlite3_stmt>,
     conn: Rc<Conn>,
+    /// A value is bound that Hermes's own triggers would index at great cost.
+    has_costly_value: bool,
 }
 
 /// SQL with a NUL after it, without which SQLite copies the rest of a script for every statement.
@@ -101,7 +104,14 @@ impl Statement {
         if code != ffi::SQLITE_OK {
             return Err(last_failure(conn));
         }
-        Ok((NonNull::new(raw).map(|raw| Self { raw, conn: Rc::clone(conn) }), start + length))
+        Ok((
+            NonNull::new(raw).map(|raw| Self {
+                raw,
+                conn: Rc::clone(conn),
+                has_costly_value: false,
+            }),
+            start + length,
+        ))
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -146,6 +156,8 @@ impl Statement {
     }
 
     pub fn bind(&mut self, values: &[Value]) -> Result<(), Failure> {
+        self.has_costly_value =
+            values.iter().any(|value| matches!(value, Value::Text(text) if fts::is_costly(text)));
         let (raw, copy) = (self.raw.as_ptr(), ffi::SQLITE_TRANSIENT());
         for (index, value) in (1..).zip(values) {
             // SAFETY: the statement is valid, and SQLite copies the bytes before it returns.
@@ -183,8 +195,14 @@ impl Statement {
 
     /// Returns whether there is a row. After the last one, or an error, the statement is reset.
     pub fn step(&mut self) -> Result<bool, Failure> {
+        if std::mem::take(&mut self.has_costly_value) {
+            self.lighten_triggers()?;
+        }
+        let mark = self.conn.mark_changes();
         // SAFETY: the statement is valid.
-        let outcome = match unsafe { ffi::sqlite3_step(self.raw.as_ptr()) } {
+        let code = unsafe { ffi::sqlite3_step(self.raw.as_ptr()) };
+        self.conn.note_open_sessions(mark);
+        let outcome = match code {
             ffi::SQLITE_ROW => return Ok(true),
             ffi::SQLITE_DONE => Ok(false),
             _ => Err(last_failure(&self.conn)),
@@ -192,6 +210,20 @@ impl Statement {
         // SAFETY: the statement is valid.
         unsafe { ffi::sqlite3_reset(self.raw.as_ptr()) };
         outcome
+    }
+
+    /// Changes the search indexes' triggers inside the client's transaction, if this writes messages.
+    fn lighten_triggers(&self) -> Result<(), Failure> {
+        // SAFETY: the statement is valid, and SQLite returns null or a C string.
+        let sql = unsafe { string(ffi::sqlite3_sql(self.raw.as_ptr())) };
+        if self.is_read_only() || !is_writing(&self.conn) || !sql.contains("messages") {
+            return Ok(());
+        }
+        fts::skip_attachments(&self.conn).map_err(|error| {
+            // The client must not be able to commit with a trigger missing.
+            _ = self.conn.execute_batch("ROLLBACK");
+            error.into()
+        })
     }
 
     /// The row that the last step found.

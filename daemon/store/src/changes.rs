@@ -3,6 +3,8 @@
 //! Temporary triggers do the recording. They live in the connection, not in the file; unlike
 //! SQLite's update hook they see the keys of deleted rows, REPLACE and delete-all.
 
+mod open_sessions;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -12,6 +14,8 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
+
+pub use self::open_sessions::OpenSessions;
 
 /// A transaction that changes more rows is published as one change of the whole store.
 const MAX_CHANGES: usize = 2048;

@@ -13,7 +13,7 @@ use format::{cjk, schema};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::changes::{self, Recorder};
+use crate::changes::{self, OpenSessions, Recorder};
 use crate::locks::{FileLocks, Locks, Permit};
 use crate::{JournalMode, vfs};
 
@@ -34,6 +34,7 @@ pub struct Opener {
     pub revoked: Cancel,
     /// The length of the WAL after the latest commit.
     pub wal_frames: Arc<AtomicU32>,
+    pub open_sessions: OpenSessions,
     real_path: PathBuf,
     locks: Arc<Locks>,
 }
@@ -58,7 +59,8 @@ pub fn open_plain(path: &Path, flags: OpenFlags) -> Result<Connection> {
 
 impl Opener {
     pub fn new(real_path: PathBuf, locks: Arc<Locks>) -> Self {
-        Self { revoked: Cancel::new(), wal_frames: Arc::default(), real_path, locks }
+        let (revoked, wal_frames, open_sessions) = Default::default();
+        Self { revoked, wal_frames, open_sessions, real_path, locks }
     }
 
     pub fn sidecar(&self, suffix: &str) -> PathBuf {

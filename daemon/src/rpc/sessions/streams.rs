@@ -69,7 +69,7 @@ pub fn delete(
     rpc.task(progress, move |sessions, task, replies| {
         let store = sessions.store(&profile)?;
         if dry_run {
-            let plan = store.read(task.cancel(), |conn| delete::plan(conn, &request))?;
+            let plan = delete::plan(sessions, &store, &request, false, task.cancel())?;
             return replies
                 .send(reply(DeleteEvent::Removed(plan.totals.convert()), plan.session_ids));
         }
