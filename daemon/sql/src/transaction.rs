@@ -237,10 +237,7 @@ impl Transactions {
         let deadlock =
             self.conn.journal_mode() == JournalMode::Delete && statement::is_reading(&self.conn);
         let patience = if deadlock { Some(Duration::ZERO) } else { call.patience };
-        let wait = patience.map_or_else(Wait::default, |limit| Wait {
-            housekeeping: true,
-            ..Wait::at_most(limit)
-        });
+        let wait = patience.map_or_else(Wait::default, Wait::impatient);
         let txn = Txn::acquire(Rc::clone(&self.conn), &wait.or_until(&call.cancel));
         // A client that set its own limit expects to be turned away.
         if let (Err(error), None) = (&txn, patience) {

@@ -49,7 +49,7 @@ impl Store {
     /// Does nothing in rollback-journal mode.
     pub fn checkpoint(self: &Arc<Self>, mode: Checkpoint) -> Result<Checkpointed> {
         let outcome =
-            self.live().and_then(|live| self.checkpoint_gently(&live, mode, &Wait::default()));
+            self.live(None).and_then(|live| self.checkpoint_gently(&live, mode, &Wait::default()));
         outcome.map_err(|error| {
             self.observe(&error);
             self.explain(error)

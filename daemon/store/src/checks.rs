@@ -19,10 +19,10 @@ pub fn long_read<T>(
     if store.info().journal_mode != Some(JournalMode::Delete) {
         return store.read(cancel, |conn| Ok(query(conn)?));
     }
-    let mut conn = store.connect(Who::daemon(what))?;
+    let mut conn = store.connect(Who::daemon(what).until(cancel))?;
     let (cancelled, revoked) = (cancel.clone(), conn.revoked().clone());
     interrupt_when(&mut conn, move || cancelled.is_cancelled() || revoked.is_cancelled())?;
-    let txn = Txn::acquire(conn, &Wait::default().or_until(cancel).despite_damage())?;
+    let txn = Txn::acquire(conn, &Wait::default().despite_damage())?;
     txn.expect_long_work();
     let result = query(&txn).map_err(Error::from);
     drop(txn);

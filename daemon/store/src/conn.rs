@@ -2,7 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use base::{Cancel, Error, Result};
 use rusqlite::Connection;
@@ -28,7 +29,7 @@ pub struct Conn {
 impl Store {
     /// Foreign keys are off, as in stock SQLite. The authorizer and progress handler are the caller's.
     pub fn connect(self: &Arc<Self>, who: Who) -> Result<Conn> {
-        let live = self.live()?;
+        let live = self.live(who.cancel.as_ref())?;
         let handle = self.open_in(&live, || Handle::open(&live.opener, live.mode))?;
         Ok(Conn { handle, live, store: Arc::clone(self), who })
     }
@@ -43,7 +44,14 @@ impl Store {
     /// For a caller that has found the files tampered with. Gives the error that makes it try again.
     pub(super) fn hand_to_keeper(&self, live: &Live) -> Error {
         self.keeper.check_files();
-        Self::await_verdict(live, RESCUE_WAIT);
+        let deadline = Instant::now() + RESCUE_WAIT;
+        // Until the keeper has closed this opening, or has found it sound.
+        while !live.opener.revoked.is_cancelled()
+            && live.tampering().is_some()
+            && Instant::now() < deadline
+        {
+            thread::sleep(Duration::from_millis(10));
+        }
         reopening()
     }
 }

@@ -9,27 +9,35 @@ use base::pulse::Pulse;
 use base::{Cancel, Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
 
-use crate::{WRITE_WAIT, Who};
+use crate::{CANCEL_CHECK, WRITE_WAIT, Who};
 
 const MAX_WAITERS: usize = 4096;
 
 /// The longest that a write waits behind long work, such as the vacuum of a very large store.
 const LONG_WORK_WAIT: Duration = Duration::from_secs(6 * 3600);
 
-/// How often a waiter looks whether its caller has given up.
-const CANCEL_CHECK: Duration = Duration::from_millis(100);
-
 /// A longer hold of the slot is logged, at level `debug`.
 const NOTICEABLE: Duration = Duration::from_millis(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// Waits in order of arrival. Its timeout does not run behind long work, and a holder that stays idle
+    /// while it waits is evicted.
+    Normal,
+    /// Waits in order of arrival, but no longer than its timeout, and has nobody evicted.
+    Impatient,
+    /// As `Impatient`, but goes first and ignores a [`Reservation`]. For the store's own short steps.
+    Housekeeping,
+}
 
 /// How to wait for the write slot.
 #[derive(Clone, Debug)]
 pub struct Wait {
-    pub since: Instant,
-    pub timeout: Duration,
+    pub(super) since: Instant,
+    pub(super) timeout: Duration,
+    /// For one request of a connection that outlives it. Otherwise see [`Who::until`].
     pub cancel: Option<Cancel>,
-    /// Go to the front of the queue, and do not count as a reason to evict an idle holder.
-    pub housekeeping: bool,
+    pub(super) priority: Priority,
     /// For repair and restore.
     pub despite_damage: bool,
 }
@@ -41,12 +49,12 @@ impl Default for Wait {
 }
 
 impl Wait {
-    pub fn at_most(timeout: Duration) -> Self {
+    fn at_most(timeout: Duration) -> Self {
         Self {
             since: Instant::now(),
             timeout,
             cancel: None,
-            housekeeping: false,
+            priority: Priority::Normal,
             despite_damage: false,
         }
     }
@@ -60,7 +68,11 @@ impl Wait {
     }
 
     pub(super) fn housekeeping(timeout: Duration) -> Self {
-        Self { housekeeping: true, ..Self::at_most(timeout) }
+        Self { priority: Priority::Housekeeping, ..Self::at_most(timeout) }
+    }
+
+    pub fn impatient(timeout: Duration) -> Self {
+        Self { priority: Priority::Impatient, ..Self::at_most(timeout) }
     }
 }
 
@@ -80,7 +92,7 @@ struct Holding {
 
 struct Waiter {
     called: Arc<Condvar>,
-    housekeeping: bool,
+    priority: Priority,
 }
 
 #[derive(Default)]
@@ -115,15 +127,15 @@ impl Gate {
                 ));
             }
             let called = Arc::new(Condvar::new());
-            let waiter = Waiter { called: Arc::clone(&called), housekeeping: wait.housekeeping };
-            if wait.housekeeping || has_reserved {
+            let waiter = Waiter { called: Arc::clone(&called), priority: wait.priority };
+            if wait.priority == Priority::Housekeeping || has_reserved {
                 line.waiting.push_front(waiter)
             } else {
                 line.waiting.push_back(waiter)
             }
             let is_me = |waiter: &Waiter| Arc::ptr_eq(&waiter.called, &called);
             while line.is_closed_to(wait) || !line.waiting.front().is_some_and(is_me) {
-                if let Some(refusal) = line.refusal(wait, revoked) {
+                if let Some(refusal) = line.refusal(who, wait, revoked) {
                     line.waiting.retain(|waiter| !is_me(waiter));
                     line.call_next();
                     return Err(refusal);
@@ -165,22 +177,24 @@ impl Gate {
 
 impl Line {
     fn is_closed_to(&self, wait: &Wait) -> bool {
-        self.holding.is_some() || self.is_reserved_for_another() && !wait.housekeeping
+        self.holding.is_some()
+            || self.is_reserved_for_another() && wait.priority != Priority::Housekeeping
     }
 
     fn is_reserved_for_another(&self) -> bool {
         self.reserved_for.is_some_and(|it| it != thread::current().id())
     }
 
-    fn refusal(&self, wait: &Wait, revoked: Option<&Cancel>) -> Option<Error> {
-        if wait.cancel.as_ref().is_some_and(Cancel::is_cancelled) {
+    fn refusal(&self, who: &Who, wait: &Wait, revoked: Option<&Cancel>) -> Option<Error> {
+        if who.has_given_up() || wait.cancel.as_ref().is_some_and(Cancel::is_cancelled) {
             return Some(Error::cancelled());
         }
         if revoked.is_some_and(Cancel::is_cancelled) {
             return Some(crate::reopening());
         }
         let long_work = self.holding.as_ref().is_some_and(|holding| holding.long_work);
-        let behind_long_work = (long_work || self.is_reserved_for_another()) && !wait.housekeeping;
+        let behind_long_work =
+            (long_work || self.is_reserved_for_another()) && wait.priority == Priority::Normal;
         let expired = if behind_long_work {
             wait.since.elapsed() >= LONG_WORK_WAIT
         } else {
@@ -207,7 +221,7 @@ impl Line {
 
 impl Slot {
     pub fn has_waiters(&self) -> bool {
-        self.0.lock().waiting.iter().any(|waiter| !waiter.housekeeping)
+        self.0.lock().waiting.iter().any(|waiter| waiter.priority == Priority::Normal)
     }
 
     pub fn expect_long_work(&self) {
@@ -293,6 +307,32 @@ mod tests {
     }
 
     #[test]
+    fn only_housekeeping_goes_ahead_and_only_a_normal_waiter_counts() {
+        let (gate, order) = (Gate::default(), Mutex::new(Vec::new()));
+        let first = gate.enter(&who(), &Wait::default(), None).unwrap();
+        let (impatient, housekeeping) =
+            (Wait::impatient(WRITE_WAIT), Wait::housekeeping(WRITE_WAIT));
+        thread::scope(|scope| {
+            for (n, wait) in [impatient.clone(), housekeeping, Wait::default(), impatient]
+                .into_iter()
+                .enumerate()
+            {
+                let (gate, order) = (&gate, &order);
+                scope.spawn(move || {
+                    let _slot = gate.enter(&who(), &wait, None).unwrap();
+                    order.lock().push(n);
+                });
+                while gate.depth() <= n {
+                    thread::yield_now();
+                }
+                assert_eq!(first.has_waiters(), n >= 2);
+            }
+            drop(first);
+        });
+        assert_eq!(*order.lock(), [1, 0, 2, 3]);
+    }
+
+    #[test]
     fn a_timeout_names_the_holder_and_leaves_the_queue() {
         let gate = Gate::default();
         let _slot = gate.enter(&who(), &Wait::default(), None).unwrap();
@@ -310,6 +350,6 @@ mod tests {
             since: Instant::now() - Duration::from_secs(2),
             ..Wait::at_most(Duration::from_secs(1))
         };
-        assert!(gate.0.lock().refusal(&overdue, None).is_none());
+        assert!(gate.0.lock().refusal(&who(), &overdue, None).is_none());
     }
 }

@@ -10,7 +10,6 @@ use base::{Error, Reason, Result};
 use format::newer_schema;
 use rusqlite::OpenFlags;
 
-use crate::lifecycle::Phase;
 use crate::markers::Marker;
 use crate::opener::open_plain;
 use crate::rescue::is_sound;
@@ -190,10 +189,7 @@ impl Store {
 
     /// For how long the writer or its sync has been stuck. A busy writer is not stuck.
     pub fn stalled_for(&self) -> Duration {
-        let syncer = match &*self.phase.lock() {
-            Phase::Open(live) => Some(Arc::clone(&live.syncer)),
-            _ => None,
-        };
+        let syncer = self.lifecycle.peek(|live| Arc::clone(&live.syncer));
         self.gate.stalled_for().max(syncer.map_or(Duration::ZERO, |syncer| syncer.stalled_for()))
     }
 

@@ -35,8 +35,8 @@ const PINNED_RETRY: Duration = Duration::from_secs(2);
 /// older frames, and in the main file.
 const WIPE_AFTER: Duration = Duration::from_secs(1);
 
-/// The longest that a sliced job pauses for a checkpoint.
-const JOB_PAUSE: Duration = Duration::from_secs(1);
+/// The longest that sliced work pauses for a checkpoint.
+const SLICE_PAUSE: Duration = Duration::from_secs(1);
 
 const CHECKPOINT_FAILING: &str = "checkpoint_failing";
 const NOT_WATCHED: &str = "files_not_watched";
@@ -174,14 +174,15 @@ impl Keeper {
 }
 
 impl Store {
-    /// For a job, between two slices. What it wrote during a checkpoint would be left for the part
+    /// For the time between two slices. What they wrote during a checkpoint would be left for the part
     /// that holds the write slot, and clients would wait for that.
-    pub fn let_checkpoint_finish(&self) {
+    pub(super) fn let_checkpoint_finish(&self) {
         let mut due = self.keeper.due.lock();
-        self.keeper.checkpointed.wait_while_for(&mut due, |due| due.wal_is_long, JOB_PAUSE);
+        self.keeper.checkpointed.wait_while_for(&mut due, |due| due.wal_is_long, SLICE_PAUSE);
     }
 
-    /// For a job that has written. Merging or dropping a search index frees the words of removed text.
+    /// Has the WAL emptied again if text was ever removed. Call it after merging or dropping a search
+    /// index, which frees the words of that text.
     pub fn wipe_again(&self) {
         if self.keeper.take(|due| due.has_removed_text) {
             self.keeper.removed_text();

@@ -1,6 +1,10 @@
-//! One database that the daemon owns: its state, its readers and its one writer at a time.
+//! The databases that the daemon owns: which there are, who may write to them, and how a write becomes
+//! durable. It knows nothing of sessions or cron jobs. Every call blocks.
 //!
-//! Every call here blocks; the async side goes through `rpc::blocking`.
+//! Start at [`profiles::Profile::state`], which gives a [`Store`], and then at [`Store::read`] and
+//! [`Store::write`]. A write waits in `gate` for the write slot, commits through a [`Txn`], and is synced
+//! by `syncer`. `fence` keeps other processes from writing, `lifecycle` opens and closes the files, and
+//! `keeper` is the background thread.
 
 mod changes;
 mod checkpoint;
@@ -28,6 +32,8 @@ mod stamp;
 mod syncer;
 mod takeover;
 pub mod temporary;
+#[cfg(test)]
+mod tests;
 mod txn;
 mod vfs;
 mod writer;
@@ -36,13 +42,14 @@ use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use base::findings::{Finding, Severity};
 use base::sys::{self, Filesystem};
 use base::watch::{Change, Op, Topic};
-use base::{Error, Reason, Services, files};
-use parking_lot::{Condvar, Mutex};
+use base::{Cancel, Error, Reason, Services, files};
+use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 pub use self::checkpoint::{Checkpoint, Checkpointed};
@@ -53,18 +60,21 @@ use self::gate::Gate;
 pub use self::gate::{Reservation, SlotHolder, Wait};
 pub use self::health::without_triage;
 use self::keeper::Keeper;
-use self::lifecycle::Phase;
-pub use self::markers::forget_stores;
+use self::lifecycle::Lifecycle;
 pub use self::opener::{OUTSIDE_LOCK_WAIT, PROGRESS_STEPS, open_plain};
 use self::outsiders::Outsiders;
 pub use self::outsiders::Settings;
-pub use self::readers::end_of_read;
+pub use self::readers::{check_read, end_of_read};
 pub use self::syncer::Ticket;
 pub use self::txn::Txn;
 use self::writer::Queue;
+pub use self::writer::SLICE;
 
 /// How long a write waits for the write slot, not counting the time that long work holds it.
-pub const WRITE_WAIT: Duration = Duration::from_secs(120);
+const WRITE_WAIT: Duration = Duration::from_secs(120);
+
+/// How often a waiter looks whether its caller has given up.
+const CANCEL_CHECK: Duration = Duration::from_millis(100);
 
 /// How often a call starts again because the store was reopened under it.
 const REOPEN_TRIES: usize = 3;
@@ -121,15 +131,26 @@ pub struct Who {
     pub pid: Option<u32>,
     /// What is being done, in a few words and with no content.
     pub what: Cow<'static, str>,
+    cancel: Option<Cancel>,
 }
 
 impl Who {
     pub fn daemon(what: &'static str) -> Self {
-        Self { pid: None, what: what.into() }
+        Self::client(None, what)
     }
 
     pub fn client(pid: Option<u32>, what: impl Into<Cow<'static, str>>) -> Self {
-        Self { pid, what: what.into() }
+        Self { pid, what: what.into(), cancel: None }
+    }
+
+    /// Once `cancel` fires, this caller stops waiting for the store, and a write of its that has not
+    /// begun is never made.
+    pub fn until(self, cancel: &Cancel) -> Self {
+        Self { cancel: Some(cancel.clone()), ..self }
+    }
+
+    fn has_given_up(&self) -> bool {
+        self.cancel.as_ref().is_some_and(Cancel::is_cancelled)
     }
 }
 
@@ -173,16 +194,17 @@ pub struct Store {
     env: Arc<Env>,
     filesystem: Filesystem,
     gate: Gate,
-    phase: Mutex<Phase>,
-    phase_changed: Condvar,
+    lifecycle: Lifecycle,
     damage: Mutex<Option<Error>>,
     outsiders: Mutex<Outsiders>,
     queue: Queue,
+    /// Counts the writes that have asked for the slot, other than slices.
+    writes_asked: AtomicU64,
     keeper: Arc<Keeper>,
 }
 
 impl Store {
-    /// A store that is not open yet: calls wait until [`Store::start`] has run.
+    /// A store that is not open yet: calls wait until it is.
     pub(crate) fn new(env: &Arc<Env>, profile: &str, kind: Kind) -> Arc<Self> {
         let home = env.services.root.home_of(profile);
         let path = home.join(kind.file());
@@ -202,33 +224,28 @@ impl Store {
             services: Arc::clone(&env.services),
             env: Arc::clone(env),
             gate: Gate::default(),
-            phase: Mutex::new(Phase::Offline),
-            phase_changed: Condvar::new(),
+            lifecycle: Lifecycle::default(),
             damage: Mutex::default(),
             outsiders: Mutex::default(),
             queue: Queue::default(),
+            writes_asked: AtomicU64::default(),
             keeper: Arc::default(),
         })
     }
 
     /// Never waits for a writer.
     pub fn info(&self) -> Info {
-        let (live, unusable) = match &*self.phase.lock() {
-            Phase::Open(live) => (Some(Arc::clone(live)), None),
-            Phase::Unusable { cause, .. } => (None, Some(cause.clone())),
-            Phase::Offline | Phase::Closing(_) | Phase::Closed => (None, None),
-        };
-        // The findings decide, so that whoever has seen a state also sees its finding, or its end.
+        // The state is read from the findings, so that a client never sees one without the other.
         let found = |id| self.services.findings.has(id, &self.name);
         let state = match (found(health::DAMAGED), found(outsiders::SHARED)) {
             (true, _) => State::Damaged,
             (false, true) => State::Shared,
             (false, false) => State::Owned,
         };
-        let problem = self.damage().or(unusable);
+        let problem = self.damage().or(self.lifecycle.failure());
         Info {
             state,
-            journal_mode: live.map(|live| live.mode),
+            journal_mode: self.lifecycle.peek(|live| live.mode),
             size_bytes: files::size(&self.path),
             wal_bytes: files::size(&self.sidecar("-wal")),
             filesystem: self.filesystem.clone(),

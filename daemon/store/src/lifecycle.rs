@@ -1,32 +1,56 @@
 //! Opening a store, taking it offline for work on its files, and closing it.
+//!
+//! Only an [`Exclusive`] does any of that, and it never has the file open twice: closing the descriptors
+//! of the older opening would drop the POSIX locks of the newer.
 
 use std::fs::File;
+use std::ops::Deref;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use base::findings::Severity;
 use base::watch::Op;
-use base::{Error, Reason, Result, wakeup};
+use base::{Cancel, Error, Reason, Result, wakeup};
+use parking_lot::{Condvar, Mutex};
 
 use crate::gate::Slot;
 use crate::live::Live;
 use crate::stamp::Stamp;
-use crate::{Checkpoint, JournalMode, Store, WRITE_WAIT, Wait, Who, closed, fence, reopening};
+use crate::{CANCEL_CHECK, Checkpoint, JournalMode, Store, Wait, Who, closed, fence, reopening};
 
 /// How long revoked connections get to close.
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
 
+/// How long a closing store waits for the writes that it has accepted.
+const DRAIN_WAIT: Duration = Duration::from_secs(8);
+
 /// How long a call waits for a store that is being restored or repaired.
 const OFFLINE_WAIT: Duration = Duration::from_secs(6 * 3600);
 
-pub enum Phase {
-    /// Not open at the moment; calls wait.
+/// The pause before a thread that has panicked starts again.
+const RESTART_AFTER: Duration = Duration::from_secs(1);
+
+const THREAD_FAILED: &str = "thread_failed";
+
+#[derive(Default)]
+pub struct Lifecycle {
+    phase: Mutex<Phase>,
+    changed: Condvar,
+    /// An opening that was revoked, but whose connections did not all close in time.
+    unclosed: Mutex<Option<Arc<Live>>>,
+}
+
+#[derive(Default)]
+enum Phase {
+    /// An [`Exclusive`] is at work on it; calls wait.
+    #[default]
     Offline,
     Open(Arc<Live>),
-    /// A revoked connection has not closed in time; calls fail until it has. The file cannot be opened
-    /// again before that: closing the old descriptors would drop the new opening's POSIX locks.
-    Closing(Arc<Live>),
+    /// It opens again once the last connection of the `unclosed` opening has gone; calls fail.
+    Closing,
     /// SQLite cannot open the file; calls fail.
     Unusable {
         cause: Error,
@@ -37,99 +61,251 @@ pub enum Phase {
     Closed,
 }
 
-impl Phase {
+/// The sole right to close and open a store. It holds the write slot.
+pub struct Exclusive<'a> {
+    store: &'a Store,
+    _slot: Slot,
+}
+
+impl Lifecycle {
+    fn enter(&self, next: Phase) -> Phase {
+        let previous = std::mem::replace(&mut *self.phase.lock(), next);
+        self.changed.notify_all();
+        previous
+    }
+
+    fn has_old_connections(&self) -> bool {
+        self.unclosed.lock().as_ref().is_some_and(|live| Arc::strong_count(live) > 1)
+    }
+
+    /// Looks at the opening without keeping it from closing. `look` must not block.
+    pub fn peek<T>(&self, look: impl FnOnce(&Arc<Live>) -> T) -> Option<T> {
+        if let Phase::Open(live) = &*self.phase.lock() { Some(look(live)) } else { None }
+    }
+
+    /// Why the store could not be opened.
+    pub fn failure(&self) -> Option<Error> {
+        if let Phase::Unusable { cause, .. } = &*self.phase.lock() {
+            Some(cause.clone())
+        } else {
+            None
+        }
+    }
+
     /// Whether opening failed for a reason that says nothing about the file's contents.
     pub fn failed_in_passing(&self) -> bool {
         use Reason::{Busy, DiskFull, Io, ReadOnly};
-        let Self::Unusable { cause, retry: Some(_), .. } = self else { return false };
-        matches!(cause.reason, Busy | DiskFull | Io | ReadOnly)
+        matches!(&*self.phase.lock(), Phase::Unusable { cause, retry: Some(_), .. }
+            if matches!(cause.reason, Busy | DiskFull | Io | ReadOnly))
+    }
+
+    fn has_finished_closing(&self) -> bool {
+        let is_closing = matches!(*self.phase.lock(), Phase::Closing);
+        is_closing && !self.has_old_connections()
     }
 }
 
 impl Store {
-    /// Opens the database, creating it if need be. One that cannot be opened becomes `damaged`.
-    pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
-        self.open_with(self.recall_damage());
-        let (writer, keeper) = (Arc::clone(self), Arc::clone(self));
-        wakeup::spawn("writer", move || writer.run_writer())?;
-        wakeup::spawn("keeper", move || keeper.run_keeper())?;
-        Ok(())
+    /// Starts the threads of a new store. It touches no file, and the caller opens the store next.
+    pub(crate) fn start(self: &Arc<Self>) -> Result<Exclusive<'_>> {
+        self.spawn("writer", Self::run_writer)?;
+        self.spawn("keeper", Self::run_keeper).inspect_err(|_| self.queue.close())?;
+        self.exclusive(&Who::daemon("opening"), &Wait::default())
     }
 
-    pub(super) fn live(&self) -> Result<Arc<Live>> {
-        self.finish_closing();
+    /// Without its writer every write would hang, and without its keeper the WAL would grow for good.
+    fn spawn(self: &Arc<Self>, name: &'static str, run: fn(&Arc<Self>)) -> Result<()> {
+        let store = Arc::clone(self);
+        let keep_running = move || {
+            while panic::catch_unwind(AssertUnwindSafe(|| run(&store))).is_err() {
+                let message = format!("its {name} thread failed and was started again");
+                let finding = store.finding(THREAD_FAILED, Severity::Error, message);
+                let remedy = "Report this with the output of `hermesctl dump`.";
+                store.services.findings.raise(finding.remedy(remedy).until_dismissed());
+                thread::sleep(RESTART_AFTER);
+                store.keeper.opened();
+            }
+        };
+        wakeup::spawn(name, keep_running).map(drop)
+    }
+
+    /// The present opening. It waits while the store is offline.
+    pub(super) fn live(&self, cancel: Option<&Cancel>) -> Result<Arc<Live>> {
+        if let Some(live) = self.live_now() {
+            return Ok(live);
+        }
         // Freeing space or changing a file's mode raises no event, so a request is the cue to retry.
-        let failed_in_passing = || self.phase.lock().failed_in_passing();
-        if failed_in_passing()
-            && let Ok(_slot) = self.exclusive(&Who::daemon("reopening"), &Wait::default())
-            && failed_in_passing()
-        {
-            self.enter(Phase::Offline);
-            self.open();
-        }
-        let mut phase = self.phase.lock();
-        self.phase_changed.wait_while_for(
-            &mut phase,
-            |phase| matches!(phase, Phase::Offline),
-            OFFLINE_WAIT,
-        );
-        match &*phase {
-            Phase::Open(live) => Ok(Arc::clone(live)),
-            Phase::Unusable { cause, .. } => Err(cause.clone()),
-            Phase::Offline | Phase::Closing(_) => Err(reopening()),
-            Phase::Closed => Err(closed()),
-        }
-    }
-
-    /// Opens a store that was left `Closing`, if its last connection has gone.
-    pub(super) fn finish_closing(&self) {
-        let is_free =
-            || matches!(&*self.phase.lock(), Phase::Closing(live) if Arc::strong_count(live) == 1);
-        if is_free()
-            && let Ok(slot) = self.exclusive(&Who::daemon("reopening"), &Wait::default())
-            && is_free()
-        {
-            _ = self.retire(&slot);
-            self.open_with(self.damage());
+        self.reopen_if(|it| it.has_finished_closing() || it.failed_in_passing(), cancel);
+        let (mut phase, began) = (self.lifecycle.phase.lock(), Instant::now());
+        loop {
+            match &*phase {
+                Phase::Open(live) => return Ok(Arc::clone(live)),
+                _ if cancel.is_some_and(Cancel::is_cancelled) => return Err(Error::cancelled()),
+                Phase::Offline if began.elapsed() < OFFLINE_WAIT => {}
+                Phase::Offline | Phase::Closing => return Err(reopening()),
+                Phase::Unusable { cause, .. } => return Err(cause.clone()),
+                Phase::Closed => return Err(closed()),
+            }
+            self.lifecycle.changed.wait_for(&mut phase, CANCEL_CHECK);
         }
     }
 
     pub(super) fn live_now(&self) -> Option<Arc<Live>> {
-        match &*self.phase.lock() {
-            Phase::Open(live) => Some(Arc::clone(live)),
-            _ => None,
+        self.lifecycle.peek(Arc::clone)
+    }
+
+    /// Opens a store that was waiting for its last old connection, if that has gone.
+    pub(super) fn finish_closing(&self) {
+        self.reopen_if(Lifecycle::has_finished_closing, None);
+    }
+
+    fn reopen_if(&self, is_due: fn(&Lifecycle) -> bool, cancel: Option<&Cancel>) {
+        let wait = Wait { cancel: cancel.cloned(), ..Wait::default() };
+        if is_due(&self.lifecycle)
+            && let Ok(exclusive) = self.exclusive(&Who::daemon("reopening"), &wait)
+            && is_due(&self.lifecycle)
+        {
+            _ = exclusive.go_offline();
+            exclusive.open(self.damage());
         }
     }
 
+    /// A failed opening raises file events of its own, so an event alone is no reason to try again.
+    pub(super) fn has_changed_since_failing(&self) -> bool {
+        let Phase::Unusable { retry: Some(found), .. } = *self.lifecycle.phase.lock() else {
+            return false;
+        };
+        Stamp::at(&self.path).is_some_and(|now| Some(now) != found)
+    }
+
     pub fn is_closed(&self) -> bool {
-        matches!(*self.phase.lock(), Phase::Closed)
+        matches!(*self.lifecycle.phase.lock(), Phase::Closed)
     }
 
-    pub(super) fn enter(&self, next: Phase) -> Phase {
-        let previous = std::mem::replace(&mut *self.phase.lock(), next);
-        self.phase_changed.notify_all();
-        previous
+    /// While the store is not open: refuses SQLite writers, this process included, until dropped.
+    pub fn hold_off_writers(&self) -> Vec<File> {
+        fence::around_unusable(&self.path, &self.sidecar("-shm"))
     }
 
-    /// From `Offline` to `Open` or `Unusable`.
-    pub(super) fn open(&self) {
-        self.open_with(None);
+    pub(super) fn exclusive(&self, who: &Who, wait: &Wait) -> Result<Exclusive<'_>> {
+        let slot = self.gate.enter(who, wait, None)?;
+        slot.expect_long_work();
+        slot.set_watched(false);
+        if self.is_closed() { Err(closed()) } else { Ok(Exclusive { store: self, _slot: slot }) }
     }
 
-    /// As [`Store::open`], but no write gets in.
-    pub(super) fn open_damaged(&self, cause: Error) {
-        self.open_with(Some(cause));
+    /// Closes the database, runs `work` on its files, and opens it again. Damage is forgotten if
+    /// `work` succeeds. Calls wait meanwhile and SQL streams end. The fence is down during `work`,
+    /// and the WAL is empty unless the store is damaged or an outside reader pins it.
+    pub fn offline<T>(&self, who: &Who, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        self.exclusive(who, &Wait::default())?.run_offline(work)
     }
 
-    fn open_with(&self, damage: Option<Error>) {
-        if matches!(*self.phase.lock(), Phase::Closing(_)) {
-            return damage.into_iter().for_each(|cause| self.mark_damaged(cause));
+    /// Waits while the store is offline.
+    pub fn journal_mode(&self, cancel: &Cancel) -> Result<JournalMode> {
+        Ok(self.live(Some(cancel))?.mode)
+    }
+
+    /// Converts the file, unless another process has it open.
+    pub fn set_journal_mode(&self, who: &Who, mode: JournalMode) -> Result<()> {
+        let exclusive = self.exclusive(who, &Wait::default())?;
+        if self.lifecycle.peek(|live| live.mode) == Some(mode) {
+            return Ok(());
+        }
+        if let Some(problem) = self.info().problem {
+            return Err(problem);
+        }
+        if let Some(holder) = self.holders().first() {
+            let who = holder.pid.map_or("another process".to_owned(), |pid| format!("pid {pid}"));
+            let refusal = Error::new(Reason::Conflict, format!("{who} has {} open", self.name));
+            return Err(
+                refusal.remedy("Stop it and try again; `hermesctl doctor` lists the holders.")
+            );
+        }
+        exclusive.run_offline(|_| self.convert(mode).and_then(|()| self.remember_choice(mode)))
+    }
+
+    /// Finishes the writes that were accepted, empties the WAL and lets go of the files for good.
+    pub(crate) fn close(&self) {
+        self.queue.close();
+        self.keeper.stop();
+        let deadline = Instant::now() + DRAIN_WAIT;
+        while self.queue.depth() > 0 && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(2));
+        }
+        let take = |timeout| self.exclusive(&Who::daemon("closing"), &Wait::housekeeping(timeout));
+        let exclusive = take(deadline.saturating_duration_since(Instant::now())).or_else(|error| {
+            self.live_now().ok_or(error)?.opener.revoked.cancel();
+            take(CLOSE_WAIT)
+        });
+        match &exclusive {
+            Ok(exclusive) => _ = exclusive.go_offline(),
+            Err(error) => tracing::warn!(store = self.name, %error, "closed without a checkpoint"),
+        }
+        self.lifecycle.enter(Phase::Closed);
+        let unclosed = self.lifecycle.unclosed.lock().take();
+        drop(unclosed);
+        self.services.findings.clear_where(|finding| finding.subject == self.name);
+        self.announce(Op::Deleted);
+    }
+}
+
+impl Exclusive<'_> {
+    fn run_offline<T>(self, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        let problem = self.info().problem;
+        let result = self.go_offline().and_then(|()| work(&self.path));
+        self.open(problem.filter(|_| result.is_err()));
+        result
+    }
+
+    /// Closes every connection, after moving the WAL into the main file if the store is sound. Fails if
+    /// one stays open. Either way, [`Self::open`] or [`Self::give_up`] has to follow.
+    pub fn go_offline(&self) -> Result<()> {
+        self.close_connections(|live| match self.damage() {
+            Some(damage) => Err(damage),
+            None => live.checkpoint(Checkpoint::Truncate).map(|done| done.complete()),
+        })
+    }
+
+    /// [`Self::go_offline`] with no checkpoint, for files that may no longer belong together.
+    pub fn go_offline_untouched(&self) -> Result<()> {
+        self.close_connections(|_| Err(reopening()))
+    }
+
+    /// `checkpoint` says whether the main file now holds every commit.
+    fn close_connections(&self, checkpoint: impl FnOnce(&Live) -> Result<bool>) -> Result<()> {
+        let unclosed = self.lifecycle.unclosed.lock().take();
+        let (live, was_open) = match (self.lifecycle.enter(Phase::Offline), unclosed) {
+            (Phase::Open(live), _) => (live, true),
+            (_, Some(live)) => (live, false),
+            (_, None) => return Ok(()),
+        };
+        live.opener.revoked.cancel();
+        let deadline = Instant::now() + CLOSE_WAIT;
+        while Arc::strong_count(&live) > 1 && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(2));
+        }
+        if was_open {
+            live.syncer.settle(self, make_durable(&live, checkpoint(&live)));
+        }
+        Arc::try_unwrap(live).map(drop).map_err(|live| {
+            *self.lifecycle.unclosed.lock() = Some(live);
+            Error::new(Reason::Busy, "a long read of the store did not stop")
+        })
+    }
+
+    /// Opens an offline store, creating its file if need be. With `damage`, no write gets in.
+    pub fn open(&self, damage: Option<Error>) {
+        if self.lifecycle.unclosed.lock().is_some() {
+            damage.into_iter().for_each(|cause| self.mark_damaged(cause));
+            self.lifecycle.enter(Phase::Closing);
+            return;
         }
         *self.damage.lock() = None;
         match self.create_if_absent().and_then(|()| self.open_and_take_over()) {
             Ok(live) => {
                 damage.map_or_else(|| self.clear_damage(), |cause| self.mark_damaged(cause));
-                self.enter(Phase::Open(Arc::new(live)));
+                self.lifecycle.enter(Phase::Open(Arc::new(live)));
                 // Only now: whoever hears this reads the store, which retries a failed opening.
                 self.announce(Op::Updated);
             }
@@ -140,129 +316,46 @@ impl Store {
         self.keeper.opened();
     }
 
-    pub(super) fn give_up(&self, cause: Error, retry: bool) {
+    /// Leaves an offline store unusable. With `retry`, it is opened again when its file changes.
+    pub fn give_up(&self, cause: Error, retry: bool) {
         let cause = self.explain(cause);
         let _fence = self.hold_off_writers();
+        *self.damage.lock() = None;
         self.report_damage(&cause);
-        self.enter(Phase::Unusable { cause, retry: retry.then(|| Stamp::at(&self.path)), _fence });
+        let retry = retry.then(|| Stamp::at(&self.path));
+        self.lifecycle.enter(Phase::Unusable { cause, retry, _fence });
     }
+}
 
-    /// While the store is not open: refuses SQLite writers, this process included, until dropped.
-    pub fn hold_off_writers(&self) -> Vec<File> {
-        fence::around_unusable(&self.path, &self.sidecar("-shm"))
+/// Makes every commit durable in files that a later opening will find.
+fn make_durable(live: &Live, checkpointed: Result<bool>) -> Result<()> {
+    match (checkpointed, &live.syncer.wal) {
+        (Ok(true), _) | (_, None) => Ok(()),
+        (_, Some((wal, _))) if live.tampering().is_none() => Ok(wal.sync_data()?),
+        (Ok(false), _) => Err(Error::new(
+            Reason::Busy,
+            "a reader kept the WAL from being moved into the database",
+        )),
+        (Err(error), _) => Err(error),
     }
+}
 
-    /// Takes the write slot for work that closes the database.
-    pub(super) fn exclusive(&self, who: &Who, wait: &Wait) -> Result<Slot> {
-        let slot = self.gate.enter(who, wait, None)?;
-        slot.expect_long_work();
-        slot.set_watched(false);
-        if self.is_closed() { Err(closed()) } else { Ok(slot) }
+impl Deref for Exclusive<'_> {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        self.store
     }
+}
 
-    /// Goes `Offline` and closes every connection, after moving the WAL into the main file if the
-    /// store is sound. The caller holds the write slot. Fails, leaving it `Closing`, if a connection
-    /// is still open.
-    pub(super) fn retire(&self, _: &Slot) -> Result<()> {
-        let (Phase::Open(live) | Phase::Closing(live)) = self.enter(Phase::Offline) else {
-            return Ok(());
-        };
-        live.opener.revoked.cancel();
-        let deadline = Instant::now() + CLOSE_WAIT;
-        while Arc::strong_count(&live) > 1 && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(2));
-        }
-        live.syncer.settle(self, self.flush(&live));
-        Arc::try_unwrap(live).map(drop).map_err(|live| {
-            self.enter(Phase::Closing(live));
-            Error::new(Reason::Busy, "a long read of the store did not stop")
-        })
-    }
-
-    /// Makes every commit durable in files that a later opening will find.
-    fn flush(&self, live: &Live) -> Result<()> {
-        let emptied = match self.damage() {
-            Some(damage) => Err(damage),
-            None => live.checkpoint(Checkpoint::Truncate),
-        };
-        match (emptied, &live.syncer.wal) {
-            (Ok(done), _) if done.complete() => Ok(()),
-            (_, None) => Ok(()),
-            (_, Some((wal, _))) if live.tampering().is_none() => Ok(wal.sync_data()?),
-            (Ok(_), _) => Err(Error::new(
-                Reason::Busy,
-                "a reader kept the WAL from being moved into the database",
-            )),
-            (Err(error), _) => Err(error),
-        }
-    }
-
-    /// Waits until the keeper has closed an opening that was tampered with, or has found it sound.
-    pub(super) fn await_verdict(live: &Live, timeout: Duration) {
-        let deadline = Instant::now() + timeout;
-        while !live.opener.revoked.is_cancelled()
-            && live.tampering().is_some()
-            && Instant::now() < deadline
-        {
-            thread::sleep(Duration::from_millis(10));
-        }
-    }
-
-    /// Closes the database, runs `work` on its files, and opens it again. Damage is forgotten if
-    /// `work` succeeds. Calls wait meanwhile and SQL streams end. The fence is down during `work`,
-    /// and the WAL is empty unless the store is damaged or an outside reader pins it.
-    pub fn offline<T>(&self, who: &Who, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-        let slot = self.exclusive(who, &Wait::default())?;
-        let problem = self.info().problem;
-        let result = self.retire(&slot).and_then(|()| work(&self.path));
-        self.open_with(problem.filter(|_| result.is_err()));
-        result
-    }
-
-    /// Converts the file, unless another process has it open.
-    pub fn set_journal_mode(&self, who: &Who, mode: JournalMode) -> Result<()> {
-        if self.live()?.mode == mode {
-            return Ok(());
-        }
-        if let Some(damage) = self.damage() {
-            return Err(damage);
-        }
-        if let Some(holder) = self.holders().first() {
-            let who = holder.pid.map_or("another process".to_owned(), |pid| format!("pid {pid}"));
-            let refusal = Error::new(Reason::Conflict, format!("{who} has {} open", self.name));
-            return Err(
-                refusal.remedy("Stop it and try again; `hermesctl doctor` lists the holders.")
+impl Drop for Exclusive<'_> {
+    /// After a panic, calls would otherwise wait for hours, and nobody knows what state the files are in.
+    fn drop(&mut self) {
+        if matches!(*self.lifecycle.phase.lock(), Phase::Offline) {
+            self.give_up(
+                Error::new(Reason::StoreDamaged, "work on its files was cut short"),
+                false,
             );
         }
-        self.offline(who, |_| self.convert(mode).and_then(|()| self.remember_choice(mode)))
-    }
-
-    /// Finishes the writes that were accepted, empties the WAL and lets go of the files for good.
-    pub(crate) fn close(&self, patience: Duration) {
-        self.queue.close();
-        self.keeper.stop();
-        let deadline = Instant::now() + patience.min(WRITE_WAIT);
-        while self.queue.depth() > 0 && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(2));
-        }
-        let who = Who::daemon("closing");
-        let mut slot = self.exclusive(
-            &who,
-            &Wait::housekeeping(deadline.saturating_duration_since(Instant::now())),
-        );
-        if slot.is_err()
-            && let Some(live) = self.live_now()
-        {
-            live.opener.revoked.cancel();
-            drop(live);
-            slot = self.exclusive(&who, &Wait::housekeeping(CLOSE_WAIT));
-        }
-        match &slot {
-            Ok(slot) => _ = self.retire(slot),
-            Err(error) => tracing::warn!(store = self.name, %error, "closed without a checkpoint"),
-        }
-        self.enter(Phase::Closed);
-        self.services.findings.clear_where(|finding| finding.subject == self.name);
-        self.announce(Op::Deleted);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base::{Cancel, Error, Reason, Result};
 use parking_lot::{Condvar, Mutex};
@@ -15,6 +15,10 @@ const MAX_READERS: usize = 64;
 const MAX_IDLE: usize = 4;
 const READER_WAIT: Duration = Duration::from_secs(30);
 
+/// A read is not cut short for a reopening before it has run this long. It may be fetching the answer
+/// to a write that has been committed.
+const SHORT_READ: Duration = Duration::from_secs(1);
+
 thread_local! {
     static REVOKED: RefCell<Option<Cancel>> = const { RefCell::new(None) };
 }
@@ -23,6 +27,15 @@ thread_local! {
 /// for something other than SQLite has to end on it.
 pub fn end_of_read() -> Option<Cancel> {
     REVOKED.with_borrow(Clone::clone)
+}
+
+/// Fails once [`end_of_read`] has been cancelled. For the steps of a copy, which SQLite does not interrupt.
+pub fn check_read() -> Result<()> {
+    if end_of_read().is_some_and(|end| end.is_cancelled()) {
+        Err(crate::reopening())
+    } else {
+        Ok(())
+    }
 }
 
 #[derive(Default)]
@@ -49,7 +62,7 @@ impl Store {
     ) -> Result<T> {
         let mut retries = 0..REOPEN_TRIES;
         let (result, revoked) = loop {
-            let live = self.live()?;
+            let live = self.live(Some(cancel))?;
             let (_loan, idle) = live.readers.borrow()?;
             let conn = idle.map_or_else(|| self.open_in(&live, || live.opener.reader()), Ok);
             let reopening = conn.as_ref().is_err_and(|error| error.reason == Reason::Unavailable);
@@ -81,10 +94,12 @@ impl Pool {
         revoked: &Cancel,
         query: impl FnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
-        let (cancel, revoked) = (cancel.clone(), revoked.clone());
+        let (cancel, revoked, began) = (cancel.clone(), revoked.clone(), Instant::now());
         conn.progress_handler(
             PROGRESS_STEPS,
-            Some(move || cancel.is_cancelled() || revoked.is_cancelled()),
+            Some(move || {
+                cancel.is_cancelled() || revoked.is_cancelled() && began.elapsed() > SHORT_READ
+            }),
         )?;
         conn.prepare_cached("BEGIN")?.execute([])?;
         let result = query(&conn);

@@ -11,8 +11,7 @@ use base::findings::Severity;
 use base::{Error, Reason, Result, files};
 use rusqlite::{Connection, OpenFlags};
 
-use crate::gate::Slot;
-use crate::lifecycle::Phase;
+use crate::lifecycle::Exclusive;
 use crate::live::Live;
 use crate::opener::open_plain;
 use crate::stamp::{self, Stamp, Tampering};
@@ -21,26 +20,33 @@ use crate::{Checkpoint, Store, Wait, Who};
 /// Long enough for `rm -r` or `mv` of a whole profile to show itself as that.
 const SETTLE: Duration = Duration::from_millis(300);
 
-/// How many times that a copy onto the file is given to finish.
+/// How many such pauses a copy onto the file is given to finish.
 const SETTLE_ROUNDS: usize = 2000;
 
 const SIDECAR_REMOVED: &str = "wal_removed";
 
 impl Store {
     pub(super) fn check_files(&self) {
-        if !self.is_worth_reopening()
+        if !self.has_changed_since_failing()
             && self.live_now().is_none_or(|live| live.tampering().is_none())
         {
             return;
         }
         // Asked again under the write slot, where no commit and no closing can be under way.
-        let Ok(slot) = self.exclusive(&Who::daemon("checking the files"), &Wait::default()) else {
-            return;
-        };
-        if self.is_worth_reopening() {
-            let contents_were_sound = self.enter(Phase::Offline).failed_in_passing();
+        if let Ok(exclusive) = self.exclusive(&Who::daemon("checking the files"), &Wait::default())
+        {
+            exclusive.rescue();
+        }
+    }
+}
+
+impl Exclusive<'_> {
+    fn rescue(&self) {
+        if self.has_changed_since_failing() {
+            let contents_were_sound = self.lifecycle.failed_in_passing();
+            _ = self.go_offline();
             self.await_quiet();
-            return if contents_were_sound { self.open() } else { self.open_changed_file() };
+            return if contents_were_sound { self.open(None) } else { self.open_changed_file() };
         }
         let Some(live) = self.live_now() else { return };
         let Some(tampering) = live.tampering() else { return };
@@ -57,28 +63,22 @@ impl Store {
 
         if !self.home.exists() {
             drop(live);
-            _ = self.retire(&slot);
+            _ = self.go_offline();
             return self.give_up(
                 Error::new(Reason::ProfileNotFound, "the profile's folder is gone"),
                 false,
             );
         }
         match live.tampering().unwrap_or(tampering) {
-            Tampering::SidecarDisplaced if secured => self.renew_sidecars(live, &slot),
+            Tampering::SidecarDisplaced if secured => self.renew_sidecars(live),
             Tampering::SidecarDisplaced => {
-                self.stand_down(live, &slot, "its -wal or -shm file was deleted or replaced", true)
+                self.stop_serving(live, "its -wal or -shm file was deleted or replaced", true)
             }
             Tampering::Displaced => {
-                self.stand_down(live, &slot, "the file was deleted or replaced", true)
+                self.stop_serving(live, "the file was deleted or replaced", true)
             }
-            Tampering::Overwritten => self.judge_overwriting(live, &slot),
+            Tampering::Overwritten => self.judge_overwriting(live),
         }
-    }
-
-    /// A failed opening raises file events of its own, so an event alone is no reason to try again.
-    fn is_worth_reopening(&self) -> bool {
-        let Phase::Unusable { retry: Some(found), .. } = *self.phase.lock() else { return false };
-        Stamp::at(&self.path).is_some_and(|now| Some(now) != found)
     }
 
     fn await_quiet(&self) {
@@ -97,14 +97,14 @@ impl Store {
         if files::size(&self.sidecar("-wal")) == 0
             || !open_alone(&self.path).is_ok_and(|conn| is_sound(&conn))
         {
-            return self.open();
+            return self.open(None);
         }
         let what = format!(
             "the file was replaced, and a WAL with later writes to the earlier one is now under {}",
             self.rescue_folder().display()
         );
         match self.set_sidecars_aside() {
-            Ok(()) => self.open_damaged(Error::new(Reason::StoreDamaged, what)),
+            Ok(()) => self.open(Some(Error::new(Reason::StoreDamaged, what))),
             Err(error) => self.give_up(error, false),
         }
     }
@@ -123,14 +123,14 @@ impl Store {
         secured.inspect_err(|error| tracing::error!(%error, "cannot put the WAL back")).is_ok()
     }
 
-    fn renew_sidecars(&self, live: Arc<Live>, slot: &Slot) {
-        let damage = self.damage();
-        // Closing must not checkpoint: the WAL that this opening knows may no longer be the real one.
-        let closed = self.close_untouched(live, slot);
-        if let Err(error) = closed.and_then(|()| files::remove(&self.sidecar("-shm"))) {
+    fn renew_sidecars(&self, live: Arc<Live>) {
+        drop(live);
+        // If a connection stays open, the store is opened again once that has gone.
+        _ = self.go_offline_untouched();
+        if let Err(error) = files::remove(&self.sidecar("-shm")) {
             return self.give_up(error, false);
         }
-        damage.map_or_else(|| self.open(), |damage| self.open_damaged(damage));
+        self.open(self.damage());
         let message = "its -wal or -shm file was deleted or replaced; every write was saved, and it has new ones";
         let remedy = "Find what removed it and stop that, and restart the Hermes processes that were running. \
                       This finding goes when the daemon restarts.";
@@ -141,7 +141,7 @@ impl Store {
 
     /// The main file's size or time has changed. It may only have been touched; or it is the same
     /// database, hurt, and its WAL is needed to mend it; or it is another one, which the WAL would ruin.
-    fn judge_overwriting(&self, live: Arc<Live>, slot: &Slot) {
+    fn judge_overwriting(&self, live: Arc<Live>) {
         const WHAT: &str = "another program wrote into the file";
         let looks_the_same = stamp::sample(&live.fence.main) == live.sample.load(Relaxed);
         if looks_the_same && live.opener.reader().is_ok_and(|conn| is_sound(&conn)) {
@@ -149,14 +149,15 @@ impl Store {
             return live.restamp(&mut live.stamp.lock());
         }
         if open_alone(&self.path).is_ok_and(|conn| is_sound(&conn)) {
-            return self.stand_down(live, slot, WHAT, false);
+            return self.stop_serving(live, WHAT, false);
         }
-        _ = self.close_untouched(live, slot);
-        self.open_damaged(Error::new(Reason::StoreDamaged, format!("{WHAT} and damaged it")));
+        drop(live);
+        _ = self.go_offline_untouched();
+        self.open(Some(Error::new(Reason::StoreDamaged, format!("{WHAT} and damaged it"))));
     }
 
     /// Stops serving the store, and makes sure that its WAL is never replayed on another file.
-    fn stand_down(&self, live: Arc<Live>, slot: &Slot, what: &str, still_whole: bool) {
+    fn stop_serving(&self, live: Arc<Live>, what: &str, still_whole: bool) {
         let logged = |error: &Error| tracing::error!(store = self.name, %error, "cannot save what the daemon holds");
         let copy =
             still_whole.then(|| self.save_database(&live).inspect_err(logged).ok()).flatten();
@@ -168,7 +169,8 @@ impl Store {
         // A database that was moved in may have brought its own WAL.
         let brought_its_own =
             !stamp::is_at(&live.fence.main, &self.path) && !live.syncer.wal_is_in_place();
-        _ = self.close_untouched(live, slot);
+        drop(live);
+        _ = self.go_offline_untouched();
         let cleared = if brought_its_own {
             files::remove(&self.sidecar("-shm"))
         } else {
@@ -189,15 +191,6 @@ impl Store {
             ),
         };
         self.give_up(Error::new(Reason::StoreDamaged, what).remedy(remedy), false);
-    }
-
-    /// A damaged store closes without a checkpoint.
-    fn close_untouched(&self, live: Arc<Live>, slot: &Slot) -> Result<()> {
-        *self.damage.lock() = Some(crate::reopening());
-        drop(live);
-        let closed = self.retire(slot);
-        *self.damage.lock() = None;
-        closed
     }
 }
 

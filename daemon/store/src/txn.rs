@@ -25,7 +25,7 @@ pub struct Txn<C: Borrow<Conn> = Conn> {
 impl Store {
     /// Waits for the write slot, with a new connection. `what` names the work to those who wait for it.
     pub fn txn(self: &Arc<Self>, what: &'static str, cancel: &Cancel) -> Result<Txn> {
-        Txn::acquire(self.connect(Who::daemon(what))?, &Wait::default().or_until(cancel))
+        Txn::acquire(self.connect(Who::daemon(what).until(cancel))?, &Wait::default())
     }
 }
 
@@ -33,6 +33,7 @@ impl<C: Borrow<Conn>> Txn<C> {
     /// Waits for the write slot. `Reason::Unavailable` means that the connection is finished.
     pub fn acquire(conn: C, wait: &Wait) -> Result<Self> {
         let Conn { store, who, live, .. } = conn.borrow();
+        store.writes_asked.fetch_add(1, Relaxed);
         let slot = store.gate.enter(who, wait, Some(&live.opener.revoked))?;
         Self::with_slot(conn, slot, wait)
     }

@@ -1,8 +1,12 @@
-//! Typed writes. One thread runs them, and those that arrive together share a commit and a sync.
+//! Writes given as closures: all but a client's SQL and the longest work. One thread runs them,
+//! and those that arrive together share a commit and a sync.
 
 use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use base::{Error, Reason, Result};
@@ -11,13 +15,17 @@ use rusqlite::Connection;
 
 use crate::live::Live;
 use crate::opener::Handle;
-use crate::{Conn, JournalMode, REOPEN_TRIES, Store, Ticket, Txn, Wait, Who};
+use crate::{CANCEL_CHECK, Conn, JournalMode, REOPEN_TRIES, Store, Ticket, Txn, Wait, Who};
 
 const MAX_QUEUED: usize = 4096;
 const MAX_BATCH: usize = 64;
 
 /// No further write joins a transaction that has been open this long.
 const BATCH_TIME: Duration = Duration::from_millis(10);
+
+/// How long a slice aims to hold the write slot. FTS5 can overrun it by the length of one term's
+/// list of documents, about 40 ms at 200,000 messages.
+pub const SLICE: Duration = Duration::from_millis(12);
 
 type Work = Box<dyn FnMut(&Connection) -> Result<()> + Send>;
 
@@ -50,18 +58,25 @@ impl Store {
         who: Who,
         write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.writes_asked.fetch_add(1, Relaxed);
         self.submit(who, false, write)
     }
 
-    /// [`Store::write`] for a slice of long work. It never joins a transaction, whose other writes
-    /// would have to wait for it.
+    /// [`Store::write`] for one slice of long work, which should take about [`SLICE`]. It never joins a
+    /// transaction, whose other writes would have to wait for it, and it gives way to others afterwards.
     pub fn write_slice<T: Send + 'static>(
         self: &Arc<Self>,
         who: Who,
         write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.let_checkpoint_finish();
-        self.submit(who, true, write)
+        let (began, asked) = (Instant::now(), self.writes_asked.load(Relaxed));
+        let value = self.submit(who, true, write)?;
+        // A turn of Hermes is a dozen writes in a row, which should not wait for a slice each.
+        if self.writes_asked.load(Relaxed) != asked {
+            thread::sleep(began.elapsed().min(SLICE));
+        }
+        Ok(value)
     }
 
     fn submit<T: Send + 'static>(
@@ -85,8 +100,19 @@ impl Store {
                 reply,
             })?;
             let outcome;
-            (work, outcome) =
-                replied.recv().map_err(|_| Error::internal("the writer has stopped"))?;
+            (work, outcome) = loop {
+                match replied.recv_timeout(CANCEL_CHECK) {
+                    Ok(answer) => break answer,
+                    Err(RecvTimeoutError::Timeout) if who.has_given_up() => {
+                        self.queue.drop_cancelled()
+                    }
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => {
+                        let message = "the writer failed; the write may or may not be kept";
+                        return Err(Error::new(Reason::OutcomeUnknown, message));
+                    }
+                }
+            };
             match outcome {
                 Ok(ticket) => ticket.wait()?,
                 Err(error) if error.reason == Reason::Unavailable && reopened < REOPEN_TRIES => {
@@ -119,7 +145,7 @@ impl Store {
     /// Runs the one write in `batch` and any that follow it. Those left in it share the outcome.
     fn commit(self: &Arc<Self>, batch: &mut Vec<QueuedWrite>) -> Result<Ticket> {
         let (who, wait) = (batch[0].who.clone(), batch[0].wait.clone());
-        let live = self.live()?;
+        let live = self.live(who.cancel.as_ref())?;
         let enter = || self.gate.enter(&who, &wait, Some(&live.opener.revoked));
         // Opening reads, which a rollback journal forbids while another writes. With a WAL it may
         // wait for the keeper, which needs the slot.
@@ -181,6 +207,9 @@ fn run(conn: &Connection, sql: &str) -> Result<()> {
 
 impl QueuedWrite {
     fn run(&mut self, conn: &Connection) -> Result<()> {
+        if self.who.has_given_up() {
+            return Err(Error::cancelled());
+        }
         panic::catch_unwind(AssertUnwindSafe(|| (self.work)(conn)))
             .unwrap_or_else(|_| Err(Error::internal("a write panicked")))
     }
@@ -214,6 +243,14 @@ impl Queue {
         state.writes.push_back(write);
         self.filled.notify_one();
         Ok(())
+    }
+
+    fn drop_cancelled(&self) {
+        let writes = &mut self.state.lock().writes;
+        let (cancelled, wanted): (VecDeque<_>, _) =
+            writes.drain(..).partition(|write| write.who.has_given_up());
+        *writes = wanted;
+        cancelled.into_iter().for_each(|write| write.answer(Err(Error::cancelled())));
     }
 
     fn pop_short(&self) -> Option<QueuedWrite> {

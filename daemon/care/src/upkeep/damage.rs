@@ -11,8 +11,7 @@ use format::newer_schema;
 use store::checks::{interrupt_when, stop_writes_if_endangered};
 use store::{Kind, Store, Txn, Wait, Who};
 
-use super::tending::Chore;
-use super::{Upkeep, rebuild};
+use super::{Chore, Upkeep, rebuild};
 
 /// A failure this soon after a cure is taken to have met the index that was replaced.
 const JUST_CURED: Duration = Duration::from_secs(1);
@@ -24,8 +23,8 @@ const CURE_WINDOW: Duration = Duration::from_secs(3600);
 /// Returns true if only a search index was hurt, and writes work again. Blocks, and holds up other
 /// writes while it reads the tables: none may land in a file that could be damaged.
 pub fn triage(upkeep: &Arc<Upkeep>, store: &Arc<Store>) -> bool {
-    let tending = upkeep.tending(store);
-    let mut cures = tending.cures.lock();
+    let background = upkeep.background(store);
+    let mut cures = background.cures.lock();
     cures.retain(|cure| cure.elapsed() < CURE_WINDOW);
     if store.damage().is_some() {
         return false;
@@ -48,7 +47,7 @@ pub fn triage(upkeep: &Arc<Upkeep>, store: &Arc<Store>) -> bool {
         Ok(true) => {
             cures.push(Instant::now());
             rebuild::report_damage(upkeep, store);
-            tending.request(upkeep, Chore::Inspect);
+            background.request(upkeep, Chore::Inspect);
             true
         }
         Ok(false) => false,

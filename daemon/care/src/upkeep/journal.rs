@@ -22,12 +22,7 @@ pub fn set(
     wanted: &str,
     cancel: &Cancel,
 ) -> Result<Change> {
-    let current = || {
-        let info = store.info();
-        let reopening = || Error::new(Reason::Unavailable, "the store is being reopened");
-        info.journal_mode.ok_or_else(|| info.problem.unwrap_or_else(reopening))
-    };
-    let previous = current()?;
+    let previous = store.journal_mode(cancel)?;
     let wanted = match wanted.trim().to_ascii_lowercase().as_str() {
         "" => return Ok(Change { previous, mode: previous, notes: Vec::new() }),
         "wal" => JournalMode::Wal,
@@ -43,9 +38,9 @@ pub fn set(
                 .remedy("Move the Hermes home to a native volume first."));
         }
         super::room::for_slices(store)?;
-        // Closing the store would cut other upkeep short, so this waits its turn.
+        // Closing the store would cut other upkeep short, so this waits for it.
         super::task::run(upkeep, store, "changing the journal mode", &Task::quiet(cancel), |_| {
-            store.set_journal_mode(who, wanted)
+            store.set_journal_mode(&who.clone().until(cancel), wanted)
         })?;
     }
 
@@ -59,5 +54,5 @@ pub fn set(
             path.display()
         )
     });
-    Ok(Change { previous, mode: current()?, notes: note.into_iter().collect() })
+    Ok(Change { previous, mode: store.journal_mode(cancel)?, notes: note.into_iter().collect() })
 }

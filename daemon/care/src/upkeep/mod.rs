@@ -3,6 +3,7 @@
 //! Hermes's own upkeep skips itself when another process has the file open, which the daemon always
 //! has. Work here is done in slices between other writes, on request or in the background.
 
+mod background;
 mod damage;
 pub mod deletion;
 pub mod hermes;
@@ -12,7 +13,6 @@ mod rebuild;
 pub mod retention;
 pub mod room;
 mod task;
-mod tending;
 pub mod usage;
 mod vacuum;
 
@@ -28,14 +28,29 @@ use sessions::Sessions;
 use store::profiles::Profiles;
 use store::{Kind, Store};
 
+use self::background::Background;
 pub use self::optimize::{Operation, Outcome, perform};
 pub use self::rebuild::{INDEX_DAMAGED, cjk_loadable};
 pub use self::retention::Settings;
-use self::tending::{Chore, Tending};
 use crate::backup::Backups;
 
 /// How long changes are gathered before upkeep looks at them.
 const GATHER: Duration = Duration::from_millis(500);
+
+/// What the background thread can be asked to do, in the order in which it does them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Chore {
+    /// Forgets when the retention rules were read and applied.
+    Reconsider,
+    Triage,
+    /// Reads the whole store, and acts on any damage.
+    Check,
+    /// Looks for work that the store's state calls for.
+    Inspect,
+    Merge,
+    /// Applies the retention rules, if there are any and they are due.
+    Retain,
+}
 
 pub struct Upkeep {
     pub services: Arc<Services>,
@@ -45,7 +60,7 @@ pub struct Upkeep {
     /// Knows which Hermes is in use.
     cron: Arc<Cron>,
     settings: Mutex<Settings>,
-    stores: Mutex<Vec<Arc<Tending>>>,
+    stores: Mutex<Vec<Arc<Background>>>,
 }
 
 impl Upkeep {
@@ -71,13 +86,16 @@ impl Upkeep {
         damage::triage(self, store)
     }
 
-    fn tending(&self, store: &Arc<Store>) -> Arc<Tending> {
+    fn background(&self, store: &Arc<Store>) -> Arc<Background> {
         let mut stores = self.stores.lock();
-        if let Some(known) = stores.iter().find(|tending| Arc::ptr_eq(&tending.store, store)) {
+        if let Some(known) = stores.iter().find(|background| Arc::ptr_eq(&background.store, store))
+        {
             return Arc::clone(known);
         }
-        stores.extract_if(.., |tending| tending.store.is_closed()).for_each(|gone| gone.wake());
-        Arc::clone(stores.push_mut(Arc::new(Tending::new(store))))
+        stores
+            .extract_if(.., |background| background.store.is_closed())
+            .for_each(|gone| gone.wake());
+        Arc::clone(stores.push_mut(Arc::new(Background::new(store))))
     }
 
     pub fn start(self: &Arc<Self>) {
@@ -94,18 +112,18 @@ impl Upkeep {
 
     fn reconsider(self: &Arc<Self>) {
         for store in self.profiles.stores().iter().filter(|store| store.kind == Kind::State) {
-            self.tending(store).reconsider(self);
+            self.background(store).reconsider(self);
         }
     }
 
-    /// Jobs end at their next slice, which is before their store has closed.
+    /// Tasks end at their next slice, which is before their store has closed.
     pub fn stop(self: &Arc<Self>) {
-        self.stores.lock().iter().for_each(|tending| tending.wake());
+        self.stores.lock().iter().for_each(|background| background.wake());
     }
 
     fn request(self: &Arc<Self>, store: &Arc<Store>, chore: Chore) {
         if store.kind == Kind::State {
-            self.tending(store).request(self, chore);
+            self.background(store).request(self, chore);
         }
     }
 
@@ -126,7 +144,7 @@ impl Upkeep {
 
     /// Rebuilds the search indexes from the messages, whatever state they are in, and frees the old ones.
     pub fn rebuild_index(self: &Arc<Self>, store: &Arc<Store>, task: &Task) -> Result<()> {
-        task::run(self, store, rebuild::WHAT, task, |job| rebuild::from_start(job, false))
+        task::run(self, store, rebuild::WHAT, task, |task| rebuild::from_start(task, false))
     }
 
     /// Returns once no rebuild is needed or under way.
@@ -177,7 +195,7 @@ async fn follow_changes(upkeep: Arc<Upkeep>, mut seen: u64) {
                 Some(u64::from(u32::MAX))
             };
             if let Some(changes) = changes {
-                upkeep.tending(store).saw_changes(&upkeep, changes);
+                upkeep.background(store).saw_changes(&upkeep, changes);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The jobs that a user asks for, each with a measured account of what it did.
+//! The upkeep that a user asks for, with a measured account of what it did.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -53,27 +53,26 @@ pub fn perform(
         Operation::Merge { vacuum } => ("an index merge", vacuum),
         Operation::Rebuild { vacuum } | Operation::Compact { vacuum } => (rebuild::WHAT, vacuum),
     };
-    task::run(upkeep, store, what, task, |job| {
+    task::run(upkeep, store, what, task, |task| {
         store.damage().map_or(Ok(()), Err)?;
         let started = Instant::now();
         let mut outcome = Outcome {
             bytes_before: on_disk(store),
-            segments_before: segments(job)?,
+            segments_before: segments(task)?,
             ..Outcome::default()
         };
         match operation {
             Operation::Vacuum => {}
             Operation::Merge { .. } | Operation::Rebuild { .. } => {
                 if vacuum {
-                    room::for_vacuum(store, job.read(Pages::of)?.used_bytes())?;
+                    room::for_vacuum(store, task.read(Pages::of)?.used_bytes())?;
                 }
-                outcome.rebuilt = optimize(job, matches!(operation, Operation::Rebuild { .. }))?;
+                outcome.rebuilt = optimize(task, matches!(operation, Operation::Rebuild { .. }))?;
             }
-            Operation::Compact { .. } => compact(job, vacuum, &mut outcome)?,
+            Operation::Compact { .. } => compact(task, vacuum, &mut outcome)?,
         }
-        job.rest();
         if vacuum {
-            super::vacuum::run(job)?;
+            super::vacuum::run(task)?;
         }
         // Taking the slot for the last checkpoint could hold writers up while it waits for a reader.
         let checkpoint =
@@ -84,9 +83,9 @@ pub fn perform(
         }
         Ok(Outcome {
             bytes_after: on_disk(store),
-            free_bytes: job.read(Pages::of)?.free_bytes,
+            free_bytes: task.read(Pages::of)?.free_bytes,
             vacuumed: vacuum,
-            segments_after: segments(job)?,
+            segments_after: segments(task)?,
             seconds: started.elapsed().as_secs_f64(),
             ..outcome
         })
@@ -94,35 +93,35 @@ pub fn perform(
 }
 
 /// Returns whether the indexes were rebuilt.
-fn optimize(job: &mut UpkeepTask<'_>, from_start: bool) -> Result<bool> {
+fn optimize(task: &UpkeepTask<'_>, from_start: bool) -> Result<bool> {
     if from_start {
-        return rebuild::from_start(job, false).map(|()| true);
+        return rebuild::from_start(task, false).map(|()| true);
     }
-    let mended = rebuild::mend(job)?;
-    rebuild::merge_all(job).map(|()| mended)
+    let mended = rebuild::mend(task)?;
+    rebuild::merge_all(task).map(|()| mended)
 }
 
-fn compact(job: &mut UpkeepTask<'_>, vacuum: bool, outcome: &mut Outcome) -> Result<()> {
+fn compact(task: &UpkeepTask<'_>, vacuum: bool, outcome: &mut Outcome) -> Result<()> {
     let (indexes, condition, pages) =
-        job.read(|conn| Ok((Index::all(conn)?, Condition::of(conn)?, Pages::of(conn)?)))?;
+        task.read(|conn| Ok((Index::all(conn)?, Condition::of(conn)?, Pages::of(conn)?)))?;
     let already = !indexes.is_empty() && indexes.iter().all(Index::is_compact);
     if !already {
-        job.store.read(job.task.cancel(), |conn| {
+        task.store.read(task.cancel(), |conn| {
             newer_schema::refuse(conn, "`hermes sessions optimize-storage`")
         })?;
         // After an upgrade into a new environment, the Python that setup recorded is the old one.
-        let in_use = || job.upkeep.cron.hermes()?.importing_python();
-        let python = job.upkeep.services.root.setup().and_then(|setup| in_use().or(setup.python));
-        hermes::require_compact_support(job.read(schema::version)?, python.as_deref())?;
+        let in_use = || task.upkeep.cron.hermes()?.importing_python();
+        let python = task.upkeep.services.root.setup().and_then(|setup| in_use().or(setup.python));
+        hermes::require_compact_support(task.read(schema::version)?, python.as_deref())?;
     }
     if vacuum {
         // The compact layout takes about half. The vacuum checks again with the real figure.
-        room::for_vacuum(job.store, pages.used_bytes() / if already { 1 } else { 2 })?;
+        room::for_vacuum(task.store, pages.used_bytes() / if already { 1 } else { 2 })?;
     }
-    outcome.rebuilt = if !already || (condition.cjk_stale && rebuild::cjk_loadable(job.store)) {
-        rebuild::from_start(job, true).map(|()| true)?
+    outcome.rebuilt = if !already || (condition.cjk_stale && rebuild::cjk_loadable(task.store)) {
+        rebuild::from_start(task, true).map(|()| true)?
     } else {
-        rebuild::mend(job)?
+        rebuild::mend(task)?
     };
     if !outcome.rebuilt {
         outcome.notes.push("The search index already has the compact layout.".to_owned());
@@ -136,6 +135,6 @@ fn on_disk(store: &Store) -> u64 {
 }
 
 /// A damaged index counts as having none: that must not keep it from being rebuilt.
-fn segments(job: &UpkeepTask<'_>) -> Result<u32> {
-    job.read(|conn| Ok(Structure::of_all(conn).map_or(0, |structure| structure.segments())))
+fn segments(task: &UpkeepTask<'_>) -> Result<u32> {
+    task.read(|conn| Ok(Structure::of_all(conn).map_or(0, |structure| structure.segments())))
 }

@@ -1,4 +1,4 @@
-//! Refuses a job that the disk has no room for, before it starts.
+//! Refuses upkeep that the disk has no room for, before it starts.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use base::files::{self, size_text};
 use base::{At, Error, Reason, Result};
 use store::{Store, temporary};
 
-/// What every job leaves free for the WAL and for everyone else's writes.
+/// What all upkeep leaves free for the WAL and for everyone else's writes.
 pub const RESERVE: u64 = 32 << 20;
 
 /// The folder that really holds the store's files.
@@ -15,7 +15,7 @@ pub fn folder(store: &Store) -> PathBuf {
     files::parent(&store.sidecar("")).to_owned()
 }
 
-/// Sliced jobs reuse the pages that they free, and need only the reserve.
+/// Sliced work reuses the pages that it frees, and needs only the reserve.
 pub fn for_slices(store: &Store) -> Result<()> {
     for_growth(store, RESERVE)
 }

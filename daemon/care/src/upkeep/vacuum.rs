@@ -20,17 +20,16 @@ const WHAT: &str = "a vacuum";
 const WATCH: Duration = Duration::from_millis(100);
 
 /// Checks the room and the file, then vacuums.
-pub fn run(job: &mut UpkeepTask<'_>) -> Result<()> {
-    job.rest();
-    let store = job.store;
+pub fn run(task: &UpkeepTask<'_>) -> Result<()> {
+    let store = task.store;
     store.damage().map_or(Ok(()), Err)?;
-    let bytes = job.read(Pages::of)?.used_bytes();
+    let bytes = task.read(Pages::of)?.used_bytes();
     room::for_vacuum(store, bytes)?;
 
     // A vacuum copies what it can reach and drops the rest, which salvage could have saved.
-    job.report("Checking the file", 0, 0);
+    task.report("Checking the file", 0, 0);
     let mut problems =
-        long_read(store, WHAT, job.task.cancel(), |conn| integrity::check(conn, Depth::Trees))?;
+        long_read(store, WHAT, task.cancel(), |conn| integrity::check(conn, Depth::Trees))?;
     checks::act_on_damage(store, &problems)?;
     problems.retain(|problem| problem.provenance != Provenance::FreeSpace);
     if let Some(problem) = problems.first() {
@@ -40,30 +39,29 @@ pub fn run(job: &mut UpkeepTask<'_>) -> Result<()> {
         );
         return Err(refusal.remedy(format!("Run `{} sessions repair` first.", store.hermesctl())));
     }
-    unchecked(job, bytes)
+    unchecked(task, bytes)
 }
 
 /// The vacuum itself, of a file that has been checked and of which about `bytes` are in use.
-pub fn unchecked(job: &mut UpkeepTask<'_>, bytes: u64) -> Result<()> {
-    job.rest();
-    let store = job.store;
+pub fn unchecked(task: &UpkeepTask<'_>, bytes: u64) -> Result<()> {
+    let store = task.store;
     // An empty WAL makes its length a measure of progress.
     store.checkpoint(Checkpoint::Truncate)?;
-    let mut txn = store.txn(WHAT, job.task.cancel())?;
+    let mut txn = store.txn(WHAT, task.cancel())?;
     txn.expect_long_work();
     // The last phase runs no SQL, so the watchdog would take it for a hang.
     txn.set_watched(false);
-    let outcome = supervise(job, &mut txn, bytes).and_then(|()| Ok(trash::reclaimed(&txn)?));
+    let outcome = supervise(task, &mut txn, bytes).and_then(|()| Ok(trash::reclaimed(&txn)?));
     let outcome = outcome.and_then(|()| txn.replaced_everything().wait()).map_err(|error| {
         store.observe(&error);
         error.context(&store.name)
     });
-    job.report("Emptying the write-ahead log", 0, 0);
+    task.report("Emptying the write-ahead log", 0, 0);
     outcome.and(store.checkpoint(Checkpoint::Truncate)).map(drop)
 }
 
-fn supervise(job: &mut UpkeepTask<'_>, conn: &mut Conn, bytes: u64) -> Result<()> {
-    let log = job.store.sidecar(if conn.journal_mode() == JournalMode::Wal {
+fn supervise(task: &UpkeepTask<'_>, conn: &mut Conn, bytes: u64) -> Result<()> {
+    let log = task.store.sidecar(if conn.journal_mode() == JournalMode::Wal {
         "-wal"
     } else {
         "-journal"
@@ -76,15 +74,15 @@ fn supervise(job: &mut UpkeepTask<'_>, conn: &mut Conn, bytes: u64) -> Result<()
         scope.spawn(move || finish.send(sqlite.execute_batch("VACUUM")));
         loop {
             match files::size(&log).saturating_sub(length_before) {
-                0 => job.report("Copying what is in use", 0, 0),
-                written => job.report("Writing it back", written.min(bytes), bytes),
+                0 => task.report("Copying what is in use", 0, 0),
+                written => task.report("Writing it back", written.min(bytes), bytes),
             }
             match finished.recv_timeout(WATCH) {
                 Ok(result) => return Ok(result?),
                 Err(mpsc::RecvTimeoutError::Disconnected) => {
                     return Err(Error::internal("the vacuum panicked"));
                 }
-                Err(_) if job.task.cancel().is_cancelled() || revoked.is_cancelled() => {
+                Err(_) if task.cancel().is_cancelled() || revoked.is_cancelled() => {
                     interrupt.interrupt()
                 }
                 Err(_) => {}

@@ -13,7 +13,7 @@ use layout::{DEFAULT_PROFILE, Root};
 use parking_lot::Mutex;
 
 use super::{Profile, Profiles};
-use crate::Hooks;
+use crate::{Hooks, markers};
 
 /// A folder under `profiles/` is a profile once it holds one of these.
 const MARKS: [&str; 6] =
@@ -92,6 +92,9 @@ impl Profiles {
     /// A folder that a client has `asked` for by name counts even while it is still empty.
     pub(super) fn rescan(&self, asked: Option<&str>) {
         let released = self.changing.lock();
+        if self.discovery.is_stopped() {
+            return;
+        }
         let root = &self.services.root;
         let mut present = folder_names(root);
         present.retain(|name| {
@@ -111,7 +114,7 @@ impl Profiles {
             profile.close();
             self.services.findings.clear_where(|finding| finding.profile == name);
         }
-        for name in crate::forget_stores(root, |profile| !root.home_of(profile).exists()) {
+        for name in markers::forget_stores(root, |profile| !root.home_of(profile).exists()) {
             // A link to a drive that is not mounted is still the same profile.
             if !root.home_of(&name).is_symlink() {
                 self.env.hooks.get().inspect(|hooks| hooks.profile_removed(&name));

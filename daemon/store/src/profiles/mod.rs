@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use base::wakeup::Wakeup;
 use base::{Error, Reason, Result, Services, hermes_config};
@@ -16,9 +15,6 @@ use parking_lot::Mutex;
 pub use self::discovery::folder_names;
 use crate::env::Env;
 use crate::{Kind, Settings, Store};
-
-/// How long a closing store waits for the writes that it has accepted.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(8);
 
 pub struct Profile {
     pub name: String,
@@ -59,15 +55,21 @@ impl Profile {
     }
 
     pub fn store(&self, kind: Kind) -> Result<Arc<Store>> {
-        let mut guard = self.stores.lock();
-        let stores = guard.as_mut().ok_or_else(|| not_found(&self.name))?;
-        if let Some(store) = stores.get(&kind) {
-            return Ok(Arc::clone(store));
+        if let Some(store) = self.existing(kind) {
+            return Ok(store);
         }
+        // The async runtime takes this lock too, so nothing that can wait for a disk runs under it.
         let store = Store::new(&self.env, &self.name, kind);
+        let mut guard = self.stores.lock();
+        let stores = guard.as_mut().ok_or_else(|| not_found(&self.services, &self.name))?;
+        if let Some(opened_meanwhile) = stores.get(&kind) {
+            return Ok(Arc::clone(opened_meanwhile));
+        }
+        let exclusive = store.start()?;
         stores.insert(kind, Arc::clone(&store));
         drop(guard);
-        store.start()?;
+        exclusive.open(store.recall_damage());
+        drop(exclusive);
         Ok(store)
     }
 
@@ -92,7 +94,7 @@ impl Profile {
 
     fn close(&self) {
         let stores = self.stores.lock().take().unwrap_or_default();
-        stores.values().for_each(|store| store.close(CLOSE_PATIENCE));
+        stores.values().for_each(|store| store.close());
     }
 }
 
@@ -121,7 +123,7 @@ impl Profiles {
     pub fn get(&self, typed: &str) -> Result<Arc<Profile>> {
         let name = layout::profile_name(typed).ok_or_else(|| {
             Error::invalid("a profile name is up to 64 letters, digits, `_` and `-`")
-                .remedy(not_found("").what_to_do())
+                .remedy(Error::new(Reason::ProfileNotFound, "").what_to_do())
         })?;
         let known = || self.known.lock().get(&name).cloned();
         known()
@@ -129,7 +131,7 @@ impl Profiles {
                 self.rescan(Some(&name));
                 known()
             })
-            .ok_or_else(|| not_found(&name))
+            .ok_or_else(|| not_found(&self.services, &name))
     }
 
     /// The default profile, then the others by name.
@@ -213,6 +215,10 @@ impl Drop for Released {
     }
 }
 
-fn not_found(name: &str) -> Error {
+fn not_found(services: &Services, name: &str) -> Error {
+    // A stop closes every profile, but none has gone: the client should try the next daemon.
+    if services.shutdown.is_cancelled() {
+        return Error::new(Reason::Unavailable, "the daemon is stopping");
+    }
     Error::new(Reason::ProfileNotFound, format!("there is no profile named {name}"))
 }

@@ -2,19 +2,20 @@
 //! time to wait for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base::findings::Severity;
-use base::{Reason, Result, Task, wakeup};
+use base::{Error, Reason, Result, Task, wakeup};
 use format::fts::{self, Condition, Index};
 use format::integrity::Depth;
 use parking_lot::{Condvar, Mutex};
 use store::{Store, checks};
 
 use super::retention::Retention;
-use super::task::{self, UpkeepTask};
-use super::{Upkeep, damage, rebuild};
+use super::task::{self, TaskLock, UpkeepTask};
+use super::{Chore, Upkeep, damage, rebuild};
 
 const FAILING: &str = "upkeep_failing";
 
@@ -28,26 +29,9 @@ const MERGE_AFTER: u64 = 256;
 /// A multimodal message of this size has an attachment in it.
 const ATTACHMENT_BYTES: i64 = 32 << 10;
 
-/// In the order in which they are done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Chore {
-    /// Forgets when the retention rules were read and applied.
-    Reconsider,
-    Triage,
-    /// Reads the whole store, and acts on any damage.
-    Check,
-    /// Looks for work that the store's state calls for.
-    Inspect,
-    Merge,
-    /// Applies the retention rules, if there are any and they are due.
-    Retain,
-}
-
-pub struct Tending {
+pub struct Background {
     pub store: Arc<Store>,
-    /// Held by the one job that runs.
-    pub turn: Mutex<()>,
-    pub progress: Mutex<Option<(&'static str, u64, u64)>>,
+    pub task_lock: TaskLock,
     /// When damaged indexes were replaced. Held during triage.
     pub cures: Mutex<Vec<Instant>>,
     agenda: Mutex<Agenda>,
@@ -55,6 +39,7 @@ pub struct Tending {
     notes: Mutex<Notes>,
 }
 
+/// What has been asked for, and what is planned.
 #[derive(Default)]
 struct Agenda {
     now: BTreeSet<Chore>,
@@ -73,19 +58,19 @@ struct Notes {
     failing: BTreeMap<Chore, Duration>,
 }
 
-impl Tending {
+impl Background {
     pub fn new(store: &Arc<Store>) -> Self {
-        let (turn, progress, cures, agenda, changed, notes) = Default::default();
-        Self { store: Arc::clone(store), turn, progress, cures, agenda, changed, notes }
+        let (task_lock, cures, agenda, changed, notes) = Default::default();
+        Self { store: Arc::clone(store), task_lock, cures, agenda, changed, notes }
     }
 
-    pub fn request(self: &Arc<Self>, upkeep: &Arc<Upkeep>, chore: Chore) {
+    pub(super) fn request(self: &Arc<Self>, upkeep: &Arc<Upkeep>, chore: Chore) {
         let mut agenda = self.agenda.lock();
         agenda.now.insert(chore);
         self.changed.notify_one();
         if !agenda.has_thread {
-            let (tending, upkeep) = (Arc::clone(self), Arc::clone(upkeep));
-            match wakeup::spawn("upkeep", move || tending.work(&upkeep)) {
+            let (background, upkeep) = (Arc::clone(self), Arc::clone(upkeep));
+            match wakeup::spawn("upkeep", move || background.work(&upkeep)) {
                 Ok(_) => agenda.has_thread = true,
                 Err(error) => {
                     tracing::warn!(store = self.store.name, %error, "upkeep cannot start")
@@ -130,7 +115,8 @@ impl Tending {
             if waits || self.store.info().problem.is_some() {
                 continue;
             }
-            let result = self.perform(upkeep, chore);
+            let result = panic::catch_unwind(AssertUnwindSafe(|| self.perform(upkeep, chore)))
+                .unwrap_or_else(|_| Err(Error::internal("its thread panicked")));
             let mut notes = self.notes.lock();
             match result {
                 Ok(()) => {
@@ -184,7 +170,7 @@ impl Tending {
 
     fn perform(&self, upkeep: &Arc<Upkeep>, chore: Chore) -> Result<()> {
         let (store, cancel) = (&self.store, &upkeep.services.shutdown);
-        let run = |what, work: &dyn Fn(&mut UpkeepTask<'_>) -> Result<()>| {
+        let run = |what, work: &dyn Fn(&UpkeepTask<'_>) -> Result<()>| {
             task::run(upkeep, store, what, &Task::quiet(cancel), work)
         };
         match chore {
@@ -198,7 +184,7 @@ impl Tending {
                 Ok(())
             }
             Chore::Check => checks::check_for_damage(store, Depth::Full, cancel),
-            Chore::Inspect => run(rebuild::WHAT, &|job| self.inspect(job)),
+            Chore::Inspect => run(rebuild::WHAT, &|task| self.inspect(task)),
             Chore::Merge => run("an index merge", &rebuild::tidy),
             Chore::Retain => {
                 let mut retention = self.notes.lock().retention.clone();
@@ -210,31 +196,31 @@ impl Tending {
         }
     }
 
-    fn inspect(&self, job: &mut UpkeepTask<'_>) -> Result<()> {
-        let condition = job.read(Condition::of)?;
+    fn inspect(&self, task: &UpkeepTask<'_>) -> Result<()> {
+        let condition = task.read(Condition::of)?;
         // Missing triggers alone start nothing: Hermes may be half-way through a migration.
         if condition.stale {
-            rebuild::report_damage(job.upkeep, job.store);
-            rebuild::from_start(job, false)?;
+            rebuild::report_damage(task.upkeep, task.store);
+            rebuild::from_start(task, false)?;
         } else if condition.is_rebuilding() {
-            rebuild::resume(job)?;
+            rebuild::resume(task)?;
         } else {
-            job.upkeep.services.findings.clear(rebuild::INDEX_DAMAGED, &job.store.name);
+            task.upkeep.services.findings.clear(rebuild::INDEX_DAMAGED, &task.store.name);
         }
-        if !job.read(fts::automerge::paused)?.is_empty() {
-            job.slice(|conn, _| fts::automerge::resume(conn))?;
+        if !task.read(fts::automerge::paused)?.is_empty() {
+            task.slice(|conn, _| fts::automerge::resume(conn))?;
         }
-        if self.attachment_was_indexed(job)? {
-            job.slice(|conn, _| fts::skip_attachments(conn))?;
+        if self.attachment_was_indexed(task)? {
+            task.slice(|conn, _| fts::skip_attachments(conn))?;
         }
         Ok(())
     }
 
     /// Whether a message has arrived whose attachment went into the index. Hermes's own triggers
     /// are left alone until then.
-    fn attachment_was_indexed(&self, job: &UpkeepTask<'_>) -> Result<bool> {
+    fn attachment_was_indexed(&self, task: &UpkeepTask<'_>) -> Result<bool> {
         let after = self.notes.lock().last_message;
-        let (last, found) = job.read(|conn| {
+        let (last, found) = task.read(|conn| {
             let indexes = Index::attached(conn)?;
             let Some(index) = indexes.first() else { return Ok((None, false)) };
             let last = conn.query_row("SELECT coalesce(max(id), 0) FROM messages", [], |row| row.get(0))?;
