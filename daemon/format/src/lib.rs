@@ -15,3 +15,18 @@ pub mod salvage;
 pub mod schema;
 mod trigram;
 pub mod value;
+
+/// SQLite's variable-length integer, and how many bytes it took.
+fn varint(bytes: &[u8]) -> Option<(u64, usize)> {
+    let mut number = 0;
+    for (i, &byte) in bytes.iter().take(9).enumerate() {
+        if i == 8 {
+            return Some((number << 8 | u64::from(byte), 9));
+        }
+        number = number << 7 | u64::from(byte & 0x7f);
+        if byte < 0x80 {
+            return Some((number, i + 1));
+        }
+    }
+    None
+}

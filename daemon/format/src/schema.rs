@@ -16,19 +16,6 @@ pub const PLAUSIBLE_ROWIDS: std::ops::Range<i64> = 0..1 << 40;
 
 const CACHED: usize = 16;
 
-/// How the search indexes hold their text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FtsLayout {
-    /// Layout 0: each index stores its own copy, in one column.
-    Inline,
-    /// Layout 1: external content, with tool calls in the trigram index.
-    External,
-    /// Layout 2: the trigram index has content and tool name only.
-    Trimmed,
-    /// Layout 3: content comes from the view `messages_fts_src`, which cuts tool rows short.
-    Compact,
-}
-
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Object {
     kind: String,
@@ -112,23 +99,6 @@ impl Schema {
 
     pub fn has_column(&self, table: &str, column: &str) -> bool {
         self.columns(table).iter().any(|name| name == column)
-    }
-
-    /// `None` if there is no word index.
-    pub fn fts_layout(&self) -> Option<FtsLayout> {
-        let words = self.sql("messages_fts")?;
-        Some(if !words.contains("tool_name") {
-            FtsLayout::Inline
-        } else if words.contains("messages_fts_src") {
-            FtsLayout::Compact
-        } else if self
-            .sql("messages_fts_trigram")
-            .is_some_and(|trigrams| trigrams.contains("tool_calls"))
-        {
-            FtsLayout::External
-        } else {
-            FtsLayout::Trimmed
-        })
     }
 }
 

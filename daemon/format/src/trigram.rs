@@ -5,7 +5,7 @@
 
 use rusqlite::{Connection, Result};
 
-use crate::fts::merge::varint;
+use crate::varint;
 
 /// What `integrity_check` says of such an index, and of some damaged ones.
 pub const COMPLAINT: &str = "malformed inverted index for FTS5 table main.messages_fts_trigram";
@@ -14,7 +14,7 @@ pub const COMPLAINT: &str = "malformed inverted index for FTS5 table main.messag
 /// of it can be read, and it holds as many trigrams as it recorded for its rows.
 pub fn stops_at_nul(conn: &Connection) -> Result<bool> {
     let tokens = |row: &rusqlite::Row<'_>| -> Result<u64> {
-        Ok(varint(&mut row.get::<_, Vec<u8>>(0)?.into_iter()).unwrap_or(0))
+        Ok(varint(&row.get::<_, Vec<u8>>(0)?).map_or(0, |(count, _)| count))
     };
     // `length` counts the characters before the first NUL.
     let cut_short: Vec<bool> = conn

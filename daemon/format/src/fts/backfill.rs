@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, Result};
 
+use super::automerge;
 use super::catalog::{Index, Markers};
 use super::ddl::Selection;
-use super::with_option;
 use crate::meta;
 
 /// Text that one slice indexes for each millisecond of its budget, at most. FTS5 does most of its
@@ -29,12 +29,10 @@ pub fn step(conn: &Connection, budget: Duration) -> Result<Option<(i64, i64)>> {
         };
         let progress = meta::number(conn, markers.progress)?.unwrap_or(0);
         let reached = end_of_slice(conn, progress, high_water, budget)?;
-        for index in indexes {
-            // Merging is left to slices of its own.
-            with_option(conn, index.table(), ("automerge", 0), || {
-                fill(conn, index, progress, reached)
-            })?;
-        }
+        // Merging is left to slices of its own.
+        automerge::paused_during(conn, || {
+            indexes.iter().try_for_each(|index| fill(conn, index, progress, reached))
+        })?;
         if reached < high_water {
             meta::set_number(conn, markers.progress, reached)?;
         } else {

@@ -28,7 +28,7 @@ pub enum Family {
 impl Family {
     pub const ALL: [Self; 3] = [Self::Words, Self::Trigram, Self::Cjk];
 
-    pub fn table(self) -> &'static str {
+    pub const fn table(self) -> &'static str {
         match self {
             Self::Words => "messages_fts",
             Self::Trigram => "messages_fts_trigram",

@@ -7,6 +7,7 @@ use rusqlite::{Connection, Result};
 
 use super::catalog::{Family, Index};
 use crate::content::JSON_PREFIX;
+use crate::meta;
 use crate::schema::{exists, sql_of};
 
 /// Hermes indexes this many characters of a tool's output.
@@ -204,13 +205,10 @@ pub(super) fn replace_triggers(
 /// corrupt it.
 fn is_indexed(index: &Index, row: &str) -> String {
     let markers = index.markers();
-    let marker = |key| {
-        format!("coalesce((SELECT CAST(value AS INTEGER) FROM state_meta WHERE key = '{key}'), -1)")
-    };
     format!(
         "({row}.id > {} OR {row}.id <= {})",
-        marker(markers.high_water),
-        marker(markers.progress)
+        meta::number_sql(markers.high_water),
+        meta::number_sql(markers.progress)
     )
 }
 

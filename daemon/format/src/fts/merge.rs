@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use super::catalog::Index;
-use super::{automerge, with_option};
+use super::{automerge, option_of, set_option};
+use crate::varint;
 
 /// Pages that one `merge` command writes. FTS5 stops only between terms, so it may write more.
 const PAGES_PER_COMMAND: i64 = 32;
@@ -24,7 +25,7 @@ pub enum Goal {
     Full,
 }
 
-/// Starts merging all segments of each index into one. Call it once for a whole job: each call
+/// Starts merging all segments of each index into one. Call it once for the whole merge: each call
 /// adds a level to the index, and the merging that FTS5 does inside a write grows with the levels.
 pub fn begin_full(conn: &Connection) -> Result<()> {
     Index::attached(conn)?.iter().try_for_each(|index| command(conn, index.table(), -1).map(drop))
@@ -39,7 +40,7 @@ pub fn step(conn: &Connection, goal: Goal, budget: Duration) -> Result<bool> {
         if structure.is_some_and(|structure| !structure.has_work(goal)) {
             continue;
         }
-        let work = || {
+        let work = || -> Result<bool> {
             while command(conn, table, PAGES_PER_COMMAND)? {
                 if started.elapsed() >= budget {
                     return Ok(true);
@@ -50,7 +51,14 @@ pub fn step(conn: &Connection, goal: Goal, budget: Duration) -> Result<bool> {
         // By default a merge in progress pauses while a lower level has two or three segments.
         let more = match goal {
             Goal::Tidy => work()?,
-            Goal::Full => with_option(conn, table, ("usermerge", 2), work)?,
+            Goal::Full => {
+                // The option is stored in the database, so it is put back in the same transaction.
+                let previous = option_of(conn, table, "usermerge")?;
+                set_option(conn, table, "usermerge", 2)?;
+                let more = work()?;
+                set_option(conn, table, "usermerge", previous)?;
+                more
+            }
         };
         if more {
             return Ok(true);
@@ -59,21 +67,18 @@ pub fn step(conn: &Connection, goal: Goal, budget: Duration) -> Result<bool> {
     Ok(false)
 }
 
-/// Runs a slice of a job that adds or removes many messages, then merges for about `budget` in place
+/// Runs a slice of work that adds or removes many messages, then merges for about `budget` in place
 /// of FTS5, which knows no budget. The caller supplies the transaction.
 pub fn after<T>(
     conn: &Connection,
     budget: Duration,
     work: impl FnOnce() -> base::Result<T>,
 ) -> base::Result<T> {
-    let by_another_job = !automerge::paused(conn)?.is_empty();
-    automerge::pause(conn)?;
-    let done = work()?;
-    step(conn, Goal::Tidy, budget)?;
-    if !by_another_job {
-        automerge::resume(conn)?;
-    }
-    Ok(done)
+    automerge::paused_during(conn, || {
+        let done = work()?;
+        step(conn, Goal::Tidy, budget)?;
+        Ok(done)
+    })
 }
 
 /// Returns whether the command found work.
@@ -121,8 +126,12 @@ impl Structure {
 
     fn parse(record: &[u8]) -> Option<Self> {
         // A four-byte cookie comes first. Hermes uses no option that needs the record's second form.
-        let mut bytes = record.get(4..)?.iter().copied();
-        let mut next = || varint(&mut bytes);
+        let mut bytes = record.get(4..)?;
+        let mut next = || {
+            let (number, length) = varint(bytes)?;
+            bytes = &bytes[length..];
+            Some(number)
+        };
         let (level_count, segment_count, _writes) = (next()?, next()?, next()?);
         let mut structure = Self::default();
         for _ in 0..level_count {
@@ -151,17 +160,4 @@ impl Structure {
         let enough = if goal == Goal::Full { 2 } else { AUTOMERGE_SEGMENTS };
         self.levels.iter().any(|level| level.merging > 0 || level.segments.len() >= enough)
     }
-}
-
-/// SQLite's variable-length integer: seven bits a byte, and all eight of a ninth.
-pub fn varint(bytes: &mut impl Iterator<Item = u8>) -> Option<u64> {
-    let mut value = 0;
-    for _ in 0..8 {
-        let byte = bytes.next()?;
-        value = value << 7 | u64::from(byte & 0x7f);
-        if byte < 0x80 {
-            return Some(value);
-        }
-    }
-    Some(value << 8 | u64::from(bytes.next()?))
 }

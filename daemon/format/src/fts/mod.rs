@@ -1,6 +1,9 @@
 //! Hermes's full-text indexes, as SQL on any connection: what they are, and the short steps that
 //! rebuild and merge them.
 //!
+//! An index has one of four layouts. In 0 it stores its own copy of the text ("inline"). In 1 and 2 it
+//! reads `messages`. In 3 ("compact") it reads a view that cuts tool results short.
+//!
 //! A rebuild has three stages: [`reset`] swaps the indexes for empty ones, [`trash`] frees the old
 //! pages, and [`backfill`] indexes the messages. Each step is one transaction and leaves a store
 //! that stock Hermes can open and write: all triggers exist, and they know which rows are indexed.
@@ -47,21 +50,6 @@ pub fn rebuild_offline(conn: &Connection) -> Result<()> {
 fn editing_schema(conn: &Connection, work: impl FnOnce() -> Result<()>) -> Result<()> {
     conn.execute_batch("PRAGMA writable_schema = ON")?;
     work().and(conn.execute_batch("PRAGMA writable_schema = RESET"))
-}
-
-/// Runs `work` with one FTS5 option changed. The option is stored in the database, so it is put
-/// back in the same transaction and no other writer ever sees it.
-fn with_option<T>(
-    conn: &Connection,
-    table: &str,
-    (option, value): (&str, i64),
-    work: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    let previous = option_of(conn, table, option)?;
-    set_option(conn, table, option, value)?;
-    let result = work()?;
-    set_option(conn, table, option, previous)?;
-    Ok(result)
 }
 
 /// Of both `automerge` and `usermerge`.

@@ -6,7 +6,7 @@ use rusqlite::{Connection, Result};
 
 use super::editing_schema;
 use crate::meta;
-use crate::schema::quoted;
+use crate::schema::{self, quoted};
 
 /// Hermes's own name for such tables, so that it can finish the work if the daemon is removed.
 pub const PREFIX: &str = "fts_v22_trash_";
@@ -60,8 +60,7 @@ pub fn abandon(conn: &Connection) -> Result<()> {
         conn.execute("DELETE FROM sqlite_master WHERE tbl_name GLOB ?1 || '*'", [PREFIX])?;
         meta::set_number(conn, ABANDONED, 1)?;
         // Other connections reload the schema only when this counter moves.
-        let version: i32 = conn.pragma_query_value(None, "schema_version", |row| row.get(0))?;
-        conn.pragma_update(None, "schema_version", version.wrapping_add(1))
+        conn.pragma_update(None, "schema_version", (schema::cookie(conn)? as i32).wrapping_add(1))
     })
 }
 

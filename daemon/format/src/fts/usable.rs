@@ -3,11 +3,13 @@
 use base::Result;
 use rusqlite::Connection;
 
-use crate::schema::{FtsLayout, Schema};
+use super::catalog::{CJK_STALE, Family, Index, Markers, STALE};
+use crate::meta;
+use crate::schema::Schema;
 
-pub const WORDS: &str = "messages_fts";
-pub const TRIGRAMS: &str = "messages_fts_trigram";
-pub const CJK: &str = "messages_fts_cjk";
+pub const WORDS: &str = Family::Words.table();
+pub const TRIGRAMS: &str = Family::Trigram.table();
+pub const CJK: &str = Family::Cjk.table();
 
 pub const DAMAGED: &str = "damaged";
 const OUT_OF_DATE: &str = "out of date";
@@ -34,29 +36,25 @@ impl Indexes {
 
     pub fn of(conn: &Connection) -> Result<Self> {
         let schema = Schema::of(conn)?;
-        let kept_up = |table: &str| {
-            ["", "_insert", "_update", "_delete"]
-                .iter()
-                .all(|part| schema.has(&format!("{table}{part}")))
+        let kept_up = |family: Family| {
+            schema.has(family.table()) && family.triggers().iter().all(|name| schema.has(name))
         };
-        let Some(layout) = schema.fts_layout() else { return Ok(Self::without("missing")) };
-        if has_marker(conn, "fts_rebuild_high_water")?
-            || has_marker(conn, "hermesd.fts_rebuild_high_water")?
-        {
+        let is_marked = |key| meta::get(conn, key).map(|value| value.is_some());
+        let Some(declaration) = schema.sql(WORDS) else { return Ok(Self::without("missing")) };
+        if is_marked(Markers::EXTERNAL.high_water)? || is_marked(Markers::INLINE.high_water)? {
             return Ok(Self::without("being rebuilt"));
         }
-        if has_marker(conn, "fts_stale")? || !kept_up(WORDS) || !spans_all(conn, WORDS)? {
+        if is_marked(STALE)? || !kept_up(Family::Words) || !spans_all(conn, WORDS)? {
             return Ok(Self::without(OUT_OF_DATE));
         }
-        let trigrams = kept_up(TRIGRAMS);
+        let (words, trigrams) =
+            (Index::parse(Family::Words, declaration.to_owned()), kept_up(Family::Trigram));
         Ok(Self {
             words: true,
-            tool_results_cut: layout == FtsLayout::Compact,
+            tool_results_cut: words.is_compact(),
             trigrams,
-            trigrams_complete: trigrams
-                && layout == FtsLayout::Inline
-                && spans_all(conn, TRIGRAMS)?,
-            cjk: kept_up(CJK) && !has_marker(conn, "fts_cjk_stale")?,
+            trigrams_complete: trigrams && words.is_inline() && spans_all(conn, TRIGRAMS)?,
+            cjk: kept_up(Family::Cjk) && !is_marked(CJK_STALE)?,
             problem: None,
         })
     }
@@ -105,10 +103,6 @@ fn sample(conn: &Connection, direction: &str) -> Result<Option<(i64, String)>> {
         }
     }
     Ok(None)
-}
-
-fn has_marker(conn: &Connection, key: &str) -> Result<bool> {
-    Ok(conn.prepare_cached("SELECT 1 FROM state_meta WHERE key = ?")?.exists([key])?)
 }
 
 /// Whether an index has the first message and the last.

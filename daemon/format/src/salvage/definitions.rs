@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use base::{Error, Reason, Result};
 use rusqlite::{Connection, OptionalExtension};
 
+use super::image::page::{Kind, Row};
 use super::image::{FreePages, Image};
-use super::page::{Kind, Row};
 use super::record::Value;
 use super::tree;
 use crate::schema::quoted;

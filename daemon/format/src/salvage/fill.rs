@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use base::{Result, Task};
 use rusqlite::Connection;
 
-use super::page::Row;
+use super::image::page::Row;
 use super::record::{Record, Value};
 use super::table::Table;
 use crate::schema::quoted;

@@ -9,8 +9,8 @@ use std::collections::HashSet;
 use base::{Result, Task};
 use rusqlite::Connection;
 
+use super::image::page::{Kind, Row};
 use super::image::{FreePages, Image};
-use super::page::{Kind, Row};
 use super::record::{Record, Value};
 use super::table::Table;
 use super::tree::{self, Leaf};
@@ -26,7 +26,7 @@ pub struct Gatherer<'a> {
 }
 
 /// A row from a table's own tree that does not look right there.
-/// It is read again when its turn comes, since a whole table can be in doubt.
+/// It is read again when it is needed, since a whole table can be in doubt.
 struct Doubtful {
     /// Its place among its leaf's rows.
     at: usize,

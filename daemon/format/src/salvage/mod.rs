@@ -4,8 +4,6 @@ mod definitions;
 mod fill;
 mod gather;
 mod image;
-mod overlay;
-mod page;
 mod record;
 mod shape;
 mod table;

@@ -3,6 +3,7 @@
 use rusqlite::types::ValueRef;
 
 pub use crate::value::Value;
+use crate::varint;
 
 impl Value {
     pub fn as_str(&self) -> Option<&str> {
@@ -82,21 +83,6 @@ impl Record {
         }
         Some(Self { values, width: types.len(), whole: whole && body.is_empty() })
     }
-}
-
-/// A variable-length integer and the bytes it took.
-pub fn varint(bytes: &[u8]) -> Option<(u64, usize)> {
-    let mut number = 0;
-    for (i, &byte) in bytes.iter().take(9).enumerate() {
-        if i == 8 {
-            return Some((number << 8 | u64::from(byte), 9));
-        }
-        number = number << 7 | u64::from(byte & 0x7f);
-        if byte < 0x80 {
-            return Some((number, i + 1));
-        }
-    }
-    None
 }
 
 /// The length that the header starting here gives its record.

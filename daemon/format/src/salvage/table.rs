@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use base::Result;
 use rusqlite::{Connection, ErrorCode, params_from_iter};
 
-use super::page::Row;
+use super::image::page::Row;
 use super::record::Value;
 use super::shape::Shape;
 use super::witness::Witness;

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::RangeInclusive;
 
 use super::image::Image;
-use super::page::Kind;
+use super::image::page::Kind;
 use super::record::Record;
 
 /// A page at the bottom of a table's tree, readable or not, and the rowids its parents give it.

@@ -2,14 +2,17 @@
 //!
 //! The layouts are those of <https://sqlite.org/fileformat2.html>. Nothing in the file is trusted.
 
+mod overlay;
+pub mod page;
+
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::overlay::Overlay;
-use super::page::{Kind, Page, be32};
+use self::overlay::Overlay;
+use self::page::{Kind, Page, be32};
 use crate::header::Header;
 
 pub const PAGE_SIZES: [usize; 8] = [512, 1024, 2048, 4096, 8192, 16384, 32768, 65536];

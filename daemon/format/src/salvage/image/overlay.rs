@@ -8,7 +8,7 @@ use std::path::Path;
 
 use base::files::sidecar;
 
-use super::image::PAGE_SIZES;
+use super::PAGE_SIZES;
 use super::page::be32;
 
 const WAL_HEADER_LEN: usize = 32;

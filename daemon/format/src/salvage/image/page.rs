@@ -2,9 +2,10 @@
 
 use std::io;
 
-use super::image::Image;
-use super::record::{self, Record, varint};
+use super::Image;
 use crate::header::HEADER_LEN;
+use crate::salvage::record::{self, Record};
+use crate::varint;
 
 /// SQLite stores no row larger than this.
 const MAX_PAYLOAD: u64 = 1_000_000_000;
