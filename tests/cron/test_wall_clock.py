@@ -154,33 +154,45 @@ def test_a_weekday_job_fires_once_at_nine_on_each_side_of_a_change(clock, home, 
     assert [run["scheduled_at"] for run in runs(daemon)] == [friday, monday] and due(home, "weekday") == tuesday
 
 
+# As many as are kept whatever their dates.
+MANY_RECEIPTS = """WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000)
+    INSERT INTO state_meta SELECT 'hermesd.receipt.other.' || i, '0 ' FROM n"""
+
+
 def receipts(daemon):
     rows = query(daemon.db, "SELECT key FROM state_meta WHERE key LIKE 'hermesd.receipt.request.%'")
     return {key.rpartition(".")[2] for (key,) in rows}
 
 
-def test_a_retry_is_applied_once_across_jumps_and_its_receipt_lasts_a_day(clock):
+def test_a_retry_is_applied_once_whatever_the_clock_does(clock):
     daemon = clock.start(SEVEN)
     create(daemon)
     first = append(daemon, "once", request_id="first")
-    for at in (SEVEN - 20 * HOUR, SEVEN + 20 * HOUR):
-        clock.set(at)
+
+    def retry_after_another_write(at):
         append(daemon, "another", request_id=f"at {at:.0f}")
         assert append(daemon, "once", request_id="first") == first
-    assert contents(daemon.db).count("once") == 1
-    clock.set(SEVEN + 3 * DAY)
-    append(daemon, "later", request_id="later")
-    assert receipts(daemon) == {"later"}
 
-
-def test_receipts_dated_a_year_ahead_do_not_keep_later_ones_from_expiring(clock):
-    daemon = clock.start(SEVEN + YEAR)
-    create(daemon)
-    for name, at in (("ahead", SEVEN + YEAR), ("right", SEVEN), ("later", SEVEN + 2 * DAY)):
+    daemon.stop()
+    clock.start(SEVEN + 25 * HOUR)
+    retry_after_another_write(SEVEN)
+    daemon.stop()
+    clock.start(SEVEN)
+    daemon.ctl("sql", "--write", MANY_RECEIPTS)
+    for at in (SEVEN + 25 * HOUR, SEVEN - 3 * DAY, SEVEN + 10 * YEAR):
         clock.set(at)
-        for number in range(8):
-            append(daemon, name, request_id=f"{name} {number}")
-    assert receipts(daemon) == {f"later {number}" for number in range(8)}
+        retry_after_another_write(at)
+    assert contents(daemon.db).count("once") == 1
+
+
+def test_receipts_that_are_old_or_dated_far_ahead_expire_once_many_have_followed(clock):
+    for name, at in (("ahead", SEVEN + YEAR), ("old", SEVEN)):
+        daemon = clock.start(at)
+        create(daemon, name, request_id=name)
+        daemon.stop()
+    clock.start(SEVEN + 2 * DAY).ctl("sql", "--write", MANY_RECEIPTS)
+    append(daemon, "later", session="old", request_id="later")
+    assert receipts(daemon) == {"later"}
 
 
 def test_a_session_lease_follows_its_process_and_a_compression_lock_its_expiry(clock):

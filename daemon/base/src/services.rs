@@ -29,6 +29,8 @@ pub struct Services {
 
 impl Services {
     pub fn start(root: Root, runtime: Handle) -> Result<Arc<Self>> {
+        // From here on, a jump of the clock is noticed.
+        clock::bounds();
         let feed = Arc::default();
         Ok(Arc::new(Self {
             started_at: clock::now(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base::{Cancel, Error, Reason, Result};
+use format::meta;
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 use store::{Conn, Kind, receipts};
@@ -92,13 +93,11 @@ impl Receipt {
             u8::from(failed)
         );
         match self.put(conn, &text) {
-            Err(_) if !conn.is_autocommit() && !has_table(conn)? => match conn.store().kind {
+            Err(_) if !conn.is_autocommit() && !meta::has_table(conn)? => match conn.store().kind {
                 // Its tables are Hermes's to create, and opening an old store does just that.
                 Kind::State => Ok(()),
                 Kind::Ledger | Kind::Shared => {
-                    conn.execute_batch(
-                        "CREATE TABLE state_meta (key TEXT PRIMARY KEY, value TEXT)",
-                    )?;
+                    meta::create_table(conn)?;
                     self.put(conn, &text)
                 }
             },
@@ -118,7 +117,7 @@ impl Receipt {
     /// How much of the request with this number has been committed, if any.
     pub fn read(&self, conn: &Conn, sequence: u64) -> Result<Option<Progress>> {
         let unknown = |why: &str| Err(Error::new(Reason::OutcomeUnknown, why));
-        if !has_table(conn)? {
+        if !meta::has_table(conn)? {
             return if conn.store().kind == Kind::State {
                 unknown("the store keeps no receipts")
             } else {
@@ -133,10 +132,6 @@ impl Receipt {
             found => Ok(found),
         }
     }
-}
-
-fn has_table(conn: &Connection) -> Result<bool> {
-    Ok(conn.prepare("SELECT 1 FROM main.sqlite_master WHERE name = 'state_meta'")?.exists([])?)
 }
 
 impl Drop for Receipt {

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use base::{Error, Result, clock};
-use rusqlite::{Connection, OptionalExtension};
+use format::meta;
+use rusqlite::Connection;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
@@ -12,8 +13,6 @@ use sha2::{Digest, Sha256};
 use crate::{Store, Who};
 
 const PREFIX: &str = "hermesd.receipt.";
-/// The first key after all that start with the prefix.
-const PREFIX_END: &str = "hermesd.receipt/";
 
 const LIFETIME_SECONDS: f64 = 24.0 * 3600.0;
 pub const MAX_REQUEST_ID_BYTES: usize = 200;
@@ -22,36 +21,30 @@ pub const MAX_REQUEST_ID_BYTES: usize = 200;
 /// faster than new ones come, with no timer and no pause.
 const SWEPT_PER_WRITE: i64 = 4;
 
+/// This many of the newest stay whatever their dates say. The clock may have jumped while no daemon ran.
+const ALWAYS_KEPT: i64 = 1000;
+
 /// Stores or overwrites a receipt. The value is its expiry, a space, and `text`.
 pub fn put(conn: &Connection, key: &str, text: &str) -> Result<()> {
     let value = format!("{:.0} {text}", clock::now() + LIFETIME_SECONDS);
-    conn.prepare_cached("INSERT INTO state_meta (key, value) VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET value = ?2")?
-        .execute((format!("{PREFIX}{key}"), value))?;
-    Ok(())
+    Ok(meta::set(conn, &format!("{PREFIX}{key}"), &value)?)
 }
 
 pub fn remove(conn: &Connection, key: &str) -> Result<()> {
-    conn.execute("DELETE FROM state_meta WHERE key = ?1", [format!("{PREFIX}{key}")])?;
-    Ok(())
+    Ok(meta::remove(conn, &format!("{PREFIX}{key}"))?)
 }
 
 pub fn get(conn: &Connection, key: &str) -> Result<Option<String>> {
-    let mut query = conn.prepare_cached("SELECT value FROM state_meta WHERE key = ?1")?;
-    let value: Option<String> =
-        query.query_one([format!("{PREFIX}{key}")], |row| row.get(0)).optional()?;
+    let value = meta::get(conn, &format!("{PREFIX}{key}"))?;
     Ok(value.and_then(|value| Some(value.split_once(' ')?.1.to_owned())))
 }
 
 /// Removes the expired ones among the oldest receipts. Call it when adding one under a new key.
 pub fn sweep(conn: &Connection) -> Result<()> {
-    // Rowids follow the order of arrival. The `+` keeps SQLite from sorting the key index instead.
     // One that a wrong clock dated far ahead goes too, or it would shield all that came after it.
-    conn.prepare_cached(
-        "DELETE FROM state_meta WHERE CAST(value AS REAL) NOT BETWEEN ?3 AND ?3 + ?5 AND rowid IN
-           (SELECT rowid FROM state_meta WHERE +key > ?1 AND +key < ?2 ORDER BY rowid LIMIT ?4)",
-    )?
-    .execute((PREFIX, PREFIX_END, clock::now(), SWEPT_PER_WRITE, 2.0 * LIFETIME_SECONDS))?;
-    Ok(())
+    let (earliest, latest) = clock::bounds();
+    let valid = earliest..=latest + 2.0 * LIFETIME_SECONDS;
+    Ok(meta::remove_expired(conn, PREFIX, valid, SWEPT_PER_WRITE, ALWAYS_KEPT)?)
 }
 
 /// The receipt for a client's request id. It holds a digest of the request, so that another request
@@ -127,21 +120,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_expired_receipts_are_swept() {
+    fn only_expired_receipts_are_swept_and_not_the_newest() {
         let conn = Connection::open_in_memory().unwrap();
-        conn.execute_batch(
-            "CREATE TABLE state_meta (key TEXT PRIMARY KEY, value TEXT);
-             INSERT INTO state_meta VALUES ('hermesd.receipt.old', '5 x'), ('hermesd.other', '5'), ('last_vacuum', '5')",
-        )
-        .unwrap();
-        put(&conn, "new", "a b").unwrap();
+        meta::create_table(&conn).unwrap();
+        meta::set(&conn, "hermesd.other", "5").unwrap();
+        meta::set(&conn, "hermesd.receipt.old", "5 x").unwrap();
+        meta::set(&conn, "hermesd.receipt.ahead", "1e12 x").unwrap();
+        put(&conn, "valid", "a b").unwrap();
         sweep(&conn).unwrap();
-        assert_eq!(get(&conn, "old").unwrap(), None);
-        assert_eq!(get(&conn, "new").unwrap().as_deref(), Some("a b"));
-        assert_eq!(
-            conn.query_one("SELECT count(*) FROM state_meta", [], |row| row.get::<_, i64>(0))
-                .unwrap(),
-            3
-        );
+        assert_eq!(meta::with_prefix(&conn, PREFIX).unwrap().len(), 3);
+
+        (0..ALWAYS_KEPT).for_each(|n| put(&conn, &n.to_string(), "").unwrap());
+        sweep(&conn).unwrap();
+        let left = ["old", "ahead", "valid"].map(|key| get(&conn, key).unwrap());
+        assert_eq!(left, [None, None, Some("a b".to_owned())]);
+        assert!(meta::get(&conn, "hermesd.other").unwrap().is_some());
     }
 }
