@@ -1,13 +1,17 @@
-"""The daemon never has two openings of one file: closing the older would drop the locks of the newer."""
+"""Taking a store offline while something else has it."""
 
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from upkeep_stores import append, assert_whole
 
-from harness import wait_for
+from harness import query, wait_for
+from harness.daemon import RpcError
+from harness.writes import Writers, check_store, contents, create, set_journal_mode
 
 
 def assert_fenced(daemon):
@@ -24,6 +28,71 @@ def test_a_change_of_journal_mode_waits_for_other_upkeep(store):
     assert list(steps)[-1]["result"]["rebuilt"]
     assert_fenced(daemon)
     assert_whole(daemon)
+
+
+def is_stored(daemon, name):
+    return bool(query(daemon.db, "SELECT 1 FROM state_meta WHERE key = ?", name))
+
+
+@contextmanager
+def holding_the_write_slot(daemon):
+    endless = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) INSERT INTO state_meta SELECT 'k', max(i) FROM n"
+    with subprocess.Popen(daemon.command("sql", "--write", endless), env=daemon.env) as holder:
+        try:
+            wait_for(lambda: "SQL" in str(daemon.store().get("writer")))
+            yield
+        finally:
+            holder.kill()
+
+
+def change_of_mode_right_after(daemon, sql, mode):
+    """Queue the SQL and then the change, let both go, and give the outcome of the SQL."""
+    with ThreadPoolExecutor() as pool:
+        with holding_the_write_slot(daemon):
+            write = pool.submit(daemon.ctl, "sql", "--write", sql, status=None)
+            wait_for(lambda: daemon.store()["queue_depth"] == 1)
+            change = pool.submit(daemon.ctl, "db", "journal-mode", mode)
+            wait_for(lambda: daemon.store()["queue_depth"] == 2)
+        change.result()
+        return write.result()
+
+
+def test_sql_that_commits_just_before_the_store_is_reopened_says_so(daemon):
+    for number, mode in enumerate(["delete", "wal"] * 3):
+        done = change_of_mode_right_after(daemon, f"INSERT INTO state_meta VALUES ('k{number}', '')", mode)
+        assert (done.returncode, done.stdout) == (0, "1 row changed\n"), done.stderr
+    script = "INSERT INTO state_meta VALUES ('first', ''); INSERT INTO state_meta VALUES ('second', '')"
+    done = change_of_mode_right_after(daemon, script, "delete")
+    assert done.returncode and "had been committed" in done.stderr and "Try again" not in done.stderr
+    assert is_stored(daemon, "first") and not is_stored(daemon, "second")
+    assert_fenced(daemon)
+
+
+def test_a_write_whose_caller_has_given_up_is_not_made(daemon):
+    create(daemon)
+    with holding_the_write_slot(daemon):
+        for _ in range(3):
+            with pytest.raises(RpcError):
+                daemon.rpc("Sessions/AppendMessages", session_id="s", messages=[{"role": "user"}], timeout=0.3)
+        wait_for(lambda: daemon.store()["queue_depth"] == 0)
+    daemon.rpc("Sessions/AppendMessages", session_id="s", messages=[{"role": "user", "content": "wanted"}])
+    assert contents(daemon.db) == ["wanted"]
+
+
+def test_the_daemons_own_commits_are_never_taken_for_another_process(stopped):
+    set_journal_mode(stopped, "delete")
+    daemon = stopped.start()
+    with Writers(daemon, count=2) as writers:
+        for _ in range(5):
+            writers.wait_for_more(2)
+            assert daemon.rpc("Doctor/Diagnose")["holders"] == []
+            for mode in ("wal", "delete"):
+                assert daemon.json("db", "journal-mode", mode)["mode"] == mode
+    assert not writers.errors
+    assert_fenced(daemon)
+    assert daemon.stop() == 0
+    check_store(daemon.db, writers.acknowledged)
+    assert "ERROR" not in daemon.log
 
 
 @pytest.mark.slow

@@ -1,8 +1,8 @@
 //! Compiles a client's SQL under the policy, and keeps the statements that come again.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
+use hashlink::LruCache;
 use store::{Conn, Kind};
 
 use crate::limit;
@@ -24,19 +24,17 @@ pub struct Compiled {
     pub answer: Option<Answer>,
     pub merges_search_index: bool,
     pub effect: Effect,
-    last_used: u64,
 }
 
 pub struct Compiler {
     conn: Rc<Conn>,
     policy: Policy,
-    cache: HashMap<String, Compiled>,
-    uses: u64,
+    cache: LruCache<String, Compiled>,
 }
 
 impl Compiler {
     pub fn new(conn: &Rc<Conn>, policy: Policy) -> Self {
-        Self { policy, conn: Rc::clone(conn), cache: HashMap::new(), uses: 0 }
+        Self { policy, conn: Rc::clone(conn), cache: LruCache::new(CACHED_STATEMENTS) }
     }
 
     /// The one statement in `sql`, if it has any. Pass it to [`Compiler::keep`] after use.
@@ -83,7 +81,6 @@ impl Compiler {
             answer: seen.answer.filter(|_| verb == Verb::Pragma),
             effect: seen.effect,
             sql: sql.to_owned(),
-            last_used: 0,
             statement,
             verb,
         });
@@ -97,13 +94,7 @@ impl Compiler {
         {
             return;
         }
-        if self.cache.len() >= CACHED_STATEMENTS {
-            let oldest = self.cache.values().map(|cached| cached.last_used).min();
-            self.cache.retain(|_, cached| Some(cached.last_used) != oldest);
-        }
         compiled.statement.clear();
-        self.uses += 1;
-        compiled.last_used = self.uses;
         self.cache.insert(compiled.sql.clone(), compiled);
     }
 }

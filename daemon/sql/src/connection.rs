@@ -35,8 +35,8 @@ pub struct ClientConnection {
     /// The client's transaction was rolled back behind its back. Until it rolls back too, every
     /// statement fails with this: the rest of that transaction must not run on its own.
     aborted: Option<Failure>,
-    /// What a lost stream had committed of the request that is about to come again.
-    landed: Option<Progress>,
+    /// After a reconnect: how much of the request that the client is about to repeat was committed before.
+    committed_before: Option<Progress>,
     safeguard: Safeguard,
     /// The statement that began the open transaction, for as long as no other has run in it.
     bare_begin: Option<String>,
@@ -70,7 +70,7 @@ impl ClientConnection {
             read_only: open.read_only,
             busy_timeout_ms: open.busy_timeout_ms,
             aborted: None,
-            landed: None,
+            committed_before: None,
             safeguard: Safeguard::default(),
             bare_begin: None,
             merge_asked: false,
@@ -91,20 +91,22 @@ impl ClientConnection {
             let receipt = self.transactions.receipt.as_ref();
             let receipt = receipt
                 .ok_or_else(|| Error::invalid("a request can only be resumed with a receipt id"))?;
-            self.landed = receipt.read(&self.conn, sequence)?;
+            self.committed_before = receipt.read(&self.conn, sequence)?;
         }
-        let (total, rowid) =
-            self.landed.map_or((resume.total_changes, resume.last_insert_rowid), |landed| {
-                (landed.total_changes, landed.last_insert_rowid)
+        let (total, rowid) = self
+            .committed_before
+            .map_or((resume.total_changes, resume.last_insert_rowid), |committed_before| {
+                (committed_before.total_changes, committed_before.last_insert_rowid)
             });
         self.transactions.counters.set(&self.conn, total, rowid);
-        if resume.in_transaction && self.landed.is_none() {
+        if resume.in_transaction && self.committed_before.is_none() {
             self.aborted = Some(Failure::rolled_back("the connection was lost"));
         }
         Ok(())
     }
 
-    /// Compiling is all that a pragma of the connection takes.
+    /// Repeats a pragma that set something on the lost connection. SQLite applies such a pragma as it
+    /// compiles it, so it is not run.
     fn set_again(&mut self, sql: &str) -> Result<Option<Setting>, Failure> {
         let compiled = self.compiler.one(sql)?;
         if let Some(Answer::BusyTimeout(Some(ms))) =
@@ -121,8 +123,11 @@ impl ClientConnection {
     pub fn serve(&mut self, request: Request, cancel: Cancel) -> Option<Reply> {
         let Request { sequence, impatient, trace, action } = request;
         let patience = impatient.then(|| Duration::from_millis(self.busy_timeout_ms.into()));
-        let landed = self.landed.take().filter(|landed| landed.sequence == sequence);
-        let progress = landed.unwrap_or(Progress { sequence, ..Progress::default() });
+        let committed_before = self
+            .committed_before
+            .take()
+            .filter(|committed_before| committed_before.sequence == sequence);
+        let progress = committed_before.unwrap_or(Progress { sequence, ..Progress::default() });
         self.safeguard.request_arrived(!self.conn.is_autocommit());
         let call = Call { cancel, patience, progress, long_work: self.is_at_long_work() };
         let mut work = Work { call, trace, declares_schema: false, reply: Reply::default() };
@@ -138,8 +143,9 @@ impl ClientConnection {
             (Action::Execute(execute), None) => self.execute(&execute, &mut work),
             (Action::Script(script), None) => self.script(&script, &mut work),
         };
-        let ended = self.conn.is_autocommit().then(|| self.transactions.has_unsynced_commit());
-        let failure = self.transactions.sync().err().or(outcome.err());
+        let committed = self.transactions.has_unsynced_commit();
+        let ended = self.conn.is_autocommit().then_some(committed);
+        let mut failure = self.transactions.sync().err().or(outcome.err());
         // A process that shares the store had SQLite's lock for as long as a write waits for it.
         if let Some(failure) = &failure
             && failure.primary_code() == ffi::SQLITE_BUSY
@@ -152,8 +158,15 @@ impl ClientConnection {
             self.let_others_in();
         }
         self.safeguard.request_done(self.conn.store(), ended);
-        if self.transactions.finished {
-            return None;
+        // A failure while the store is being reopened is no answer: the request belongs on a new connection.
+        if self.transactions.finished || failure.is_some() && self.conn.revoked().is_cancelled() {
+            // Without a receipt, sending it again would repeat what has been committed.
+            if !committed || self.transactions.receipt.is_some() {
+                return None;
+            }
+            failure = Some(Failure::refused(
+                "the store was reopened after some or all of this had been committed. Check before you run it again",
+            ));
         }
         Some(Reply { failure, changes: work.call.progress.changes, ..self.with_state(work.reply) })
     }
@@ -192,7 +205,7 @@ impl ClientConnection {
         };
         let outcome = self.execute_sets(&mut compiled, execute, work);
         match outcome {
-            Ok(true) => self.park(compiled, work.call.progress.sequence, &mut work.reply),
+            Ok(true) => self.keep_cursor(compiled, work.call.progress.sequence, &mut work.reply),
             _ => {
                 self.compiler.keep(compiled);
                 outcome.map(drop)
@@ -207,14 +220,14 @@ impl ClientConnection {
         execute: &Execute,
         work: &mut Work,
     ) -> Result<bool, Failure> {
-        let (sets, landed) = (&execute.parameter_sets, work.call.progress.done);
-        if landed > 0 && !execute.many && !compiled.statement.columns().is_empty() {
+        let (sets, committed_before) = (&execute.parameter_sets, work.call.progress.done);
+        if committed_before > 0 && !execute.many && !compiled.statement.columns().is_empty() {
             return Err(Failure::refused(
                 "the statement was committed, but its rows were lost when hermesd restarted",
             ));
         }
         let mut begin = match &execute.begin {
-            Some(sql) if self.conn.is_autocommit() && landed == 0 => {
+            Some(sql) if self.conn.is_autocommit() && committed_before == 0 => {
                 let begin = self
                     .compiler
                     .one(sql)?
@@ -231,7 +244,7 @@ impl ClientConnection {
         let count = compiled.statement.parameter_count();
         let fitting = sets.iter().take_while(|set| set.len() == count).count();
         let mut rows_left = false;
-        for set in sets.iter().take(fitting).skip(landed) {
+        for set in sets.iter().take(fitting).skip(committed_before) {
             work.call.progress.done += 1;
             compiled.statement.bind(set)?;
             rows_left = self.run(compiled, begin.take(), !execute.many, work)?;
@@ -302,17 +315,17 @@ impl ClientConnection {
         };
         let occasion = self.safeguard.occasion(&compiled.effect, is_new_in_schema);
         self.back_up_first(occasion, work)?;
-        // A migration copies rows. New ones are a turn, so it is over.
+        // A migration only copies rows. An insert with parameters is a new message, so the migration is over.
         if matches!(compiled.effect, Effect::Appends) && compiled.statement.parameter_count() > 0 {
             self.let_others_in();
         }
         let is_begin = matches!(compiled.verb, Verb::Begin { .. }) && self.conn.is_autocommit();
         self.bare_begin = is_begin.then(|| compiled.sql.clone());
-        let mut stand_in = match self.stand_in(compiled, work)? {
+        let mut substitute = match self.substitute(compiled, work)? {
             Some(sql) => self.compiler.one(&sql)?,
             None => None,
         };
-        let compiled = stand_in.as_mut().unwrap_or(compiled);
+        let compiled = substitute.as_mut().unwrap_or(compiled);
 
         let (reply, mut rows_left) = (&mut work.reply, false);
         let outcome =
@@ -344,7 +357,8 @@ impl ClientConnection {
         Ok(rows_left)
     }
 
-    /// Others go on writing meanwhile, unless the client has already used the transaction that it is in.
+    /// Takes the backup that `occasion` calls for. Others go on writing meanwhile, unless the client has
+    /// already run a statement in its open transaction.
     fn back_up_first(
         &mut self,
         occasion: Option<Occasion>,
@@ -379,12 +393,13 @@ impl ClientConnection {
             let Some(mut begin) = self.compiler.one(&begin)? else { return Ok(()) };
             self.transactions.run(&mut begin, None, &mut work.call, &mut rows::discard)
         });
-        // The client takes itself to be in a transaction still.
+        // The client still believes that it is in a transaction.
         begun.inspect_err(|failure| self.aborted = Some(failure.clone()))
     }
 
-    /// Does the daemon's part of a statement that is not run as it stands, and returns what to run instead.
-    fn stand_in(&mut self, compiled: &Compiled, work: &Work) -> Result<Option<String>, Failure> {
+    /// Some statements, such as VACUUM, are not run as sent. This does their work the daemon's way, and
+    /// returns a harmless statement that gives the client its answer.
+    fn substitute(&mut self, compiled: &Compiled, work: &Work) -> Result<Option<String>, Failure> {
         const NOTHING: &str = "PRAGMA hermesd_nothing";
         let store = self.conn.store();
         let nothing = || Ok(Some(NOTHING.to_owned()));
@@ -427,7 +442,7 @@ impl ClientConnection {
         }))
     }
 
-    /// Lets the store draw its conclusions from an error. If that cures it, the client is told to
+    /// Tells the store of an error. If that cures it, the client is told to
     /// try again: on hearing of corruption, Hermes would rebuild the index in one go, or stop writing.
     fn triage(&mut self, failure: Failure) -> Failure {
         let corrupt = matches!(failure.primary_code(), ffi::SQLITE_CORRUPT | ffi::SQLITE_NOTADB);
@@ -460,13 +475,18 @@ impl ClientConnection {
         let mut compiled = self.cursors.remove(&cursor).ok_or_else(lost)?;
         let read = || rows::read(&mut compiled.statement, &mut work.reply);
         match self.transactions.interrupts.allowed(&work.call.cancel, read) {
-            Ok(true) => self.park(compiled, cursor, &mut work.reply),
+            Ok(true) => self.keep_cursor(compiled, cursor, &mut work.reply),
             Ok(false) => Ok(()),
             Err(failure) => Err(self.triage(failure)),
         }
     }
 
-    fn park(&mut self, compiled: Compiled, cursor: u64, reply: &mut Reply) -> Result<(), Failure> {
+    fn keep_cursor(
+        &mut self,
+        compiled: Compiled,
+        cursor: u64,
+        reply: &mut Reply,
+    ) -> Result<(), Failure> {
         if self.cursors.len() >= MAX_OPEN_CURSORS || cursor == 0 {
             reply.rows.clear();
             let text = format!(

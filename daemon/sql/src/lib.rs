@@ -1,4 +1,8 @@
 //! SQL for clients that speak it. Each stream gets a SQLite connection and a thread of its own.
+//!
+//! Start at [`Stream`]. Its thread hands each request to `connection`, which compiles it under `policy`
+//! and runs it through `transaction`. `receipt` makes a repeated request safe, and `safeguard` has a backup
+//! taken before Hermes migrates or prunes.
 
 mod compiler;
 mod connection;

@@ -113,7 +113,7 @@ impl Policy {
 fn effect(context: &AuthContext<'_>) -> Effect {
     match context.action {
         AuthAction::AlterTable { database_name: "main", .. } => Effect::Migrates,
-        // What a trigger does in its turn is not the statement's purpose.
+        // What a trigger does is not the statement's purpose.
         _ if context.database_name != Some("main") || context.accessor.is_some() => Effect::None,
         AuthAction::DropTable { .. }
         | AuthAction::DropVtable { .. }

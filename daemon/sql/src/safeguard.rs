@@ -80,7 +80,7 @@ impl Safeguard {
 
     /// `is_new_in_schema` says whether a table is missing, in the script that declares the whole schema.
     /// A table that a feature adds on its first use puts nothing at risk, and neither do indexes and
-    /// triggers, which two releases that take turns may change at every start.
+    /// triggers, which two releases that alternate may change at every start.
     pub fn occasion(
         &self,
         effect: &Effect,

@@ -47,8 +47,11 @@ enum Message {
 /// The async side's end of a stream. Dropping it rolls back and closes the connection.
 pub struct Stream {
     inbox: mpsc::SyncSender<Message>,
+    /// Cancelled when the thread has ended, or has to end without another reply.
     end: Cancel,
     revoked: Cancel,
+    /// The parent of every request's token.
+    requests: Cancel,
     running: Option<(u64, Cancel)>,
 }
 
@@ -64,7 +67,9 @@ impl Stream {
         let listing = sql.admit(pid)?;
         let (inbox, messages) = mpsc::sync_channel(INBOX);
         let (opened, revoked) = oneshot::channel();
-        let mut stream = Self { inbox, end: Cancel::new(), revoked: Cancel::new(), running: None };
+        let end = Cancel::new();
+        let mut stream =
+            Self { inbox, requests: end.child_token(), end, revoked: Cancel::new(), running: None };
         let (sql, end) = (Arc::clone(sql), stream.end.clone());
         wakeup::spawn("sql", move || {
             let _ending = end.clone().drop_guard();
@@ -85,7 +90,7 @@ impl Stream {
     }
 
     pub fn request(&mut self, request: Request) -> Result<()> {
-        let cancel = self.end.child_token();
+        let cancel = self.requests.child_token();
         self.running = Some((request.sequence, cancel.clone()));
         self.post(Message::Request(request, cancel))
     }
@@ -105,10 +110,13 @@ impl Stream {
         self.post(Message::Drain)
     }
 
-    /// Lets the requests that have been sent finish, unless the result is dropped first.
+    /// Lets the requests that have been sent finish, unless the result is dropped first. If the store is
+    /// being reopened they are interrupted, but one that has already committed still gets its reply.
     pub async fn finish(mut self) {
         self.inbox = mpsc::sync_channel(0).0;
         self.ended().await;
+        self.requests.cancel();
+        self.end.cancelled().await;
     }
 
     /// Resolves when the stream cannot go on. The client is then to open another.
@@ -157,12 +165,13 @@ fn connect(
         }
         Database::At(path) => store_at(sql, path)?,
     };
-    let conn = store.connect(Who::client(pid, "an SQL connection")).inspect_err(|error| {
-        store.observe(error);
-        if !open.read_only {
-            store.report_refusal(error);
-        }
-    })?;
+    let conn =
+        store.connect(Who::client(pid, "an SQL connection").until(end)).inspect_err(|error| {
+            store.observe(error);
+            if !open.read_only {
+                store.report_refusal(error);
+            }
+        })?;
     let revoked = conn.revoked().clone();
     Ok((ClientConnection::open(&sql.upkeep, conn, open, receipt)?, store, revoked))
 }

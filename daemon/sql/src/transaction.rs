@@ -22,9 +22,9 @@ use crate::text::{self, Verb};
 /// The request that is being served.
 pub struct Call {
     pub cancel: Cancel,
-    /// Set if the holder of the slot is the caller itself.
+    /// How long to wait for the write slot, if the client has said that another of its own connections has it.
     pub patience: Option<Duration>,
-    /// What a commit made now would record.
+    /// What the receipt of a commit made now would say.
     pub progress: Progress,
     /// A migration or a prune is under way: other writes wait for it without timing out.
     pub long_work: bool,

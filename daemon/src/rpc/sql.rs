@@ -108,7 +108,10 @@ async fn relay(
                 Some(request) => pass_on(&mut stream, request).map_err(to_status)?,
                 None => break,
             },
-            () = &mut ended => return Err(closed()),
+            () = &mut ended => {
+                stream.finish().await;
+                return Err(closed());
+            }
             () = &mut stopping, if !draining => {
                 draining = true;
                 stream.drain().map_err(to_status)?;

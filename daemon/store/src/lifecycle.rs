@@ -68,8 +68,14 @@ pub struct Exclusive<'a> {
 }
 
 impl Lifecycle {
+    /// Returns the phase that is over, to be dropped outside the lock.
     fn enter(&self, next: Phase) -> Phase {
-        let previous = std::mem::replace(&mut *self.phase.lock(), next);
+        let mut phase = self.phase.lock();
+        // A stop does not wait for a long restore, which must not open the store again.
+        if matches!(*phase, Phase::Closed) {
+            return next;
+        }
+        let previous = std::mem::replace(&mut *phase, next);
         self.changed.notify_all();
         previous
     }

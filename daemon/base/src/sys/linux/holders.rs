@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use procfs::process::{Process, StatFlags};
 use procfs::{LockKind, LockType};
 
 use super::process;
@@ -30,6 +31,13 @@ struct Held {
     exclusive: bool,
 }
 
+impl Held {
+    fn has_same_owner(&self, other: &Self) -> bool {
+        let overlaps = self.range.start < other.range.end && other.range.start < self.range.end;
+        self.exclusive && other.exclusive && self.inode == other.inode && overlaps
+    }
+}
+
 /// Every process but this one that holds `database` or its side files.
 pub fn holders(database: &Path) -> Vec<Holder> {
     let targets: Vec<_> = SUFFIXES
@@ -47,6 +55,10 @@ pub fn holders(database: &Path) -> Vec<Holder> {
     for pid in numbered_entries(Path::new("/proc")) {
         for fd in numbered_entries(Path::new(&format!("/proc/{pid}/fd"))) {
             let Some(target) = target_of(pid, fd, &targets) else { continue };
+            // Asked in this order, a child that starts its program meanwhile is not counted either.
+            if pid != me && (is_starting_child(pid, me) || target_of(pid, fd, &targets).is_none()) {
+                continue;
+            }
             let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{fd}")).unwrap_or_default();
             let holder = found.entry(Some(pid)).or_default();
             holder
@@ -90,6 +102,9 @@ fn unexplained(
             if let Some(index) = listed.iter().position(|listed| listed == lock) {
                 listed.swap_remove(index);
             }
+            // The kernel joins and splits one owner's adjacent ranges, as when a commit adds the pending
+            // byte to the fence. Two owners cannot have the same byte exclusively.
+            listed.retain(|listed| !(listed.pid.is_none() && listed.has_same_owner(lock)));
         }
         listed
     };
@@ -101,6 +116,14 @@ fn unexplained(
         }
     }
     rest
+}
+
+/// A child has copies of the daemon's descriptors until it starts its program.
+fn is_starting_child(pid: u32, me: u32) -> bool {
+    let stat = Process::new(pid.cast_signed()).and_then(|process| process.stat());
+    stat.is_ok_and(|stat| {
+        stat.ppid == me.cast_signed() && stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0
+    })
 }
 
 fn numbered_entries(folder: &Path) -> impl Iterator<Item = u32> + use<> {
@@ -167,6 +190,13 @@ fn names(lock: &Held, target: &Target) -> impl Iterator<Item = String> + use<> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lock_that_grew_between_two_readings_is_no_second_holder() {
+        let lock = |range| vec![Held { pid: None, inode: 1, range, exclusive: true }];
+        assert_eq!(unexplained(lock(1..2), &lock(0..2), || lock(1..2)).len(), 0);
+        assert_eq!(unexplained(lock(2..3), &lock(0..2), || lock(2..3)).len(), 1);
+    }
 
     #[test]
     fn a_repeated_line_is_no_holder_but_a_lock_that_stays_is() {
