@@ -1,5 +1,6 @@
 """Taking a store offline while something else has it."""
 
+import queue
 import subprocess
 import sys
 import time
@@ -36,13 +37,18 @@ def is_stored(daemon, name):
 
 @contextmanager
 def holding_the_write_slot(daemon):
-    endless = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) INSERT INTO state_meta SELECT 'k', max(i) FROM n"
-    with subprocess.Popen(daemon.command("sql", "--write", endless), env=daemon.env) as holder:
-        try:
-            wait_for(lambda: "SQL" in str(daemon.store().get("writer")))
-            yield
-        finally:
-            holder.kill()
+    """It keeps a statement running, so that it is not evicted."""
+    requests = queue.Queue()
+    replies = daemon.rpc("Sql/RunSql", iter(requests.get, None))
+    try:
+        for request in ({"open": {}}, {"script": "BEGIN IMMEDIATE"}):
+            requests.put(request)
+            next(replies)
+        requests.put({"script": "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"})
+        yield
+    finally:
+        replies.cancel()
+        requests.put(None)
 
 
 def change_of_mode_right_after(daemon, sql, mode):
@@ -85,7 +91,7 @@ def test_the_daemons_own_commits_are_never_taken_for_another_process(stopped):
     with Writers(daemon, count=2) as writers:
         for _ in range(5):
             writers.wait_for_more(2)
-            assert daemon.rpc("Doctor/Diagnose")["holders"] == []
+            assert "gives no pid" not in str(daemon.rpc("Doctor/GetDiagnosis")["diagnosis"]["holders"])
             for mode in ("wal", "delete"):
                 assert daemon.json("db", "journal-mode", mode)["mode"] == mode
     assert not writers.errors

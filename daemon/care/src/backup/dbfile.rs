@@ -43,6 +43,7 @@ pub fn snapshot(source: &Connection, path: &Path, task: &BackupTask) -> Result<(
     copy.execute_batch("PRAGMA journal_mode = OFF")?;
     copy_pages(source, &mut copy, |done, total| {
         task.step("Copying the database", done, total)?;
+        store::check_read()?;
         task.need_room(path, 0)
     })?;
     drop(copy);

@@ -117,9 +117,16 @@ impl Backups {
             }
             let Some(store) = part.store(profile)? else { return Ok(()) };
             store.damage().map_or(Ok(()), Err)?;
-            checks::long_read(&store, "taking a backup", task.cancel(), |conn| {
-                Ok(dbfile::snapshot(conn, to, task))
-            })?
+            let copy = || -> Result<()> {
+                checks::long_read(&store, "taking a backup", task.cancel(), |conn| {
+                    Ok(dbfile::snapshot(conn, to, task))
+                })?
+            };
+            // A copy is cut short when the store is reopened.
+            copy().or_else(|error| match error.reason {
+                base::Reason::Unavailable => copy(),
+                _ => Err(error),
+            })
         };
         let subject = Subject { profile: &profile.name, home: &profile.home, snapshot: &snapshot };
         let outcome = create::run(lock, &subject, request, task);

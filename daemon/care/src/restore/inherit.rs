@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use base::{Result, clock};
-use format::schema;
-use rusqlite::{Connection, OptionalExtension};
+use format::{meta, schema};
+use rusqlite::Connection;
 use store::Store;
 
 use crate::backup::{BackupTask, dbfile};
@@ -37,18 +37,16 @@ pub fn from_damaged(store: &Arc<Store>, new: &Path, task: &BackupTask) -> Result
 /// The store's own ids, and the last one that it gave to a message.
 #[derive(Default)]
 struct Ids {
-    identity: Vec<(&'static str, Option<String>)>,
+    identity: Vec<(&'static str, String)>,
     last_message_id: i64,
 }
 
 impl Ids {
     fn of(live: &Connection) -> Result<Self> {
         let mut ids = Self::default();
-        if live.table_exists(None, "state_meta")? {
-            let select = "SELECT CAST(value AS TEXT) FROM state_meta WHERE key = ?1";
+        if meta::has_table(live)? {
             for key in IDENTITY_KEYS {
-                let value = live.query_row(select, [key], |row| row.get(0)).optional()?;
-                ids.identity.extend(value.map(|value| (key, value)));
+                ids.identity.extend(meta::get(live, key)?.map(|value| (key, value)));
             }
         }
         if live.table_exists(None, "sqlite_sequence")? {
@@ -61,10 +59,8 @@ impl Ids {
     fn give(self, new: &Connection) -> Result<()> {
         // After a crash the file may be needed again.
         new.execute_batch("PRAGMA synchronous = FULL")?;
-        if new.table_exists(None, "state_meta")? {
-            for row in self.identity {
-                new.execute("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)", row)?;
-            }
+        if meta::has_table(new)? {
+            self.identity.iter().try_for_each(|(key, value)| meta::set(new, key, value))?;
         }
         schema::reserve_message_ids(new, self.last_message_id)
     }

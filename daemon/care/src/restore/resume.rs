@@ -7,11 +7,12 @@ use std::path::Path;
 use base::findings::hermesctl;
 use base::{Error, Reason, Result};
 use format::header::{self, Header};
+use format::schema;
 
 use super::journal::Journal;
 use super::swap::{self, database};
 use super::{Context, Scope, copy, unrepairable};
-use crate::backup::{BackupTask, dbfile};
+use crate::backup::BackupTask;
 
 /// After this many starts have failed to finish a plan, it waits for the user.
 const MAX_RESUMES: u32 = 3;
@@ -75,8 +76,8 @@ fn settle_step(Context { profile, lock, task, .. }: Context, journal: &mut Journ
     };
     let Some(store) = part.store(profile)? else { return Ok(()) };
     if !step.in_place {
-        return match store.read(task.cancel(), |conn| dbfile::pragma(conn, "schema_version")) {
-            Ok(cookie) if cookie == step.cookie => journal.advance(),
+        return match store.read(task.cancel(), |conn| Ok(schema::cookie(conn)?)) {
+            Ok(cookie) if cookie == i64::from(step.cookie) => journal.advance(),
             _ => journal.update(|plan| plan.under_way = None),
         };
     }

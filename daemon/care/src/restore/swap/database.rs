@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use base::{At, Error, Reason, Result, files};
 use format::header::{self, HEADER_LEN, Header, JOURNAL_MODE_AT};
+use format::schema;
 use store::{Checkpoint, State, Store, Txn, Who};
 
 use crate::backup::dbfile::{self, Counts};
@@ -58,7 +59,7 @@ pub fn in_transaction(
     let size = files::size(&path);
     task.need_room(&store.path, size + size.saturating_sub(files::size(&store.path)))?;
 
-    let cookie = dbfile::pragma(&live, "schema_version")?.wrapping_add(1);
+    let cookie = (schema::cookie(&live)? as i32).wrapping_add(1);
     journal.update(|plan| plan.under_way = Some(Step { cookie, in_place: false }))?;
     dbfile::copy_pages(&new, &mut live, |done, total| {
         task.step(&format!("Replacing {}", part.path()), done, total)
