@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use rusqlite::{Connection, OptionalExtension, Result};
 
-use crate::schema;
+use crate::{cell, schema};
 
 pub fn has_table(conn: &Connection) -> Result<bool> {
     schema::exists(conn, "state_meta")
@@ -17,8 +17,8 @@ pub fn create_table(conn: &Connection) -> Result<()> {
 
 /// A value as text, which is empty for NULL.
 pub fn get(conn: &Connection, key: &str) -> Result<Option<String>> {
-    conn.prepare_cached("SELECT coalesce(CAST(value AS TEXT), '') FROM state_meta WHERE key = ?1")?
-        .query_row([key], |row| row.get(0))
+    conn.prepare_cached("SELECT value FROM state_meta WHERE key = ?1")?
+        .query_row([key], |row| Ok(cell::text(row.get_ref(0)?).into_owned()))
         .optional()
 }
 

@@ -5,8 +5,8 @@
 //! lacks one of them, so it lists, deletes and prunes them as one.
 
 use base::Result;
-use format::{cell, python_json};
-use rusqlite::{Connection, OptionalExtension};
+use format::{meta, python_json};
+use rusqlite::Connection;
 use serde_json::Value;
 
 use crate::lineage::CARRIED_ON;
@@ -17,10 +17,8 @@ pub const RECORD: &str = "gateway.local_policy.v1:";
 
 /// The record that is kept under this id, or null.
 pub fn record(conn: &Connection, first_id: &str) -> Result<Value> {
-    let mut select = conn.prepare_cached("SELECT value FROM state_meta WHERE key = ?1 || ?2")?;
-    let parsed = select
-        .query_one([RECORD, first_id], |row| Ok(python_json::parse(&cell::text(row.get_ref(0)?))));
-    Ok(parsed.optional()?.flatten().unwrap_or_default())
+    let text = meta::get(conn, &format!("{RECORD}{first_id}"))?;
+    Ok(text.and_then(|text| python_json::parse(&text)).unwrap_or_default())
 }
 
 /// The ids in the local chat of this session, oldest first. Empty if it is in none.

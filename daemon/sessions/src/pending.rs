@@ -10,7 +10,7 @@
 //! `state_meta` names the bulk write that parked it.
 
 use base::{Result, clock};
-use format::cell;
+use format::{cell, meta};
 use rusqlite::Connection;
 
 use crate::record::{self, Record, STATEMENT_BYTES, STATEMENT_ROWS, Value};
@@ -40,9 +40,11 @@ pub fn park(conn: &Connection, tables: &Tables, id: &str, token: &str) -> Result
     row.set(table, "archived", Value::Integer(1));
     row.set(table, "hidden", Value::Integer(1));
     row.update(conn, table, id)?;
-    conn.prepare_cached("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1 || ?2, ?3)")?
-        .execute([KEY_PREFIX, id, token])?;
-    Ok(())
+    Ok(meta::set(conn, &key(id), token)?)
+}
+
+fn key(id: &str) -> String {
+    format!("{KEY_PREFIX}{id}")
 }
 
 /// Branches and other children of a removed session stay, with no parent.
@@ -57,24 +59,22 @@ pub fn detach_children(conn: &Connection, tables: &Tables, id: &str) -> Result<(
 
 /// Forgets that a session was parked. The caller has removed its row, or filled it in.
 pub fn release(conn: &Connection, id: &str) -> Result<()> {
-    conn.prepare_cached("DELETE FROM state_meta WHERE key = ?1 || ?2")?
-        .execute([KEY_PREFIX, id])?;
-    Ok(())
+    Ok(meta::remove(conn, &key(id))?)
 }
 
 /// Whether the bulk write with this token has the session parked.
 pub fn holds(conn: &Connection, id: &str, token: &str) -> Result<bool> {
-    let sql = "SELECT 1 FROM sessions, state_meta WHERE id = ?2 AND parent_session_id = id AND key = ?1 || ?2 AND value = ?3";
-    Ok(conn.prepare_cached(sql)?.exists([KEY_PREFIX, id, token])?)
+    let sql = "SELECT 1 FROM sessions WHERE id = ?1 AND parent_session_id = id";
+    Ok(is_marked(conn, id, token)? && conn.prepare_cached(sql)?.exists([id])?)
+}
+
+fn is_marked(conn: &Connection, id: &str, token: &str) -> Result<bool> {
+    Ok(meta::get(conn, &key(id))?.is_some_and(|marked| marked == token))
 }
 
 /// Every parked session, with the token that it is parked under.
 pub fn all(conn: &Connection) -> Result<Vec<(String, String)>> {
-    let sql = "SELECT substr(key, length(?1) + 1), coalesce(value, '') FROM state_meta WHERE key > ?1 AND key < rtrim(?1, '.') || '/'";
-    let mut statement = conn.prepare_cached(sql)?;
-    Ok(statement
-        .query_map([KEY_PREFIX], |row| Ok((row.get(0)?, row.get(1)?)))?
-        .collect::<Result<_, _>>()?)
+    Ok(meta::with_prefix(conn, KEY_PREFIX)?)
 }
 
 pub enum Purged {
@@ -87,8 +87,9 @@ pub enum Purged {
 pub fn purge_some(conn: &Connection, tables: &Tables, id: &str, token: &str) -> Result<Purged> {
     if !holds(conn, id, token)? {
         // It has gone already. A session that has the id now is another one, and stays.
-        conn.prepare_cached("DELETE FROM state_meta WHERE key = ?1 || ?2 AND value = ?3")?
-            .execute([KEY_PREFIX, id, token])?;
+        if is_marked(conn, id, token)? {
+            release(conn, id)?;
+        }
         return Ok(Purged::Session);
     }
     let sql = "SELECT id, coalesce(octet_length(content), 0) + coalesce(octet_length(tool_calls), 0) FROM messages WHERE session_id = ?1";

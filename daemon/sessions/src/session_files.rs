@@ -8,6 +8,7 @@ use std::fs;
 use std::sync::Arc;
 
 use base::{Cancel, Result};
+use format::meta;
 use rusqlite::Connection;
 use store::{Store, Who};
 
@@ -27,32 +28,25 @@ pub struct Leftover {
 /// Lists sessions that the bulk write with this token has just taken. `number` differs for each of its writes.
 pub fn note(conn: &Connection, token: &str, number: usize, ids: &[String]) -> Result<()> {
     if !ids.is_empty() {
-        conn.prepare_cached("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1, ?2)")?
-            .execute([format!("{KEY_PREFIX}{token}.{number}"), serde_json::to_string(ids)?])?;
+        meta::set(conn, &format!("{KEY_PREFIX}{token}.{number}"), &serde_json::to_string(ids)?)?;
     }
     Ok(())
 }
 
 pub fn leftovers(conn: &Connection) -> Result<Vec<Leftover>> {
-    let sql = "SELECT key, coalesce(value, '') FROM state_meta WHERE key > ?1 AND key < rtrim(?1, '.') || '/'";
-    let mut statement = conn.prepare_cached(sql)?;
-    let rows = statement.query_map([KEY_PREFIX], |row| {
-        let (key, ids): (String, String) = (row.get(0)?, row.get(1)?);
-        let token = key.split('.').nth(2).unwrap_or_default().to_owned();
-        Ok(Leftover { key, token, ids: serde_json::from_str(&ids).unwrap_or_default() })
-    })?;
-    Ok(rows.collect::<Result<_, _>>()?)
+    let rows = meta::with_prefix(conn, KEY_PREFIX)?.into_iter().map(|(name, ids)| Leftover {
+        key: format!("{KEY_PREFIX}{name}"),
+        token: name.split('.').next().unwrap_or_default().to_owned(),
+        ids: serde_json::from_str(&ids).unwrap_or_default(),
+    });
+    Ok(rows.collect())
 }
 
 /// Removes the files, and then the rows that list them.
 pub fn remove_all(store: &Arc<Store>, who: Who, leftovers: &[Leftover]) -> Result<()> {
     remove(store, leftovers.iter().flat_map(|row| &row.ids).map(String::as_str).collect())?;
-    let keys = serde_json::to_string(&leftovers.iter().map(|row| &row.key).collect::<Vec<_>>())?;
-    store.write(who, move |conn| {
-        let sql = "DELETE FROM state_meta WHERE key IN (SELECT value FROM json_each(?1))";
-        conn.execute(sql, [&keys])?;
-        Ok(())
-    })
+    let keys: Vec<_> = leftovers.iter().map(|row| row.key.clone()).collect();
+    store.write(who, move |conn| Ok(keys.iter().try_for_each(|key| meta::remove(conn, key))?))
 }
 
 fn remove(store: &Arc<Store>, deleted: HashSet<&str>) -> Result<()> {

@@ -8,7 +8,7 @@
 use std::sync::LazyLock;
 
 use base::{Result, clock};
-use format::{cell, python_json};
+use format::{cell, meta, python_json};
 use regex::Regex;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
@@ -45,9 +45,7 @@ pub enum Cause {
 
 /// Whether the gateway refuses this id, since a session of that id was removed.
 pub fn is_marked(conn: &Connection, id: &str) -> Result<bool> {
-    Ok(conn
-        .prepare_cached("SELECT 1 FROM state_meta WHERE key = ?1 || ?2")?
-        .exists([DELETED, id])?)
+    Ok(meta::get(conn, &format!("{DELETED}{id}"))?.is_some())
 }
 
 /// For a session that is brought back. It would otherwise be listed, and refuse every turn.
@@ -295,12 +293,9 @@ fn text(value: &Value) -> &str {
 }
 
 fn put(conn: &Connection, prefix: &str, id: &str, value: &Value) -> Result<()> {
-    conn.prepare_cached("INSERT OR REPLACE INTO state_meta (key, value) VALUES (?1 || ?2, ?3)")?
-        .execute([prefix, id, &value.to_string()])?;
-    Ok(())
+    Ok(meta::set(conn, &format!("{prefix}{id}"), &value.to_string())?)
 }
 
 fn remove(conn: &Connection, prefix: &str, id: &str) -> Result<()> {
-    conn.prepare_cached("DELETE FROM state_meta WHERE key = ?1 || ?2")?.execute([prefix, id])?;
-    Ok(())
+    Ok(meta::remove(conn, &format!("{prefix}{id}"))?)
 }
