@@ -3,7 +3,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use base::findings::Severity;
 use base::{Cancel, Error, Result, Task};
@@ -11,16 +11,13 @@ use format::fts::merge;
 use format::newer_schema;
 use parking_lot::Mutex;
 use rusqlite::Connection;
-use store::{Store, Who};
+use store::{SLICE, Store, Who};
 
 use crate::filter::SpareReason;
 use crate::pending::{self, Purged};
 use crate::tables::Tables;
 use crate::tombstones::{self, Cause};
 use crate::{Sessions, session_files};
-
-/// A slice starts no further statement after this long, which bounds how long other writes wait.
-pub const SLICE: Duration = Duration::from_millis(12);
 
 const UNFINISHED: &str = "sessions_unfinished";
 
@@ -136,10 +133,12 @@ impl<'a> BulkWrite<'a> {
     /// One of the bulk write's short writes.
     pub fn slice<T: Send + 'static>(
         &self,
+        cancel: &Cancel,
         mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.store
-            .write_slice(self.who.clone(), move |conn| merge::after(conn, SLICE, || write(conn)))
+        self.store.write_slice(self.who.clone().until(cancel), move |conn| {
+            merge::after(conn, SLICE, || write(conn))
+        })
     }
 
     /// Removes what bulk writes that crashed or failed left parked.
@@ -248,7 +247,7 @@ impl<'a> BulkWrite<'a> {
             }
             let removal = Arc::clone(&removal);
             // A write can be run again, so each run starts from a copy.
-            at = self.slice(move |conn| removal.slice(conn, at.clone()))?;
+            at = self.slice(cancel, move |conn| removal.slice(conn, at.clone()))?;
             after_each(&mut at);
         }
         Ok(())

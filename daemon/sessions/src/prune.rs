@@ -198,7 +198,9 @@ pub fn run(
     let bulk = BulkWrite::begin(sessions, store, who);
     let mut outcome = bulk.remove(roots, totals.messages, decide, task)?;
     if store.read(task.cancel(), Tables::of)?.has_gateway_work() {
-        while !task.cancel().is_cancelled() && bulk.slice(tombstones::expire_some)? {}
+        while !task.cancel().is_cancelled()
+            && bulk.slice(&Cancel::new(), tombstones::expire_some)?
+        {}
     }
     outcome.spared.extend(selection.spared);
     outcome.spared.extend(changed.into_iter().map(|id| (id, SpareReason::Changed)));

@@ -23,7 +23,8 @@ pub fn replace(store: &Arc<Store>, cancel: &Cancel) -> Result<(usize, PathBuf)> 
     let path = store.rescue_path(".values.jsonl")?;
     let lines: String = found.iter().flat_map(|(old, _)| old).map(String::as_str).collect();
     files::replace(&path, lines.as_bytes())?;
-    let replaced = store.write_slice(Who::daemon("replacing bad values"), move |conn| {
+    let who = Who::daemon("replacing bad values").until(cancel);
+    let replaced = store.write_slice(who, move |conn| {
         // A session's id and the references to it change together.
         conn.execute_batch("PRAGMA defer_foreign_keys = ON")?;
         let mut replaced = 0;

@@ -100,7 +100,7 @@ impl Leases {
                     .collect())
             })?;
             if !doomed.is_empty() {
-                released = store.write(who, move |conn| {
+                released = store.write(who.until(cancel), move |conn| {
                     stored::release(conn, |lease| doomed.contains(&lease.id))
                 })?;
                 registry.context.publish(released.iter().map(|lease| lease.change(Op::Deleted)));

@@ -110,13 +110,13 @@ pub fn run(
     if !import.dry_run && !entries.is_empty() {
         store.read(task.cancel(), |conn| newer_schema::refuse(conn, "Hermes's own dashboard"))?;
         if !needed.is_met(&tables) {
-            store.write(who.clone(), move |conn| needed.add(conn))?;
+            store.write(who.clone().until(task.cancel()), move |conn| needed.add(conn))?;
         }
         let tables = store.read(task.cancel(), Tables::of)?;
         let bulk = BulkWrite::begin(sessions, store, who.clone());
         bulk.sweep()?;
         let keep_ids = match survey.message_ids {
-            Some(ids) => store.write(who, move |conn| reserve(conn, &ids))?,
+            Some(ids) => store.write(who.until(task.cancel()), move |conn| reserve(conn, &ids))?,
             None => false,
         };
         let mut steps = Steps::new(&bulk, Arc::clone(&tables), task.cancel());

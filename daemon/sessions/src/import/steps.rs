@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use base::{Cancel, Error, Reason, Result, clock};
 use rusqlite::Connection;
+use store::SLICE;
 
 use super::notes::Notes;
 use super::rows::Head;
 use super::survey::Stub;
-use crate::bulk::{BulkWrite, SLICE};
+use crate::bulk::BulkWrite;
 use crate::record::{self, Record, Value};
 use crate::tables::Tables;
 use crate::{pending, session, title, tombstones};
@@ -87,12 +88,11 @@ impl<'a> Steps<'a> {
         let (queue, mut next) = (Arc::new(std::mem::take(&mut self.queue)), (0, 0));
         self.queued_bytes = 0;
         while next.0 < queue.len() {
-            if self.cancel.is_cancelled() {
-                return Err(Error::cancelled());
-            }
             let (queue, tables, token) =
                 (Arc::clone(&queue), Arc::clone(&self.tables), self.bulk.token.clone());
-            let done = self.bulk.slice(move |conn| slice(conn, &tables, &token, &queue, next))?;
+            let done = self
+                .bulk
+                .slice(self.cancel, move |conn| slice(conn, &tables, &token, &queue, next))?;
             next = done.next;
             self.sessions_shown += done.sessions;
             self.messages_written += done.messages;

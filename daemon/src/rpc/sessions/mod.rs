@@ -67,10 +67,12 @@ impl Rpc<Sessions> {
         target: Target,
         mut write: impl FnMut(&rusqlite::Connection, &str) -> base::Result<T> + Send + 'static,
     ) -> Reply<T> {
-        self.blocking(move |sessions, _| {
+        self.blocking(move |sessions, cancel| {
             let store = sessions.store(&target.profile)?;
             let profile = store.profile.clone();
-            store.write_once(target.who, target.once, move |conn| write(conn, &profile))
+            store.write_once(target.who.until(cancel), target.once, move |conn| {
+                write(conn, &profile)
+            })
         })
         .await
     }
@@ -79,12 +81,13 @@ impl Rpc<Sessions> {
     async fn write_session(
         &self,
         target: Target,
-        write: impl FnMut(&rusqlite::Connection, &str) -> base::Result<String> + Send + 'static,
+        mut write: impl FnMut(&rusqlite::Connection, &str) -> base::Result<String> + Send + 'static,
     ) -> Reply<Option<pb::Session>> {
-        let profile = target.profile.clone();
-        let id = self.write(target, write).await?.into_inner();
+        // In one call: a second would be refused if the daemon began to stop after the write.
         self.blocking(move |sessions, cancel| {
-            let store = sessions.store(&profile)?;
+            let store = sessions.store(&target.profile)?;
+            let (profile, who) = (store.profile.clone(), target.who.until(cancel));
+            let id = store.write_once(who, target.once, move |conn| write(conn, &profile))?;
             store.read(cancel, |conn| Ok(Some(SessionDetails::by_id(conn, &id)?.convert())))
         })
         .await
@@ -172,12 +175,13 @@ impl pb::sessions_server::Sessions for Rpc<Sessions> {
         request: Request<pb::AppendMessagesRequest>,
     ) -> Reply<pb::AppendMessagesResponse> {
         let (who, mut request) = (who(&request, "appending messages"), request.into_inner());
-        self.blocking(move |sessions, _| {
+        self.blocking(move |sessions, cancel| {
             let Target { profile, who, once } = target!(who, "append", request)?;
             let pb::AppendMessagesRequest { session_id, messages, .. } = request;
             let (store, batch) = (sessions.store(&profile)?, Batch::new(convert::all(messages))?);
-            let message_ids =
-                store.write_once(who, once, move |conn| batch.clone().store(conn, &session_id))?;
+            let message_ids = store.write_once(who.until(cancel), once, move |conn| {
+                batch.clone().store(conn, &session_id)
+            })?;
             Ok(pb::AppendMessagesResponse { message_ids })
         })
         .await
