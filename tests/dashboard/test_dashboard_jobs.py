@@ -74,7 +74,8 @@ def test_a_queue_a_one_shot_and_what_an_agent_wrote(daemon, dashboard, page, hom
         button(dialog, "Run now").click()
         expect(page.locator(".row .badge")).to_have_text(["Running", "Queued"])
         expect(page.locator(".detail .notice")).to_contain_text("its run is queued behind others")
-        assert re.findall("running|queued", daemon.ctl("cron", "list").stdout) == ["queued", "running"]
+        listed = re.findall(r"(once|hang) .* (running|queued) ", daemon.ctl("cron", "list").stdout)
+        assert dict(listed) == {"once": "queued", "hang": "running"}
     finally:
         (home / "scripts/hang.sh").unlink()
 
