@@ -220,49 +220,86 @@ def sessions(daemon):
     return {name for (name,) in query(daemon.db, "SELECT id FROM sessions")}
 
 
-@pytest.mark.parametrize("rule", ["the daemon's", "Hermes's"])
-def test_retention_follows_the_clock_forwards_and_carries_on_once_it_is_set_back(clock, home, rule):
-    ended(clock.daemon, old=SEVEN - 40 * DAY, recent=SEVEN - DAY, future=SEVEN + 2 * YEAR)
+def set_rule(clock, rule, days):
     if rule == "Hermes's":
-        (home / "config.yaml").write_text("sessions:\n  auto_prune: true\n  retention_days: 30\n")
+        (clock.daemon.home / "config.yaml").write_text(f"sessions:\n  auto_prune: 1\n  retention_days: {days}\n")
     else:
-        clock.configure("[upkeep.retention_days]\ncron = 30\n")
-    daemon = clock.start(SEVEN)
+        clock.configure(f"[upkeep.retention_days]\ncron = {days}\n")
 
-    def wait_until_pruned_at(at):
-        stamp = "SELECT 1 FROM state_meta WHERE key = 'last_auto_prune' AND abs(value - ?) < 3600"
-        wait_for(lambda: rule != "Hermes's" or query(daemon.db, stamp, at))
 
-    wait_for(lambda: sessions(daemon) == {"recent", "future"})
-    wait_until_pruned_at(SEVEN)
-    # A write, not a reload: that would make the daemon forget when it last applied the rules.
-    clock.show(SEVEN + YEAR)
+def import_ended(daemon, name, at):
+    session = {"id": name, "source": "cron", "started_at": at, "ended_at": at}
+    daemon.ctl("sessions", "import", "-", input=json.dumps(session))
+
+
+RULES = pytest.mark.parametrize("rule", ["the daemon's", "Hermes's"])
+
+
+@RULES
+def test_after_a_month_off_retention_catches_up_in_a_day(clock, rule):
+    now = time.time()
+    ended(clock.daemon, old=now - 40 * DAY, recent=now - 10 * DAY, new=now + 30 * DAY)
+    set_rule(clock, rule, 30)
+    daemon = clock.start(now + 30 * DAY)
+    wait_for(lambda: "old" not in sessions(daemon))
+    assert sessions(daemon) == {"recent", "new"}
+    assert daemon.findings()["clock_jumped"]["severity"] == "SEVERITY_INFO"
+    daemon.stop()
+    clock.start(now + 32 * DAY)
+    wait_for(lambda: sessions(daemon) == {"new"})
+    assert "clock_jumped" not in daemon.findings()
+
+
+@RULES
+@pytest.mark.parametrize("jump", ["while running", "while stopped", "before the first start"])
+def test_a_clock_ten_years_on_deletes_nothing_and_retention_carries_on_once_it_is_set_back(clock, home, rule, jump):
+    now, daemon = time.time(), clock.daemon
+    ended(daemon, precious=now, old=now - 500 * DAY)
+    if jump == "before the first start":
+        (home / "hermesd/clock.json").unlink()
+    if jump == "while running":
+        clock.start(now + HOUR)
+        set_rule(clock, rule, 400)
+        clock.set(now + 10 * YEAR)
+    else:
+        set_rule(clock, rule, 400)
+        clock.start(now + 10 * YEAR)
+    # What was too old before the jump goes in the pass that would take the rest.
+    wait_for(lambda: "old" not in sessions(daemon))
+    finding = wait_for(lambda: daemon.findings().get("clock_jumped"))
+    assert finding["severity"] == "SEVERITY_WARNING" and "3650 days" in finding["message"]
+    daemon.kill()
+    clock.start(now + 10 * YEAR + HOUR)
+    wait_for(lambda: "clock_jumped" in daemon.findings())
+    assert sessions(daemon) == {"precious"}
+
+    import_ended(daemon, "stale", now - 500 * DAY)
+    clock.set(now + 2 * HOUR)
+    wait_for(lambda: sessions(daemon) == {"precious"} and "clock_jumped" not in daemon.findings())
+
+
+def test_the_prune_of_hermes_itself_waits_for_a_clock_that_has_jumped(clock):
+    now = time.time()
+    ended(clock.daemon, precious=now, old=now - 100 * DAY)
+    daemon = clock.start(now + 10 * YEAR)
+    prune = "result = db.maybe_auto_prune_and_vacuum(retention_days=90, min_interval_hours=24)['pruned']"
+    jumped = f"import time; real = time.time; time.time = lambda: real() + {10 * YEAR}\n"
+    assert hermes().bridged().db(daemon.home, jumped + prune) == 0
+    assert "clock_jumped" in daemon.findings()
+    clock.set(time.time() + 60)
+    assert hermes().bridged().db(daemon.home, prune) == 1
+    assert sessions(daemon) == {"precious"}
+
+
+def test_a_jump_does_not_end_the_thirty_days_of_a_safety_copy(clock):
+    clock.configure("keep = 1\n")
+    daemon = clock.start(time.time() + HOUR)
     create(daemon)
-    append(daemon, "ahead")
-    wait_for(lambda: sessions(daemon) == {"future", "s"})
-    wait_until_pruned_at(SEVEN + YEAR)
-
-    stale = {"id": "stale", "source": "cron", "started_at": SEVEN - 40 * DAY, "ended_at": SEVEN - 40 * DAY}
-    daemon.ctl("sessions", "import", "-", input=json.dumps(stale))
-    clock.show(SEVEN)
-    append(daemon, "back")
-    wait_for(lambda: sessions(daemon) == {"future", "s"})
-
-
-def test_a_clock_ten_years_on_deletes_nothing_without_a_backup_and_a_finding(clock, home):
-    daemon = clock.start(SEVEN)
-    message = {"role": "user", "content": "precious", "timestamp": SEVEN}
-    chat = {"id": "chat", "source": "cli", "started_at": SEVEN, "ended_at": SEVEN, "messages": [message]}
-    daemon.ctl("sessions", "import", "-", input=json.dumps(chat))
-    (home / "config.yaml").write_text("sessions:\n  auto_prune: 1\n  retention_days: 400\n")
-    clock.show(SEVEN + 10 * YEAR)
-    daemon.ctl("daemon", "reload")
-    finding = wait_for(lambda: daemon.findings().get("retention_deleted"))
-    assert sessions(daemon) == set() and "date is right" in finding["remedy"]
-    clock.set(SEVEN)
-    daemon.ctl("daemon", "reload")
-    daemon.ctl("backup", "restore", finding["subject"].split()[-1], "--yes")
-    assert query(daemon.db, "SELECT content FROM messages") == [("precious",)]
+    daemon.ctl("backup", "create")
+    kept = daemon.json("backup", "restore", "--yes")["kept_backup"]
+    clock.set(time.time() + 10 * YEAR)
+    newest = daemon.json("backup", "create")["id"]
+    assert [backup["id"] for backup in daemon.json("backup", "list")] == [newest, kept]
 
 
 def test_a_backup_dated_a_year_ahead_is_not_the_latest_for_that_year(clock):

@@ -2,6 +2,7 @@
 //! keeps a store small and its indexes whole, `restore` puts a copy back, and `repair` mends damage.
 
 pub mod backup;
+mod clock;
 pub mod repair;
 pub mod restore;
 pub mod upkeep;

@@ -16,15 +16,17 @@ use super::part::Part;
 use super::settings::Address;
 use super::target::{Stored, Target, sort_newest_first};
 use super::{BackupTask, admissions, archive, dbfile, rotation, stream};
+use crate::clock::TrustedClock;
 
 const MAX_LABEL_CHARS: usize = 200;
 /// A file changed this recently could change again without its time moving.
 const RACY_SECONDS: f64 = 2.0;
 
 /// The profile to back up.
-pub struct Subject<'a> {
+pub(super) struct Subject<'a> {
     pub profile: &'a str,
     pub home: &'a Path,
+    pub clock: &'a TrustedClock,
     /// Copies one of its databases to a path if it exists, or says that it is damaged.
     pub snapshot: &'a dyn Fn(Part, &Path) -> Result<()>,
 }
@@ -59,7 +61,7 @@ pub fn label(text: String) -> Result<String> {
     Ok(text)
 }
 
-pub fn run(
+pub(super) fn run(
     lock: &AreaLock,
     subject: &Subject,
     request: &Request,
@@ -125,7 +127,7 @@ fn take(
 
     let backup = store(manifest.clone(), scratch.path(), target, &request.recipients, stamp, task)?;
     target.sweep(&owner.origin)?;
-    let removed = rotate(lock, target, &manifest, task)?;
+    let removed = rotate(lock, target, &manifest, subject.clock.now(), task)?;
     let fuller = before
         .and_then(|it| it.description)
         .map(|it| it.manifest)
@@ -138,11 +140,12 @@ fn rotate(
     lock: &AreaLock,
     target: &Target,
     newest: &Manifest,
+    now: f64,
     task: &BackupTask,
 ) -> Result<Vec<String>> {
     let mut all = target.list()?;
     let mut removed = Vec::new();
-    for old in rotation::surplus(&all, newest, &task.settings) {
+    for old in rotation::surplus(&all, newest, now, &task.settings) {
         target.remove(old)?;
         removed.push(old.id.clone());
     }
@@ -158,7 +161,7 @@ fn rotate(
     });
     all.extend(copies.iter().cloned());
     sort_newest_first(&mut all);
-    for old in rotation::surplus(&all, newest, &task.settings) {
+    for old in rotation::surplus(&all, newest, now, &task.settings) {
         if copies.iter().any(|copy| copy.id == old.id) {
             local.remove(old)?;
             removed.push(old.id.clone());

@@ -53,12 +53,15 @@ pub use self::settings::{Address, Settings};
 pub use self::source::Source;
 pub use self::target::Stored;
 pub use self::task::BackupTask;
+use crate::clock::TrustedClock;
 
 /// The backups of a running daemon.
 pub struct Backups {
     pub services: Arc<Services>,
     pub profiles: Arc<Profiles>,
     pub area: Area,
+    /// Retention and rotation go by this.
+    pub(crate) clock: TrustedClock,
     settings: Mutex<Arc<Settings>>,
     /// Wakes the schedule's thread. It goes by the wall clock, which keeps running while a laptop sleeps.
     alarm: Alarm,
@@ -76,6 +79,7 @@ impl Backups {
             services: Arc::clone(&profiles.services),
             profiles: Arc::clone(profiles),
             area: Area::of(&profiles.services.root),
+            clock: TrustedClock::open(&profiles.services.root),
             settings: Mutex::new(Arc::clone(settings)),
             alarm: Alarm::new()?,
             thread,
@@ -128,7 +132,12 @@ impl Backups {
                 _ => Err(error),
             })
         };
-        let subject = Subject { profile: &profile.name, home: &profile.home, snapshot: &snapshot };
+        let subject = Subject {
+            profile: &profile.name,
+            home: &profile.home,
+            clock: &self.clock,
+            snapshot: &snapshot,
+        };
         let outcome = create::run(lock, &subject, request, task);
         findings::record_faults(self, profile, lock, request.kind, &outcome, task);
         // A backup to somewhere else says nothing about the regular ones.

@@ -13,6 +13,7 @@ use super::create::{self, Outcome, Request, Subject};
 use super::manifest::Kind;
 use super::part::Part;
 use super::{BackupTask, Settings, dbfile};
+use crate::clock::TrustedClock;
 
 /// Says a line for each profile, and fails at the end if one could not be backed up.
 /// The backups are local and plain whatever the settings say, so that they need no network or key.
@@ -30,7 +31,7 @@ pub fn once(
         .remedy("Check --home."));
     }
     let task = BackupTask::new(settings, task);
-    let area = Area::of(root);
+    let (area, clock) = (Area::of(root), TrustedClock::open(root));
     let lock = area.lock(&task)?;
     let request = Request {
         kind: Kind::Setup,
@@ -46,7 +47,7 @@ pub fn once(
         let snapshot = |part: Part, to: &Path| snapshot(&home.join(part.path()), to, &task);
         let line = match create::run(
             &lock,
-            &Subject { profile, home: &home, snapshot: &snapshot },
+            &Subject { profile, home: &home, clock: &clock, snapshot: &snapshot },
             &request,
             &task,
         ) {

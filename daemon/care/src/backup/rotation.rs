@@ -26,7 +26,12 @@ pub fn shrank(before: &Manifest, now: &Manifest) -> bool {
 }
 
 /// The backups to remove now that `newest` is safely stored. `all` is newest first.
-pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) -> Vec<&'a Stored> {
+pub fn surplus<'a>(
+    all: &'a [Stored],
+    newest: &Manifest,
+    now: f64,
+    settings: &Settings,
+) -> Vec<&'a Stored> {
     // Another installation's backups are not ours to remove: they may be all that is left of it.
     let own: Vec<(&Stored, &Manifest)> = all
         .iter()
@@ -38,7 +43,7 @@ pub fn surplus<'a>(all: &'a [Stored], newest: &Manifest, settings: &Settings) ->
     };
     let last_clean = newest_that(&|manifest| manifest.notes.is_empty());
     let last_full = newest_that(&|manifest| shrank(manifest, newest));
-    let is_young = |manifest: &Manifest| newest.created_at - manifest.created_at < SAFETY_SECONDS;
+    let is_young = |manifest: &Manifest| now - manifest.created_at < SAFETY_SECONDS;
     let mut too_many = Vec::new();
     for kind in [Kind::PreMigration, Kind::PreDelete] {
         let young: Vec<_> = own.iter().filter(|(_, it)| it.is(kind) && is_young(it)).collect();
@@ -126,7 +131,7 @@ mod tests {
             })
             .collect();
         let newest = all[0].manifest().unwrap();
-        surplus(&all, newest, &toml::from_str(settings).unwrap())
+        surplus(&all, newest, 0.0, &toml::from_str(settings).unwrap())
             .iter()
             .map(|it| it.id.parse().unwrap())
             .collect()

@@ -19,6 +19,7 @@ const STOP_WAIT: Duration = Duration::from_secs(2);
 
 impl Backups {
     pub fn start(self: &Arc<Self>) -> Result<()> {
+        self.clock.save();
         findings::raise_remembered(self);
         let this = Arc::clone(self);
         *self.thread.lock() = Some(wakeup::spawn("backups", move || run(&this))?);
@@ -26,6 +27,7 @@ impl Backups {
     }
 
     pub fn stop(&self) {
+        self.clock.save();
         self.alarm.wake();
         let (thread, deadline) = (self.thread.lock().take(), Instant::now() + STOP_WAIT);
         while thread.as_ref().is_some_and(|thread| !thread.is_finished())

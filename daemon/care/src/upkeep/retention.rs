@@ -83,8 +83,8 @@ impl HermesRule {
     }
 
     /// Hermes's own automatic prune does not spare archived sessions.
-    fn prune(&self) -> Prune {
-        Prune { filter: older_than(self.days), include_archived: true, ..Prune::default() }
+    fn prune(&self, upkeep: &Upkeep) -> Prune {
+        Prune { filter: older_than(upkeep, self.days), include_archived: true, ..Prune::default() }
     }
 }
 
@@ -118,9 +118,12 @@ impl Retention {
     ///
     /// A pass is dated by its start: if the clock jumps meanwhile, the next is due at once.
     pub fn apply(&mut self, upkeep: &Arc<Upkeep>, store: &Arc<Store>) -> Result<Option<Duration>> {
-        let now = clock::now();
+        let (now, trusted) = (clock::now(), &upkeep.backups.clock);
+        trusted.save();
         if (now - self.read_at).abs() >= REREAD || self.due_at.is_some_and(|due| due <= now) {
             let rules = Rules::of(upkeep, store)?;
+            let has_rules = rules.hermes.is_some() || !rules.by_source.is_empty();
+            trusted.is_ahead(&upkeep.services.findings, has_rules);
             let own = self.apply_own(upkeep, store, &rules.by_source, now)?;
             let hermes =
                 rules.hermes.map(|rule| apply_hermes(upkeep, store, &rule, now)).transpose()?;
@@ -143,7 +146,8 @@ impl Retention {
         }
         if (now - self.applied_at).abs() >= DAY {
             for (source, days) in rules {
-                let filter = Filter { source: source.clone(), ..older_than(days.get().into()) };
+                let filter =
+                    Filter { source: source.clone(), ..older_than(upkeep, days.get().into()) };
                 remove(
                     upkeep,
                     store,
@@ -170,18 +174,13 @@ fn apply_hermes(
     let last = |key| {
         store.read(cancel, |conn| Ok(meta::number(conn, key)?.filter(past).unwrap_or(0) as f64))
     };
-    let stamp = |key| {
-        store.write(Who::daemon("retention"), move |conn| {
-            Ok(meta::set_number(conn, key, now as i64)?)
-        })
-    };
     let interval = rule.interval.max(HOUR);
     let due = last(LAST_PRUNE)? + interval;
     if due > clock::now() {
         return Ok(due);
     }
-    let removed = remove(upkeep, store, Rule::Hermes, &rule.prune())?;
-    stamp(LAST_PRUNE)?;
+    let removed = remove(upkeep, store, Rule::Hermes, &rule.prune(upkeep))?;
+    stamp(store, LAST_PRUNE, now)?;
     if let Some(interval) = rule.vacuum_interval.filter(|_| removed > 0)
         && last(LAST_VACUUM)? + interval <= clock::now()
     {
@@ -190,14 +189,14 @@ fn apply_hermes(
         let pages = store.read(cancel, |conn| Ok(Pages::of(conn)?))?;
         if pages.free_bytes > pages.total_bytes / 4 {
             upkeep.vacuum(store, false, cancel)?;
-            stamp(LAST_VACUUM)?;
+            stamp(store, LAST_VACUUM, now)?;
         }
     }
     Ok(last(LAST_PRUNE)? + interval)
 }
 
-fn older_than(days: f64) -> Filter {
-    Filter { active_before: Some(clock::now() - days * DAY), ..Filter::default() }
+fn older_than(upkeep: &Upkeep, days: f64) -> Filter {
+    Filter { active_before: Some(upkeep.backups.clock.now() - days * DAY), ..Filter::default() }
 }
 
 /// Returns the number of sessions removed. Nothing is, until there is a backup that has it.
@@ -224,12 +223,30 @@ fn remove(upkeep: &Arc<Upkeep>, store: &Arc<Store>, rule: Rule, prune: &Prune) -
     Ok(removed.sessions)
 }
 
-/// Whether a Hermes that looks at [`LAST_PRUNE`] now will go on to prune.
+/// Whether a Hermes that is about to read [`LAST_PRUNE`] will go on to prune. It goes by the machine's
+/// clock, so while that has jumped ahead, it is made to find that it has just pruned.
 pub fn is_hermes_due(safety: &Safety) -> Result<bool> {
     const MARGIN: f64 = 60.0;
-    let last = safety.store.read(safety.cancel, |conn| Ok(meta::number(conn, LAST_PRUNE)?))?;
-    let due = last.unwrap_or(0) as f64 + HermesRule::presumed(safety.store).interval;
-    Ok(due <= clock::now() + MARGIN)
+    let Safety { backups, store, cancel, holds_slot } = *safety;
+    let (now, interval) = (clock::now(), HermesRule::presumed(store).interval);
+    let last = store.read(cancel, |conn| Ok(meta::number(conn, LAST_PRUNE)?))?.unwrap_or(0) as f64;
+    let (is_due, is_misdated) = (last + interval <= now + MARGIN, last > now + HOUR);
+    if holds_slot || !(is_due || is_misdated) {
+        return Ok(is_due);
+    }
+    if backups.clock.is_ahead(&store.services.findings, true) {
+        // A little ahead, for a Hermes whose interval is zero.
+        return stamp(store, LAST_PRUNE, now + HOUR / 2.0).map(|()| false);
+    }
+    // A time that a wrong clock left would put the prune off until then.
+    if is_misdated {
+        stamp(store, LAST_PRUNE, 0.0)?;
+    }
+    Ok(true)
+}
+
+fn stamp(store: &Arc<Store>, key: &'static str, time: f64) -> Result<()> {
+    store.write(Who::daemon("retention"), move |conn| Ok(meta::set_number(conn, key, time as i64)?))
 }
 
 /// Sees to a backup before Hermes applies its rule itself. None if nothing is old enough, unless it
@@ -242,7 +259,7 @@ pub fn before_hermes_prunes(
     let Safety { store, cancel, .. } = *safety;
     let rule = HermesRule::presumed(store);
     if !is_deleting
-        && prune::plan(&upkeep.sessions, store, &rule.prune(), cancel)?.totals.sessions == 0
+        && prune::plan(&upkeep.sessions, store, &rule.prune(upkeep), cancel)?.totals.sessions == 0
     {
         return Ok(None);
     }
