@@ -152,6 +152,6 @@ impl store::Hooks for StoreHooks {
     }
 
     fn profile_removed(&self, name: &str) {
-        backup::end_profile(&self.upkeep.backups.area, name);
+        backup::delete::profile_removed(&self.upkeep.backups, name);
     }
 }

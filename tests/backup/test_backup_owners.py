@@ -2,10 +2,12 @@
 
 import shutil
 
+import pytest
 from stores import add_session, backups, configure, history, junk, overwrite, seed
 
 from harness import query, wait_for
 from harness.daemon import Daemon
+from harness.hermes import hermes
 
 
 def sessions(database):
@@ -69,3 +71,52 @@ def test_a_new_profile_is_not_filled_from_a_deleted_one_of_its_name(stopped, hom
     assert daemon.json(*ctl, "backup", "restore", "--dry-run")["source"] == own
     daemon.ctl(*ctl, "backup", "restore", old, "--yes")
     assert history(work / "state.db") == wanted
+
+
+@pytest.mark.parametrize("while_running", [True, False])
+def test_backups_follow_a_renamed_profile(stopped, home, tmp_path, while_running):
+    wanted = history(seed(home / "profiles/work"))
+    configure(home, f'keep = 2\ntarget = "{tmp_path}/drive"')
+    daemon, job = stopped.start(), ("-p", "job")
+    old = daemon.json("-p", "work", "backup", "create")["id"]
+    if while_running:
+        hermes().bridged().run(home, "profile", "rename", "work", "job")
+    else:
+        daemon.stop()
+        (home / "profiles/work").rename(home / "profiles/job")
+        daemon.start()
+    (home / "profiles/work").mkdir()
+    add_session(daemon, "new", "hello", profile="work")
+    assert (backups(daemon, *job), backups(daemon, "-p", "work")) == ([old], [])
+    assert "backups_orphaned" not in daemon.findings()
+
+    add_session(daemon, "later", profile="job")
+    assert daemon.json(*job, "backup", "restore", "--yes")["source"] == old
+    assert history(home / "profiles/job/state.db") == wanted
+    assert [daemon.json(*job, "backup", "create")["removed"] for _ in range(2)] == [[], [old]]
+    assert not list((tmp_path / "drive/work").iterdir())
+
+
+def test_the_backups_of_a_deleted_profile_stay_until_it_is_restored_or_they_are_deleted(stopped, home):
+    work, ctl = home / "profiles/work", ("-p", "work")
+    wanted = history(seed(work))
+    configure(home, "keep = 1")
+    daemon = stopped.start()
+    old = daemon.json(*ctl, "backup", "create")["id"]
+    # This release exits 1 after deleting, with or without the bridge.
+    hermes("schema31").bridged().run(home, "profile", "delete", "work", "--yes", status=None)
+    wait_for(lambda: "backups_orphaned" in daemon.findings())
+    assert [backup["orphaned"] for backup in daemon.json(*ctl, "backup", "list")] == [True]
+    assert "no profile has a backup" in daemon.ctl("backup", "restore", "--all-profiles", "--yes", status=1).stderr
+    kept = daemon.json(*ctl, "backup", "restore", "--yes")["kept_backup"]
+    assert history(work / "state.db") == wanted and "backups_orphaned" not in daemon.findings()
+    assert daemon.json(*ctl, "backup", "verify")["source"] == old
+
+    # The daemon sees neither the end of this one nor the start of the next.
+    daemon.stop()
+    shutil.rmtree(work)
+    seed(work)
+    own = daemon.start().json(*ctl, "backup", "create")["id"]
+    assert backups(daemon, *ctl) == [own, kept, old]
+    daemon.ctl(*ctl, "backup", "delete", "--orphaned", "--yes")
+    assert backups(daemon, *ctl) == [own]

@@ -103,6 +103,7 @@ def test_a_backup_that_nobody_asked_for_is_encrypted_too(stopped, home, tmp_path
 @needs("age")
 def test_a_bucket_takes_backups_rotates_them_and_restores_onto_another_machine(stopped, home, tmp_path, s3):
     seed(home)
+    seed(home / "profiles/work")
     key = tmp_path / "key.txt"
     settings = f'target = "s3://hermes/laptop"\nkeep = 2\nrecipients = ["{keygen(key)}"]\nidentity_file = "{key}"\n{s3}'
     configure(home, settings)
@@ -121,6 +122,10 @@ def test_a_bucket_takes_backups_rotates_them_and_restores_onto_another_machine(s
         assert new.json("backup", "create")["removed"] == []
         new.ctl("backup", "restore", taken[0], "--yes")
         assert history(new.db) == history(daemon.db)
+        theirs = daemon.json("-p", "work", "backup", "create")["id"]
+        assert backups(new, "--all-profiles")[-1] == theirs
+    daemon.ctl("backup", "delete", taken[0], "--yes")
+    assert f"the newest {taken[1]}" in daemon.ctl("doctor", status=None).stdout
 
     configure(home, settings.replace("opensesame", "wrongsecret"))
     daemon.ctl("daemon", "reload")

@@ -152,7 +152,7 @@ def test_one_session_comes_back_with_its_chain_and_nothing_else_changes(stopped,
     list(daemon.rpc("Sessions/DeleteSessions", session_ids=["s03", "s04", "s09"]))
     add_session(daemon, "later", "keep me")
 
-    assert "several sessions" in daemon.ctl("backup", "restore", "--session", "s0", status=1).stderr
+    assert "is ambiguous" in daemon.ctl("backup", "restore", "--session", "s0", status=1).stderr
     result = daemon.json("backup", "restore", "--session", "s04")
     assert (result["sessions_restored"], result["kept_backup"]) == (2, None)
     sessions, messages = history(database)

@@ -100,6 +100,14 @@ class CronJobFieldsInput(TypedDict, total=False):
     add_skills: list[str]
 
 
+class DeleteBackupsRequest(TypedDict, total=False):
+    profile: str
+    target: str
+    ids: list[str]
+    orphaned: bool
+    dry_run: bool
+
+
 class DeleteSessionsRequest(TypedDict, total=False):
     profile: str
     request_id: str
@@ -197,6 +205,7 @@ class JobRecordChangeInput(TypedDict, total=False):
 class ListBackupsRequest(TypedDict, total=False):
     profile: str
     target: str
+    all_profiles: bool
 
 
 class ListClientsRequest(TypedDict, total=False):
@@ -437,6 +446,8 @@ class RestoreBackupRequest(TypedDict, total=False):
     session_id: str
     only: str
     dry_run: bool
+    sessions: list[str]
+    or_older: bool
 
 
 class ResumeJobRequest(TypedDict, total=False):
@@ -603,6 +614,7 @@ class Backup(TypedDict):
     cron_jobs: NotRequired[int]
     files: list[BackupFile]
     notes: list[str]
+    orphaned: bool
 
 
 class BackupFile(TypedDict):
@@ -723,6 +735,12 @@ class CronJob(TypedDict):
     runs_left: NotRequired[int]
 
 
+class CronJobChange(TypedDict):
+    id: str
+    name: str
+    change: str
+
+
 class CronJobSummary(TypedDict):
     id: str
     name: str
@@ -779,6 +797,10 @@ class DatabaseHolder(TypedDict):
     locks: list[str]
     activity: str
     transaction_seconds: NotRequired[float]
+
+
+class DeleteBackupsResponse(TypedDict):
+    backups: list[Backup]
 
 
 class DeleteSessionsResponse(TypedDict):
@@ -1303,6 +1325,16 @@ class RestoreBackupResult(TypedDict):
     kept_backup: str
     kept_damaged: list[str]
     notes: list[str]
+    sessions: list[RestoredSession]
+    cron_changes: list[CronJobChange]
+    creates_profile: bool
+
+
+class RestoredSession(TypedDict):
+    id: str
+    title: str
+    messages: int
+    source: str
 
 
 class ResumeJobResponse(TypedDict):
@@ -1540,8 +1572,13 @@ class BackupsService:
         return self._client.stream("Backups/VerifyBackup", request)
 
     def restore_backup(self, **request: Unpack[RestoreBackupRequest]) -> Stream[RestoreBackupResponse]:
-        """Brings back a profile, or one session, after keeping a verified copy of what it replaces."""
+        """Brings back a profile, or some sessions, after keeping a verified copy of what it replaces. A profile
+        that does not exist is created, except for single sessions."""
         return self._client.stream("Backups/RestoreBackup", request)
+
+    def delete_backups(self, **request: Unpack[DeleteBackupsRequest]) -> DeleteBackupsResponse:
+        """Deletes backups for good. If an id names none, nothing is deleted."""
+        return cast("DeleteBackupsResponse", self._client.call("Backups/DeleteBackups", request))
 
     def repair_store(self, **request: Unpack[RepairStoreRequest]) -> Stream[RepairStoreResponse]:
         """Checks a profile's databases and applies the lightest cure that works."""

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use base::{Error, Result};
+use base::{Error, Result, Task};
 use care::backup::create::{self, Outcome};
-use care::backup::{Address, Catalog, Kind, Recipient, Source, Stored};
+use care::backup::{Address, Catalog, Kind, Recipient, Source, Stored, delete};
 use care::repair::{self, Action};
 use care::restore::{self, Recovery, Scope};
 use hermesd_proto::v1 as pb;
@@ -79,23 +79,46 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
         &self,
         request: Request<pb::ListBackupsRequest>,
     ) -> Result<Response<pb::ListBackupsResponse>, Status> {
-        let pb::ListBackupsRequest { profile, target } = request.into_inner();
+        let pb::ListBackupsRequest { profile, target, all_profiles } = request.into_inner();
         self.blocking(move |recovery, _| {
-            let profile = recovery.profiles.get(&profile)?;
-            let catalog = Catalog::read(
-                &recovery.backups.area,
-                &profile.name,
-                address(target)?.as_ref(),
-                &recovery.backups.settings(),
-            )?;
-            Ok(pb::ListBackupsResponse {
-                backups: catalog
-                    .backups
-                    .into_iter()
-                    .map(|backup| stored(&profile.name, backup))
-                    .collect(),
-                target_error: catalog.target_error.map(|error| error.message).unwrap_or_default(),
-            })
+            let (area, settings) = (&recovery.backups.area, recovery.backups.settings());
+            let target = address(target)?;
+            let names = match all_profiles {
+                true => Catalog::profiles(area, target.as_ref(), &settings)?,
+                false => [profile_name(recovery, &profile)?].into(),
+            };
+            let mut reply = pb::ListBackupsResponse::default();
+            for name in names {
+                let catalog = Catalog::read(area, &name, target.as_ref(), &settings)?;
+                reply.backups.extend(catalog.backups.iter().map(|backup| pb::Backup {
+                    orphaned: catalog.is_orphaned(backup),
+                    ..stored(&name, backup.clone())
+                }));
+                reply.target_error =
+                    catalog.target_error.map_or(reply.target_error, |error| error.message);
+            }
+            // The name is then likelier to be a slip than that of a profile to bring back.
+            if !all_profiles && reply.backups.is_empty() {
+                recovery.profiles.get(&profile)?;
+            }
+            Ok(reply)
+        })
+        .await
+    }
+
+    async fn delete_backups(
+        &self,
+        request: Request<pb::DeleteBackupsRequest>,
+    ) -> Result<Response<pb::DeleteBackupsResponse>, Status> {
+        let pb::DeleteBackupsRequest { profile, target, ids, orphaned, dry_run } =
+            request.into_inner();
+        self.blocking(move |recovery, cancel| {
+            let (name, backups) = (profile_name(recovery, &profile)?, &recovery.backups);
+            let request = delete::Request { target: address(target)?, ids, orphaned, dry_run };
+            let deleted =
+                delete::run(backups, &name, &request, &backups.task(&Task::quiet(cancel)))?;
+            let backups = deleted.into_iter().map(|backup| stored(&name, backup)).collect();
+            Ok(pb::DeleteBackupsResponse { backups })
         })
         .await
     }
@@ -114,7 +137,7 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
                 let send = |result| replies.send(reply(Event::Result(result)));
                 let (source, checked) = restore::verify(
                     recovery,
-                    &recovery.profiles.get(&profile)?.name,
+                    &profile_name(recovery, &profile)?,
                     &source_of(source)?,
                     &task,
                 )?;
@@ -142,8 +165,15 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
         &self,
         request: Request<pb::RestoreBackupRequest>,
     ) -> Streamed<pb::RestoreBackupResponse> {
-        let pb::RestoreBackupRequest { profile, source, session_id, only, dry_run } =
-            request.into_inner();
+        let pb::RestoreBackupRequest {
+            profile,
+            source,
+            session_id,
+            only,
+            dry_run,
+            sessions,
+            or_older,
+        } = request.into_inner();
         use pb::restore_backup_response::Event;
         let reply = |event| pb::RestoreBackupResponse { event: Some(event) };
         self.task(
@@ -151,11 +181,13 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
             move |recovery, task, replies| {
                 let task = recovery.backups.task(task);
                 let send = |result| replies.send(reply(Event::Result(result)));
-                let scope = match (only.as_str(), session_id.is_empty()) {
+                let mut wanted = sessions;
+                wanted.splice(..0, Some(session_id).filter(|id| !id.is_empty()));
+                let scope = match (only.as_str(), wanted.is_empty()) {
                     ("", true) => Scope::Everything,
-                    ("sessions", true) => Scope::Sessions,
+                    ("sessions", true) => Scope::Store,
                     ("cron", true) => Scope::Cron,
-                    ("" | "sessions", false) => Scope::Session(session_id),
+                    ("" | "sessions", false) => Scope::Sessions { wanted, or_older },
                     _ => {
                         return Err(Error::invalid(
                             "`only` is `sessions` or `cron`, and `cron` takes no session",
@@ -164,7 +196,7 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
                 };
                 let request = restore::Request { source: source_of(source)?, scope, dry_run };
                 send(restored(
-                    restore::run(recovery, &*recovery.profiles.get(&profile)?, &request, &task)?,
+                    restore::run(recovery, &profile_name(recovery, &profile)?, &request, &task)?,
                     dry_run,
                 ))
             },
@@ -193,6 +225,11 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
             },
         )
     }
+}
+
+/// A profile's backups can outlive it, or come to a new machine before it.
+fn profile_name(recovery: &Recovery, typed: &str) -> Result<String> {
+    layout::profile_name(typed).map_or_else(|| Ok(recovery.profiles.get(typed)?.name.clone()), Ok)
 }
 
 fn address(target: String) -> Result<Option<Address>> {
@@ -279,6 +316,18 @@ fn restored(report: restore::Restored, dry_run: bool) -> pb::RestoreBackupResult
             .map(|folder| folder.display().to_string())
             .collect(),
         notes: report.notes,
+        sessions: (report.sessions.into_iter())
+            .map(|it| pb::RestoredSession {
+                id: it.id,
+                title: it.title,
+                messages: it.messages,
+                source: it.source,
+            })
+            .collect(),
+        cron_changes: (report.job_changes.into_iter())
+            .map(|it| pb::CronJobChange { id: it.id, name: it.name, change: it.change.to_owned() })
+            .collect(),
+        creates_profile: report.creates_profile,
     }
 }
 

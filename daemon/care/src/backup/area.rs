@@ -21,7 +21,10 @@ const RETRY: Duration = Duration::from_millis(50);
 
 /// The names of its own folders start with a character that no profile's name can.
 #[derive(Clone)]
-pub struct Area(PathBuf);
+pub struct Area {
+    pub(super) root: Root,
+    path: PathBuf,
+}
 
 /// The right to change the area. `hermesd --backup` may run beside a daemon, so it is a file lock.
 pub struct AreaLock {
@@ -68,39 +71,39 @@ pub struct FailedRepair {
 
 impl Area {
     pub fn of(root: &Root) -> Self {
-        Self(root.daemon_dir().join("backups"))
+        Self { root: root.clone(), path: root.daemon_dir().join("backups") }
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub fn address(&self) -> Address {
-        Address::Folder(self.0.clone())
+        Address::Folder(self.path.clone())
     }
 
     /// Holds one folder for each profile whose files are being replaced.
     pub fn pending(&self) -> PathBuf {
-        self.0.join(".pending")
+        self.path.join(".pending")
     }
 
     pub fn damaged(&self, profile: &str) -> PathBuf {
-        self.0.join("_damaged").join(profile)
+        self.path.join("_damaged").join(profile)
     }
 
     fn scratch(&self) -> PathBuf {
-        self.0.join(".scratch")
+        self.path.join(".scratch")
     }
 
     fn memory_file(&self) -> PathBuf {
-        self.0.join(".memory.json")
+        self.path.join(".memory.json")
     }
 
     /// If the file is lost, older backups count as another installation's.
     pub fn memory(&self) -> Memory {
         let mut memory = self.read_memory();
-        let original = Self(memory.place.clone().into());
-        let identity = |area: &Self| area.0.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let original = Self { path: memory.place.clone().into(), ..self.clone() };
+        let identity = |area: &Self| area.path.metadata().ok().map(|it| (it.dev(), it.ino()));
         // A copy of a home is an installation of its own, as long as the original is there too.
         if identity(&original).is_some_and(|it| Some(it) != identity(self))
             && original.read_memory().origin == memory.origin
@@ -119,15 +122,15 @@ impl Area {
 
     /// Whether a backup, restore or repair was cut short. Scratch files may instead be those of `hermesd --backup`, at work.
     pub fn has_leftovers(&self) -> bool {
-        let is_idle = || File::open(&self.0).is_ok_and(|lock| lock.try_lock().is_ok());
+        let is_idle = || File::open(&self.path).is_ok_and(|lock| lock.try_lock().is_ok());
         !folders_in(&self.pending()).is_empty()
             || !folders_in(&self.scratch()).is_empty() && is_idle()
     }
 
     /// Waits for whoever has the lock, then clears the scratch space that a crash may have left.
     pub fn lock(&self, task: &BackupTask) -> Result<AreaLock> {
-        files::create_dirs(&self.0)?;
-        let lock = File::open(&self.0).at(&self.0)?;
+        files::create_dirs(&self.path)?;
+        let lock = File::open(&self.path).at(&self.path)?;
         let deadline = Instant::now() + MAX_WAIT;
         loop {
             match lock.try_lock() {
@@ -142,7 +145,7 @@ impl Area {
                         "another backup, restore or repair has run for an hour",
                     ));
                 }
-                Err(TryLockError::Error(error)) => return Err(error).at(&self.0),
+                Err(TryLockError::Error(error)) => return Err(error).at(&self.path),
             }
         }
         folders_in(&self.scratch()).iter().try_for_each(|left| stream::remove(left))?;
@@ -175,7 +178,7 @@ impl AreaLock {
             if memory.origin.is_empty() {
                 memory.origin = uuid::Uuid::new_v4().simple().to_string();
             }
-            memory.place = self.area.0.display().to_string();
+            memory.place = self.area.path.display().to_string();
             memory.origin.clone()
         })
     }

@@ -1,15 +1,18 @@
 //! The backups that a profile has, in the local folder and in its target.
 
+use std::collections::BTreeSet;
+
 use base::{Error, Reason, Result};
 
 use super::area::Area;
 use super::manifest::Kind;
+use super::names::Names;
 use super::owner::Owner;
 use super::settings::{Address, Settings};
 use super::target::{Stored, Target, sort_newest_first};
 
 pub struct Catalog {
-    owner: Owner,
+    pub(super) owner: Owner,
     /// Whether the user named the target, as on a new machine.
     is_named: bool,
     /// Newest first.
@@ -26,19 +29,47 @@ impl Catalog {
         named: Option<&Address>,
         settings: &Settings,
     ) -> Result<Self> {
-        let list = |address| Target::open(address, profile, settings)?.list();
+        let owner = Owner::of(area, profile);
+        let list = |address| owner.list(address, settings);
         let local = area.address();
         let mut backups = list(named.unwrap_or(&local))?;
         let configured = settings.target.as_ref().filter(|&it| named.is_none() && *it != local);
         let target_error =
             configured.and_then(|it| list(it).map(|more| backups.extend(more)).err());
         sort_newest_first(&mut backups);
-        Ok(Self {
-            owner: Owner::of(area, profile),
-            is_named: named.is_some(),
-            backups,
-            target_error,
-        })
+        Ok(Self { owner, is_named: named.is_some(), backups, target_error })
+    }
+
+    /// The profiles that have a folder in the targets that [`Catalog::read`] reads, or in the home.
+    pub fn profiles(
+        area: &Area,
+        named: Option<&Address>,
+        settings: &Settings,
+    ) -> Result<BTreeSet<String>> {
+        let mut names = Target::profiles(named.unwrap_or(&area.address()), settings)?;
+        // Reading the catalogs reports a configured target that fails.
+        let configured = settings.target.as_ref().filter(|_| named.is_none());
+        names.extend(
+            configured.and_then(|it| Target::profiles(it, settings).ok()).unwrap_or_default(),
+        );
+        names.extend(Names::current(area).profiles.into_iter().map(|known| known.name.name));
+        Ok(names.into_iter().collect())
+    }
+
+    pub fn is_orphaned(&self, backup: &Stored) -> bool {
+        self.owner.is_orphaned(backup)
+    }
+
+    /// `first`, and then the older backups of the same profile. The copies that restores took come last.
+    pub fn older_from(&self, first: &Stored) -> Vec<&Stored> {
+        let whose = |it: &Stored| {
+            let other = it.manifest().filter(|_| !self.owner.owns(it));
+            other.map(|it| (it.origin.clone(), it.profile_id.clone()))
+        };
+        let mut series: Vec<_> =
+            self.backups.iter().filter(|it| whose(it) == whose(first)).collect();
+        series.sort_by_key(|it| it.is(Kind::PreRestore));
+        series.into_iter().skip_while(|it| it.id != first.id).collect()
     }
 
     /// Those that may be used without being named: the profile's own, but for copies taken by a restore.
@@ -47,7 +78,7 @@ impl Catalog {
     }
 
     pub fn choose(&self, name: &str) -> Result<&Stored> {
-        if name.is_empty() || name == "latest" {
+        if means_latest(name) {
             return self.latest();
         }
         let mut matches = self.backups.iter().filter(|it| it.id.starts_with(name));
@@ -76,6 +107,10 @@ impl Catalog {
             (None, None) => Err(not_found("this profile has no backup".to_owned())),
         }
     }
+}
+
+pub fn means_latest(name: &str) -> bool {
+    name.is_empty() || name == "latest"
 }
 
 fn not_found(message: String) -> Error {

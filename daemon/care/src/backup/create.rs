@@ -70,10 +70,7 @@ pub(super) fn run(
     let target = Target::open(&request.target, subject.profile, &task.settings)?;
     let owner = Owner::named(lock, subject.profile)?;
     let outcome = take(lock, &owner, subject, request, &target, task)?;
-    if target.is_remote() && task.settings.target.as_ref() == Some(&target.address) {
-        let summary = owner.summary(&target)?;
-        lock.remember(|memory| memory.buckets.insert(subject.profile.to_owned(), summary))?;
-    }
+    owner.remember_bucket(lock, &target.address, &task.settings)?;
     Ok(outcome)
 }
 
@@ -85,9 +82,8 @@ fn take(
     target: &Target,
     task: &BackupTask,
 ) -> Result<Outcome> {
-    let is_own = |stored: &Stored| stored.manifest().is_some_and(|it| owner.took(it));
-    let before =
-        target.list()?.into_iter().find(|stored| is_own(stored) && !stored.is(Kind::PreRestore));
+    let all = owner.list(&target.address, &task.settings)?;
+    let before = all.into_iter().find(|stored| owner.took(stored) && !stored.is(Kind::PreRestore));
     let recipients: Vec<_> = request.recipients.iter().map(ToString::to_string).collect();
     let mut candidate = None;
     if request.if_changed
@@ -96,8 +92,9 @@ fn take(
         && (request.kind != Kind::Setup || stored.is(Kind::Setup))
         && let Some(description) =
             stored.description.as_ref().filter(|it| it.recipients == recipients)
-        && description.archive_size_bytes == stored.size_bytes
-        && (target.is_remote() || target.is_intact(stored, task)?)
+        // On a new machine, a renamed profile's backups are looked for under its present name.
+        && stored.folder == subject.profile
+        && stored.is_whole(task)?
     {
         candidate = Some((stored, description));
     }
@@ -127,7 +124,7 @@ fn take(
 
     let backup = store(manifest.clone(), scratch.path(), target, &request.recipients, stamp, task)?;
     target.sweep(&owner.origin)?;
-    let removed = rotate(lock, target, &manifest, subject.clock.now(), task)?;
+    let removed = rotate(lock, owner, &target.address, &manifest, subject.clock.now(), task)?;
     let fuller = before
         .and_then(|it| it.description)
         .map(|it| it.manifest)
@@ -138,36 +135,33 @@ fn take(
 /// Removes the backups that make way for `newest`, and returns their ids.
 fn rotate(
     lock: &AreaLock,
-    target: &Target,
+    owner: &Owner,
+    target: &Address,
     newest: &Manifest,
     now: f64,
     task: &BackupTask,
 ) -> Result<Vec<String>> {
-    let mut all = target.list()?;
-    let mut removed = Vec::new();
-    for old in rotation::surplus(&all, newest, now, &task.settings) {
-        target.remove(old)?;
-        removed.push(old.id.clone());
-    }
-    if task.settings.target.as_ref() != Some(&target.address) {
-        return Ok(removed);
-    }
+    let settings = &task.settings;
+    let own = |address| -> Result<Vec<Stored>> {
+        Ok(owner.list(address, settings)?.into_iter().filter(|it| owner.took(it)).collect())
+    };
+    let mut all = own(target)?;
+    let mut old: Vec<_> =
+        rotation::surplus(&all, newest, now, settings).into_iter().cloned().collect();
     // Safety copies are local whatever the target is. They go when they would if they were in it.
-    let local = Target::open(&lock.area.address(), &newest.profile, &task.settings)?;
-    let mut copies = local.list()?;
-    copies.retain(|copy| {
-        copy.manifest().is_some_and(Manifest::is_safety_copy)
-            && all.iter().all(|stored| stored.id != copy.id)
-    });
-    all.extend(copies.iter().cloned());
-    sort_newest_first(&mut all);
-    for old in rotation::surplus(&all, newest, now, &task.settings) {
-        if copies.iter().any(|copy| copy.id == old.id) {
-            local.remove(old)?;
-            removed.push(old.id.clone());
-        }
+    let local = lock.area.address();
+    if settings.target.as_ref() == Some(target) && *target != local {
+        let mut copies = own(&local)?;
+        copies.retain(|copy| {
+            copy.manifest().is_some_and(Manifest::is_safety_copy)
+                && all.iter().all(|stored| stored.id != copy.id)
+        });
+        all.extend(copies);
+        sort_newest_first(&mut all);
+        let surplus = rotation::surplus(&all, newest, now, settings).into_iter();
+        old.extend(surplus.filter(|it| it.address == local).cloned());
     }
-    Ok(removed)
+    old.into_iter().map(|backup| backup.remove(settings).map(|()| backup.id)).collect()
 }
 
 /// Packs the manifest's files from `folder` and puts the archive in the target.

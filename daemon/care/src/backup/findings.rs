@@ -11,8 +11,6 @@ use store::profiles::Profile;
 use super::area::{AreaLock, Summary};
 use super::create::Outcome;
 use super::owner::Owner;
-use super::settings::Address;
-use super::target::Target;
 use super::{BackupTask, Backups, Kind, dbfile};
 
 const HAD_FAULTS: &str = "backup_had_faults";
@@ -24,13 +22,13 @@ const SHRANK: &str = "backup_shrank";
 /// the last backup saw there.
 pub fn summary(backups: &Backups, profile: &Profile) -> Result<Summary> {
     let (address, owner) = (backups.target(), Owner::of(&backups.area, &profile.name));
-    if let Address::Folder(_) = address {
-        return owner.summary(&Target::open(&address, &profile.name, &backups.settings())?);
+    if !address.is_remote() {
+        return owner.summary(&address, &backups.settings());
     }
     let target = address.to_string();
     let remembered = backups.area.memory().buckets.remove(&profile.name);
     let remembered =
-        remembered.filter(|it| it.target == target && it.profile_id == owner.profile_id);
+        remembered.filter(|it| it.target == target && it.profile_id == owner.profile.name.id);
     Ok(remembered.unwrap_or(Summary { target, ..Summary::default() }))
 }
 

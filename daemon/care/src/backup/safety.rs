@@ -15,7 +15,6 @@ use super::create::{Outcome, Request};
 use super::manifest::{Kind, LastMessage, Manifest};
 use super::owner::Owner;
 use super::settings::Address;
-use super::target::Target;
 use super::{BackupTask, Backups};
 
 /// The bridge shows its message to the user of a Hermes that waits.
@@ -175,18 +174,15 @@ impl Safety<'_> {
         let area = &self.backups.area;
         let owner = Owner::of(area, &self.store.profile);
         let look_in = |address: &Address| -> SafetyCopy {
-            let target = Target::open(address, &self.store.profile, &task.settings)?;
-            for stored in target.list()? {
-                if let Some(description) = &stored.description
-                    && let manifest = &description.manifest
-                    && owner.took(manifest)
+            for stored in owner.list(address, &task.settings)? {
+                if let Some(manifest) = stored.manifest()
+                    && owner.took(&stored)
                     && (0.0..RECENT).contains(&(clock::now() - manifest.created_at))
                     // A lesser database that the backup lacks is newer than it, and holds little.
                     && (self.store.kind != store::Kind::State
                         || manifest.files.iter().any(|file| file.path == self.store.kind.file()))
-                    && description.archive_size_bytes == stored.size_bytes
                     && (need.is_met_by)(manifest)?
-                    && (target.is_remote() || target.is_intact(&stored, task)?)
+                    && stored.is_whole(task)?
                 {
                     return Ok(Some(stored.id));
                 }

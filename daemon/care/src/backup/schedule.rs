@@ -9,6 +9,7 @@ use store::profiles::Profile;
 
 use super::create::Request;
 use super::manifest::Kind;
+use super::names::Names;
 use super::{Backups, findings};
 
 /// A start is a busy time, and a daemon in a restart loop must not take a backup on each round.
@@ -20,6 +21,9 @@ const STOP_WAIT: Duration = Duration::from_secs(2);
 impl Backups {
     pub fn start(self: &Arc<Self>) -> Result<()> {
         self.clock.save();
+        if let Err(error) = Names::save(&self.area) {
+            tracing::warn!(%error, "cannot record which profiles there are");
+        }
         findings::raise_remembered(self);
         let this = Arc::clone(self);
         *self.thread.lock() = Some(wakeup::spawn("backups", move || run(&this))?);

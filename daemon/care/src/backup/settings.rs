@@ -53,6 +53,12 @@ pub enum Address {
     Bucket { name: String, prefix: String },
 }
 
+impl Address {
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Self::Bucket { .. })
+    }
+}
+
 impl TryFrom<String> for Address {
     type Error = &'static str;
 

@@ -10,18 +10,18 @@ use format::integrity::Depth;
 use tempfile::TempDir;
 
 use super::area::AreaLock;
-use super::catalog::Catalog;
+use super::catalog::{self, Catalog};
 use super::contents;
 use super::dbfile::{self, Counts};
 use super::examine::{self, Health};
 use super::manifest::damaged;
 use super::part::Part;
 use super::settings::Address;
-use super::target::{Stored, Target};
+use super::target::Stored;
 use super::{BackupTask, archive, foreign, keys, stream};
 
 /// The user's choice.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Source {
     /// An id or its prefix, `latest` or empty, or an absolute path.
     pub name: String,
@@ -50,6 +50,22 @@ pub struct Checked {
 impl Source {
     pub fn path(&self) -> Option<&Path> {
         Some(Path::new(&self.name)).filter(|path| path.is_absolute())
+    }
+
+    /// This source and, if it is the latest backup or `or_older` is set, those before it.
+    pub(crate) fn with_older(
+        &self,
+        or_older: bool,
+        lock: &AreaLock,
+        profile: &str,
+        task: &BackupTask,
+    ) -> Result<Vec<Self>> {
+        if self.path().is_some() || !(or_older || catalog::means_latest(&self.name)) {
+            return Ok(vec![self.clone()]);
+        }
+        let catalog = Catalog::read(&lock.area, profile, self.target.as_ref(), &task.settings)?;
+        let older = catalog.older_from(catalog.choose(&self.name)?).into_iter();
+        Ok(older.map(|backup| Self { name: backup.id.clone(), ..self.clone() }).collect())
     }
 
     /// Calls `named` as soon as it is known which backup is meant.
@@ -116,7 +132,7 @@ impl Unpacked {
         identity_file: Option<&Path>,
         task: &BackupTask,
     ) -> Result<Self> {
-        let target = Target::open(&backup.address, &backup.folder, &task.settings)?;
+        let target = backup.target(&task.settings)?;
         let folder = lock.scratch()?;
         let spare = folder.path().join("download");
         unpack_archive(&target.fetch(backup, &spare, task)?, folder.path(), identity_file, task)?;

@@ -1,5 +1,4 @@
-//! Step 1: everything that can refuse a restore, and what it is going to change. Nothing here
-//! touches the profile.
+//! Step 1: everything that can refuse a restore. Nothing here touches the profile.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -14,22 +13,27 @@ use store::profiles::Profile;
 
 use super::inherit::Epoch;
 use super::{Context, Recovery, Request, Restored, Scope, salvage};
+use crate::backup::area::AreaLock;
 use crate::backup::dbfile::{self, Counts};
 use crate::backup::source::{Checked, Source, Unpacked};
 use crate::backup::{BackupTask, Part, contents, manifest, stream};
 
-/// Unpacks what is wanted of the source, and returns it ready to be put in place.
-pub fn source(context: Context, request: &Request) -> Result<(Unpacked, Restored)> {
-    let Context { recovery, profile, lock, task } = context;
-    refuse_live_files(recovery, &request.source)?;
-    let unpacked = request.source.unpack(lock, &profile.name, task, |_| ())?;
+/// Unpacks what is wanted of a source, and returns it ready to be put in place, with what it holds.
+pub fn source(
+    lock: &AreaLock,
+    profile: &str,
+    source: &Source,
+    request: &Request,
+    task: &BackupTask,
+) -> Result<(Unpacked, Restored)> {
+    let unpacked = source.unpack(lock, profile, task, |_| ())?;
     for part in Part::ALL {
-        if !request.scope.reads(part) || !Part::of(&profile.name).any(|own| own == part) {
+        if !request.scope.reads(part) || !Part::of(profile).any(|own| own == part) {
             stream::remove(&unpacked.path(part))?;
         }
     }
     // A backup's search indexes matter only if they are going to be put in place.
-    let swaps_files = !request.dry_run && !matches!(request.scope, Scope::Session(_));
+    let swaps_files = !request.dry_run && !matches!(request.scope, Scope::Sessions { .. });
     let checked = unpacked.check(if swaps_files { Depth::Full } else { Depth::Tables }, task)?;
     let parts = contents::parts_in(unpacked.folder.path());
     if parts.is_empty() {
@@ -37,26 +41,31 @@ pub fn source(context: Context, request: &Request) -> Result<(Unpacked, Restored
         return Err(Error::new(Reason::NotFound, message)
             .remedy("`hermesctl backup verify` shows what it holds."));
     }
-    let mut report = Restored { source: unpacked.name.clone(), ..Restored::default() };
-    if !matches!(request.scope, Scope::Session(_)) {
-        report.cron_jobs = parts.contains(&Part::Jobs).then_some(checked.cron_jobs);
-        (report.parts, report.restored, report.notes) = (parts, checked.counts, checked.notes);
+    for &part in checked.to_mend.iter().filter(|_| swaps_files) {
+        salvage::rebuild_indexes(&unpacked.path(part), part, task)?;
     }
+    let mut report = Restored {
+        source: unpacked.name.clone(),
+        cron_jobs: parts.contains(&Part::Jobs).then_some(checked.cron_jobs),
+        parts,
+        restored: checked.counts,
+        notes: checked.notes,
+        ..Restored::default()
+    };
+    report.replaced.counts = Some(Counts::default());
+    Ok((unpacked, report))
+}
 
+/// Fails if the profile cannot take the files now. A dry run gets a note instead.
+pub fn profile(context: Context, unpacked: &Unpacked, dry_run: bool) -> Result<Option<String>> {
+    let Context { profile, task, .. } = context;
     let live = Part::State.store(profile)?.map_or(Epoch::Unreadable, |it| Epoch::of(&it, task));
     let path = unpacked.path(Part::State);
     let backup = path.exists().then(|| dbfile::open(&path, task)).transpose()?;
     match refuse_under_gateway(context, live, backup.as_ref()) {
-        Err(error) if request.dry_run => {
-            report.notes.push(format!("It would be refused now: {error}."))
-        }
-        other => other?,
+        Err(error) if dry_run => Ok(Some(format!("It would be refused now: {error}."))),
+        other => other.map(|()| None),
     }
-    drop(backup);
-    for &part in checked.to_mend.iter().filter(|_| swaps_files) {
-        salvage::rebuild_indexes(&unpacked.path(part), part, task)?;
-    }
-    Ok((unpacked, report))
 }
 
 /// `backup verify`. Returns the backup's name, and what it holds or why it cannot be restored.
@@ -78,51 +87,8 @@ pub fn verify(
     }
 }
 
-/// Adds to the report what the unpacked files are going to replace.
-pub fn compare(
-    Context { profile, task, .. }: Context,
-    unpacked: &Unpacked,
-    report: &mut Restored,
-) -> Result<()> {
-    report.replaced.counts = Some(Counts::default());
-    if let Some(store) = Part::State.store(profile)?.filter(|_| report.parts.contains(&Part::State))
-    {
-        let backup = dbfile::open(&unpacked.path(Part::State), task)?;
-        let live = store.read(task.cancel(), |live| Ok(compare_stores(&backup, live).ok()));
-        let (counts, notes) = live.ok().flatten().unzip();
-        report.replaced.counts = counts;
-        report.notes.extend(notes.unwrap_or_default());
-    }
-    Ok(())
-}
-
-/// What the live store holds, and what a running Hermes will notice when the backup replaces it.
-fn compare_stores(backup: &Connection, live: &Connection) -> Result<(Counts, Vec<String>)> {
-    let mut notes = Vec::new();
-    let mut in_backup = backup.prepare("SELECT 1 FROM sessions WHERE id = ?1")?;
-    let mut open = live
-        .prepare("SELECT CAST(id AS TEXT) FROM sessions WHERE ended_at IS NULL AND id NOT NULL")?;
-    let mut gone = 0;
-    for id in open.query_map([], |row| row.get::<_, String>(0))? {
-        gone += u64::from(!in_backup.exists([id?])?);
-    }
-    if gone > 0 {
-        notes.push(format!(
-            "Open sessions that are not in the backup: {gone}. Start those chats afresh, with /new."
-        ));
-    }
-    let width = |conn: &Connection| {
-        let sql = "SELECT (SELECT count(*) FROM pragma_table_info('sessions')) + (SELECT count(*) FROM pragma_table_info('messages'))";
-        conn.query_row(sql, [], |row| row.get::<_, i64>(0))
-    };
-    if width(backup)? < width(live)? {
-        notes.push("The backup is from an older Hermes. Restart Hermes afterwards, so that it migrates the store.".to_owned());
-    }
-    Ok((Counts::of(live)?, notes))
-}
-
 /// Reading a live file's bytes would be inconsistent, and closing it would drop SQLite's locks.
-fn refuse_live_files(recovery: &Recovery, source: &Source) -> Result<()> {
+pub fn refuse_live_files(recovery: &Recovery, source: &Source) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     let inside =
         source.path().into_iter().flat_map(|folder| Part::ALL.map(|part| folder.join(part.path())));

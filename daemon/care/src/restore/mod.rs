@@ -1,6 +1,7 @@
 //! Puts a backup in the place of a profile's files. [`run`] goes through the steps:
 //!
 //! 1. [`check`] unpacks the backup, and refuses it if it is damaged or the profile cannot take it.
+//!    [`changes`] tells the user what it is going to change.
 //! 2. [`copy`] keeps each file that is about to be replaced.
 //! 3. [`swap`] replaces it. It asks for each copy itself, once it has stopped writes to that file,
 //!    so that no write falls between the two.
@@ -8,6 +9,7 @@
 //!
 //! A repair puts its salvaged file in place by the same steps.
 
+mod changes;
 pub(crate) mod check;
 pub(crate) mod copy;
 pub(crate) mod inherit;
@@ -20,44 +22,61 @@ pub(crate) mod unrepairable;
 
 use std::sync::Arc;
 
-use base::{Result, Services, Task};
+use base::{Reason, Result, Services, Task};
 use coordination::status::Gateways;
 use cron::Cron;
 use store::profiles::{Profile, Profiles};
 
+use self::changes::JobChange;
 pub use self::check::verify;
 use self::journal::Journal;
+use self::session::RestoredSession;
 use self::swap::Replaced;
 use crate::backup::area::AreaLock;
 use crate::backup::dbfile::Counts;
-use crate::backup::{BackupTask, Backups, Part, Source};
+use crate::backup::{BackupTask, Backups, Part, Source, delete};
 use crate::upkeep::Upkeep;
 
+/// `name` is that of a profile, which is created if there is none.
 pub fn run(
     recovery: &Recovery,
-    profile: &Profile,
+    name: &str,
     request: &Request,
     task: &BackupTask,
 ) -> Result<Restored> {
+    check::refuse_live_files(recovery, &request.source)?;
     let lock = &recovery.backups.area.lock(task)?;
-    let context = Context { recovery, profile, lock, task };
+    if let Scope::Sessions { wanted, or_older } = &request.scope {
+        let profile = &*recovery.profiles.get(name)?;
+        return session::run(Context { recovery, profile, lock, task }, request, wanted, *or_older);
+    }
 
-    let (unpacked, mut report) = check::source(context, request)?;
+    // Check.
+    let (unpacked, mut report) = check::source(lock, name, &request.source, request, task)?;
+    let profile = &*match recovery.profiles.get(name) {
+        Err(error) if error.reason == Reason::ProfileNotFound => {
+            report.creates_profile = true;
+            if request.dry_run {
+                return Ok(report);
+            }
+            delete::recreate_profile(&recovery.backups, name)?;
+            recovery.profiles.get(name)?
+        }
+        profile => profile?,
+    };
+    let context = Context { recovery, profile, lock, task };
+    report.notes.extend(check::profile(context, &unpacked, request.dry_run)?);
     if !request.dry_run {
         report.notes.extend(resume::make_way(context, &request.scope)?);
     }
-    if let Scope::Session(id) = &request.scope {
-        session::run(context, &unpacked, id, request.dry_run, &mut report)?;
-        return Ok(report);
-    }
-    check::compare(context, &unpacked, &mut report)?;
+    changes::describe(context, &unpacked, &mut report)?;
     if request.dry_run {
         return Ok(report);
     }
 
-    // From here on, a crash leaves a journal that the next start resumes.
+    // Copy and swap. From here on, a crash leaves a journal that the next start resumes.
     let purpose = format!("restoring {}", unpacked.name);
-    let journal = Journal::begin(lock, &profile.name, purpose, Some(unpacked.folder.path()))?;
+    let journal = Journal::begin(lock, name, purpose, Some(unpacked.folder.path()))?;
     let replaced = swap::run(context, journal)?;
     report.replaced = Replaced { counts: replaced.counts.or(report.replaced.counts), ..replaced };
     report.notes.extend(report.cron_jobs.and_then(|_| recovery.cron.resting_note(profile)));
@@ -72,23 +91,28 @@ pub struct Request {
 
 pub enum Scope {
     Everything,
-    Sessions,
+    /// `state.db`.
+    Store,
     Cron,
-    /// An id or its prefix.
-    Session(String),
+    Sessions {
+        /// Ids, their prefixes or titles.
+        wanted: Vec<String>,
+        /// Whether older backups are searched even though the source is not the latest.
+        or_older: bool,
+    },
 }
 
 impl Scope {
     fn reads(&self, part: Part) -> bool {
         match self {
             Self::Everything => true,
-            Self::Sessions | Self::Session(_) => part == Part::State,
+            Self::Store | Self::Sessions { .. } => part == Part::State,
             Self::Cron => part.is_cron(),
         }
     }
 
     fn replaces(&self, part: Part) -> bool {
-        self.reads(part) && !matches!(self, Self::Session(_))
+        self.reads(part) && !matches!(self, Self::Sessions { .. })
     }
 }
 
@@ -99,6 +123,10 @@ pub struct Restored {
     pub restored: Counts,
     pub replaced: Replaced,
     pub cron_jobs: Option<u64>,
+    pub job_changes: Vec<JobChange>,
+    /// Only for [`Scope::Sessions`].
+    pub sessions: Vec<RestoredSession>,
+    pub creates_profile: bool,
     pub notes: Vec<String>,
 }
 

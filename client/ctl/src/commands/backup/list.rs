@@ -6,23 +6,27 @@ use hermesd_client::{
     v1::{self, backups_client::BackupsClient},
 };
 
-use super::{Target, backup_json};
+use super::{CHECK_SETTINGS, Target, backup_json};
 use crate::{
     context::Context,
     exit,
-    output::{self, Table},
+    output::{self, Table, plain, say},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     target: Target,
+    /// Every profile that has backups there, whether or not it exists
+    #[arg(long)]
+    all_profiles: bool,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let request = v1::ListBackupsRequest {
         profile: context.profile.clone(),
         target: args.target.for_daemon()?,
+        all_profiles: args.all_profiles,
     };
     let client = context.connect().await?;
     let v1::ListBackupsResponse { backups, target_error } =
@@ -30,7 +34,12 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     if context.json {
         output::json(&backups.iter().map(backup_json).collect::<Vec<_>>())?;
     } else if !backups.is_empty() {
-        print(&backups)?;
+        for backups in backups.chunk_by(|a, b| a.profile == b.profile) {
+            if args.all_profiles {
+                say!("Profile {}:", plain(&backups[0].profile));
+            }
+            print(backups)?;
+        }
     } else if target_error.is_empty() {
         context.say_none("No backups. `hermesctl backup create` takes one.")?;
     }
@@ -38,18 +47,19 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         let message = format!(
             "only local backups are listed, because the target cannot be read: {target_error}"
         );
-        return Err(exit::failed(message, "Check [backup] in hermesd/config.toml."));
+        return Err(exit::failed(message, CHECK_SETTINGS));
     }
     Ok(())
 }
 
-fn print(backups: &[v1::Backup]) -> Result<()> {
+pub fn print(backups: &[v1::Backup]) -> Result<()> {
     let header = ["ID", "Taken", "Kind", "Sessions", "Messages", "Jobs", "Size", "Notes"];
     let mut table = Table::new(header).numbers([3, 4, 5, 6]).whole([0]);
     let known = |number: Option<u64>| number.map_or("?".to_owned(), output::count);
     for backup in backups {
         let marks = [
             (backup.location.starts_with("s3://"), "in the bucket"),
+            (backup.orphaned, "of a deleted profile"),
             (backup.encrypted, "encrypted"),
             (!backup.notes.is_empty(), "had faults"),
             (!backup.label.is_empty(), &backup.label),

@@ -1,6 +1,7 @@
 //! `hermesctl backup`.
 
 mod create;
+mod delete;
 mod list;
 mod restore;
 mod verify;
@@ -8,10 +9,20 @@ mod verify;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::Result;
-use hermesd_client::v1;
+use hermesd_client::{
+    Client, stub,
+    v1::{self, backups_client::BackupsClient},
+};
 use serde_json::{Value, json};
 
-use crate::{commands::sessions::counted, context::Context, exit};
+use crate::{
+    commands::sessions::counted,
+    context::Context,
+    exit,
+    output::{self, plain, say},
+};
+
+const CHECK_SETTINGS: &str = "Check [backup] in hermesd/config.toml.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,8 +39,11 @@ enum Command {
     List(list::Args),
     /// Check that a backup can be restored
     Verify(verify::Args),
-    /// Bring back a backup, or one session from it, keeping a copy of what it replaces
+    /// Bring back a backup, or some sessions from it, keeping a copy of what it replaces
     Restore(restore::Args),
+    /// Delete backups for good
+    #[command(visible_alias = "rm")]
+    Delete(delete::Args),
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
@@ -38,6 +52,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         Command::List(args) => list::run(args, context).await,
         Command::Verify(args) => verify::run(args, context).await,
         Command::Restore(args) => restore::run(args, context).await,
+        Command::Delete(args) => delete::run(args, context).await,
     }
 }
 
@@ -71,9 +86,84 @@ struct Source {
     /// The age identity file that opens an encrypted backup [default: backup.identity_file]
     #[arg(short, long, value_name = "FILE")]
     identity: Option<PathBuf>,
+    /// The latest backup of every profile that has one there
+    #[arg(long, conflicts_with = "name")]
+    all_profiles: bool,
 }
 
 impl Source {
+    /// The profiles to work on.
+    async fn profiles(&self, client: &Client, context: &Context) -> Result<Vec<String>> {
+        if !self.all_profiles {
+            return Ok(vec![context.profile.clone()]);
+        }
+        let request = v1::ListBackupsRequest {
+            all_profiles: true,
+            target: self.target.for_daemon()?,
+            ..Default::default()
+        };
+        let listed = stub!(BackupsClient, client).list_backups(request).await?.into_inner();
+        if !listed.target_error.is_empty() {
+            let message = format!("the target cannot be read: {}", listed.target_error);
+            return Err(exit::failed(message, CHECK_SETTINGS));
+        }
+        let usable =
+            listed.backups.into_iter().filter(|it| !it.orphaned && it.kind != "pre-restore");
+        let mut profiles: Vec<_> = usable.map(|backup| backup.profile).collect();
+        profiles.dedup();
+        if profiles.is_empty() {
+            return Err(exit::failed(
+                "no profile has a backup",
+                "See `hermesctl backup list --all-profiles`.",
+            ));
+        }
+        Ok(profiles)
+    }
+
+    /// Ends a command that has a result or an error for each of [`Source::profiles`]. `show` prints
+    /// a result, unless the output is JSON.
+    fn report<T>(
+        &self,
+        context: &Context,
+        results: Vec<(String, Result<T>)>,
+        to_json: impl Fn(&T) -> Value,
+        show: impl Fn(&str, &T) -> Result<()>,
+    ) -> Result<()> {
+        let (mut values, mut failure) = (Vec::new(), None);
+        for (profile, result) in results {
+            let result = match result {
+                Ok(result) => result,
+                Err(error) if !self.all_profiles => return Err(error),
+                Err(error) => {
+                    exit::report(
+                        &error.context(format!("profile {profile}")),
+                        context.json,
+                        Some(context),
+                    );
+                    failure = Some(exit::quietly(1));
+                    continue;
+                }
+            };
+            let mut value = to_json(&result);
+            value["profile"] = json!(profile);
+            values.push(value);
+            if !context.json {
+                if self.all_profiles {
+                    say!("Profile {}:", plain(&profile));
+                }
+                show(&profile, &result)?;
+            }
+        }
+        if context.json {
+            output::json(&if self.all_profiles {
+                json!({ "profiles": values })
+            } else {
+                values.remove(0)
+            })?;
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
     fn for_daemon(&self) -> Result<v1::BackupSource> {
         let path = Path::new(&self.name);
         let is_path = self.name != "latest" && (self.name.contains(['/', '.']) || path.exists());
@@ -112,13 +202,14 @@ fn backup_json(backup: &v1::Backup) -> Value {
         cron_jobs,
         files,
         notes,
+        orphaned,
     } = backup;
     let files: Vec<_> =
         files.iter().map(|file| json!({ "path": file.path, "size_bytes": file.size_bytes, "sha256": file.sha256 })).collect();
     json!({
         "id": id, "profile": profile, "created_at": created_at, "kind": kind, "label": label, "location": location,
         "size_bytes": size_bytes, "encrypted": encrypted, "sessions": sessions, "messages": messages,
-        "cron_jobs": cron_jobs, "files": files, "notes": notes,
+        "cron_jobs": cron_jobs, "files": files, "notes": notes, "orphaned": orphaned,
     })
 }
 

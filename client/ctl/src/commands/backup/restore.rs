@@ -5,7 +5,7 @@ use hermesd_client::{
     Client, stub,
     v1::{self, backups_client::BackupsClient},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Source, counted, history, next_result, no_result};
 use crate::{
@@ -17,9 +17,10 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     source: Source,
-    /// Bring back only this session, with the parts of its conversation that are missing
-    #[arg(long, visible_alias = "session-id", value_name = "ID", conflicts_with = "only", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    session: Option<String>,
+    /// Bring back only this session (an id or a title) and the missing parts of its conversation, from
+    /// the newest backup that has it unless one is named; may be repeated
+    #[arg(long = "session", visible_alias = "session-id", value_name = "SESSION", conflicts_with_all = ["only", "all_profiles"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    sessions: Vec<String>,
     /// Restore only this part
     #[arg(long, value_name = "PART", value_parser = ["sessions", "cron"])]
     only: Option<String>,
@@ -32,65 +33,81 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
-    let mut request = v1::RestoreBackupRequest {
-        profile: context.profile.clone(),
+    let request = v1::RestoreBackupRequest {
         source: Some(args.source.for_daemon()?),
-        session_id: args.session.unwrap_or_default(),
+        sessions: args.sessions,
+        or_older: args.source.name == "latest",
         only: args.only.unwrap_or_default(),
         dry_run: args.dry_run,
+        ..Default::default()
     };
     let client = context.connect().await?;
+    let profiles = args.source.profiles(&client, context).await?.into_iter();
+    let mut requests: Vec<_> =
+        profiles.map(|profile| v1::RestoreBackupRequest { profile, ..request.clone() }).collect();
     if !args.yes && !args.dry_run {
+        ask(&client, &mut requests).await?;
+    }
+    let mut results = Vec::new();
+    for request in requests {
+        results.push((request.profile.clone(), restore(&client, request).await));
+    }
+    args.source.report(context, results, to_json, |profile, result| {
+        for line in describe(result) {
+            say!("{}", plain(&line));
+        }
+        if !result.kept_backup.is_empty() {
+            let undo = format!("`hermesctl backup restore {}`", result.kept_backup);
+            say!(
+                "What was replaced is kept. To undo: {}",
+                context.aim_at(profile, &undo).trim_matches('`')
+            );
+        }
+        for folder in &result.kept_damaged {
+            say!("The damaged files that were replaced are kept in {}", plain(folder));
+        }
+        Ok(())
+    })
+}
+
+/// Shows what would happen and asks, unless only sessions that are not there would be added.
+async fn ask(client: &Client, requests: &mut [v1::RestoreBackupRequest]) -> Result<()> {
+    let (mut lines, mut profiles, several) = (Vec::new(), Vec::new(), requests.len() > 1);
+    for request in requests {
         let plan =
-            restore(&client, v1::RestoreBackupRequest { dry_run: true, ..request.clone() }).await?;
-        // Adding a session that is not there replaces nothing.
-        let only_adds = plan.files.is_empty()
-            && plan.sessions_replaced == Some(0)
-            && plan.messages_replaced == Some(0);
-        if !only_adds {
-            describe(&plan).iter().for_each(|line| output::note(line));
-            output::confirm(
-                &format!("Restore it into profile {}? What it replaces is kept.", context.profile),
-                false,
-            )?;
+            restore(client, v1::RestoreBackupRequest { dry_run: true, ..request.clone() }).await?;
+        if !plan.files.is_empty()
+            || (plan.sessions_replaced, plan.messages_replaced) != (Some(0), Some(0))
+        {
+            lines.extend(several.then(|| format!("Profile {}:", request.profile)));
+            lines.extend(describe(&plan));
+            profiles.push(request.profile.clone());
         }
         // A newer backup may be taken while the user thinks.
         request.source.get_or_insert_default().name = plan.source;
     }
-    let result = restore(&client, request).await?;
-    if context.json {
-        let v1::RestoreBackupResult {
-            source,
-            dry_run,
-            files,
-            sessions_restored,
-            messages_restored,
-            sessions_replaced,
-            messages_replaced,
-            cron_jobs_restored,
-            kept_backup,
-            kept_damaged,
-            notes,
-        } = result;
-        return output::json(&json!({
-            "source": source, "dry_run": dry_run, "files": files,
-            "sessions_restored": sessions_restored, "messages_restored": messages_restored,
-            "sessions_replaced": sessions_replaced, "messages_replaced": messages_replaced,
-            "cron_jobs_restored": cron_jobs_restored, "kept_backup": Some(kept_backup).filter(|id| !id.is_empty()),
-            "kept_damaged": kept_damaged, "notes": notes,
-        }));
-    }
-    for line in describe(&result) {
-        say!("{}", plain(&line));
-    }
-    if !result.kept_backup.is_empty() {
-        let undo = format!("`hermesctl backup restore {}`", result.kept_backup);
-        say!("What was replaced is kept. To undo: {}", context.aim(&undo).trim_matches('`'));
-    }
-    for folder in &result.kept_damaged {
-        say!("The damaged files that were replaced are kept in {}", plain(folder));
-    }
-    Ok(())
+    lines.iter().for_each(|line| output::note(line));
+    let question =
+        format!("Restore it into profile {}? What it replaces is kept.", profiles.join(" and "));
+    output::confirm(&question, profiles.is_empty())
+}
+
+fn to_json(result: &v1::RestoreBackupResult) -> Value {
+    let sessions = result.sessions.iter().map(|v1::RestoredSession { id, title, messages, source }| {
+        json!({ "id": id, "title": title, "messages": messages, "source": source })
+    });
+    let changes = result.cron_changes.iter().map(|v1::CronJobChange { id, name, change }| {
+        json!({ "id": id, "name": name, "change": change })
+    });
+    json!({
+        "source": result.source, "dry_run": result.dry_run, "files": result.files,
+        "sessions_restored": result.sessions_restored, "messages_restored": result.messages_restored,
+        "sessions_replaced": result.sessions_replaced, "messages_replaced": result.messages_replaced,
+        "cron_jobs_restored": result.cron_jobs_restored,
+        "kept_backup": Some(&result.kept_backup).filter(|id| !id.is_empty()),
+        "kept_damaged": result.kept_damaged, "notes": result.notes, "creates_profile": result.creates_profile,
+        "sessions": sessions.collect::<Vec<_>>(), "cron_changes": changes.collect::<Vec<_>>(),
+    })
 }
 
 async fn restore(
@@ -118,11 +135,33 @@ fn describe(result: &v1::RestoreBackupResult) -> Vec<String> {
             history(result.sessions_restored, result.messages_restored)
         ));
     }
+    for session in &result.sessions {
+        let title = if session.title.is_empty() { "untitled" } else { &session.title };
+        let from = if session.source == result.source {
+            String::new()
+        } else {
+            format!(", from {}", session.source)
+        };
+        lines.push(format!(
+            "    {}  {title} ({}{from})",
+            session.id,
+            counted(session.messages, "message")
+        ));
+    }
     lines.extend(
         result
             .cron_jobs_restored
             .map(|jobs| format!("  {}, in place of the present ones", counted(jobs, "cron job"))),
     );
+    for job in &result.cron_changes {
+        let change = match job.change.as_str() {
+            "added" => "comes back, and runs",
+            "resumed" => "was paused or finished, and runs again",
+            "paused" => "stops running",
+            _ => "is removed",
+        };
+        lines.push(format!("    {}  {}: {change}", job.id, job.name));
+    }
     lines.extend(
         result
             .files
@@ -130,6 +169,9 @@ fn describe(result: &v1::RestoreBackupResult) -> Vec<String> {
             .filter(|file| file.ends_with(".db") && *file != "state.db")
             .map(|file| format!("  {file}")),
     );
+    if result.creates_profile {
+        lines.push("There was no such profile, so the restore creates it. A backup has none of its settings or keys.".to_owned());
+    }
     lines.extend(result.notes.iter().cloned());
     lines
 }

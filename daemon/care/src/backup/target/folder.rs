@@ -32,6 +32,11 @@ impl Files for Folder {
         named.collect::<Result<_, _>>().at(&self.0)
     }
 
+    fn folders(&self) -> Result<Vec<String>> {
+        let names = self.list()?.into_iter().map(|(name, _)| name);
+        Ok(names.filter(|name| self.0.join(name).is_dir()).collect())
+    }
+
     fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
         // Creating every missing folder would put the backups of an unmounted drive on this disk.
         let target = files::parent(&self.0);

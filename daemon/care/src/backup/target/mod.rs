@@ -25,6 +25,7 @@ const MAX_DESCRIPTION: u64 = 1 << 20;
 trait Files {
     /// Names and sizes.
     fn list(&self) -> Result<Vec<(String, u64)>>;
+    fn folders(&self) -> Result<Vec<String>>;
     fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()>;
     /// May take the file away.
     fn upload(&self, name: &str, file: &Path, task: &BackupTask) -> Result<()>;
@@ -58,6 +59,20 @@ impl Stored {
     /// The archive's path or `s3://` address.
     pub fn location(&self) -> String {
         format!("{}/{}/{}", self.address, self.folder, archive_name(&self.id, self.encrypted))
+    }
+
+    pub(crate) fn target(&self, settings: &Settings) -> Result<Target> {
+        Target::open(&self.address, &self.folder, settings)
+    }
+
+    pub(crate) fn remove(&self, settings: &Settings) -> Result<()> {
+        self.target(settings)?.remove(self)
+    }
+
+    /// Whether it looks whole. One in a bucket is not fetched for this.
+    pub(crate) fn is_whole(&self, task: &BackupTask) -> Result<bool> {
+        Ok(self.description.as_ref().is_some_and(|it| it.archive_size_bytes == self.size_bytes)
+            && (self.address.is_remote() || self.target(&task.settings)?.is_intact(self, task)?))
     }
 
     pub fn manifest(&self) -> Option<&Manifest> {
@@ -94,8 +109,11 @@ impl Target {
         Ok(Self { address: address.clone(), profile: profile.to_owned(), files })
     }
 
-    pub fn is_remote(&self) -> bool {
-        matches!(self.address, Address::Bucket { .. })
+    /// The profiles that have a folder in a target.
+    pub fn profiles(address: &Address, settings: &Settings) -> Result<Vec<String>> {
+        let mut names = Self::open(address, "", settings)?.files.folders()?;
+        names.retain(|name| layout::profile_name(name).as_ref() == Some(name));
+        Ok(names)
     }
 
     /// Newest first.
@@ -194,7 +212,7 @@ impl Target {
     }
 
     /// Whether the archive's bytes are those that its description lists.
-    pub fn is_intact(&self, backup: &Stored, task: &BackupTask) -> Result<bool> {
+    fn is_intact(&self, backup: &Stored, task: &BackupTask) -> Result<bool> {
         let mut hash = Sha256::new();
         self.read(backup, "Reading the backup back", task, |chunk| {
             hash.update(chunk);
@@ -232,7 +250,7 @@ impl Target {
         })
     }
 
-    pub fn remove(&self, backup: &Stored) -> Result<()> {
+    fn remove(&self, backup: &Stored) -> Result<()> {
         self.files.remove(&archive_name(&backup.id, backup.encrypted))?;
         self.files.remove(&format!("{}{DESCRIPTION}", backup.id))
     }

@@ -107,6 +107,11 @@ impl Files for Bucket {
             .collect())
     }
 
+    fn folders(&self) -> Result<Vec<String>> {
+        let listing = self.wait(self.store.list_with_delimiter(Some(&self.prefix)))?;
+        Ok(listing.common_prefixes.iter().filter_map(Key::filename).map(str::to_owned).collect())
+    }
+
     fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
         self.wait(self.store.put(&self.key(name), bytes.into())).map(drop)
     }
