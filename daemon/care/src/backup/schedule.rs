@@ -62,7 +62,8 @@ fn run(backups: &Backups) {
 }
 
 /// How long it is until the profile's next backup. `None` if that is due.
-fn until_due(backups: &Backups, profile: &Profile, interval: Duration) -> Option<Duration> {
+fn until_due(backups: &Backups, profile: &Profile) -> Option<Duration> {
+    let interval = backups.settings().interval_hours.0;
     let latest = findings::summary(backups, profile)
         .ok()
         .and_then(|summary| summary.latest)
@@ -76,7 +77,7 @@ fn until_due(backups: &Backups, profile: &Profile, interval: Duration) -> Option
 
 /// Backs the profile up if that is due, and returns how long it is until the next time.
 fn back_up_if_due(backups: &Backups, profile: &Profile, interval: Duration) -> Duration {
-    if let Some(wait) = until_due(backups, profile, interval) {
+    if let Some(wait) = until_due(backups, profile) {
         return wait;
     }
     let task = backups.task(&Task::quiet(&backups.services.shutdown));
@@ -89,7 +90,7 @@ fn back_up_if_due(backups: &Backups, profile: &Profile, interval: Duration) -> D
     };
     let outcome = match backups.area.lock(&task) {
         // Whoever had the lock until now may have backed this profile up.
-        Ok(lock) => match until_due(backups, profile, interval) {
+        Ok(lock) => match until_due(backups, profile) {
             Some(wait) => return wait,
             None => backups.back_up(profile, None, &lock, &request, &task),
         },
