@@ -92,7 +92,7 @@ impl Store {
             return Ok(first);
         }
         // SQLite syncs the main file only when it has caught up, which it does under the slot.
-        live.fence.main.sync_data().map_err(|cause| {
+        layout::sync::data(&live.fence.main).map_err(|cause| {
             self.sync_failed(&cause.into());
             Error::new(Reason::Io, "the checkpoint could not be synced")
         })?;

@@ -83,7 +83,7 @@ impl Store {
         if over_empty_file {
             return files::commit(staged, &path);
         }
-        staged.as_file().sync_all()?;
+        layout::sync::all(staged.as_file())?;
         match staged.persist_noclobber(&path) {
             Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => {
                 Err(failure.error.into())

@@ -337,7 +337,7 @@ impl Exclusive<'_> {
 fn make_durable(live: &Live, checkpointed: Result<bool>) -> Result<()> {
     match (checkpointed, &live.syncer.wal) {
         (Ok(true), _) | (_, None) => Ok(()),
-        (_, Some((wal, _))) if live.tampering().is_none() => Ok(wal.sync_data()?),
+        (_, Some((wal, _))) if live.tampering().is_none() => Ok(layout::sync::data(wal)?),
         (Ok(false), _) => Err(Error::new(
             Reason::Busy,
             "a reader kept the WAL from being moved into the database",

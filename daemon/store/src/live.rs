@@ -60,7 +60,7 @@ impl Live {
                 // After a crash, commits that were never acknowledged are about to be read.
                 let file = File::open(&wal)?;
                 if file.metadata()?.len() > 0 {
-                    file.sync_data()?;
+                    layout::sync::data(&file)?;
                 }
                 files::sync_parent(&wal)?;
                 (Some((file, wal)), Some(fence::open(&shm)?))

@@ -116,7 +116,7 @@ impl Exclusive<'_> {
         let flushed = self.damage().is_none()
             && live.checkpoint(Checkpoint::Truncate).is_ok_and(|done| done.complete());
         let secured = match live.syncer.wal_is_in_place() {
-            true => wal.sync_data().map_err(Error::from),
+            true => layout::sync::data(wal).map_err(Error::from),
             false if flushed => self.set_wal_aside(),
             false => self.set_wal_aside().and_then(|()| files::copy(wal, path)),
         };

@@ -87,10 +87,10 @@ impl Syncer {
         let (covered, began) = (progress.committed, Instant::now());
         progress.syncing_since = Some(began);
         let outcome = MutexGuard::unlocked(progress, || {
-            // On macOS, `sync_data` is F_FULLFSYNC.
+            // On macOS, this is F_FULLFSYNC.
             self.wal
                 .as_ref()
-                .map_or(Ok(()), |(file, _)| file.sync_data())
+                .map_or(Ok(()), |(file, _)| layout::sync::data(file))
                 .map(|()| self.wal_is_in_place())
         });
         progress.syncing_since = None;

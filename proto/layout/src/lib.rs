@@ -6,6 +6,7 @@ pub mod environments;
 pub mod invocation;
 pub mod launcher;
 pub mod limits;
+pub mod sync;
 pub mod text;
 pub mod variables;
 

@@ -88,7 +88,7 @@ pub fn copy(from: &Path, to: &Path, step: &str, task: &BackupTask) -> Result<()>
 
 /// Makes a file's bytes and name durable.
 pub fn sync(path: &Path) -> Result<()> {
-    File::open(path).and_then(|file| file.sync_all()).at(path)?;
+    File::open(path).and_then(|file| layout::sync::all(&file)).at(path)?;
     files::sync_parent(path)
 }
 

@@ -74,7 +74,7 @@ impl Bridge {
             let mut file = File::create(&path)?;
             file.set_permissions(Permissions::from_mode(0o644))?;
             file.write_all(bytes)?;
-            file.sync_all()?;
+            hermesd_proto::layout::sync::all(&file)?;
         }
         if renameat_with(CWD, &new, CWD, package, RenameFlags::EXCHANGE).is_err() {
             // There is no old package, or the filesystem cannot swap two names.

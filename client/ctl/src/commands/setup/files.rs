@@ -21,9 +21,9 @@ pub fn put(path: &Path, bytes: &[u8], mode: u32) -> io::Result<bool> {
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.as_file().set_permissions(Permissions::from_mode(mode))?;
     file.write_all(bytes)?;
-    file.as_file().sync_all()?;
+    hermesd_proto::layout::sync::all(file.as_file())?;
     file.persist(path)?;
-    File::open(folder)?.sync_all()?;
+    hermesd_proto::layout::sync::all(&File::open(folder)?)?;
     Ok(true)
 }
 

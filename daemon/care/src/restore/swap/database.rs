@@ -103,7 +103,9 @@ pub fn in_place(store: &Store, part: Part, journal: &mut Journal, task: &BackupT
         File::options().write(true).create(true).truncate(false).mode(0o600).open(path).at(path)?;
     write_synced(path, &[0; HEADER_LEN], 0)?;
     for suffix in ["-wal", "-journal"] {
-        if_present(&store.sidecar(suffix), |side| side.set_len(0).and_then(|()| side.sync_all()))?;
+        if_present(&store.sidecar(suffix), |side| {
+            side.set_len(0).and_then(|()| layout::sync::all(side))
+        })?;
     }
     let mut offset = 0;
     stream::file_chunks(&new, &format!("Replacing {}", part.path()), task, |chunk| {
@@ -112,7 +114,7 @@ pub fn in_place(store: &Store, part: Part, journal: &mut Journal, task: &BackupT
         offset += chunk.len() as u64;
         Ok(())
     })?;
-    file.set_len(offset).and_then(|()| file.sync_all()).at(path)?;
+    file.set_len(offset).and_then(|()| layout::sync::all(&file)).at(path)?;
     // Readers in other processes keep `-shm` alive. An invalid index makes SQLite build a new one.
     if_present(&store.sidecar("-shm"), |shm| shm.write_all_at(&[0; WAL_INDEX_HEADER_LEN], 0))?;
     write_synced(path, &header, 0)?;
@@ -135,7 +137,7 @@ pub fn offline<T>(store: &Arc<Store>, work: impl FnOnce() -> Result<T>) -> Resul
 
 fn write_synced(path: &Path, bytes: &[u8], at: usize) -> Result<()> {
     let file = File::options().write(true).open(path).at(path)?;
-    file.write_all_at(bytes, at as u64).and_then(|()| file.sync_all()).at(path)
+    file.write_all_at(bytes, at as u64).and_then(|()| layout::sync::all(&file)).at(path)
 }
 
 fn if_present(path: &Path, change: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {

@@ -64,11 +64,11 @@ impl OutputFile {
         self.out.flush()?;
         let Some((temporary, path)) = self.names else { return Ok(()) };
         if durably {
-            self.out.get_ref().sync_all()?;
+            hermesd_proto::layout::sync::all(self.out.get_ref())?;
         }
         temporary.persist(&path)?;
         if let Some(folder) = path.parent().filter(|_| durably) {
-            File::open(folder)?.sync_all()?;
+            hermesd_proto::layout::sync::all(&File::open(folder)?)?;
         }
         Ok(())
     }
