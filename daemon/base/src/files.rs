@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -109,5 +109,37 @@ pub fn size_text(bytes: u64) -> String {
             bytes as f64 / 1024f64.powi(power as i32),
             ["KB", "MB", "GB", "TB"][power as usize - 1]
         ),
+    }
+}
+
+/// A file's text without the byte-order mark that some editors put before it.
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+/// Tells one version of a file from another without reading it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp {
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+    /// Mode, user and group, which decide whether the daemon can read it.
+    access: [u32; 3],
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        path.metadata().ok().map(Self::from)
+    }
+}
+
+impl From<fs::Metadata> for Stamp {
+    fn from(file: fs::Metadata) -> Self {
+        Self {
+            inode: file.ino(),
+            size: file.size(),
+            modified: (file.mtime(), file.mtime_nsec()),
+            access: [file.mode(), file.uid(), file.gid()],
+        }
     }
 }

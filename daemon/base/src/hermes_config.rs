@@ -59,6 +59,18 @@ pub fn is_on(switch: &Value) -> bool {
     }
 }
 
+/// Python's `bool()`, which is how Hermes reads most switches. The text `"false"` is true.
+pub fn truthy(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+    }
+}
+
 /// Keeps one finding open for each of these profiles, by name and home, whose file cannot be read.
 pub fn review<'a>(findings: &Findings, profiles: impl Iterator<Item = (&'a str, &'a Path)>) {
     let unreadable: Vec<_> =

@@ -1,6 +1,7 @@
 //! What every part of the daemon builds on: its error type, the change feed, findings, durable
 //! files and the platform code. It knows no database.
 
+pub mod child;
 pub mod clients;
 pub mod clock;
 pub mod environment;

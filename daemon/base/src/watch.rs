@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -111,6 +112,29 @@ impl Feed {
     /// Follows the latest revision.
     pub fn subscribe(&self) -> watch::Receiver<u64> {
         self.latest.subscribe()
+    }
+
+    /// Follows the events that are published from now on.
+    pub fn follow(self: &Arc<Self>) -> Follower {
+        Follower { feed: Arc::clone(self), seen: self.revision() }
+    }
+}
+
+pub struct Follower {
+    feed: Arc<Feed>,
+    seen: u64,
+}
+
+impl Follower {
+    /// Waits for an event, and then for `gather`, so that a burst comes as one batch.
+    /// `None` if it has fallen so far behind that events are lost.
+    pub async fn next(&mut self, gather: Duration) -> Option<Vec<Event>> {
+        _ = self.feed.subscribe().wait_for(|latest| *latest > self.seen).await;
+        tokio::time::sleep(gather).await;
+        let events = self.feed.since(self.seen);
+        let last = events.iter().flatten().last();
+        self.seen = last.map_or_else(|| self.feed.revision(), |last| last.revision);
+        events
     }
 }
 

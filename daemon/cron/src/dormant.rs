@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use store::profiles;
 
 use crate::jobs::home::Home;
-use crate::{Settings, conditions, time};
+use crate::{Settings, hermes_settings, time};
 
 /// An array of `{profile, id, name, schedule, state}`. The state says what a daemon would do with
 /// the job: `overdue`, `scheduled`, or `resting` if it is another home's.
@@ -18,10 +18,11 @@ pub fn list(root: &Root, settings: &Settings) -> Value {
     for profile in names {
         let home = Home::of(root, &profile);
         let Some(mut document) = home.saved_jobs() else { continue };
-        home.sort_out(&mut document);
+        home.mark_jobs(&mut document);
         let config = hermes_config::read(home.path()).unwrap_or_default();
-        let wakes =
-            clock_on && conditions::provider(&config).is_none() && !has_gateway(root, &profile);
+        let wakes = clock_on
+            && hermes_settings::provider(&config).is_none()
+            && !has_gateway(root, &profile);
         for job in &document.jobs {
             let state = match job.state() {
                 "resting" => "resting",

@@ -136,7 +136,7 @@ impl Rules<'_> {
     }
 
     /// The job with a due time that is missing, or was worked out in another zone, put right.
-    pub fn mended(&self, job: &Job) -> Option<Job> {
+    pub fn with_due_time_corrected(&self, job: &Job) -> Option<Job> {
         let schedule = job.schedule()?;
         if job.lacks_next_run() {
             return match schedule.first(self.now, self.zone) {
@@ -335,12 +335,15 @@ mod tests {
     #[test]
     fn a_new_zone_neither_fires_a_job_early_nor_swallows_it() {
         let (west, daily) = (TimeZone::fixed(jiff::tz::offset(-5)), cron("0 9 * * *", "09:00"));
-        let mended =
-            |now| Rules { zone: &west, ..rules(now) }.mended(&daily).and_then(|job| job.due());
+        let mended = |now| {
+            Rules { zone: &west, ..rules(now) }
+                .with_due_time_corrected(&daily)
+                .and_then(|job| job.due())
+        };
         assert_eq!(mended("08:00"), Some(at("14:00")));
         assert_eq!(mended("10:00"), Some(at("14:00")));
         assert_eq!(mended("15:00"), None, "it is overdue by both clocks");
-        assert!(rules("08:00").mended(&daily).is_none());
+        assert!(rules("08:00").with_due_time_corrected(&daily).is_none());
     }
 
     #[test]

@@ -1,26 +1,30 @@
 //! Cron: the daemon keeps each profile's jobs, is their clock, and hands each run to Hermes.
+//!
+//! Start at [`Scheduler`], which is one profile's thread. [`jobs`] is `cron/jobs.json`, `schedule` and
+//! `due` work out when a job runs, and [`runs`] has the ledger of runs and the processes that carry
+//! them out. `hermes` finds the installed Hermes.
 
-mod conditions;
 pub mod dormant;
 mod due;
 mod hermes;
+mod hermes_settings;
 pub mod jobs;
 mod model_guard;
 pub mod runs;
-pub mod schedule;
+mod schedule;
 pub mod scheduler;
-mod stamp;
 pub mod time;
 
-use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use base::findings::{Finding, Severity};
 use base::notifier::{Interest, Subscription};
-use base::watch::Topic;
-use base::{Error, Reason, Result, Services};
+use base::watch::{Event, Follower, Topic};
+use base::{Error, Result, Services};
+use coordination::PerProfile;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -29,7 +33,7 @@ use serde::Deserialize;
 use store::profiles::{Profile, Profiles};
 
 use self::hermes::Finder;
-pub use self::hermes::Hermes;
+pub use self::hermes::{Hermes, known_pythons};
 pub use self::scheduler::{Scheduler, Status};
 
 /// The `[cron]` table of the daemon's settings.
@@ -56,9 +60,8 @@ pub struct Cron {
     pub lateness: Histogram,
     /// Failed runs, by profile.
     pub failures: Family<[(&'static str, String); 1], Counter>,
-    /// `None` once stopped.
-    schedulers: Mutex<Option<HashMap<String, Arc<Scheduler>>>>,
-    /// A restore that is finished at start-up reaches a scheduler before any job may run.
+    schedulers: Arc<PerProfile<Scheduler>>,
+    /// No job runs until this is set. A restore that is finished at start-up uses a scheduler earlier.
     started: AtomicBool,
     finder: Finder,
     setup_watch: OnceLock<Subscription>,
@@ -66,13 +69,16 @@ pub struct Cron {
 
 impl Cron {
     pub fn new(profiles: &Arc<Profiles>, settings: &Settings) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new_cyclic(|cron: &Weak<Self>| Self {
             services: Arc::clone(&profiles.services),
             profiles: Arc::clone(profiles),
             settings: Mutex::new(settings.clone()),
             lateness: Histogram::new(exponential_buckets(0.004, 4.0, 12)),
             failures: Family::default(),
-            schedulers: Mutex::new(Some(HashMap::new())),
+            schedulers: PerProfile::with(profiles, {
+                let cron = cron.clone();
+                move |profile| cron.upgrade().ok_or_else(Error::cancelled)?.start_scheduler(profile)
+            }),
             started: AtomicBool::new(false),
             finder: Finder::default(),
             setup_watch: OnceLock::new(),
@@ -87,79 +93,57 @@ impl Cron {
         self.failures.get_or_create(&[("profile", profile.to_owned())]).clone()
     }
 
+    fn start_scheduler(self: &Arc<Self>, profile: &Arc<Profile>) -> Result<Arc<Scheduler>> {
+        Scheduler::start(self, Arc::clone(profile)).inspect_err(|error| {
+            let message = format!("cron jobs are not firing: their clock could not start: {error}");
+            let finding = Finding::new("cron_not_firing", Severity::Error, message)
+                .remedy("Run `hermesctl daemon reload`.");
+            self.services.findings.raise(finding.profile(&profile.name).subject(&profile.name));
+        })
+    }
+
     fn wake_all(&self) {
-        self.schedulers
-            .lock()
-            .iter()
-            .flat_map(HashMap::values)
-            .for_each(|scheduler| scheduler.wake());
+        self.schedulers.all().iter().for_each(|scheduler| scheduler.wake());
     }
 
     pub fn start(self: &Arc<Self>) {
-        let watcher = Arc::clone(self);
-        let watch = self.services.notifier.watch(
-            &self.services.root.daemon_dir(),
-            Interest::Entries,
-            move |name| {
-                if name.is_none_or(|name| name == "setup.json") {
-                    watcher.wake_all();
-                }
-            },
-        );
+        let (Services { root, notifier, runtime, feed, .. }, cron) =
+            (&*self.services, Arc::clone(self));
+        let watch = notifier.watch(&root.daemon_dir(), Interest::Entries, move |name| {
+            if name.is_none_or(|name| name == "setup.json") {
+                cron.wake_all();
+            }
+        });
         // Without the watch, a Hermes that turns up later is still found while jobs are overdue.
         _ = watch.map(|watch| self.setup_watch.set(watch));
-        self.services
-            .runtime
-            .spawn(follow_changes(Arc::clone(self), self.services.feed.revision()));
-        let listener = Arc::clone(self);
-        self.profiles.on_change(move || {
-            let cron = Arc::clone(&listener);
-            listener.services.runtime.spawn_blocking(move || {
-                cron.serve_all();
-                // A clone's finding depends on whether its source is still there.
-                cron.wake_all();
-            });
-        });
+        runtime.spawn(follow_changes(Arc::clone(self), feed.follow()));
+        // A clone's finding depends on whether its source is still there.
+        let cron = Arc::clone(self);
+        self.profiles.on_change(move || cron.wake_all());
         self.started.store(true, Ordering::SeqCst);
         self.wake_all();
-        self.serve_all();
+        self.schedulers.start();
     }
 
-    pub fn reload(self: &Arc<Self>, settings: &Settings) {
+    pub fn reload(&self, settings: &Settings) {
         *self.settings.lock() = settings.clone();
         self.retry_now();
     }
 
     /// Has every scheduler read its files again, and try again what had failed.
-    pub fn retry_now(self: &Arc<Self>) {
-        self.serve_all();
-        self.schedulers.lock().iter().flat_map(HashMap::values).for_each(|one| one.retry_now());
+    pub fn retry_now(&self) {
+        self.schedulers.match_profiles();
+        self.schedulers.all().iter().for_each(|scheduler| scheduler.retry_now());
     }
 
     /// Stops the clocks. Runs in progress carry on in their own processes.
-    pub fn stop(self: &Arc<Self>) {
-        let schedulers = self.schedulers.lock().take();
-        schedulers.iter().flat_map(HashMap::values).for_each(|scheduler| scheduler.stop());
+    pub fn stop(&self) {
+        self.schedulers.stop();
     }
 
     /// The scheduler of the profile with this name, which starts on first use.
-    pub fn scheduler(self: &Arc<Self>, name: &str) -> Result<Arc<Scheduler>> {
-        let profile = self.profiles.get(name)?;
-        let mut schedulers = self.schedulers.lock();
-        let schedulers = schedulers
-            .as_mut()
-            .ok_or_else(|| Error::new(Reason::Unavailable, "the daemon is stopping"))?;
-        if let Some(scheduler) = schedulers
-            .get(&profile.name)
-            .filter(|scheduler| Arc::ptr_eq(&scheduler.profile, &profile))
-        {
-            return Ok(Arc::clone(scheduler));
-        }
-        let scheduler = Scheduler::start(self, Arc::clone(&profile))?;
-        if let Some(earlier) = schedulers.insert(profile.name.clone(), Arc::clone(&scheduler)) {
-            earlier.stop();
-        }
-        Ok(scheduler)
+    pub fn scheduler(&self, name: &str) -> Result<Arc<Scheduler>> {
+        self.schedulers.get(name)
     }
 
     /// The Hermes that runs jobs. The first call after a change to it starts a process, and blocks.
@@ -168,18 +152,18 @@ impl Cron {
     }
 
     /// Whether a profile's jobs are firing, which come next, and which are overdue and why.
-    pub fn status(self: &Arc<Self>, profile: &Profile) -> Result<Status> {
+    pub fn status(&self, profile: &Profile) -> Result<Status> {
         Ok(self.scheduler(&profile.name)?.status())
     }
 
     /// Replaces all of a profile's jobs with those of a saved `jobs.json`, and returns how many there are.
     /// Due times that have passed since are not served again.
-    pub fn restore_jobs(self: &Arc<Self>, profile: &Profile, saved: &[u8]) -> Result<usize> {
+    pub fn restore_jobs(&self, profile: &Profile, saved: &[u8]) -> Result<usize> {
         self.scheduler(&profile.name)?.restore(saved)
     }
 
     /// What to tell someone who has just restored jobs, if some of them belong to another home.
-    pub fn resting_note(self: &Arc<Self>, profile: &Profile) -> Option<String> {
+    pub fn resting_note(&self, profile: &Profile) -> Option<String> {
         let status = self.status(profile).ok().filter(|status| !status.resting.is_empty())?;
         Some(format!(
             "Cron jobs from another home rest here ({}). To run them here, run `{}`.",
@@ -187,55 +171,20 @@ impl Cron {
             status.adopt_command()
         ))
     }
-
-    /// Gives each profile a scheduler, and stops those of profiles that are gone.
-    fn serve_all(self: &Arc<Self>) {
-        let profiles = self.profiles.all();
-        for schedulers in self.schedulers.lock().iter_mut() {
-            let gone = schedulers
-                .extract_if(|name, _| !profiles.iter().any(|profile| profile.name == *name));
-            gone.for_each(|(_, scheduler)| scheduler.stop());
-        }
-        for profile in profiles {
-            match self.scheduler(&profile.name) {
-                Err(error)
-                    if !matches!(error.reason, Reason::ProfileNotFound | Reason::Unavailable) =>
-                {
-                    let message =
-                        format!("cron jobs are not firing: their clock could not start: {error}");
-                    let finding = Finding::new("cron_not_firing", Severity::Error, message)
-                        .remedy("Run `hermesctl daemon reload`.");
-                    self.services
-                        .findings
-                        .raise(finding.profile(&profile.name).subject(&profile.name));
-                }
-                _ => {}
-            }
-        }
-    }
 }
 
 /// Hermes writes runs through SQL, and a ledger can be restored; the change feed tells of both.
-async fn follow_changes(cron: Arc<Cron>, mut seen: u64) {
-    let mut latest = cron.services.feed.subscribe();
+async fn follow_changes(cron: Arc<Cron>, mut changes: Follower) {
     loop {
-        let revision = cron.services.feed.revision();
-        let events = cron.services.feed.since(seen);
-        seen = revision;
-        for event in events.iter().flatten().filter(|event| event.change.topic == Topic::Run) {
-            cron.schedulers
-                .lock()
-                .iter()
-                .filter_map(|all| all.get(&*event.profile))
-                .for_each(|one| one.wake());
-        }
-        if events.is_none_or(|events| events.iter().any(|event| event.change.topic == Topic::Store))
-        {
-            cron.wake_all();
-        }
-        tokio::select! {
-            _ = latest.changed() => {}
-            () = cron.services.shutdown.cancelled() => return,
+        let events = changes.next(Duration::ZERO).await;
+        for scheduler in cron.schedulers.all() {
+            let concerns_it = |event: &Event| match event.change.topic {
+                Topic::Run => *event.profile == scheduler.profile.name,
+                topic => topic == Topic::Store,
+            };
+            if events.as_ref().is_none_or(|events| events.iter().any(concerns_it)) {
+                scheduler.wake();
+            }
         }
     }
 }

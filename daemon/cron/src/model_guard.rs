@@ -3,21 +3,20 @@
 //!
 //! Only Hermes can tell its default provider, which depends on keys and logins, so it is asked.
 
-use std::io::{BufRead, BufReader, Read};
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::child;
+use base::files::Stamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 use store::profiles::Profile;
 
-use crate::hermes::{Hermes, readable_within};
+use crate::hermes::Hermes;
 use crate::jobs::edit::Fields;
 use crate::jobs::{Job, set};
-use crate::stamp::Stamp;
 
-/// Prints `[provider, model]`, and nothing after it.
+/// Prints `[provider, model]`, as its last line, and exits without waiting for Hermes's threads.
 const QUESTION: &str = r#"
 import json, os, sys
 answer = open(os.dup(1), "w")
@@ -25,7 +24,8 @@ os.dup2(2, 1)
 from cron import jobs
 resolve = getattr(jobs, "_compute_provider_model_snapshots", lambda **job: (None, None))
 defaults = resolve(provider=None, model=None, base_url=sys.argv[1] or None, no_agent=False)
-print(json.dumps(defaults), file=answer, flush=True)
+print("\n" + json.dumps(defaults), file=answer, flush=True)
+os._exit(0)
 "#;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// An answer serves a burst of new jobs, unless one of these files of the home changes.
@@ -148,21 +148,10 @@ impl Defaults {
 
 fn ask(hermes: &Hermes, profile: &Profile, base_url: &str) -> Option<Defaults> {
     let mut command = hermes.command(&profile.home, QUESTION);
-    command.arg(base_url);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().ok()?;
-    let mut stdout = BufReader::new(child.stdout.take()?.take(1 << 16));
-    // Hermes may print before the program starts.
-    let (mut line, mut answer) = (String::new(), None);
-    while answer.is_none()
-        && (!stdout.buffer().is_empty() || readable_within(stdout.get_ref().get_ref(), PATIENCE))
-        && stdout.read_line(&mut line).is_ok_and(|length| length > 0)
-    {
-        answer = serde_json::from_str(&std::mem::take(&mut line)).ok();
-    }
-    _ = child.kill();
-    _ = child.wait();
-    answer.map(|(provider, model)| Defaults::Known { provider, model })
+    let output =
+        child::run(command.arg(base_url), "", PATIENCE, &profile.services.shutdown).ok()?;
+    let (provider, model) = serde_json::from_str(child::last_line(&output.stdout)?).ok()?;
+    Some(Defaults::Known { provider, model })
 }
 
 /// For a daemon that has no Hermes to ask, as in a container of its own. A name with a variable in

@@ -1,15 +1,11 @@
 //! The two ways in which findings leave the daemon: the user's command, and Hermes's own delivery.
 
-use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
 use base::findings::Finding;
-use base::{Error, Reason, Result, sys, wakeup};
-use rustix::process::{Pid, Signal, kill_process_group};
+use base::{Error, Reason, Result, child};
 
 use super::Alerts;
 
@@ -61,9 +57,6 @@ impl Channel<'_> {
 fn shell(alerts: &Alerts, line: &str, finding: &Finding) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", line]).current_dir(alerts.services.root.path()).process_group(0);
-    for name in sys::service::PRIVATE_VARIABLES {
-        command.env_remove(name);
-    }
     command.env("HERMES_HOME", alerts.services.root.path());
     for (name, value) in [
         ("ID", finding.id),
@@ -97,45 +90,12 @@ fn one_line(text: &str) -> String {
     text[..text.floor_char_boundary(BYTES_IN_A_FIELD)].replace(char::is_control, " ")
 }
 
-/// Runs a command that leads its own process group, with `input` on its standard input.
 fn run(alerts: &Alerts, mut command: Command, input: &str) -> Result<()> {
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
-    let mut child = command.spawn()?;
-    // A command need not read it.
-    _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
-    let (stderr, (said, last_words)) = (child.stderr.take(), mpsc::sync_channel(1));
-    _ = wakeup::spawn("alert", move || _ = said.send(stderr.and_then(last_line)));
-
-    let status = wait(alerts, &mut child).inspect_err(|_| {
-        _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-        _ = child.wait();
-    })?;
+    let child::Output { status, stderr, .. } =
+        child::run(&mut command, input, PATIENCE, &alerts.services.shutdown)?;
     if status.success() {
         return Ok(());
     }
-    // A process that it left behind may keep the pipe open.
-    let why = last_words.recv_timeout(Duration::from_secs(1)).ok().flatten();
+    let why = child::last_line(&stderr).map(one_line);
     Err(Error::new(Reason::Io, why.map_or(status.to_string(), |why| format!("{why} ({status})"))))
-}
-
-fn wait(alerts: &Alerts, child: &mut Child) -> Result<ExitStatus> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match child.try_wait()? {
-            Some(status) => return Ok(status),
-            None if alerts.services.shutdown.is_cancelled() => return Err(Error::cancelled()),
-            None if Instant::now() >= deadline => {
-                let message = format!("it had not ended after {} s", PATIENCE.as_secs());
-                return Err(Error::new(Reason::Io, message));
-            }
-            None => thread::sleep(Duration::from_millis(20)),
-        }
-    }
-}
-
-/// The last line with text, among the first 16 MiB.
-fn last_line(pipe: impl Read) -> Option<String> {
-    let lines = BufReader::new(pipe.take(16 << 20)).split(b'\n').map_while(Result::ok);
-    let line = lines.filter(|line| !line.trim_ascii().is_empty()).last()?;
-    Some(one_line(&String::from_utf8_lossy(&line)))
 }

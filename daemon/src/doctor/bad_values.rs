@@ -36,7 +36,7 @@ pub fn replace(store: &Arc<Store>, cancel: &Cancel) -> Result<(usize, PathBuf)> 
                     cell.table,
                     quoted(&cell.column)
                 );
-                replaced += conn.execute(&sql, (cell.row, stand_in(conn, cell)?))?;
+                replaced += conn.execute(&sql, (cell.row, replacement(conn, cell)?))?;
             }
         }
         Ok(replaced)
@@ -64,7 +64,7 @@ fn saved_form(conn: &Connection, cell: &BadCell) -> rusqlite::Result<Option<Stri
     }))
 }
 
-fn stand_in(conn: &Connection, cell: &BadCell) -> rusqlite::Result<Value> {
+fn replacement(conn: &Connection, cell: &BadCell) -> rusqlite::Result<Value> {
     let (table, column) = (cell.table, quoted(&cell.column));
     Ok(match cell.fault {
         Fault::Time => Value::Real(nearest_time(conn, cell)?),

@@ -1,4 +1,4 @@
-//! The cures that `doctor --fix` applies: those that lose nothing and keep no write waiting.
+//! The fixes that `doctor --fix` applies: those that lose nothing and keep no write waiting.
 
 use std::sync::Arc;
 
@@ -14,8 +14,8 @@ use super::files::WAL_LARGE;
 use super::structure::{CJK_STALE, FRAGMENTED, REBUILDING};
 use super::{Doctor, Fix, bad_values};
 
-/// `None` if the finding has no such cure. A cure that fails is reported, not raised.
-pub fn treat(
+/// `None` if the finding has no such fix. A fix that fails is reported, not raised.
+pub fn apply(
     doctor: &Doctor,
     store: &Arc<Store>,
     finding: &Finding,

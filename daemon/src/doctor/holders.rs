@@ -9,7 +9,7 @@ use store::{JournalMode, Kind, State, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    Sql,
+    Daemon,
     Client,
     Outside,
     /// A lock for which the kernel names no process.
@@ -19,7 +19,7 @@ pub enum Role {
 impl Role {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Sql => "daemon",
+            Self::Daemon => "daemon",
             Self::Client => "client",
             Self::Outside => "outside",
             Self::Unknown => "unknown",
@@ -42,7 +42,7 @@ impl Holder {
     /// Whether it may be keeping the WAL from being emptied. What cannot be inspected may be.
     pub fn pins_wal(&self) -> bool {
         match self.role {
-            Role::Sql => false,
+            Role::Daemon => false,
             Role::Client => self.transaction_since.is_some(),
             Role::Outside => self.locks.iter().any(|lock| lock != "shared"),
             Role::Unknown => true,
@@ -88,7 +88,7 @@ pub fn of(sql: &Sql, store: &Store) -> Vec<Holder> {
         locks: fence.iter().map(ToString::to_string).collect(),
         transaction_since: own_write.map(|writer| writer.since),
         ..holder(
-            Role::Sql,
+            Role::Daemon,
             Some(std::process::id()),
             own_write.map_or("serving", |writer| &writer.who.what),
         )

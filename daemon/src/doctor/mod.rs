@@ -5,6 +5,7 @@ pub mod checkpoint;
 mod contents;
 mod files;
 mod fix;
+mod hermes_defaults;
 pub mod holders;
 mod retention;
 mod rows;
@@ -34,6 +35,7 @@ pub struct Doctor {
     cron: Arc<Cron>,
     sql: Arc<Sql>,
     install: Arc<Install>,
+    hermes_defaults: hermes_defaults::Cache,
     /// The interpreter of the `hermes` on the PATH of whoever last ran doctor.
     pub python_on_path: Mutex<Option<PathBuf>>,
 }
@@ -47,6 +49,7 @@ impl Doctor {
             cron: Arc::clone(cron),
             sql: Arc::clone(sql),
             install: Arc::clone(install),
+            hermes_defaults: Default::default(),
             python_on_path: Mutex::default(),
         })
     }
@@ -151,13 +154,13 @@ pub fn examine(doctor: &Doctor, profile: &Profile, deep: bool, task: &Task) -> R
     Ok(diagnosis)
 }
 
-/// Examines, applies the cures that lose nothing, and reports what a second examination then finds.
+/// Examines, applies the fixes that lose nothing, and reports what a second examination then finds.
 pub fn fix(doctor: &Doctor, profile: &Profile, deep: bool, task: &Task) -> Result<Diagnosis> {
     let before = examine(doctor, profile, deep, task)?;
     let mut fixes = Vec::new();
     for store in before.stores.iter().filter(|store| store.damage().is_none()) {
         for finding in before.findings.iter().filter(|finding| finding.subject == store.name) {
-            fixes.extend(fix::treat(doctor, store, finding, task)?);
+            fixes.extend(fix::apply(doctor, store, finding, task)?);
         }
     }
     if fixes.is_empty() {

@@ -1,17 +1,15 @@
 //! Says what is deleted by age: by the daemon's rules, and by Hermes's, whose default differs by release.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use base::{Cancel, hermes_config};
-use care::upkeep::hermes::Defaults;
 use care::upkeep::retention::{DEFAULT_DAYS, Rules};
 use format::schema;
 use serde_json::Value;
 use store::Store;
 
 use super::Doctor;
+use super::hermes_defaults::Defaults;
 
 /// The schema of the first release that prunes by default, 0.21.3.
 const PRUNING_SCHEMA: i64 = 30;
@@ -34,7 +32,7 @@ fn hermes_rule(doctor: &Doctor, store: &Arc<Store>, cancel: &Cancel) -> Option<S
     let sessions = &hermes_config::read(&store.home).unwrap_or_default()["sessions"];
     let (default_days, why) = match sessions.get("auto_prune") {
         Some(switch) if hermes_config::is_on(switch) => (None, "Hermes's auto_prune".to_owned()),
-        Some(switch) if is_true_in_python(switch) => (
+        Some(switch) if hermes_config::truthy(switch) => (
             None,
             format!("Hermes takes `auto_prune: {switch}` as on; write `false` without quotes"),
         ),
@@ -64,9 +62,12 @@ fn pruning_release(
     cancel: &Cancel,
 ) -> Option<(Option<f64>, String)> {
     let mut newest_known = 0;
-    for python in known_pythons(doctor) {
-        let Some(Defaults { schema, sessions }) = Defaults::of(&python) else { continue };
-        if is_true_in_python(&sessions["auto_prune"]) {
+    let mut pythons = cron::known_pythons(&doctor.services.root);
+    pythons.extend(doctor.python_on_path.lock().clone());
+    for python in pythons {
+        let defaults = doctor.hermes_defaults.get(&python, cancel);
+        let Some(Defaults { schema, sessions, .. }) = defaults else { continue };
+        if hermes_config::truthy(&sessions["auto_prune"]) {
             let whose = format!("the Hermes in {}", python.display());
             return Some((sessions["retention_days"].as_f64(), whose));
         }
@@ -76,22 +77,4 @@ fn pruning_release(
     let schema = store.read(cancel, |conn| Ok(schema::version(conn)?)).ok()?;
     (schema > newest_known && schema >= PRUNING_SCHEMA)
         .then(|| (None, format!("the Hermes that brought this store to schema {schema}")))
-}
-
-fn known_pythons(doctor: &Doctor) -> BTreeSet<PathBuf> {
-    let setup = doctor.services.root.setup().unwrap_or_default();
-    // An upgrade can point the same command at a new environment.
-    let behind_command = setup.hermes.and_then(|it| layout::launcher::interpreter(&it));
-    let bridged = setup.environments.into_iter().map(|environment| environment.python);
-    let on_path = doctor.python_on_path.lock().clone();
-    setup.python.into_iter().chain(on_path).chain(behind_command).chain(bridged).collect()
-}
-
-fn is_true_in_python(value: &Value) -> bool {
-    match value {
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(items) => !items.is_empty(),
-        other => hermes_config::is_on(other),
-    }
 }

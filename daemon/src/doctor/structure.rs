@@ -33,7 +33,7 @@ pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -
         })?,
         false => store.read(cancel, |conn| Ok(integrity::check(conn, Depth::Probe)?))?,
     };
-    // Before it calls the transcripts intact, or condemns a store, even a quick look reads them all.
+    // Before it calls the transcripts intact, or a store damaged, even a quick look reads them all.
     if !diagnosis.deep && (!problems.is_empty() || store.damage().is_some()) {
         problems.retain(|problem| problem.provenance == Provenance::SearchIndex);
         problems.extend(checks::long_read(store, "a check", cancel, |conn| {

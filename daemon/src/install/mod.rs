@@ -52,7 +52,7 @@ impl Install {
     pub fn start(self: &Arc<Self>) -> Result<()> {
         self.check();
         let this = Arc::clone(self);
-        wakeup::spawn("install", move || keep(&this)).map(drop)
+        wakeup::spawn("install", move || run(&this)).map(drop)
     }
 
     pub fn stop(&self) {
@@ -81,7 +81,7 @@ impl Install {
     }
 }
 
-fn keep(install: &Install) {
+fn run(install: &Install) {
     let Install { wakeup, failure, unbridged, .. } = install;
     let mut subscriptions = Vec::new();
     let mut retries = RETRIES.into_iter();
@@ -90,7 +90,7 @@ fn keep(install: &Install) {
         watches::renew(install, &mut subscriptions);
         let is_due = || is_older || inspect::needs_restoring(&install.services.root);
         if is_due() {
-            if !settle(install) {
+            if !wait_until_quiet(install) {
                 return;
             }
             watches::renew(install, &mut subscriptions);
@@ -115,7 +115,7 @@ fn keep(install: &Install) {
 }
 
 /// Waits for whoever is changing a profile to finish. Returns false if the daemon stops.
-fn settle(install: &Install) -> bool {
+fn wait_until_quiet(install: &Install) -> bool {
     let latest = Instant::now() + LONGEST_POSTPONEMENT;
     loop {
         let deadline = Instant::now() + QUIET;

@@ -2,12 +2,10 @@
 
 use std::env;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::Command;
 use std::time::Duration;
 
-use base::sys::service;
-use base::{At, Error, Reason, Result, Services};
-use tokio::process::Command;
+use base::{Error, Reason, Result, Services, child};
 
 use super::inspect;
 
@@ -29,22 +27,10 @@ pub fn run(services: &Services, python: Option<&Path>) -> Result<()> {
     if let Some(python) = python {
         command.arg("--python").arg(python);
     }
-    command.stdin(Stdio::null()).kill_on_drop(true);
-    for variable in service::PRIVATE_VARIABLES {
-        command.env_remove(variable);
-    }
-    let output = services.runtime.block_on(async {
-        tokio::select! {
-            output = tokio::time::timeout(TIME_LIMIT, command.output()) => {
-                output.map_err(|_| Error::new(Reason::Io, "hermesctl did not finish"))?.at(hermesctl)
-            }
-            () = services.shutdown.cancelled() => Err(Error::cancelled()),
-        }
-    })?;
-    // A loader that cannot be written is only a warning there.
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    if !output.status.success() || !complaint.is_empty() {
-        let complaint = complaint.split_whitespace().collect::<Vec<_>>().join(" ");
+    let output = child::run(&mut command, "", TIME_LIMIT, &services.shutdown)?;
+    // To hermesctl, a loader that cannot be written is only a warning.
+    if !output.status.success() || !output.stderr.is_empty() {
+        let complaint = output.stderr.split_whitespace().collect::<Vec<_>>().join(" ");
         return Err(Error::new(Reason::Io, complaint));
     }
     tracing::info!("the bridge is up to date");

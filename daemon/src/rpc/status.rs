@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::Error;
-use coordination::status::{self, Board, Gateway, Gateways, Platform};
+use coordination::status::{self, Gateway, Gateways, Platform, StatusCache};
 use hermesd_proto::v1 as pb;
 use tonic::{Request, Response, Status};
 
@@ -16,7 +16,7 @@ use super::leases::caller;
 const DEFAULT_FLUSH_SECONDS: f64 = 2.0;
 const MAX_FLUSH_SECONDS: f64 = 60.0;
 
-async fn board(rpc: &Rpc<Gateways>, profile: String) -> Result<Arc<Board>, Status> {
+async fn cache(rpc: &Rpc<Gateways>, profile: String) -> Result<Arc<StatusCache>, Status> {
     Ok(rpc.blocking(move |gateways, _| gateways.get(&profile)).await?.into_inner())
 }
 
@@ -27,7 +27,7 @@ impl pb::status_server::Status for Rpc<Gateways> {
         request: Request<pb::GetGatewayRequest>,
     ) -> Result<Response<pb::GetGatewayResponse>, Status> {
         let record =
-            board(self, request.into_inner().profile).await?.loaded().await.map_err(to_status)?;
+            cache(self, request.into_inner().profile).await?.loaded().await.map_err(to_status)?;
         self.blocking(move |_, _| {
             let record_json =
                 record.as_ref().map(serde_json::to_string).transpose()?.unwrap_or_default();
@@ -64,7 +64,7 @@ impl pb::status_server::Status for Rpc<Gateways> {
             ))));
         }
         let flushed =
-            board(self, request.profile).await?.flush(Duration::from_secs_f64(seconds)).await;
+            cache(self, request.profile).await?.flush(Duration::from_secs_f64(seconds)).await;
         Ok(Response::new(pb::FlushGatewayResponse { flushed }))
     }
 

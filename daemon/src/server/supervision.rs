@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base::findings::Severity;
 use base::sys::service;
-use base::watch::Topic;
+use base::watch::{Event, Topic};
 use store::profiles::Profiles;
 
 pub fn start(profiles: &Arc<Profiles>) {
@@ -18,26 +18,15 @@ pub fn start(profiles: &Arc<Profiles>) {
 }
 
 async fn report_status(profiles: Arc<Profiles>) {
-    let mut revisions = profiles.services.feed.subscribe();
-    let mut said = String::new();
+    let (mut changes, mut said) = (profiles.services.feed.follow(), String::new());
+    let matters = |event: &Event| matches!(event.change.topic, Topic::Finding | Topic::Store);
     loop {
-        let seen = *revisions.borrow_and_update();
         let line = status_line(&profiles);
         if line != said {
             service::status(&line);
             said = line;
         }
-        let mut checked = seen;
-        while let Some(events) = profiles.services.feed.since(checked)
-            && !events
-                .iter()
-                .any(|event| matches!(event.change.topic, Topic::Finding | Topic::Store))
-        {
-            checked = events.last().map_or(checked, |event| event.revision);
-            if revisions.changed().await.is_err() {
-                return;
-            }
-        }
+        while changes.next(Duration::ZERO).await.is_some_and(|all| !all.iter().any(matters)) {}
     }
 }
 

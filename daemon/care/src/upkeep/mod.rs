@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::watch::Topic;
+use base::watch::{Follower, Topic};
 use base::{Cancel, Result, Services, Task};
 use cron::Cron;
 use parking_lot::Mutex;
@@ -99,9 +99,7 @@ impl Upkeep {
     }
 
     pub fn start(self: &Arc<Self>) {
-        self.services
-            .runtime
-            .spawn(follow_changes(Arc::clone(self), self.services.feed.revision()));
+        self.services.runtime.spawn(follow_changes(Arc::clone(self), self.services.feed.follow()));
         self.reconsider();
     }
 
@@ -169,17 +167,10 @@ impl Upkeep {
 }
 
 /// Writes are the only thing that makes work for upkeep, so an idle daemon sleeps here.
-async fn follow_changes(upkeep: Arc<Upkeep>, mut seen: u64) {
-    let mut feed = upkeep.services.feed.subscribe();
-    while feed.wait_for(|&revision| revision > seen).await.is_ok()
-        && !upkeep.services.shutdown.is_cancelled()
+async fn follow_changes(upkeep: Arc<Upkeep>, mut changes: Follower) {
+    while let Some(events) =
+        upkeep.services.shutdown.run_until_cancelled(changes.next(GATHER)).await
     {
-        tokio::time::sleep(GATHER).await;
-        let events = upkeep.services.feed.since(seen);
-        seen = events
-            .as_ref()
-            .and_then(|events| events.last())
-            .map_or_else(|| upkeep.services.feed.revision(), |last| last.revision);
         let mut messages = BTreeMap::<&str, u64>::new();
         for event in events.iter().flatten() {
             if let Topic::Message | Topic::Store = event.change.topic {

@@ -12,7 +12,7 @@ use super::lease::Entry;
 
 pub const FOLDER: &str = "runtime";
 pub const NAME: &str = "active_sessions.json";
-/// How long anything waits for its turn at the file.
+/// The longest wait for the file or its lock.
 pub const WAIT: Duration = Duration::from_secs(5);
 
 pub struct LeaseFile {
@@ -37,7 +37,7 @@ impl LeaseFile {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             read => read.at(&self.path)?,
         };
-        let json = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        let json = files::without_bom(&bytes).trim_ascii();
         if json.is_empty() {
             return Ok(Contents::default());
         }

@@ -2,10 +2,10 @@
 
 mod acquire;
 mod file;
-mod keeper;
 mod lease;
 mod registry;
 mod stored;
+mod watcher;
 
 use std::sync::Arc;
 
@@ -13,13 +13,14 @@ use base::sys::process;
 use base::watch::Op;
 use base::{Cancel, Error, Reason, Result};
 use store::Who;
+use store::profiles::Profiles;
 
 pub use self::acquire::Request;
 use self::lease::Entry;
 pub use self::lease::{Kind, Lease};
 use self::registry::Registry;
+use crate::PerProfile;
 use crate::holder::{Caller, NOTE};
-use crate::per_profile::PerProfile;
 
 pub type Leases = PerProfile<Registry>;
 
@@ -44,6 +45,14 @@ fn sound_store(registry: &Registry) -> Option<Arc<store::Store>> {
 }
 
 impl Leases {
+    pub fn new(profiles: &Arc<Profiles>) -> Arc<Self> {
+        Self::with(profiles, |profile| {
+            let registry = Arc::new(Registry::new(profile));
+            registry.context.spawn(watcher::run(Arc::clone(&registry)));
+            Ok(registry)
+        })
+    }
+
     /// With `session_leases_only`, it reads nothing but the lease file, and gives no limit.
     pub fn list(
         &self,
@@ -85,7 +94,7 @@ impl Leases {
         };
         let mut released = Vec::new();
         if let Some(store) = sound_store(&registry) {
-            let doomed: Vec<_> = store.read(cancel, |conn| {
+            let chosen: Vec<_> = store.read(cancel, |conn| {
                 let chain = if let Target::Session(id) = target {
                     stored::with_ancestors(conn, id)?
                 } else {
@@ -99,9 +108,9 @@ impl Leases {
                     .map(|lease| lease.id)
                     .collect())
             })?;
-            if !doomed.is_empty() {
+            if !chosen.is_empty() {
                 released = store.write(who.until(cancel), move |conn| {
-                    stored::release(conn, |lease| doomed.contains(&lease.id))
+                    stored::release(conn, |lease| chosen.contains(&lease.id))
                 })?;
                 registry.context.publish(released.iter().map(|lease| lease.change(Op::Deleted)));
             }

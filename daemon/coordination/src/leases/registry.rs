@@ -9,18 +9,19 @@ use std::time::Duration;
 use base::watch::Op;
 use base::{Error, Reason, Result};
 use parking_lot::{Mutex, MutexGuard};
+use store::profiles::Profile;
 
 use super::file::{Contents, LeaseFile, WAIT};
-use super::keeper;
 use super::lease::{Entry, Lease};
+use crate::Worker;
+use crate::context::ProfileContext;
 use crate::holder::Liveness;
-use crate::per_profile::{ProfileContext, ProfileState};
 
 pub struct Registry {
-    pub context: ProfileContext,
+    pub(super) context: ProfileContext,
     file: LeaseFile,
     /// Held over each use of the file, and taken after the file's lock.
-    turn: Mutex<()>,
+    in_use: Mutex<()>,
     /// The leases when the file was last looked at. Never held over I/O.
     seen: Mutex<Vec<Lease>>,
 }
@@ -28,22 +29,22 @@ pub struct Registry {
 /// The entries of the file that have not ended, each with its lease.
 pub type Held = Vec<(Entry, Lease)>;
 
-impl ProfileState for Registry {
-    fn new(context: ProfileContext) -> Self {
-        Self {
-            file: LeaseFile::of(&context.profile.home),
-            turn: Mutex::default(),
-            seen: Mutex::default(),
-            context,
-        }
+impl Worker for Registry {
+    fn profile(&self) -> &Arc<Profile> {
+        &self.context.profile
     }
 
-    async fn keep(self: Arc<Self>) {
-        keeper::run(self).await;
+    fn stop(&self) {
+        self.context.stopped.cancel();
     }
 }
 
 impl Registry {
+    pub(super) fn new(profile: &Arc<Profile>) -> Self {
+        let (context, file) = (ProfileContext::new(profile), LeaseFile::of(&profile.home));
+        Self { context, file, in_use: Mutex::default(), seen: Mutex::default() }
+    }
+
     /// Answers from memory.
     pub fn leases(&self) -> Vec<Lease> {
         self.seen.lock().clone()
@@ -51,7 +52,7 @@ impl Registry {
 
     /// Looks at the file and the processes again. Returns whether the file lists a lease that has ended.
     pub fn refresh(&self) -> Result<bool> {
-        let _turn = self.turn()?;
+        let _in_use = self.use_file()?;
         let entries = self.read()?.entries;
         Ok(self.observe(&entries) < entries.len())
     }
@@ -59,7 +60,7 @@ impl Registry {
     /// Applies `change` to the leases that have not ended. The file is on disk when this returns.
     pub fn edit<T>(&self, change: impl FnOnce(&mut Held) -> Result<T>) -> Result<T> {
         let _lock = self.file.lock()?;
-        let _turn = self.turn()?;
+        let _in_use = self.use_file()?;
         let Contents { entries: before, rest } = self.read()?;
         let earlier = self.leases();
         let mut held = before
@@ -79,7 +80,7 @@ impl Registry {
     /// Stores `entries` for a caller that holds the file's lock.
     pub fn replace(&self, entries: Vec<Entry>) -> Result<()> {
         let _lock_if_free = self.file.lock_within(Duration::ZERO)?;
-        let _turn = self.turn()?;
+        let _in_use = self.use_file()?;
         // Hermes 0.19 writes over a file that it cannot parse.
         let before = self.file.read().ok();
         let unchanged = before.as_ref().is_some_and(|before| before.entries == entries);
@@ -91,8 +92,8 @@ impl Registry {
         Ok(())
     }
 
-    fn turn(&self) -> Result<MutexGuard<'_, ()>> {
-        self.turn.try_lock_for(WAIT).ok_or_else(|| {
+    fn use_file(&self) -> Result<MutexGuard<'_, ()>> {
+        self.in_use.try_lock_for(WAIT).ok_or_else(|| {
             Error::new(
                 Reason::Busy,
                 format!("the disk is slow to answer for {}", self.file.path.display()),

@@ -5,8 +5,14 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use base::{At, Result, files};
+use format::cell::TIMES;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use serde_json::{Map, Value};
 
-use super::gateway::Record;
+/// The content of `gateway_state.json`. Fields that the daemon does not know are kept.
+pub type Record = Map<String, Value>;
 
 pub const NAME: &str = "gateway_state.json";
 /// How often a write starts over because the file changed meanwhile, before it goes ahead anyway.
@@ -25,8 +31,7 @@ pub fn read(path: &Path) -> Result<Stored> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Stored::Missing),
         read => read.at(path)?,
     };
-    let json = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);
-    Ok(serde_json::from_slice(json)
+    Ok(serde_json::from_slice(files::without_bom(&bytes))
         .map_or_else(|error| Stored::Garbled(error.to_string()), Stored::Record))
 }
 
@@ -50,4 +55,24 @@ pub fn merge(path: &Path, fields: &Record, remembered: &Record) -> Result<Record
         }
         (stored, attempt) = (latest, attempt + 1);
     }
+}
+
+/// Gateways write ISO 8601, in UTC if it has no offset; supervisors write Unix seconds.
+pub fn time(value: Option<&Value>) -> Option<f64> {
+    let seconds = match value? {
+        Value::String(text) => {
+            let naive = || {
+                Some(
+                    text.parse::<DateTime>()
+                        .ok()?
+                        .to_zoned_datetime(TimeZone::UTC)
+                        .ok()?
+                        .timestamp(),
+                )
+            };
+            text.parse::<Timestamp>().ok().or_else(naive)?.as_duration().as_secs_f64()
+        }
+        other => other.as_f64()?,
+    };
+    TIMES.contains(&seconds).then_some(seconds)
 }

@@ -1,17 +1,11 @@
 //! What a gateway's record says, set against whether its process runs.
 
 use base::hermes_config::whole_number;
-use format::cell::TIMES;
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::file::{Record, time};
 use super::inherited;
 use crate::holder::{Holder, Liveness, Started};
-
-/// The content of `gateway_state.json`. Fields that the daemon does not know are kept.
-pub type Record = Map<String, Value>;
 
 /// The states that a gateway records on its way out.
 const FINAL_STATES: [&str; 2] = ["stopped", "startup_failed"];
@@ -114,24 +108,4 @@ fn text(value: Option<&Value>) -> Option<String> {
         Value::String(text) => Some(text.clone()),
         other => Some(other.to_string()),
     }
-}
-
-/// Gateways write ISO 8601, in UTC if it has no offset; supervisors write Unix seconds.
-pub fn time(value: Option<&Value>) -> Option<f64> {
-    let seconds = match value? {
-        Value::String(text) => {
-            let naive = || {
-                Some(
-                    text.parse::<DateTime>()
-                        .ok()?
-                        .to_zoned_datetime(TimeZone::UTC)
-                        .ok()?
-                        .timestamp(),
-                )
-            };
-            text.parse::<Timestamp>().ok().or_else(naive)?.as_duration().as_secs_f64()
-        }
-        other => other.as_f64()?,
-    };
-    TIMES.contains(&seconds).then_some(seconds)
 }

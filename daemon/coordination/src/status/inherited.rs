@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::gateway::{Record, time};
+use super::file::{Record, time};
 
 /// The key of the [`Note`] in a record.
 pub const NOTE: &str = "hermesd_inherited";

@@ -1,33 +1,43 @@
 //! The gateway's status: held in memory, and written to `gateway_state.json` a moment later.
 
-mod board;
+mod cache;
 mod file;
 mod gateway;
 mod inherited;
-mod keeper;
+mod watcher;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base::clients::Clients;
 use base::sys::process;
 use futures_util::future::join_all;
+use store::profiles::Profiles;
 
-pub use self::board::Board;
+pub use self::cache::StatusCache;
 pub use self::gateway::{Gateway, Platform};
-use crate::per_profile::PerProfile;
+use crate::PerProfile;
 
 /// How long a stopping daemon waits for the files.
 const LAST_WRITE: Duration = Duration::from_secs(2);
 
-pub type Gateways = PerProfile<Board>;
+pub type Gateways = PerProfile<StatusCache>;
 
 impl Gateways {
+    pub fn new(profiles: &Arc<Profiles>) -> Arc<Self> {
+        Self::with(profiles, |profile| {
+            let cache = Arc::new(StatusCache::new(profile));
+            cache.context.spawn(watcher::run(Arc::clone(&cache)));
+            Ok(cache)
+        })
+    }
+
     /// Writes what is still only in memory, before a stop.
     pub fn flush(&self) {
-        let boards = self.all();
-        let written = join_all(boards.iter().map(|board| board.flush(LAST_WRITE)));
+        let caches = self.all();
+        let written = join_all(caches.iter().map(|cache| cache.flush(LAST_WRITE)));
         if self.profiles.services.runtime.block_on(written).contains(&false) {
             tracing::warn!("stopping before the gateway's latest status is on disk");
         }

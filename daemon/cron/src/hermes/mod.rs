@@ -2,22 +2,21 @@
 
 mod command;
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::io::Read;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base::files::Stamp;
+use base::{Cancel, child};
 use layout::environments::bridge_entry;
 use layout::{Root, Setup, launcher};
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 
 use self::command::RUN_PROGRAM;
-use crate::stamp::Stamp;
 
 /// Prints the interpreter and the folder of Hermes's source. Importing Hermes would take seconds.
 const PROBE: &str = r#"
@@ -26,7 +25,8 @@ assert importlib.util.find_spec("hermes_constants")
 source = os.path.dirname(os.path.dirname(importlib.util.find_spec("cron").origin))
 print(json.dumps([sys.executable, source, "hermesd._boot" in sys.modules]))
 "#;
-/// A Hermes that is being installed can come right without any of the evidence changing.
+/// How long to go on without the preferred Hermes before trying it again. One that is being
+/// installed can start to work without a change to any of the files that are compared.
 const MISS_KEPT: Duration = Duration::from_secs(10);
 const PROBE_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -38,7 +38,7 @@ pub struct Hermes {
     /// The folder that holds Hermes's packages.
     source: PathBuf,
     /// Later than 0.19: a bare `30m` recurs, a late one-shot is dropped, and jobs with a working
-    /// folder no longer take turns with all others.
+    /// folder no longer block all others.
     pub newer: bool,
     /// False only where setup has not put the bridge into the root, and this Hermes has none of its own.
     pub bridged: bool,
@@ -47,7 +47,7 @@ pub struct Hermes {
     setup: Setup,
 }
 
-/// A way to a Hermes that may or may not work.
+/// A program that may lead to a working Hermes.
 #[derive(PartialEq)]
 enum Candidate {
     Python(PathBuf),
@@ -55,7 +55,7 @@ enum Candidate {
     Launcher(PathBuf),
 }
 
-/// Remembers the answer for as long as the files that it rests on stay the same.
+/// Remembers which Hermes it found, until one of the files that led to it changes.
 #[derive(Default)]
 pub struct Finder {
     last: Mutex<Option<Found>>,
@@ -67,14 +67,14 @@ struct Found {
     hermes: Option<Arc<Hermes>>,
     /// Whether the first candidate works.
     is_first: bool,
-    evidence: Vec<Option<Stamp>>,
+    stamps: Vec<Option<Stamp>>,
 }
 
 impl Finder {
     pub fn find(&self, root: &Root) -> Option<Arc<Hermes>> {
         let setup = root.setup().unwrap_or_default();
         let candidates = candidates(root, &setup);
-        let evidence = |candidates: &[Candidate], hermes: &Option<Arc<Hermes>>| {
+        let stamps = |candidates: &[Candidate], hermes: &Option<Arc<Hermes>>| {
             let programs = candidates
                 .iter()
                 .map(|(Candidate::Python(program) | Candidate::Launcher(program))| program.clone());
@@ -88,7 +88,7 @@ impl Finder {
         if let Some(found) = last.as_ref().filter(|found| {
             (found.is_first || found.at.elapsed() < MISS_KEPT)
                 && found.candidates == candidates
-                && found.evidence == evidence(&candidates, &found.hermes)
+                && found.stamps == stamps(&candidates, &found.hermes)
         }) {
             return found.hermes.clone();
         }
@@ -97,13 +97,23 @@ impl Finder {
             .unzip();
         *last = Some(Found {
             at: Instant::now(),
-            evidence: evidence(&candidates, &hermes),
+            stamps: stamps(&candidates, &hermes),
             candidates,
             hermes: hermes.clone(),
             is_first: place == Some(0),
         });
         hermes
     }
+}
+
+/// The Python of every Hermes that is known to use this root, whether or not it runs the jobs.
+pub fn known_pythons(root: &Root) -> BTreeSet<PathBuf> {
+    let setup = root.setup().unwrap_or_default();
+    let pythons = candidates(root, &setup).into_iter().filter_map(|candidate| match candidate {
+        Candidate::Python(python) => Some(python),
+        Candidate::Launcher(launcher) => launcher::interpreter(&launcher),
+    });
+    pythons.chain(setup.environments.into_iter().map(|environment| environment.python)).collect()
 }
 
 /// The likeliest first, and only those that exist.
@@ -175,32 +185,7 @@ impl Hermes {
 /// The JSON on the last line that a program prints.
 fn answer_of<T: DeserializeOwned>(program: &Path, arguments: &[&str]) -> Option<T> {
     let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .current_dir("/")
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
-    let mut child = command.spawn().ok()?;
-    let line = child.stdout.as_mut().and_then(|stdout| last_line(stdout, PROBE_PATIENCE));
-    _ = child.kill();
-    _ = child.wait();
-    serde_json::from_str(&line?).ok()
-}
-
-/// The last line that `pipe` gives before it ends, or falls silent for `patience`.
-pub fn last_line(pipe: &mut (impl Read + AsFd), patience: Duration) -> Option<String> {
-    let (mut said, mut chunk) = (Vec::new(), [0; 4096]);
-    while said.len() < 1 << 17 && readable_within(pipe, patience) {
-        let Ok(length @ 1..) = pipe.read(&mut chunk) else { break };
-        said.extend(&chunk[..length]);
-    }
-    String::from_utf8_lossy(&said).lines().next_back().map(str::to_owned)
-}
-
-/// Whether a read from `pipe` would return, given some patience.
-pub fn readable_within(pipe: &impl AsFd, patience: Duration) -> bool {
-    let timeout = Timespec::try_from(patience).ok();
-    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(pipe, PollFlags::IN)], timeout.as_ref()))
-        .is_ok_and(|ready| ready > 0)
+    command.args(arguments).current_dir("/");
+    let output = child::run(&mut command, "", PROBE_PATIENCE, &Cancel::new()).ok()?;
+    serde_json::from_str(child::last_line(&output.stdout)?).ok()
 }

@@ -19,11 +19,11 @@ pub struct Document {
 impl Document {
     /// Reads a whole file. The error says where it is broken.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let bytes = base::files::without_bom(bytes);
         let text = std::str::from_utf8(bytes).map_err(|error| {
             let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
             format!("the text is not UTF-8 at line {line}")
         })?;
-        let text = text.trim_start_matches('\u{feff}');
         if text.trim().is_empty() {
             return Err("the file is empty".into());
         }

@@ -68,9 +68,9 @@ impl<'a> Home<'a> {
         Self { root, path, born, stamp, written }
     }
 
-    /// Stamps the jobs that are this home's, and puts the others to rest.
-    pub fn sort_out(&self, document: &mut Document) {
-        let mut elders = None;
+    /// Stamps the jobs that are this home's, and marks the others as foreign, so that they rest.
+    pub fn mark_jobs(&self, document: &mut Document) {
+        let mut older_homes = None;
         let class = LazyLock::new(|| sys::filesystem(&self.path).class);
         // An entry that cannot run is kept exactly as it was written.
         for job in document.jobs.iter_mut().filter(|job| job.problem().is_none()) {
@@ -82,8 +82,9 @@ impl<'a> Home<'a> {
                 Some(_) if job.is_foreign() => {}
                 Some(_) => *job = Arc::new(job.with(|_| ()).foreign(true)),
                 None => {
-                    let elders = elders.get_or_insert_with(|| self.elders());
-                    let source = elders.iter().find(|(_, jobs)| self.is_copied_from(job, jobs));
+                    let older_homes = older_homes.get_or_insert_with(|| self.older_homes());
+                    let source =
+                        older_homes.iter().find(|(_, jobs)| self.is_copied_from(job, jobs));
                     let owner = source.map_or(self, |(home, _)| home);
                     *job = Arc::new(owner.adopt(job).foreign(source.is_some()));
                 }
@@ -118,7 +119,7 @@ impl<'a> Home<'a> {
     }
 
     /// The root's older profiles with their jobs, oldest first. This one may be a clone of any.
-    fn elders(&self) -> Vec<(Self, Document)> {
+    fn older_homes(&self) -> Vec<(Self, Document)> {
         let rank = |home: &Self| (home.stamp.profile != DEFAULT_PROFILE, home.born);
         let names = profiles::folder_names(self.root).into_iter().chain([DEFAULT_PROFILE.into()]);
         let mut homes: Vec<_> = names.map(|name| Self::of(self.root, &name)).collect();
@@ -128,8 +129,8 @@ impl<'a> Home<'a> {
     }
 
     /// Whether a job without a stamp came with a clone, and has been neither changed nor run since.
-    fn is_copied_from(&self, job: &Job, elder: &Document) -> bool {
-        let (Some(born), Some(original)) = (self.born, elder.get(job.field("id"))) else {
+    fn is_copied_from(&self, job: &Job, older: &Document) -> bool {
+        let (Some(born), Some(original)) = (self.born, older.get(job.field("id"))) else {
             return false;
         };
         // A hand-written job has no time of creation, but a clone keeps the time of its file.
@@ -146,7 +147,7 @@ impl<'a> Home<'a> {
 
     /// The jobs that can be read from the home's file.
     pub fn saved_jobs(&self) -> Option<Document> {
-        let bytes = super::book::read(&self.jobs_file()).ok()??;
+        let bytes = super::file::read(&self.jobs_file()).ok()??;
         Some(Document::parse(&bytes).unwrap_or_else(|_| Document::salvage(&bytes)))
     }
 

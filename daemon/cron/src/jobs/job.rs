@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use base::hermes_config::truthy;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
@@ -252,18 +253,6 @@ pub fn complete(record: &mut Record) {
     set(record, "enabled", false);
     set(record, "state", "completed");
     set(record, "next_run_at", Value::Null);
-}
-
-/// Python's idea of truth, which is how Hermes reads these fields.
-fn truthy(value: &Value) -> bool {
-    match value {
-        Value::Null => false,
-        Value::Bool(flag) => *flag,
-        Value::Number(number) => number.as_f64() != Some(0.0),
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => !fields.is_empty(),
-    }
 }
 
 /// An id names the job's output folder, which is deleted with the job.

@@ -117,12 +117,13 @@ pub fn end(conn: &Connection, ending: &Ending, zone: &TimeZone) -> Result<()> {
     Ok(())
 }
 
-/// For a ledger with rows from a backup: a run that was waiting then has had its turn since.
+/// Ends the runs that wait to start. After a restore or a repair they may come from a backup, and
+/// have run since it was made.
 pub fn end_waiting(conn: &Connection) -> Result<()> {
     if exists(conn)? {
         conn.execute(
             "UPDATE executions SET status = 'unknown', finished_at = claimed_at,
-                                   error = 'It was waiting in a ledger that had to be repaired.'
+                                   error = 'It was waiting when cron state was restored from a backup.'
              WHERE status = 'claimed' AND process_id = ?1",
             [UNASSIGNED],
         )?;

@@ -2,7 +2,7 @@
 
 pub mod ledger;
 pub mod output;
-pub mod runner;
+pub(crate) mod runner;
 
 use base::sys;
 use jiff::Timestamp;
@@ -90,7 +90,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// A run that `daemon` holds until it is handed on. It is manual if it has no due time.
+    /// A run that the daemon, which is `own`, holds until it is handed on. It is manual if it has no due time.
     pub fn claim(job_id: &str, due: Option<Timestamp>, now: Timestamp, own: &Owner) -> Self {
         Self {
             row: 0,

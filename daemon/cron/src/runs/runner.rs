@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use base::child::{last_line, read_available, readable_within};
 use base::{At, Error, Reason, Result, environment, sys};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -16,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::ledger::Ending;
 use super::{Owner, Status};
-use crate::hermes::{Hermes, last_line, readable_within};
+use crate::hermes::Hermes;
 use crate::jobs::python_json;
 use crate::time;
 
@@ -122,7 +123,8 @@ fn runner_command(hermes: &Hermes, home: &Path) -> Command {
     command
 }
 
-/// Sends `input` and reads the answer. If there is none, ends the child and returns its last words.
+/// Sends `input` and reads the answer. If there is none, ends the child and returns the last
+/// line of its standard error.
 fn ask<T: DeserializeOwned>(child: &mut Child, input: &str) -> std::result::Result<T, String> {
     let mut exchange = || {
         child.stdin.as_mut()?.write_all(input.as_bytes()).ok()?;
@@ -143,8 +145,10 @@ fn ask<T: DeserializeOwned>(child: &mut Child, input: &str) -> std::result::Resu
     exchange().ok_or_else(|| {
         _ = child.kill();
         _ = child.wait();
-        let said = child.stderr.as_mut().and_then(|stderr| last_line(stderr, Duration::ZERO));
-        said.map_or("it gave no answer".into(), |said| said.chars().take(1000).collect())
+        let mut stderr = Vec::new();
+        read_available(&mut child.stderr, &mut stderr);
+        let stderr = String::from_utf8_lossy(&stderr);
+        last_line(&stderr).unwrap_or("it gave no answer").chars().take(1000).collect()
     })
 }
 

@@ -42,7 +42,7 @@ impl Scheduler {
         {
             return Ok(Vec::new());
         }
-        let adopted = self.book.write(Write::Edit, &self.zone(), |document| {
+        let adopted = self.file.write(Write::Edit, &self.zone(), |document| {
             let is_clone = |job| home::cloned_from(job, &self.profile.name).is_some();
             let chosen: Vec<_> = match adoption {
                 Adoption::Named(names) => {
@@ -69,7 +69,7 @@ impl Scheduler {
     /// A copied ledger has the scheduled runs that were open at that moment. They are not ours to
     /// start or to wait for.
     pub(super) fn disown_copied_runs(&self) -> Result<()> {
-        let document = self.book.shelf().document;
+        let document = self.file.snapshot().document;
         let foreign: HashSet<_> =
             document.by_id().filter(|(_, job)| job.is_foreign()).map(|(id, _)| id).collect();
         if foreign.is_empty() {
@@ -88,7 +88,7 @@ impl Scheduler {
 
     /// No clock serves a resting job, so Hermes's "run now" becomes a manual run of it.
     pub(super) fn run_if_resting(&self, trigger: &RecordChange) -> Result<()> {
-        let document = self.book.shelf().document;
+        let document = self.file.snapshot().document;
         let Some(job) = trigger.id().and_then(|id| document.get(id)).filter(|job| job.rests())
         else {
             return Ok(());

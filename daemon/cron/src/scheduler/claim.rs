@@ -24,19 +24,19 @@ impl Scheduler {
         Rules {
             now: time::now(),
             zone,
-            catch_up: self.conditions().catch_up,
+            catch_up: self.hermes_settings().catch_up,
             late_one_shots_run: true,
         }
     }
 
     /// Replaces each job for which `revise` has a new version, and writes whatever is unwritten.
     pub(super) fn revise(&self, revise: impl Fn(&Job) -> Option<Job>) -> Result<()> {
-        if !self.book.current().document.jobs.iter().any(|job| revise(job).is_some())
-            && !self.book.is_behind()
+        if !self.file.current().document.jobs.iter().any(|job| revise(job).is_some())
+            && !self.file.is_behind()
         {
             return Ok(());
         }
-        self.book.write(Write::Bookkeeping, &self.zone(), |document| {
+        self.file.write(Write::Bookkeeping, &self.zone(), |document| {
             for job in &mut document.jobs {
                 if let Some(revised) = revise(job) {
                     *job = Arc::new(revised);
@@ -47,7 +47,7 @@ impl Scheduler {
     }
 
     /// Works out the due times that are missing, or stale after a change of zone or clock.
-    pub(super) fn mend(&self, jump_back: Option<SignedDuration>) -> Result<()> {
+    pub(super) fn update_due_times(&self, jump_back: Option<SignedDuration>) -> Result<()> {
         if !self.clock_on() {
             return self.revise(|_| None);
         }
@@ -62,18 +62,18 @@ impl Scheduler {
             jump_back
                 .or_else(|| ahead().filter(|by| by.as_hours() >= 3))
                 .and_then(|jump| rules.after_jump_back(job, jump))
-                .or_else(|| rules.mended(job))
+                .or_else(|| rules.with_due_time_corrected(job))
         })
     }
 
     /// Gives each due job its record, and returns the records. Claims nothing that nobody could run.
     pub(super) fn claim_due(&self) -> Result<Vec<Run>> {
-        let (shelf, now) = (self.book.current(), time::now());
-        if !shelf.document.jobs.iter().any(|job| job.due().is_some_and(|due| due <= now)) {
+        let (snapshot, now) = (self.file.current(), time::now());
+        if !snapshot.document.jobs.iter().any(|job| job.due().is_some_and(|due| due <= now)) {
             return Ok(Vec::new());
         }
         let open = self.read(ledger::open)?;
-        if claimable(&shelf.document, &open, now).is_empty() {
+        if claimable(&snapshot.document, &open, now).is_empty() {
             return Ok(Vec::new());
         }
         if self.obstacle().is_some() {
@@ -86,10 +86,11 @@ impl Scheduler {
         let ticking = matches!(tick, Ok(None));
         let zone = self.zone();
         let claim = |document: &mut Document| self.claim_in(document, &zone, ticking);
-        self.book.write(Write::Bookkeeping, &zone, claim)
+        self.file.write(Write::Bookkeeping, &zone, claim)
     }
 
-    /// For when nothing can be claimed: the one-shots that are due now are then not dropped as late.
+    /// Marks the one-shots that are due while nothing can be claimed, so that they are not later
+    /// dropped as missed.
     pub(super) fn note_waiting_one_shots(&self) -> Result<()> {
         let now = time::now();
         self.revise(|job| due::noted_as_waiting(job, now))
@@ -122,7 +123,7 @@ impl Scheduler {
         })?;
 
         if served.iter().any(Option::is_some) {
-            // Brought up to the ledger, a job may be due again.
+            // A job that is moved past the due times in the ledger may be due again at once.
             self.wake();
         }
         let mut records = Vec::new();
@@ -170,7 +171,7 @@ impl Scheduler {
     pub(super) fn claim_now(&self, job_id: &str, run_id: String) -> Result<Run> {
         self.refuse_if_blocked()?;
         let zone = self.zone();
-        let run = self.book.write(Write::Bookkeeping, &zone, |document| {
+        let run = self.file.write(Write::Bookkeeping, &zone, |document| {
             if let Some(run) = self.read(|conn| ledger::get(conn, &run_id))? {
                 return Ok(run);
             }
@@ -212,7 +213,7 @@ impl Scheduler {
             return Ok(());
         }
         let ids =
-            serde_json::Value::from_iter(self.book.shelf().document.by_id().map(|(id, _)| id))
+            serde_json::Value::from_iter(self.file.snapshot().document.by_id().map(|(id, _)| id))
                 .to_string();
         self.write(move |conn| ledger::prune(conn, &ids))
     }

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use base::{Result, files, wakeup};
 use serde_json::Value;
 
-use super::placement::{BATCH, GATEWAY_PATIENCE, Inbox, Recipient, Setback};
+use super::placement::{BATCH, GATEWAY_PATIENCE, Inbox, Recipient, StartFailure};
 use super::{NextPass, Scheduler};
 use crate::hermes::Hermes;
-use crate::jobs::{Document, Job, Shelf, set};
+use crate::jobs::{Document, Job, Snapshot, set};
 use crate::runs::ledger::{self, Ending};
 use crate::runs::runner::Runner;
 use crate::runs::{Owner, Run, Status};
@@ -29,7 +29,7 @@ const WARM_FOR: Duration = Duration::from_secs(30);
 impl Scheduler {
     pub(super) fn dispatch(self: &Arc<Self>, next: &mut NextPass) -> Result<()> {
         let mut open = self.read(ledger::open)?;
-        let Shelf { document, broken, .. } = self.book.shelf();
+        let Snapshot { document, broken, .. } = self.file.snapshot();
         let soon = self.due_soon(&document, next);
         if !open.iter().any(Run::is_waiting) && soon == 0 {
             self.dispatch.lock().review(&open, true, next);
@@ -42,16 +42,19 @@ impl Scheduler {
         }
         let open = self.drop_unwanted(open, &jobs)?;
         let max_runs = self.cron.settings().max_runs.get();
-        let limit = self.conditions().max_parallel.map_or(max_runs, |limit| limit.min(max_runs));
-        let hermes = self.hermes();
+        let limit =
+            self.hermes_settings().max_parallel.map_or(max_runs, |limit| limit.min(max_runs));
+        let hermes = self.cron.hermes();
         if self.is_emergency_stopped() {
             return Ok(());
         }
 
         let mut dispatch = self.dispatch.lock();
-        let hermes = hermes.filter(|hermes| !Setback::holds(&dispatch.runner_failure, hermes));
-        let runs_agents =
-            hermes.as_ref().is_some_and(|hermes| !Setback::holds(&dispatch.agent_failure, hermes));
+        let hermes =
+            hermes.filter(|hermes| !StartFailure::is_backing_off(&dispatch.runner_failure, hermes));
+        let runs_agents = hermes
+            .as_ref()
+            .is_some_and(|hermes| !StartFailure::is_backing_off(&dispatch.agent_failure, hermes));
         dispatch.review(&open, hermes.is_some(), next);
         let unplaced: Vec<_> = open.iter().filter(|run| dispatch.is_unplaced(run)).collect();
         let mut room = dispatch.room(&open, unplaced.len(), limit, next);
@@ -62,7 +65,7 @@ impl Scheduler {
             }
             let has = |flag| jobs.get(run.job_id.as_str()).is_some_and(|job| job.flag(flag));
             let can_run = if has("no_agent") { hermes.is_some() } else { runs_agents };
-            // Up to 0.19, such a job takes turns with every other job in its process.
+            // Up to 0.19, a job with a working folder blocks every other job in its process.
             let alone =
                 can_run && has("workdir") && hermes.as_ref().is_some_and(|hermes| !hermes.newer);
             if !alone && dispatch.offer(run, can_run) {
@@ -141,8 +144,8 @@ impl Scheduler {
         let handle = Inbox { runs, alive: Arc::downgrade(&alive) };
         let (scheduler, hermes) = (Arc::clone(self), Arc::clone(hermes));
         wakeup::spawn("cron-runner", move || {
-            if let Err(error) = scheduler.attend_runner(&hermes, inbox) {
-                Setback::record(
+            if let Err(error) = scheduler.supervise_runner(&hermes, inbox) {
+                StartFailure::record(
                     &mut scheduler.dispatch.lock().runner_failure,
                     &hermes,
                     error.into(),
@@ -154,7 +157,7 @@ impl Scheduler {
         Ok(handle)
     }
 
-    fn attend_runner(&self, hermes: &Arc<Hermes>, inbox: Receiver<Vec<Run>>) -> Result<()> {
+    fn supervise_runner(&self, hermes: &Arc<Hermes>, inbox: Receiver<Vec<Run>>) -> Result<()> {
         let home = &self.profile.home;
         let (mut runner, confined) =
             match hermes.under_systemd().then(|| Runner::start_as_service(hermes, home)) {
@@ -169,7 +172,7 @@ impl Scheduler {
         drop(dispatch);
         let Ok(mut runs) = inbox.recv_timeout(WARM_FOR) else { return Ok(()) };
         // Whatever can fail before a job starts is done while its run still waits.
-        let document = self.book.shelf().document;
+        let document = self.file.snapshot().document;
         let is_script =
             |run: &Run| document.get(&run.job_id).is_some_and(|job| job.flag("no_agent"));
         if !runs.iter().all(is_script) {
@@ -178,7 +181,7 @@ impl Scheduler {
             match refusal {
                 None => dispatch.agent_failure = None,
                 Some(refusal) => {
-                    Setback::record(&mut dispatch.agent_failure, hermes, refusal);
+                    StartFailure::record(&mut dispatch.agent_failure, hermes, refusal);
                     for run in runs.extract_if(.., |run| !is_script(run)) {
                         dispatch.handed.remove(&run.id);
                     }
@@ -199,7 +202,7 @@ impl Scheduler {
 
     /// Makes the runs `owner`'s, and returns their jobs as Hermes's `run_one_job` takes them.
     pub(super) fn assign(&self, runs: Vec<Run>, owner: &Owner) -> Result<Vec<Value>> {
-        let document = self.book.current().document;
+        let document = self.file.current().document;
         let orders: Vec<_> = runs
             .iter()
             .filter_map(|run| Some((run.id.clone(), order(document.get(&run.job_id)?, run))))

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use base::findings::{Finding, Severity, hermesctl};
 
-use super::findings::MAX_NAMED;
-use super::{Scheduler, Status};
+use super::status::Failing;
+use super::{MAX_NAMED, Scheduler, Status};
 use crate::jobs::failures::{self, Failure};
 use crate::jobs::{Document, Job};
 use crate::runs::ledger;
@@ -16,12 +16,6 @@ use crate::{Cron, time};
 pub(super) const TOO_MANY: u32 = 3;
 /// A failure that is older when the daemon first sees it, as at setup, is counted but not reported.
 const NEWS_SECONDS: i64 = 7 * 86_400;
-
-pub struct Failing {
-    pub job: Arc<Job>,
-    pub in_a_row: u32,
-    pub error: String,
-}
 
 /// Counts the runs that the jobs have recorded since they were last seen, and reports the failures.
 pub(super) fn count(cron: &Cron, profile: &str, document: &mut Document) {

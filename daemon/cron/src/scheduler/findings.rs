@@ -6,12 +6,10 @@ use base::findings::{Finding, Severity};
 use jiff::Timestamp;
 
 use super::status::{Status, slack};
-use super::{NextPass, RETRY, Scheduler};
+use super::{MAX_NAMED, NextPass, RETRY, Scheduler};
 use crate::runs::Run;
 use crate::time;
 
-/// Of each kind, this many are named; `cron status` lists more.
-pub(super) const MAX_NAMED: usize = 20;
 /// A run is a warning once it lasts this long or makes its job miss a due time, and an error once it
 /// has done both. A run that has waited this long to start is an error too.
 const LONG_RUN_SECONDS: i64 = 2 * 3600;
@@ -21,7 +19,7 @@ const HUNG_RUN_SECONDS: i64 = 86_400;
 impl Scheduler {
     /// `began` is when the pass that has just ended looked at the clock.
     pub(super) fn report(&self, began: Timestamp, next: &mut NextPass) {
-        let status = self.survey(false);
+        let status = self.collect_status(false);
         let mut findings = self.file_findings(&status, next);
         findings.extend(self.firing_findings(&status));
         findings.extend(self.stuck_runs(&status, next));
@@ -72,7 +70,7 @@ impl Scheduler {
     }
 
     fn file_findings(&self, status: &Status, next: &mut NextPass) -> Vec<Finding> {
-        let path = self.book.path().display();
+        let path = self.file.path().display();
         let mut findings = Vec::new();
         if let Some(place) = &status.file_error {
             let remedy = "Mend the file. Until then it is left alone, the jobs that can be read keep running, and edits are refused.";
@@ -83,7 +81,7 @@ impl Scheduler {
                 remedy,
             ));
         }
-        if let Some(why) = self.book.shelf().unsaved {
+        if let Some(why) = self.file.snapshot().unsaved {
             let remedy =
                 "Free some space or make the folder writable. Jobs keep running meanwhile.";
             findings.push(self.finding(
@@ -106,7 +104,7 @@ impl Scheduler {
             );
             findings.push(finding.subject(format!("{}/{}", self.profile.name, index + 1)));
         }
-        if let Some(why) = self.conditions().zone_problem.filter(|_| status.active > 0) {
+        if let Some(why) = self.hermes_settings().zone_problem.filter(|_| status.active > 0) {
             let message =
                 format!("{why}, so schedules are read in {}", time::zone_name(&status.zone));
             let remedy = "Set `timezone` in config.yaml to a name such as Europe/Berlin; the host needs the tzdata package.";

@@ -8,12 +8,12 @@ mod claim;
 mod dispatch;
 mod failing;
 mod findings;
+mod finish;
 mod gateways;
 mod job_status;
 mod placement;
 mod requests;
 mod restore;
-mod settle;
 mod status;
 
 use std::collections::HashSet;
@@ -27,6 +27,7 @@ use std::time::{Duration, Instant};
 use base::notifier::{Interest, Subscription};
 use base::sys::Alarm;
 use base::{Cancel, Error, Result, wakeup};
+use coordination::Worker;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -38,10 +39,9 @@ pub use self::adopt::Adoption;
 use self::placement::Dispatch;
 pub use self::requests::Listed;
 pub use self::status::{Overdue, Status};
-use crate::conditions::Conditions;
-use crate::hermes::Hermes;
+use crate::hermes_settings::HermesSettings;
 use crate::jobs::home::Home;
-use crate::jobs::{Book, Document};
+use crate::jobs::{Document, JobsFile};
 use crate::model_guard::ModelGuard;
 use crate::runs::runner::RESULT_SUFFIX;
 use crate::runs::{Owner, ledger};
@@ -49,6 +49,8 @@ use crate::{Cron, time};
 
 /// How soon to try again while something keeps due jobs from running.
 const RETRY: Duration = Duration::from_secs(15);
+/// Findings name this many jobs of each kind; `cron status` lists more.
+const MAX_NAMED: usize = 20;
 const RESULTS: &str = ".hermesd-results";
 
 pub struct Scheduler {
@@ -58,12 +60,12 @@ pub struct Scheduler {
     folder: PathBuf,
     /// The daemon itself, as the holder of runs that wait.
     me: Owner,
-    book: Book,
-    conditions: Mutex<Conditions>,
+    file: JobsFile,
+    hermes_settings: Mutex<HermesSettings>,
     model_guard: ModelGuard,
     dispatch: Mutex<Dispatch>,
     /// Why the last pass could not use the ledger.
-    trouble: Mutex<Option<Error>>,
+    pass_error: Mutex<Option<Error>>,
     /// The owners of runs whose exit will wake the thread.
     awaited: Mutex<HashSet<Owner>>,
     /// The latest removals, by request id.
@@ -90,6 +92,17 @@ impl NextPass {
     }
 }
 
+impl Worker for Scheduler {
+    fn profile(&self) -> &Arc<Profile> {
+        &self.profile
+    }
+
+    fn stop(&self) {
+        self.stopped.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+}
+
 impl Scheduler {
     pub(super) fn start(cron: &Arc<Cron>, profile: Arc<Profile>) -> Result<Arc<Self>> {
         let folder = profile.home.join("cron");
@@ -97,13 +110,13 @@ impl Scheduler {
         cron.failures_of(&profile.name);
         let (shared, name) = (Arc::clone(cron), profile.name.clone());
         let annotate = Box::new(move |document: &mut Document| {
-            Home::of(&shared.services.root, &name).sort_out(document);
+            Home::of(&shared.services.root, &name).mark_jobs(document);
             failing::count(&shared, &name, document);
         });
         let scheduler = Arc::new(Self {
             cron: Arc::clone(cron),
             me: Owner::new(ledger::UNASSIGNED, std::process::id()),
-            book: Book::new(
+            file: JobsFile::new(
                 &profile.name,
                 folder.clone(),
                 Arc::clone(&cron.services.feed),
@@ -111,10 +124,10 @@ impl Scheduler {
             ),
             folder,
             profile,
-            conditions: Mutex::default(),
+            hermes_settings: Mutex::default(),
             model_guard: ModelGuard::default(),
             dispatch: Mutex::default(),
-            trouble: Mutex::default(),
+            pass_error: Mutex::default(),
             awaited: Mutex::default(),
             removed: Mutex::default(),
             alarm: Alarm::new()?,
@@ -122,7 +135,7 @@ impl Scheduler {
             stopped: AtomicBool::new(false),
         });
         let running = Arc::clone(&scheduler);
-        wakeup::spawn("cron", move || running.keep_time())?;
+        wakeup::spawn("cron", move || running.run_passes())?;
         Ok(scheduler)
     }
 
@@ -130,16 +143,11 @@ impl Scheduler {
         self.alarm.wake();
     }
 
-    pub(super) fn stop(&self) {
-        self.stopped.store(true, Ordering::SeqCst);
-        self.wake();
-    }
-
     fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::SeqCst) || self.cron.services.shutdown.is_cancelled()
     }
 
-    fn keep_time(self: Arc<Self>) {
+    fn run_passes(self: Arc<Self>) {
         while !self.cron.started.load(Ordering::SeqCst) && !self.is_stopped() {
             self.alarm.wait(None, None);
         }
@@ -150,7 +158,7 @@ impl Scheduler {
             if self.folders_moved.swap(false, Ordering::SeqCst) {
                 _watches = self.watch_folders();
             }
-            // Sleep makes the wall clock gain on the monotonic one; only setting it makes it lose.
+            // A suspend puts the wall clock ahead of the monotonic one. It falls behind only if it is set back.
             let now = (time::now(), Instant::now());
             let elapsed = SignedDuration::try_from(now.1 - last.1).unwrap_or_default();
             let jump_back =
@@ -160,16 +168,16 @@ impl Scheduler {
             let mut next = NextPass::default();
             let pass =
                 catch_unwind(AssertUnwindSafe(|| self.pass(jump_back, &mut pruned, &mut next)));
-            let trouble =
+            let pass_error =
                 pass.unwrap_or_else(|_| Err(Error::internal("the cron clock hit a bug"))).err();
-            if trouble.is_some() {
+            if pass_error.is_some() {
                 next.within(RETRY);
                 if self.clock_on() {
                     // Bookkeeping that cannot be saved is a finding of its own.
                     _ = self.note_waiting_one_shots();
                 }
             }
-            *self.trouble.lock() = trouble;
+            *self.pass_error.lock() = pass_error;
             self.report(now.0, &mut next);
             self.alarm.wait(next.at.and_then(|at| at.try_into().ok()), next.within);
         }
@@ -183,9 +191,9 @@ impl Scheduler {
         pruned: &mut Option<i64>,
         next: &mut NextPass,
     ) -> Result<()> {
-        self.mend(jump_back)?;
+        self.update_due_times(jump_back)?;
         self.disown_copied_runs()?;
-        self.settle()?;
+        self.end_finished_runs()?;
         if self.clock_on() {
             self.claim_due()?;
         }
@@ -228,22 +236,18 @@ impl Scheduler {
         self.folder.join(RESULTS)
     }
 
-    fn conditions(&self) -> Conditions {
-        let mut conditions = self.conditions.lock();
-        conditions.refresh(&self.profile);
-        conditions.clone()
+    fn hermes_settings(&self) -> HermesSettings {
+        let mut hermes_settings = self.hermes_settings.lock();
+        hermes_settings.refresh(&self.profile);
+        hermes_settings.clone()
     }
 
     pub fn zone(&self) -> TimeZone {
-        self.conditions().zone()
+        self.hermes_settings().zone()
     }
 
     fn clock_on(&self) -> bool {
-        self.cron.settings().clock && self.conditions().provider.is_none()
-    }
-
-    fn hermes(&self) -> Option<Arc<Hermes>> {
-        self.cron.hermes()
+        self.cron.settings().clock && self.hermes_settings().provider.is_none()
     }
 
     /// Reads the ledger. A profile that has none gets the default, and no new file.

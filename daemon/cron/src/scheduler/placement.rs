@@ -29,22 +29,22 @@ pub struct Dispatch {
     pub handed: HashMap<String, (Instant, Recipient)>,
     pub warm: Vec<Inbox>,
     /// Why the last runner did not start.
-    pub runner_failure: Option<Setback>,
+    pub runner_failure: Option<StartFailure>,
     /// Why the last runner that was asked could run scripts, but no agent.
-    pub agent_failure: Option<Setback>,
+    pub agent_failure: Option<StartFailure>,
     /// Why runners are inside the daemon's sandbox.
     pub confined: Option<String>,
 }
 
 /// A failure to start runs. They wait, and are tried again later.
-pub struct Setback {
+pub struct StartFailure {
     pub refusal: Refusal,
     hermes: Arc<Hermes>,
     at: Instant,
     wait: Duration,
 }
 
-impl Setback {
+impl StartFailure {
     pub(super) fn record(last: &mut Option<Self>, hermes: &Arc<Hermes>, refusal: Refusal) {
         let wait = match last {
             // Runners that were started together count as one attempt.
@@ -56,7 +56,7 @@ impl Setback {
     }
 
     /// Whether it is too soon to try `hermes` again.
-    pub(super) fn holds(last: &Option<Self>, hermes: &Hermes) -> bool {
+    pub(super) fn is_backing_off(last: &Option<Self>, hermes: &Hermes) -> bool {
         last.as_ref().is_some_and(|last| *last.hermes == *hermes && last.at.elapsed() < last.wait)
     }
 }
@@ -85,15 +85,15 @@ pub struct Inbox {
 impl Dispatch {
     /// Ends the back-off, because the user may have removed its cause.
     pub(super) fn retry_now(&mut self) {
-        for setback in [&mut self.runner_failure, &mut self.agent_failure].into_iter().flatten() {
-            setback.wait = Duration::ZERO;
+        for failure in [&mut self.runner_failure, &mut self.agent_failure].into_iter().flatten() {
+            failure.wait = Duration::ZERO;
         }
     }
 
     /// Why no runner takes this job's runs.
     pub(super) fn refusal_for(&self, job: &Job) -> Option<&Refusal> {
         let of_agents = self.agent_failure.as_ref().filter(|_| !job.flag("no_agent"));
-        self.runner_failure.as_ref().or(of_agents).map(|setback| &setback.refusal)
+        self.runner_failure.as_ref().or(of_agents).map(|failure| &failure.refusal)
     }
 
     /// The newest gateway that is listening, preferring one that answers.

@@ -46,7 +46,7 @@ impl Edited {
 
 impl Scheduler {
     pub fn jobs(&self) -> Arc<Document> {
-        self.book.current().document
+        self.file.current().document
     }
 
     /// A page of jobs from position `from`, and where the next one starts.
@@ -135,7 +135,7 @@ impl Scheduler {
 
     /// Asked before the jobs are locked, since it can take seconds.
     fn defaults(&self, job: Option<&Job>, fields: &Fields) -> Defaults {
-        self.model_guard.defaults(&self.profile, || self.hermes(), job, fields)
+        self.model_guard.defaults(&self.profile, || self.cron.hermes(), job, fields)
     }
 
     pub fn pause(&self, wanted: &str, reason: &str) -> Result<Listed> {
@@ -175,10 +175,10 @@ impl Scheduler {
             now: time::now(),
             bare: self.bare_duration(typed),
         };
-        let (document, at) = self.book.write(Write::Edit, &zone, |document| {
+        let (document, at) = self.file.write(Write::Edit, &zone, |document| {
             let at = edit(&editor, document)?;
-            // The book does the same before it saves, but the reply is made from this copy.
-            Home::of(&self.cron.services.root, &self.profile.name).sort_out(document);
+            // The file does the same before it saves, but the reply is made from this copy.
+            Home::of(&self.cron.services.root, &self.profile.name).mark_jobs(document);
             Ok((document.clone(), at))
         })?;
         self.wake();
@@ -215,7 +215,7 @@ impl Scheduler {
                 || job.name().to_lowercase() == wanted.trim().to_lowercase();
             return if is_same { Ok(Arc::clone(job)) } else { Err(reused()) };
         }
-        let job = self.book.write(Write::Edit, &self.zone(), |document| {
+        let job = self.file.write(Write::Edit, &self.zone(), |document| {
             edit::find(document, wanted).map(|at| document.remove(at))
         })?;
         removed.truncate(REMEMBERED_REMOVALS - 1);
@@ -294,7 +294,7 @@ impl Scheduler {
         let zone = self.zone();
         let timing = Timing { clock_on: self.clock_on(), now: time::now(), zone: &zone };
         let kind = if bookkeeping { Write::Bookkeeping } else { Write::EditUnderLock };
-        let merged = self.book.write(kind, &zone, |document| {
+        let merged = self.file.write(kind, &zone, |document| {
             for change in changes {
                 let current = change.id().and_then(|id| document.get(id));
                 // Hermes would retire the job. The run is recorded from the ledger instead.

@@ -6,8 +6,7 @@ use base::Result;
 
 use super::Scheduler;
 use crate::jobs::{Document, complete};
-use crate::runs::ledger::{self, Ending};
-use crate::runs::{Run, Status};
+use crate::runs::{Run, ledger};
 use crate::time;
 
 impl Scheduler {
@@ -29,18 +28,12 @@ impl Scheduler {
                 _ => unclaimed,
             });
         }
-        self.book.replace(
+        self.file.replace(
             bytes.get_or_insert_with(|| document.render(&time::iso(now, &zone)).into_bytes()),
         )?;
-        // A run that was waiting when the ledger was saved has had its turn since.
-        let waiting =
-            self.read(ledger::open).unwrap_or_default().into_iter().filter(Run::is_waiting);
-        let why = "It was waiting when the jobs were restored.";
-        self.end(
-            waiting
-                .map(|run| Ending::now(&run.id, &run.owner.name, Status::Unknown, why))
-                .collect(),
-        )?;
+        if self.read(ledger::open).is_ok_and(|open| open.iter().any(Run::is_waiting)) {
+            self.write(ledger::end_waiting)?;
+        }
         self.wake();
         Ok(document.jobs.len())
     }

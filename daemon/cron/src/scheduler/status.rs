@@ -8,8 +8,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::Scheduler;
-use super::failing::Failing;
-use super::placement::Setback;
+use super::placement::StartFailure;
 use crate::hermes::Hermes;
 use crate::jobs::{Document, Job};
 use crate::runs::{Run, ledger};
@@ -17,7 +16,7 @@ use crate::time;
 
 /// How late a job may be before it counts as overdue.
 const SLACK_SECONDS: i64 = 5;
-/// The same where Hermes's ticker, which turns once a minute, is the clock.
+/// The same where Hermes's ticker, which looks once a minute, is the clock.
 const TICKER_SLACK_SECONDS: i64 = 200;
 const NEXT_JOBS: usize = 5;
 
@@ -32,6 +31,12 @@ pub struct Overdue {
     pub job: Arc<Job>,
     pub due: Timestamp,
     pub cause: String,
+}
+
+pub struct Failing {
+    pub job: Arc<Job>,
+    pub in_a_row: u32,
+    pub error: String,
 }
 
 pub struct Status {
@@ -66,13 +71,13 @@ fn blocker(cause: impl Into<String>, remedy: impl Into<String>) -> Option<Blocke
 
 impl Scheduler {
     pub fn status(&self) -> Status {
-        self.survey(true)
+        self.collect_status(true)
     }
 
     /// Looking for Hermes starts a process, which a profile without jobs is spared unless someone asks.
-    pub(super) fn survey(&self, asked: bool) -> Status {
-        let (shelf, now, clock_on) = (self.book.current(), time::now(), self.clock_on());
-        let document = shelf.document;
+    pub(super) fn collect_status(&self, asked: bool) -> Status {
+        let (snapshot, now, clock_on) = (self.file.current(), time::now(), self.clock_on());
+        let document = snapshot.document;
         let running = self.read(ledger::open).unwrap_or_default();
         let busy: HashSet<_> = running.iter().map(|run| run.job_id.as_str()).collect();
         let mut next: Vec<_> =
@@ -119,14 +124,14 @@ impl Scheduler {
             zone: self.zone(),
             blocker,
             gateway_pid,
-            hermes: matters.then(|| self.hermes()).flatten(),
+            hermes: matters.then(|| self.cron.hermes()).flatten(),
             problems: (0..document.jobs.len())
                 .filter_map(|index| document.problem_at(index))
                 .collect(),
             failing: self.failing(&document),
             resting: document.jobs.iter().filter(|job| job.rests()).cloned().collect(),
             hermesctl: base::findings::hermesctl(&self.profile.name),
-            file_error: shelf.broken,
+            file_error: snapshot.broken,
             document,
             active,
             next,
@@ -143,7 +148,7 @@ impl Scheduler {
         let gateway = self.dispatch.lock().gateway().map(|gateway| (gateway.pid, gateway.silent));
         match gateway {
             Some((_, false)) => None,
-            _ if self.hermes().is_some() => None,
+            _ if self.cron.hermes().is_some() => None,
             Some((pid, true)) => blocker(
                 format!("the gateway (pid {pid}) does not answer, and no other Hermes was found"),
                 "Restart the gateway, or run `hermesctl setup`.",
@@ -156,8 +161,8 @@ impl Scheduler {
     }
 
     fn fault(&self) -> Option<Blocker> {
-        let trouble = self.trouble.lock().clone();
-        if let Some(error) = trouble {
+        let pass_error = self.pass_error.lock().clone();
+        if let Some(error) = pass_error {
             let error = match error.reason {
                 Reason::NotADatabase | Reason::StoreDamaged => error.remedy(format!(
                     "Run `{} sessions repair`; the file holds past runs, not jobs.",
@@ -172,7 +177,7 @@ impl Scheduler {
         }
         self.obstacle().or_else(|| {
             let dispatch = self.dispatch.lock();
-            let Setback { refusal, .. } = dispatch
+            let StartFailure { refusal, .. } = dispatch
                 .runner_failure
                 .as_ref()
                 .filter(|_| dispatch.gateway().is_none_or(|gateway| gateway.silent))?;
@@ -186,7 +191,7 @@ impl Scheduler {
 
     /// With the daemon's clock off, only a tick that succeeded lately and no late job count as health.
     fn other_clock_fault(&self, late: bool) -> Option<Blocker> {
-        if let Some(provider) = self.conditions().provider {
+        if let Some(provider) = self.hermes_settings().provider {
             let remedy = "Check that provider, or remove `cron.provider` from config.yaml.";
             return blocker(
                 format!("`cron.provider` leaves them to {provider}, which is late"),
@@ -216,7 +221,8 @@ impl Scheduler {
             let sql = "SELECT max(version) FROM schema_version";
             store.read(&Default::default(), |conn| Ok(conn.query_row(sql, [], |row| row.get(0))?))
         };
-        self.hermes()
+        self.cron
+            .hermes()
             .map_or_else(|| version().is_ok_and(|version| version >= 31), |hermes| hermes.newer)
     }
 }

@@ -8,13 +8,14 @@ use base::watch::{Change, Op, Topic};
 use base::{Error, Reason, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
+use store::profiles::Profile;
 use tokio::sync::watch;
 
-use super::file::{self, Stored};
-use super::gateway::Record;
-use super::{inherited, keeper};
+use super::file::{self, Record, Stored};
+use super::inherited;
+use crate::Worker;
+use crate::context::ProfileContext;
 use crate::holder::{self, Caller};
-use crate::per_profile::{ProfileContext, ProfileState};
 
 /// The file is written once updates pause for this long, or the oldest has waited for `LONGEST`.
 const QUIET: Duration = Duration::from_millis(500);
@@ -22,8 +23,8 @@ const LONGEST: Duration = Duration::from_secs(5);
 const FIRST_READ: Duration = Duration::from_secs(5);
 const MAX_RECORD_BYTES: usize = 1 << 20;
 
-pub struct Board {
-    pub context: ProfileContext,
+pub struct StatusCache {
+    pub(super) context: ProfileContext,
     path: PathBuf,
     /// Never held over I/O.
     state: Mutex<State>,
@@ -33,7 +34,7 @@ pub struct Board {
 
 #[derive(Default)]
 struct State {
-    /// The file as last read, under every update since.
+    /// The file as last read, with every later update applied.
     record: Option<Record>,
     unwritten: Record,
     /// Numbers the updates.
@@ -42,22 +43,22 @@ struct State {
     due: Option<(Instant, Instant)>,
 }
 
-impl ProfileState for Board {
-    fn new(context: ProfileContext) -> Self {
-        Self {
-            path: context.profile.home.join(file::NAME),
-            state: Mutex::default(),
-            written: watch::Sender::new(None),
-            context,
-        }
+impl Worker for StatusCache {
+    fn profile(&self) -> &Arc<Profile> {
+        &self.context.profile
     }
 
-    async fn keep(self: Arc<Self>) {
-        keeper::run(self).await;
+    fn stop(&self) {
+        self.context.stopped.cancel();
     }
 }
 
-impl Board {
+impl StatusCache {
+    pub(super) fn new(profile: &Arc<Profile>) -> Self {
+        let (context, path) = (ProfileContext::new(profile), profile.home.join(file::NAME));
+        Self { context, path, state: Mutex::default(), written: watch::Sender::new(None) }
+    }
+
     pub fn record(&self) -> Option<Record> {
         self.state.lock().record.clone()
     }

@@ -25,8 +25,10 @@ spec = importlib.util.find_spec("hermes_state")
 if spec is None or spec.origin is None:
     sys.exit(1)
 folder = pathlib.Path(spec.origin).parent
-state = b"\n".join(path.read_bytes() for path in folder.glob("hermes_state*.py"))
+modules = list(folder.glob("hermes_state*.py"))
+state = b"\n".join(path.read_bytes() for path in modules)
 schema = max(map(int, re.findall(rb"(?m)^SCHEMA_VERSION = (\d+)", state)))
-configs = (folder / "hermes_cli" / name for name in ("config_defaults.py", "config.py"))
+configs = [folder / "hermes_cli" / name for name in ("config_defaults.py", "config.py")]
 sessions = next(filter(None, (sessions_defaults(path) for path in configs if path.exists())))
-print(json.dumps({"schema": schema, "sessions": sessions}))
+sources = [str(path) for path in (sys.executable, folder, *modules, *configs)]
+print(json.dumps({"schema": schema, "sessions": sessions, "sources": sources}))

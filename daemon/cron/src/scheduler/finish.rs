@@ -12,7 +12,7 @@ use crate::runs::ledger::{self, Ending};
 use crate::runs::{Owner, Status, runner};
 
 impl Scheduler {
-    pub(super) fn settle(self: &Arc<Self>) -> Result<()> {
+    pub(super) fn end_finished_runs(self: &Arc<Self>) -> Result<()> {
         let open = self.read(ledger::open)?;
         let owners: HashSet<_> =
             open.iter().filter(|run| !run.is_waiting()).map(|run| &run.owner).collect();
@@ -58,7 +58,7 @@ impl Scheduler {
     /// Lifts the daemon's claim from each job whose run has ended. Returns the runs still open.
     fn release_jobs(&self, undelivered: &HashMap<&str, &str>) -> Result<HashSet<String>> {
         // The jobs first: a claim is in the ledger before it is in a job.
-        let document = self.book.shelf().document;
+        let document = self.file.snapshot().document;
         let open: HashSet<_> = self.read(ledger::open)?.into_iter().map(|run| run.id).collect();
         let claims = document
             .by_id()

@@ -3,15 +3,14 @@
 use std::fs;
 use std::path::Path;
 
+use base::files::Stamp;
 use base::hermes_config::whole_number;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 use store::profiles::Profile;
 
-use crate::stamp::Stamp;
-
 #[derive(Clone)]
-pub struct Conditions {
+pub struct HermesSettings {
     /// `None` for the host's.
     zone: Option<TimeZone>,
     /// Why the configured zone is not the one in use.
@@ -23,7 +22,7 @@ pub struct Conditions {
     sources: Option<[Option<Stamp>; 2]>,
 }
 
-impl Default for Conditions {
+impl Default for HermesSettings {
     fn default() -> Self {
         Self {
             zone: None,
@@ -36,7 +35,7 @@ impl Default for Conditions {
     }
 }
 
-impl Conditions {
+impl HermesSettings {
     pub fn zone(&self) -> TimeZone {
         self.zone.clone().unwrap_or_else(TimeZone::system)
     }

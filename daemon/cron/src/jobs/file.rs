@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use base::files::Stamp;
 use base::watch::{Change, Feed, Op, Topic};
 use base::{At, Error, Reason, Result, files};
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
 
 use super::{Document, merge};
-use crate::stamp::Stamp;
 use crate::time;
 
 const MAX_FILE_BYTES: u64 = 128 << 20;
@@ -37,7 +37,7 @@ pub enum Write {
 
 /// The jobs at one moment.
 #[derive(Clone, Default)]
-pub struct Shelf {
+pub struct Snapshot {
     pub document: Arc<Document>,
     /// Where the file is broken.
     pub broken: Option<String>,
@@ -57,7 +57,7 @@ struct Disk {
 /// Brings the daemon's own fields of the jobs up to date, after every read and before every write.
 pub type Annotate = Box<dyn Fn(&mut Document) + Send + Sync>;
 
-pub struct Book {
+pub struct JobsFile {
     profile: String,
     folder: PathBuf,
     path: PathBuf,
@@ -65,10 +65,10 @@ pub struct Book {
     annotate: Annotate,
     /// Taken after Hermes's lock, never before: a bridged process holds that one while it calls us.
     disk: Mutex<Disk>,
-    shelf: RwLock<Shelf>,
+    snapshot: RwLock<Snapshot>,
 }
 
-impl Book {
+impl JobsFile {
     pub fn new(profile: &str, folder: PathBuf, feed: Arc<Feed>, annotate: Annotate) -> Self {
         let path = folder.join("jobs.json");
         Self {
@@ -78,7 +78,7 @@ impl Book {
             feed,
             annotate,
             disk: Mutex::default(),
-            shelf: RwLock::default(),
+            snapshot: RwLock::default(),
         }
     }
 
@@ -87,20 +87,20 @@ impl Book {
     }
 
     /// The jobs as last seen. Does no I/O.
-    pub fn shelf(&self) -> Shelf {
-        self.shelf.read().clone()
+    pub fn snapshot(&self) -> Snapshot {
+        self.snapshot.read().clone()
     }
 
     /// The jobs, with any outside edit taken in.
-    pub fn current(&self) -> Shelf {
+    pub fn current(&self) -> Snapshot {
         self.import(&mut self.disk.lock());
-        self.shelf()
+        self.snapshot()
     }
 
     /// Whether memory holds something that the file lacks and could take.
     pub fn is_behind(&self) -> bool {
-        let (disk, shelf) = (self.disk.lock(), self.shelf.read());
-        shelf.broken.is_none() && !same(&disk.document, &shelf.document)
+        let (disk, snapshot) = (self.disk.lock(), self.snapshot.read());
+        snapshot.broken.is_none() && !same(&disk.document, &snapshot.document)
     }
 
     /// Changes the jobs. For an edit, `change` runs again if the file is replaced meanwhile.
@@ -121,8 +121,8 @@ impl Book {
         let mut disk = self.disk.lock();
         for _ in 0..3 {
             self.import(&mut disk);
-            let mut shelf = self.shelf();
-            if let Some(place) = shelf.broken.as_ref().filter(|_| is_edit) {
+            let mut snapshot = self.snapshot();
+            if let Some(place) = snapshot.broken.as_ref().filter(|_| is_edit) {
                 return Err(Error::new(
                     Reason::Conflict,
                     format!("{} is broken: {place}", self.path.display()),
@@ -130,19 +130,19 @@ impl Book {
                 .named("JOBS_FILE_BROKEN")
                 .remedy("Mend the file. Nothing was changed."));
             }
-            let mut document = Document::clone(&shelf.document);
+            let mut document = Document::clone(&snapshot.document);
             let answer = change(&mut document)?;
             (self.annotate)(&mut document);
-            shelf.document = Arc::new(document);
-            if shelf.broken.is_none() && !same(&disk.document, &shelf.document) {
-                let text = shelf.document.render(&time::iso(time::now(), zone));
-                match self.save(&mut disk, text.as_bytes(), &shelf.document) {
+            snapshot.document = Arc::new(document);
+            if snapshot.broken.is_none() && !same(&disk.document, &snapshot.document) {
+                let text = snapshot.document.render(&time::iso(time::now(), zone));
+                match self.save(&mut disk, text.as_bytes(), &snapshot.document) {
                     Ok(false) if is_edit => continue,
                     Err(error) if is_edit => return Err(error),
-                    saved => shelf.unsaved = saved.err().map(|error| error.message),
+                    saved => snapshot.unsaved = saved.err().map(|error| error.message),
                 }
             }
-            self.show(shelf, true);
+            self.publish(snapshot, true);
             return Ok(answer);
         }
         Err(Error::new(
@@ -158,7 +158,7 @@ impl Book {
         files::replace(&self.target(), bytes)?;
         // Nothing that was waiting in memory belongs in the new file.
         *disk = Disk {
-            document: self.shelf().document,
+            document: self.snapshot().document,
             unreadable: true,
             read_before: true,
             stamp: None,
@@ -224,19 +224,19 @@ impl Book {
             whole.keep_missing(&disk.document);
             whole
         }));
-        let Shelf { document: memory, unsaved, .. } = self.shelf();
+        let Snapshot { document: memory, unsaved, .. } = self.snapshot();
         let mut document = Document::clone(&on_disk);
         merge::rebase(&mut document, &disk.document, &memory);
         merge::forget_stale_times(&mut document, &memory);
         (self.annotate)(&mut document);
         let unsaved = unsaved.filter(|_| !same(&on_disk, &document));
-        self.show(Shelf { document: Arc::new(document), broken, unsaved }, disk.read_before);
+        self.publish(Snapshot { document: Arc::new(document), broken, unsaved }, disk.read_before);
         *disk = Disk { stamp, document: on_disk, unreadable: bytes.is_err(), read_before: true };
     }
 
-    fn show(&self, shelf: Shelf, announce: bool) {
-        let after = Arc::clone(&shelf.document);
-        let before = std::mem::replace(&mut *self.shelf.write(), shelf).document;
+    fn publish(&self, snapshot: Snapshot, announce: bool) {
+        let after = Arc::clone(&snapshot.document);
+        let before = std::mem::replace(&mut *self.snapshot.write(), snapshot).document;
         if !announce {
             return;
         }
