@@ -136,6 +136,14 @@ def test_a_recycled_pid_keeps_nothing_and_unknown_fields_stay(daemon):
     assert read(lease_file(daemon)) == {"entries": [unchecked], "format": 2}
 
 
+def test_a_start_time_that_the_clock_has_shifted_by_a_second_is_the_same_process(daemon):
+    acquire(daemon, "one")
+    (entry,) = read(lease_file(daemon))["entries"]
+    shifted = {"lease_id": "a", "session_id": "two", "pid": os.getpid()}
+    replace(lease_file(daemon), {"entries": [{**shifted, "process_start_time": entry["process_start_time"] + 1}]})
+    assert refusal(daemon, "two") == "SESSION_NOT_OWNED"
+
+
 def test_an_entry_is_judged_anew_when_its_start_time_changes(daemon):
     acquire(daemon, "one")
     [entry] = read(lease_file(daemon))["entries"]

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub const NOTE: &str = "hermesd_holder";
-/// Hermes's own tolerance for start times in seconds.
-const SAME_START: f64 = 0.001;
+/// A start time in Unix seconds moves by whole seconds when the clock is adjusted.
+pub(crate) const START_TOLERANCE: f64 = 2.0;
 /// How often to look at a process whose exit the kernel will not report.
 const RECHECK: Duration = Duration::from_millis(500);
 
@@ -113,8 +113,8 @@ impl Holder {
     pub fn running(&self) -> Option<Start> {
         process::start(self.seen_pid?).filter(|start| match self.started {
             Started::Unrecorded => true,
-            Started::Ticks(ticks) => start.ticks == ticks,
-            Started::Epoch(epoch) => (start.epoch - epoch).abs() < SAME_START,
+            Started::Ticks(ticks) => start.ticks.abs_diff(ticks) <= process::TICKS_TOLERANCE,
+            Started::Epoch(epoch) => (start.epoch - epoch).abs() <= START_TOLERANCE,
         })
     }
 

@@ -9,7 +9,7 @@ use format::schema::Schema;
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::lease::{Kind, Lease};
-use crate::holder::{Holder, Liveness, Started};
+use crate::holder::{Holder, Liveness, START_TOLERANCE, Started};
 
 /// Each kind's name in a lease id, its table, and the column that names the session.
 const TABLES: [(Kind, &str, &str, &str); 2] = [
@@ -79,7 +79,9 @@ fn read(kind: Kind, name: &str, row: &Row) -> rusqlite::Result<Lease> {
         match (field("pidns=").map(is_own_namespace), holder.map(|holder| holder.running())) {
             (Some(false), _) | (_, None) => Liveness::Unknown,
             // A process that started after the lease was taken has only inherited the pid.
-            (_, Some(Some(start))) if started_at.is_none_or(|taken| start.epoch <= taken + 2.0) => {
+            (_, Some(Some(start)))
+                if started_at.is_none_or(|taken| start.epoch <= taken + START_TOLERANCE) =>
+            {
                 Liveness::Alive
             }
             _ => Liveness::Dead,

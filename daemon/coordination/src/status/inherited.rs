@@ -6,12 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::file::{Record, time};
+use crate::holder::START_TOLERANCE;
 
 /// The key of the [`Note`] in a record.
 pub const NOTE: &str = "hermesd_inherited";
-
-/// Start times in seconds are only this exact.
-const START_TOLERANCE: f64 = 2.0;
 
 /// What a record held when a bridged gateway first published to it.
 #[derive(Serialize, Deserialize)]

@@ -5,6 +5,7 @@ pub mod output;
 pub(crate) mod runner;
 
 use base::sys;
+use coordination::holder::{Holder, Started};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
@@ -60,17 +61,15 @@ pub struct Owner {
 
 impl Owner {
     pub fn new(name: &str, pid: u32) -> Self {
-        Self { name: name.to_owned(), pid, started: start_of(pid) }
+        let started = sys::process::start(pid).map(|start| start.ticks as i64);
+        Self { name: name.to_owned(), pid, started }
     }
 
     pub fn is_alive(&self) -> bool {
-        start_of(self.pid)
-            .is_some_and(|started| self.started.is_none_or(|recorded| recorded == started))
+        let started =
+            self.started.map_or(Started::Unrecorded, |ticks| Started::Ticks(ticks as u64));
+        Holder::local(self.pid, started).running().is_some()
     }
-}
-
-fn start_of(pid: u32) -> Option<i64> {
-    sys::process::start(pid).map(|start| start.ticks as i64)
 }
 
 #[derive(Clone, Debug, PartialEq)]

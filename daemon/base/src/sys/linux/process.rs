@@ -20,6 +20,9 @@ pub struct Start {
     pub epoch: f64,
 }
 
+/// How far `ticks` may be from what Hermes recorded for the same process.
+pub const TICKS_TOLERANCE: u64 = 0;
+
 fn open(pid: u32) -> Option<Process> {
     Process::new(i32::try_from(pid).ok()?).ok()
 }

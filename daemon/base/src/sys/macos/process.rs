@@ -20,6 +20,10 @@ pub struct Start {
     pub epoch: f64,
 }
 
+/// How far `ticks` may be from what Hermes recorded for the same process. psutil shifts a start time
+/// by whole seconds after the clock is adjusted, and Hermes allows two.
+pub const TICKS_TOLERANCE: u64 = 200;
+
 /// `None` if no such process is running. A zombie is not running.
 pub fn start(pid: u32) -> Option<Start> {
     let info = libproc::info(pid.try_into().ok()?).filter(|info| info.pbi_status != libc::SZOMB)?;
