@@ -1,13 +1,14 @@
 //! What a profile's own Hermes settings say about its jobs.
 
-use std::fs;
-use std::path::Path;
-
+use base::Reason;
 use base::files::Stamp;
-use base::hermes_config::whole_number;
+use base::hermes_config::{Variables, is_off, whole_number};
 use jiff::tz::TimeZone;
 use serde_json::Value;
 use store::profiles::Profile;
+
+/// The files of the home that they come from.
+pub const SOURCES: [&str; 2] = ["config.yaml", ".env"];
 
 #[derive(Clone)]
 pub struct HermesSettings {
@@ -20,6 +21,8 @@ pub struct HermesSettings {
     pub catch_up: bool,
     pub max_parallel: Option<usize>,
     sources: Option<[Option<Stamp>; 2]>,
+    /// The cause may pass without a change to the files.
+    read_failed: bool,
 }
 
 impl Default for HermesSettings {
@@ -31,6 +34,7 @@ impl Default for HermesSettings {
             catch_up: true,
             max_parallel: None,
             sources: None,
+            read_failed: false,
         }
     }
 }
@@ -47,15 +51,21 @@ impl HermesSettings {
             .map(|name| format!("`{name}` is not a known time zone"));
     }
 
-    /// Reads the settings again if their files have changed.
-    pub fn refresh(&mut self, profile: &Profile) {
-        let dotenv = profile.home.join(".env");
-        let sources = Some([Stamp::of(&profile.home.join("config.yaml")), Stamp::of(&dotenv)]);
-        if std::mem::replace(&mut self.sources, sources) == sources {
-            return;
+    /// Reads the settings again if need be. Returns whether their files have changed.
+    pub fn refresh(&mut self, profile: &Profile) -> bool {
+        let sources = Some(SOURCES.map(|name| Stamp::of(&profile.home.join(name))));
+        let changed = std::mem::replace(&mut self.sources, sources) != sources;
+        if changed || self.read_failed {
+            self.read(profile);
         }
-        let named = variable(&dotenv, "HERMES_TIMEZONE");
-        let Ok(config) = profile.hermes_config() else {
+        changed
+    }
+
+    fn read(&mut self, profile: &Profile) {
+        let (variables, config) = (Variables::of(&profile.home), profile.hermes_config());
+        self.read_failed = config.as_ref().is_err_and(|error| error.reason == Reason::Io);
+        let named = variables.get("HERMES_TIMEZONE");
+        let Ok(config) = config else {
             // A slip in an unrelated line must not move every job to another zone.
             match named {
                 Some(_) => self.set_zone(named),
@@ -69,9 +79,8 @@ impl HermesSettings {
         self.set_zone(named.or_else(|| text(&config["timezone"])));
         let cron = &config["cron"];
         self.provider = provider(&config);
-        self.catch_up = cron["catch_up_missed"] != false;
-        let limit =
-            variable(&dotenv, "HERMES_CRON_MAX_PARALLEL").and_then(|limit| limit.parse().ok());
+        self.catch_up = !is_off(&cron["catch_up_missed"]);
+        let limit = variables.get("HERMES_CRON_MAX_PARALLEL").and_then(|limit| limit.parse().ok());
         self.max_parallel = limit
             .or(whole_number(&cron["max_parallel_jobs"]))
             .filter(|limit| *limit > 0)
@@ -83,18 +92,4 @@ impl HermesSettings {
 pub fn provider(config: &Value) -> Option<String> {
     let name = config["cron"]["provider"].as_str()?.trim();
     (!matches!(name, "" | "builtin" | "in-process" | "inprocess")).then(|| name.to_owned())
-}
-
-/// A variable as Hermes would see it: the home's `.env` overrides the environment.
-fn variable(dotenv: &Path, name: &str) -> Option<String> {
-    let bytes = fs::read(dotenv).unwrap_or_default();
-    let assigned = String::from_utf8_lossy(&bytes).lines().rev().find_map(|line| {
-        let (key, value) = line.trim_start_matches('\u{feff}').split_once('=')?;
-        let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
-        (key.trim().trim_start_matches("export ").trim() == name).then(|| value.to_owned())
-    });
-    assigned
-        .or_else(|| std::env::var(name).ok())
-        .map(|value| value.trim().to_owned())
-        .filter(|value| !value.is_empty())
 }

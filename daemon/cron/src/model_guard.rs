@@ -154,8 +154,8 @@ fn ask(hermes: &Hermes, profile: &Profile, base_url: &str) -> Option<Defaults> {
     Some(Defaults::Known { provider, model })
 }
 
-/// For a daemon that has no Hermes to ask, as in a container of its own. A name with a variable in
-/// it is Hermes's to expand.
+/// For a daemon that has no Hermes to ask, as in a container of its own. A variable that is left in
+/// the name is set only in Hermes's environment.
 fn configured_model(profile: &Profile) -> Option<String> {
     let config = profile.hermes_config().ok()?;
     let model = &config["model"];

@@ -63,13 +63,9 @@ impl Install {
     pub fn check(&self) -> Vec<Finding> {
         let mut findings = inspect::findings(&self.services.root, self.failure.lock().as_deref());
         findings.extend(container::finding(&self.services));
-        self.services.findings.clear_where(|open| {
-            [BRIDGE_MISSING, SERVICE_STALE, PID_NAMESPACE].contains(&open.id)
-                && !findings
-                    .iter()
-                    .any(|found| (found.id, &found.subject) == (open.id, &open.subject))
-        });
-        findings.iter().cloned().for_each(|finding| self.services.findings.raise(finding));
+        let is_own =
+            |open: &Finding| [BRIDGE_MISSING, SERVICE_STALE, PID_NAMESPACE].contains(&open.id);
+        self.services.findings.replace(is_own, findings.clone());
         findings
     }
 

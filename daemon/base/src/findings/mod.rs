@@ -147,6 +147,12 @@ impl Findings {
         self.clear_where(|finding| finding.id == id && finding.subject == subject);
     }
 
+    /// Makes `current` the open findings among those that are `in_scope`.
+    pub fn replace(&self, in_scope: impl Fn(&Finding) -> bool, current: Vec<Finding>) {
+        self.clear_where(|old| in_scope(old) && current.iter().all(|new| new.key() != old.key()));
+        current.into_iter().for_each(|finding| self.raise(finding));
+    }
+
     pub fn clear_where(&self, settled: impl Fn(&Finding) -> bool) {
         for (key, finding) in self.open.lock().extract_if(.., |_, finding| settled(finding)) {
             tracing::info!(finding = finding.id, subject = finding.subject, "cleared");

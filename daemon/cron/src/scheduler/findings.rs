@@ -47,13 +47,9 @@ impl Scheduler {
     }
 
     pub(super) fn set_findings(&self, findings: Vec<Finding>) {
-        let current = |old: &Finding| {
-            findings.iter().any(|new| new.id == old.id && new.subject == old.subject)
-        };
-        self.cron.services.findings.clear_where(|old| {
-            old.id.starts_with("cron_") && old.profile == self.profile.name && !current(old)
-        });
-        findings.into_iter().for_each(|finding| self.cron.services.findings.raise(finding));
+        let is_own =
+            |old: &Finding| old.id.starts_with("cron_") && old.profile == self.profile.name;
+        self.cron.services.findings.replace(is_own, findings);
     }
 
     pub(super) fn finding(

@@ -1,18 +1,39 @@
-//! Hermes's own settings, from a home's `config.yaml`.
+//! Hermes's own settings, from a home's `config.yaml` and `.env`, read as Hermes reads them.
+
+mod unclear;
+mod variables;
 
 use std::path::Path;
 use std::{fs, io};
 
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Options};
 
+pub use self::variables::Variables;
 use crate::findings::{Finding, Findings, Severity};
 use crate::{At, Error, Result};
 
 const UNREADABLE: &str = "hermes_config_unreadable";
+const UNCLEAR: &str = "hermes_setting_unclear";
 
-/// The file as JSON; a missing or empty one is null, which can be indexed like any other value.
+/// The file as JSON, with each `${VARIABLE}` replaced. A missing or empty file is null, which can be
+/// indexed like any other value.
 pub fn read(home: &Path) -> Result<Value> {
+    read_with(home, loader_options())
+}
+
+/// As in Hermes's loader, the last of two equal keys wins, `.inf` spoils no other setting, `010` is
+/// eight, and an unknown `!tag` spoils the whole file.
+fn loader_options() -> Options {
+    serde_saphyr::options! {
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        legacy_octal_numbers: true,
+        reject_unsupported_tags: true,
+    }
+}
+
+fn read_with(home: &Path, options: Options) -> Result<Value> {
     let path = home.join("config.yaml");
     let text = match fs::read_to_string(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Value::Null),
@@ -21,13 +42,13 @@ pub fn read(home: &Path) -> Result<Value> {
     let invalid = |what: &str| {
         Error::invalid(format!("{} {what}", path.display())).remedy("Correct that file.")
     };
-    // As in Hermes's loader, the last of two equal keys wins, and `.inf` spoils no other setting.
-    let options = serde_saphyr::options! {
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-    };
     match serde_saphyr::from_str_with_options(&text, options) {
-        Ok(config @ (Value::Null | Value::Object(_))) => Ok(config),
+        Ok(mut config @ (Value::Null | Value::Object(_))) => {
+            if text.contains("${") {
+                Variables::of(home).expand_in(&mut config);
+            }
+            Ok(config)
+        }
         Ok(_) => Err(invalid("is not made of `key: value` lines")),
         // The parser's own message quotes the file, which holds keys.
         Err(error) => {
@@ -71,26 +92,37 @@ pub fn truthy(value: &Value) -> bool {
     }
 }
 
-/// Keeps one finding open for each of these profiles, by name and home, whose file cannot be read.
+/// Keeps a finding open for each of these profiles, by name and home, whose file cannot be read or
+/// has a setting that may not do what it seems to say.
 pub fn review<'a>(findings: &Findings, profiles: impl Iterator<Item = (&'a str, &'a Path)>) {
-    let unreadable: Vec<_> =
-        profiles.filter_map(|(name, home)| Some((name, read(home).err()?))).collect();
-    findings.clear_where(|finding| {
-        finding.id == UNREADABLE && unreadable.iter().all(|(name, _)| *name != finding.subject)
-    });
-    for (name, error) in unreadable {
-        let message = format!("Hermes's settings cannot be read: {error}");
-        let finding = Finding::new(UNREADABLE, Severity::Warning, message);
-        findings.raise(finding.subject(name).profile(name).remedy(
-            "Correct that file, save it as UTF-8 and make it readable. If this stays, run `hermesctl daemon reload`.",
-        ));
-    }
+    let finding = |(name, home)| {
+        let (id, message, remedy) = match read(home).map(|config| unclear::list(home, &config)) {
+            Ok(unclear) if unclear.is_empty() => return None,
+            Ok(unclear) => (
+                UNCLEAR,
+                format!("in {}, {}", home.join("config.yaml").display(), unclear.join("; ")),
+                "Correct that file. Write `true`, `false` and numbers without quotes.",
+            ),
+            Err(error) => (
+                UNREADABLE,
+                format!("Hermes's settings cannot be read: {error}"),
+                "Correct that file, save it as UTF-8 and make it readable. If this stays, run `hermesctl daemon reload`.",
+            ),
+        };
+        Some(
+            Finding::new(id, Severity::Warning, message).subject(name).profile(name).remedy(remedy),
+        )
+    };
+    let current = profiles.filter_map(finding).collect();
+    findings.replace(|open| [UNREADABLE, UNCLEAR].contains(&open.id), current);
 }
 
 /// Also `12.0` and `"12"`, as Python's `int` reads them.
 pub fn whole_number(value: &Value) -> Option<u64> {
-    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
-    (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
+    match value {
+        Value::String(text) => text.trim().replace('_', "").parse().ok(),
+        _ => value.as_f64().filter(|it| *it >= 0.0 && it.fract() == 0.0).map(|it| it as u64),
+    }
 }
 
 #[cfg(test)]
