@@ -118,7 +118,7 @@ def test_profiles_keep_their_jobs_apart(daemon, home):
 
 def test_without_hermes_everything_says_so_and_jobs_stay_intact(stopped, home):
     save(home, job(home, "once", -600), job(home, "often", -60, every(60)))
-    before = {name: {**record, "hermesd_home": ANY} for name, record in saved(home).items()}
+    before = {name: {**record, "hermesd_home": ANY, "hermesd_timed": ANY} for name, record in saved(home).items()}
     before["once"]["hermesd_waiting"] = before["once"]["next_run_at"]
     daemon = start(stopped)
     finding = wait_for(lambda: daemon.findings().get("cron_not_firing"))

@@ -10,6 +10,7 @@ pub mod files;
 pub mod findings;
 pub mod hermes_config;
 pub mod notifier;
+pub mod ownership;
 pub mod pulse;
 mod services;
 pub mod sys;

@@ -59,7 +59,8 @@ impl Rules<'_> {
         }
         let late = self.now.duration_since(due);
         let (passed, next) = self.passed(schedule, due, self.now);
-        let may_be_late = schedule.recurs() || self.late_one_shots_run || has_waited(job);
+        let may_be_late =
+            schedule.recurs() || self.late_one_shots_run || has_waited(job) || job.is_triggered();
         let refusal = match past.running_since {
             Some(since) => Some(format!(
                 "the run claimed at {} has not ended",
@@ -71,6 +72,7 @@ impl Rules<'_> {
             ),
             None if schedule.recurs()
                 && !self.catch_up
+                && !job.is_triggered()
                 && late > schedule.grace(due, self.zone) =>
             {
                 Some("it was missed, and `cron.catch_up_missed` is false".into())
@@ -139,7 +141,9 @@ impl Rules<'_> {
     pub fn with_due_time_corrected(&self, job: &Job) -> Option<Job> {
         let schedule = job.schedule()?;
         if job.lacks_next_run() {
-            return match schedule.first(self.now, self.zone) {
+            let has_run =
+                matches!(schedule, Schedule::Once(at) if job.time("last_run_at") >= Some(*at));
+            return match schedule.first(self.now, self.zone).filter(|_| !has_run) {
                 Some(next) => Some(
                     job.with_next_run(Some(next), self.zone)
                         .with(|record| set(record, "state", "scheduled")),
@@ -155,7 +159,8 @@ impl Rules<'_> {
             written.offset? != self.zone.to_offset(due) && expression.matches(written.wall);
         // Where the time has passed by both clocks, the run is simply late.
         let to_come = due > self.now || written.wall > self.zone.to_datetime(self.now);
-        (other_zone && to_come).then(|| self.moved_to(job, schedule.first(self.now, self.zone)))
+        (other_zone && to_come && !job.is_triggered())
+            .then(|| self.moved_to(job, schedule.first(self.now, self.zone)))
     }
 
     /// The job after the clock was set back by `jump`, if it would otherwise wait that much too long.
@@ -198,6 +203,9 @@ impl Rules<'_> {
                 record.entry(claim).and_modify(|claim| *claim = Value::Null);
             }
             let Some(run) = run.filter(unrecorded) else { return };
+            // Left in place, the extra prompt of one "run now" would go into every later run.
+            record.shift_remove("manual_run_at");
+            record.shift_remove("manual_run_prompt");
             let failed = run.status != Status::Completed;
             set(record, "last_run_at", time::iso(run.finished_at.unwrap_or(self.now), self.zone));
             set(record, "last_status", if failed { "error" } else { "ok" });

@@ -173,13 +173,14 @@ impl Cron {
     }
 }
 
-/// Hermes writes runs through SQL, and a ledger can be restored; the change feed tells of both.
+/// Hermes writes runs through SQL, a ledger can be restored, and a client's call can be the first to
+/// see an edit of `jobs.json`. The change feed tells of all three.
 async fn follow_changes(cron: Arc<Cron>, mut changes: Follower) {
     loop {
         let events = changes.next(Duration::ZERO).await;
         for scheduler in cron.schedulers.all() {
             let concerns_it = |event: &Event| match event.change.topic {
-                Topic::Run => *event.profile == scheduler.profile.name,
+                Topic::Run | Topic::Job => *event.profile == scheduler.profile.name,
                 topic => topic == Topic::Store,
             };
             if events.as_ref().is_none_or(|events| events.iter().any(concerns_it)) {

@@ -4,16 +4,22 @@
 use std::collections::BTreeSet;
 
 use base::files::size_text;
-use base::{Result, clock};
+use base::{Result, clock, ownership};
 use care::backup;
 use store::profiles::Profile;
 
 use super::{Diagnosis, Doctor};
 use crate::install;
 
+/// Entries of a home that may well be another user's: Hermes's programs, the workspaces of its
+/// sandboxes, and the filesystem's own. Other profiles have their own examination.
+const NOT_STATE: [&str; 7] =
+    ["hermes-agent", "installs", "node", "bin", "sandboxes", "lost+found", "profiles"];
+
 pub fn examine(doctor: &Doctor, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     diagnosis.attempt("backups", |diagnosis| backups(doctor, profile, diagnosis))?;
     installation(doctor, diagnosis);
+    diagnosis.findings.extend(ownership::finding(&profile.name, &profile.home, 4, &NOT_STATE));
     diagnosis.attempt("cron", |diagnosis| cron(doctor, profile, diagnosis))
 }
 

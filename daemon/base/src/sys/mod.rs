@@ -29,7 +29,8 @@ pub use self::ofd::{Lock, set_lock};
 /// What to be told about a watched path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interest {
-    /// Of a folder: an entry was created, removed, renamed, or closed after being open for writing.
+    /// Of a folder: an entry was created, removed, renamed, or closed after being open for writing,
+    /// or a file was given another owner, mode or time.
     Entries,
     /// Of a file: someone opened it.
     Opens,

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
+use base::hermes_config::truthy;
 use regex::{Captures, Regex};
 use serde_json::{Map, Value};
 
@@ -151,15 +152,21 @@ pub fn python_json(text: &str) -> Result<Value, String> {
 }
 
 fn with_key_as_id((key, mut entry): (String, Value)) -> Value {
-    if let Some(record) = entry.as_object_mut() {
-        record.entry("id").or_insert(Value::String(key));
+    if entry.is_object() && !truthy(&entry["id"]) {
+        entry["id"] = key.into();
     }
     entry
 }
 
 fn jobs_of(entries: Vec<Value>) -> Vec<Arc<Job>> {
     let mut seen = HashSet::new();
-    let job = |entry| {
+    let job = |mut entry: Value| {
+        // Hermes takes this older name for the id, and renames it.
+        if !truthy(&entry["id"])
+            && let Some(id) = entry.as_object_mut().and_then(|record| record.shift_remove("job_id"))
+        {
+            entry["id"] = id;
+        }
         let job = Job::new(entry);
         let taken = job.id().is_some_and(|id| !seen.insert(id.to_owned()));
         Arc::new(if taken { job.into_duplicate() } else { job })

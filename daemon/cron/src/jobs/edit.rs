@@ -109,7 +109,7 @@ impl Editor<'_> {
     pub fn pause(&self, job: &Job, reason: &str) -> Result<Job> {
         bounded("the reason", reason, MAX_FIELD_BYTES)?;
         let mut record = identified(job)?;
-        if job.enabled() {
+        if job.enabled() || job.value()["enabled"].is_string() {
             set(&mut record, "enabled", false);
             set(&mut record, "state", "paused");
             set(&mut record, "paused_at", time::iso(self.now, self.zone));

@@ -19,6 +19,9 @@ use parking_lot::{Mutex, RwLock};
 use super::{Document, merge};
 use crate::time;
 
+pub const MAKE_READABLE: &str =
+    "Make it a regular file of at most 128 MB that this user can read and write.";
+
 const MAX_FILE_BYTES: u64 = 128 << 20;
 const EDIT_PATIENCE: Duration = Duration::from_secs(10);
 /// Short, so that a process that hangs with the lock delays no job. Hermes too goes on without it.
@@ -41,6 +44,8 @@ pub struct Snapshot {
     pub document: Arc<Document>,
     /// Where the file is broken.
     pub broken: Option<String>,
+    /// It is `broken` because not even its bytes could be read.
+    pub unreadable: bool,
     /// Why the latest bookkeeping could not be written.
     pub unsaved: Option<String>,
 }
@@ -128,7 +133,11 @@ impl JobsFile {
                     format!("{} is broken: {place}", self.path.display()),
                 )
                 .named("JOBS_FILE_BROKEN")
-                .remedy("Mend the file. Nothing was changed."));
+                .remedy(if snapshot.unreadable {
+                    MAKE_READABLE
+                } else {
+                    "Mend the file. Nothing was changed."
+                }));
             }
             let mut document = Document::clone(&snapshot.document);
             let answer = change(&mut document)?;
@@ -230,7 +239,10 @@ impl JobsFile {
         merge::forget_stale_times(&mut document, &memory);
         (self.annotate)(&mut document);
         let unsaved = unsaved.filter(|_| !same(&on_disk, &document));
-        self.publish(Snapshot { document: Arc::new(document), broken, unsaved }, disk.read_before);
+        self.publish(
+            Snapshot { document: Arc::new(document), broken, unreadable: bytes.is_err(), unsaved },
+            disk.read_before,
+        );
         *disk = Disk { stamp, document: on_disk, unreadable: bytes.is_err(), read_before: true };
     }
 

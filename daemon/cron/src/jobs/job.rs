@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use base::hermes_config::truthy;
+use base::hermes_config::{is_off, truthy, whole_number};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
@@ -18,6 +18,9 @@ pub struct Job {
     id: Result<String, &'static str>,
     schedule: Result<Schedule, String>,
     next_run: Result<Option<Timestamp>, &'static str>,
+    enabled: bool,
+    problem: Option<String>,
+    created: Option<Timestamp>,
     /// Whether it has another home's stamp. That depends on where it is, so it is never saved.
     foreign: bool,
     /// Rendered once, so that saving thousands of jobs formats only those that changed.
@@ -41,7 +44,14 @@ impl Job {
                 .ok_or("`next_run_at` is not an ISO time"),
         };
         let schedule = Schedule::from_record(&value["schedule"]);
-        Self { value, id, schedule, next_run, foreign: false, text: OnceLock::new() }
+        // Any one of Hermes's pause markers is enough to stop a job.
+        let enabled = value.get("enabled").is_none_or(|it| truthy(it) && !is_off(it))
+            && !matches!(value["state"].as_str().map(str::trim), Some("paused" | "completed"))
+            && !truthy(&value["paused_at"]);
+        let created = value["created_at"].as_str().and_then(time::stored);
+        let (problem, foreign, text) = Default::default();
+        let job = Self { value, id, schedule, next_run, enabled, problem, created, foreign, text };
+        Self { problem: job.find_problem().map(str::to_owned), ..job }
     }
 
     pub(super) fn into_duplicate(self) -> Self {
@@ -107,6 +117,10 @@ impl Job {
         self.value[name].as_str().and_then(time::stored)
     }
 
+    pub fn created(&self) -> Option<Timestamp> {
+        self.created
+    }
+
     pub fn flag(&self, name: &str) -> bool {
         truthy(&self.value[name])
     }
@@ -163,7 +177,10 @@ impl Job {
 
     /// The limit on runs, if any, and how many there have been.
     pub fn repeat(&self) -> (Option<u32>, u32) {
-        let count = |name| self.value["repeat"][name].as_f64().map_or(0, |count| count as u32);
+        let count = |name| {
+            let count = &self.value["repeat"][name];
+            count.as_f64().or_else(|| Some(whole_number(count)? as f64)).map_or(0, |it| it as u32)
+        };
         (Some(count("times")).filter(|times| *times > 0), count("completed"))
     }
 
@@ -182,11 +199,8 @@ impl Job {
         }
     }
 
-    /// Any one of Hermes's pause markers is enough to stop a job.
     pub fn enabled(&self) -> bool {
-        self.value.get("enabled").is_none_or(truthy)
-            && !matches!(self.field("state"), "paused" | "completed")
-            && !self.flag("paused_at")
+        self.enabled
     }
 
     pub fn state(&self) -> &str {
@@ -201,24 +215,36 @@ impl Job {
 
     /// Why the job cannot run although it is meant to.
     pub fn problem(&self) -> Option<&str> {
-        let repeat = &self.value["repeat"];
-        let counts = |name| repeat[name].is_null() || repeat[name].is_number();
-        if let Err(why) = self.id {
-            Some(why)
-        } else if !self.enabled() {
+        self.id.as_ref().err().copied().or(self.problem.as_deref())
+    }
+
+    fn find_problem(&self) -> Option<&str> {
+        let (repeat, enabled) = (&self.value["repeat"], &self.value["enabled"]);
+        let is_count = |count: &Value| count.is_null() || count.is_number();
+        let has_counts = is_count(&repeat["times"])
+            && (is_count(&repeat["completed"]) || whole_number(&repeat["completed"]).is_some());
+        if enabled.is_string() && is_off(enabled) {
+            Some(
+                "`enabled` is in quotes, so Hermes's own ticker would take it as true; write false without them",
+            )
+        } else if !self.enabled {
             None
         } else if let Err(why) = &self.schedule {
             Some(why)
         } else if let Err(why) = self.next_run {
             Some(why)
-        } else if truthy(repeat) && !(repeat.is_object() && counts("times") && counts("completed"))
-        {
+        } else if truthy(repeat) && !(repeat.is_object() && has_counts) {
             Some("`repeat` is not an object with the numbers `times` and `completed`")
         } else if self.field("state") == "error" && self.next_run == Ok(None) {
             Some("its schedule has no further due time")
         } else {
             None
         }
+    }
+
+    /// Whether its due time is a "run now" of newer Hermes, which no rule for missed runs applies to.
+    pub fn is_triggered(&self) -> bool {
+        self.flag("manual_run_at") && self.value["manual_run_at"] == self.value["next_run_at"]
     }
 
     /// Whether the job is meant to run but nobody has worked out when.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::job::{Record, set};
 use super::{Document, Job};
@@ -13,6 +13,9 @@ use crate::schedule::Schedule;
 
 /// Fields that newer Hermes sets when it moves a run on purpose: a retry, or a wait for quota.
 const DELIBERATE_MOVES: [&str; 2] = ["unreachable_retry", "quota_hold_until"];
+
+/// The field of a job that [`note_due_times`] writes.
+const TIMED: &str = "hermesd_timed";
 
 /// One record before and after Hermes changed it.
 pub struct RecordChange {
@@ -129,14 +132,42 @@ pub fn rebase(edited: &mut Document, saved: &Document, memory: &Document) {
 }
 
 /// Clears the due time of each job whose schedule was edited by hand while its `next_run_at` was
-/// left behind, so that the clock works it out again.
+/// left behind, so that the clock works it out again. `previous` is empty after a start.
 pub fn forget_stale_times(edited: &mut Document, previous: &Document) {
     let previous: HashMap<_, _> = previous.by_id().collect();
-    for job in &mut edited.jobs {
-        let Some(old) = job.id().and_then(|id| previous.get(id)) else { continue };
-        let due = job.due_in_its_home();
-        if due.is_some() && due == old.due_in_its_home() && job.schedule() != old.schedule() {
+    for job in edited.jobs.iter_mut().filter(|job| job.due_in_its_home().is_some()) {
+        let is_stale = match previous.get(job.field("id")) {
+            Some(old) => {
+                job.due_in_its_home() == old.due_in_its_home() && job.schedule() != old.schedule()
+            }
+            None => {
+                let (noted, [schedule, due]) = (&job.value()[TIMED], timing_of(job));
+                noted[0] != *schedule && noted[1] == *due
+            }
+        };
+        if is_stale {
             *job = Arc::new(job.with(|record| set(record, "next_run_at", Value::Null)));
         }
     }
+}
+
+/// Notes in each job which schedule its due time is for, so that an edit made while the daemon is
+/// stopped is recognised too.
+pub fn note_due_times(document: &mut Document) {
+    for job in document.jobs.iter_mut().filter(|job| job.due().is_some()) {
+        let (noted, timing) = (&job.value()[TIMED], timing_of(job));
+        if [&noted[0], &noted[1]] != timing {
+            *job = Arc::new(job.with(|record| set(record, TIMED, json!(timing))));
+        }
+    }
+}
+
+/// The field that defines the job's schedule, and its due time.
+fn timing_of(job: &Job) -> [&Value; 2] {
+    let field = match job.schedule() {
+        Some(Schedule::Once(_)) => "run_at",
+        Some(Schedule::Interval(_)) => "minutes",
+        _ => "expr",
+    };
+    [&job.value()["schedule"][field], &job.value()["next_run_at"]]
 }

@@ -11,6 +11,6 @@ pub mod merge;
 mod tests;
 
 pub use self::document::{Document, python_json};
-pub(crate) use self::file::{JobsFile, Snapshot, Write};
+pub(crate) use self::file::{JobsFile, MAKE_READABLE, Snapshot, Write};
 pub use self::job::Job;
 pub(crate) use self::job::{complete, is_folder_name, set};

@@ -21,7 +21,7 @@ use crate::hermes::Hermes;
 use crate::jobs::python_json;
 use crate::time;
 
-pub const RESULT_SUFFIX: &str = ".result";
+const RESULT_SUFFIX: &str = ".result";
 const PROGRAM: &str = include_str!("runner.py");
 /// Reads a command and its environment, and becomes it. On `systemd-run`'s own command line,
 /// every user could read the variables.

@@ -56,7 +56,7 @@ impl Scheduler {
         self.revise(|job| {
             // A last run in the future tells of a jump that the daemon was not there to see.
             // If the job's creation lies ahead too, it is rather today's clock that is wrong.
-            let exists = || job.time("created_at").is_none_or(|created| created <= rules.now);
+            let exists = || job.created().is_none_or(|created| created <= rules.now);
             let ahead =
                 || Some(job.time("last_run_at").filter(|_| exists())?.duration_since(rules.now));
             jump_back

@@ -3,10 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use base::findings::{Finding, Severity};
+use base::ownership;
 use jiff::Timestamp;
 
 use super::status::{Status, slack};
 use super::{MAX_NAMED, NextPass, RETRY, Scheduler};
+use crate::jobs::MAKE_READABLE;
 use crate::runs::Run;
 use crate::time;
 
@@ -41,14 +43,20 @@ impl Scheduler {
                 _ => next.within(RETRY),
             }
         }
+        if status.blocker.is_some() {
+            // Installing Hermes, or a tick of Hermes's own ticker, changes no file that is watched.
+            next.within(4 * RETRY);
+        }
         if status.running.iter().any(Run::is_waiting) {
             next.within(RETRY / 3);
         }
     }
 
     pub(super) fn set_findings(&self, findings: Vec<Finding>) {
-        let is_own =
-            |old: &Finding| old.id.starts_with("cron_") && old.profile == self.profile.name;
+        let is_own = |old: &Finding| {
+            (old.id.starts_with("cron_") || old.id == ownership::UNWRITABLE)
+                && old.profile == self.profile.name
+        };
         self.cron.services.findings.replace(is_own, findings);
     }
 
@@ -67,16 +75,21 @@ impl Scheduler {
 
     fn file_findings(&self, status: &Status, next: &mut NextPass) -> Vec<Finding> {
         let path = self.file.path().display();
-        let mut findings = Vec::new();
-        if let Some(place) = &status.file_error {
-            let remedy = "Mend the file. Until then it is left alone, the jobs that can be read keep running, and edits are refused.";
-            findings.push(self.finding(
-                "cron_file_broken",
-                Severity::Error,
-                format!("{path} is broken: {place}"),
-                remedy,
-            ));
+        let unwritable = ownership::finding(&self.profile.name, &self.folder, 2, &[]);
+        let is_unreadable = self.file.snapshot().unreadable;
+        if unwritable.is_some() || is_unreadable {
+            // No event tells when a folder gets another owner, or when an I/O error ends.
+            next.within(RETRY);
         }
+        let broken = status.file_error.as_ref().map(|why| {
+            let (state, remedy) = match &unwritable {
+                _ if !is_unreadable => ("is broken", "Mend the file. Until then it is left alone, the jobs that can be read keep running, and edits are refused."),
+                Some(unwritable) => ("cannot be read", unwritable.remedy.as_str()),
+                None => ("cannot be read", MAKE_READABLE),
+            };
+            self.finding("cron_file_broken", Severity::Error, format!("{path} {state}: {why}"), remedy)
+        });
+        let mut findings: Vec<_> = broken.into_iter().chain(unwritable).collect();
         if let Some(why) = self.file.snapshot().unsaved {
             let remedy =
                 "Free some space or make the folder writable. Jobs keep running meanwhile.";

@@ -16,17 +16,17 @@ mod requests;
 mod restore;
 mod status;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use base::notifier::{Interest, Subscription};
 use base::sys::Alarm;
-use base::{Cancel, Error, Result, wakeup};
+use base::{Cancel, Error, Result, files, wakeup};
 use coordination::Worker;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -39,11 +39,10 @@ pub use self::adopt::Adoption;
 use self::placement::Dispatch;
 pub use self::requests::Listed;
 pub use self::status::{Overdue, Status};
-use crate::hermes_settings::HermesSettings;
+use crate::hermes_settings::{self, HermesSettings};
 use crate::jobs::home::Home;
-use crate::jobs::{Document, JobsFile};
+use crate::jobs::{Document, JobsFile, merge};
 use crate::model_guard::ModelGuard;
-use crate::runs::runner::RESULT_SUFFIX;
 use crate::runs::{Owner, ledger};
 use crate::{Cron, time};
 
@@ -71,7 +70,6 @@ pub struct Scheduler {
     /// The latest removals, by request id.
     removed: Mutex<std::collections::VecDeque<(String, Arc<crate::jobs::Job>)>>,
     alarm: Alarm,
-    folders_moved: AtomicBool,
     stopped: AtomicBool,
 }
 
@@ -111,6 +109,7 @@ impl Scheduler {
         let (shared, name) = (Arc::clone(cron), profile.name.clone());
         let annotate = Box::new(move |document: &mut Document| {
             Home::of(&shared.services.root, &name).mark_jobs(document);
+            merge::note_due_times(document);
             failing::count(&shared, &name, document);
         });
         let scheduler = Arc::new(Self {
@@ -131,7 +130,6 @@ impl Scheduler {
             awaited: Mutex::default(),
             removed: Mutex::default(),
             alarm: Alarm::new()?,
-            folders_moved: AtomicBool::new(true),
             stopped: AtomicBool::new(false),
         });
         let running = Arc::clone(&scheduler);
@@ -155,9 +153,8 @@ impl Scheduler {
         let mut last = (time::now(), Instant::now());
         let mut pruned = self.read(ledger::last_row).ok().map(|row| row / 100);
         while !self.is_stopped() {
-            if self.folders_moved.swap(false, Ordering::SeqCst) {
-                _watches = self.watch_folders();
-            }
+            // A watch follows its folder when that is moved or replaced, so each pass makes new ones.
+            _watches = self.watch_files();
             // A suspend puts the wall clock ahead of the monotonic one. It falls behind only if it is set back.
             let now = (time::now(), Instant::now());
             let elapsed = SignedDuration::try_from(now.1 - last.1).unwrap_or_default();
@@ -206,29 +203,30 @@ impl Scheduler {
         Ok(())
     }
 
-    fn watch_folders(self: &Arc<Self>) -> Vec<Subscription> {
-        let watch = |folder: PathBuf| {
-            let scheduler = Arc::clone(self);
-            let changed = move |name: Option<&OsStr>| {
-                match name.map(|name| name.to_str().unwrap_or_default()) {
-                    None | Some("cron" | RESULTS) => {
-                        scheduler.folders_moved.store(true, Ordering::SeqCst)
-                    }
-                    Some("jobs.json" | "config.yaml" | ".env" | "ESTOP") => {}
-                    Some(name) if name.ends_with(RESULT_SUFFIX) => {}
-                    Some(_) => return,
+    /// A folder that is not there yet is watched at the pass after its parent reports it.
+    fn watch_files(self: &Arc<Self>) -> Vec<Subscription> {
+        let watch = |folder: &Path, name: Option<&OsStr>| {
+            let (scheduler, wanted) = (Arc::clone(self), name.map(OsStr::to_owned));
+            let on_change = move |changed: Option<&OsStr>| {
+                if changed.zip(wanted.as_deref()).is_none_or(|(changed, wanted)| changed == wanted)
+                {
+                    scheduler.wake();
                 }
-                scheduler.wake();
             };
-            // A folder that is not there yet is watched once its parent reports it.
-            self.cron.services.notifier.watch(&folder, Interest::Entries, changed).ok()
+            self.cron.services.notifier.watch(folder, Interest::Entries, on_change).ok()
         };
+        let (home, output) = (&self.profile.home, self.folder.join("output"));
+        let read = hermes_settings::SOURCES.map(|name| home.join(name));
+        let read = read.into_iter().chain([self.file.path().to_owned()]);
+        // An edit behind a symbolic link shows only in the folder that the link leads to.
+        let entries = read.flat_map(|file| [file.canonicalize().ok(), Some(file)]).flatten();
         // The root's emergency stop holds for every profile.
-        let root = self.cron.services.root.path().to_owned();
-        [root, self.profile.home.clone(), self.folder.clone(), self.results()]
-            .into_iter()
-            .filter_map(watch)
-            .collect()
+        let stops = [home, self.cron.services.root.path()].map(|folder| folder.join("ESTOP"));
+        let entries: BTreeSet<_> = (entries.chain(stops))
+            .chain([self.folder.clone(), self.results(), output.clone()])
+            .collect();
+        let entries = entries.iter().map(|entry| watch(files::parent(entry), entry.file_name()));
+        entries.chain([watch(&self.results(), None), watch(&output, None)]).flatten().collect()
     }
 
     /// Where runners leave their results.
@@ -238,7 +236,9 @@ impl Scheduler {
 
     fn hermes_settings(&self) -> HermesSettings {
         let mut hermes_settings = self.hermes_settings.lock();
-        hermes_settings.refresh(&self.profile);
+        if hermes_settings.refresh(&self.profile) {
+            self.wake();
+        }
         hermes_settings.clone()
     }
 

@@ -179,6 +179,7 @@ impl Scheduler {
             let at = edit(&editor, document)?;
             // The file does the same before it saves, but the reply is made from this copy.
             Home::of(&self.cron.services.root, &self.profile.name).mark_jobs(document);
+            merge::note_due_times(document);
             Ok((document.clone(), at))
         })?;
         self.wake();

@@ -28,6 +28,7 @@ impl FileEvents {
                     | WatchFlags::DELETE
                     | WatchFlags::MOVE
                     | WatchFlags::CLOSE_WRITE
+                    | WatchFlags::ATTRIB
                     | WatchFlags::DELETE_SELF
                     | WatchFlags::MOVE_SELF
             }
@@ -50,6 +51,8 @@ impl FileEvents {
                 Ok(event) if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => {
                     deliver(None, None)
                 }
+                // Hermes sets the mode of its folders each time that it reads its settings or jobs.
+                Ok(event) if event.events().contains(ReadFlags::ATTRIB | ReadFlags::ISDIR) => {}
                 Ok(event) => deliver(
                     Some(event.wd()),
                     event.file_name().map(|name| OsStr::from_bytes(name.to_bytes())),

@@ -151,7 +151,7 @@ impl Folder {
                     .register(
                         ident(&file),
                         libc::EVFILT_VNODE,
-                        libc::NOTE_WRITE | libc::NOTE_EXTEND,
+                        libc::NOTE_WRITE | libc::NOTE_EXTEND | libc::NOTE_ATTRIB,
                     )
                     .is_ok()
             {
