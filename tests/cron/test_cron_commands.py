@@ -99,6 +99,35 @@ def test_a_retried_request_is_applied_once(daemon, home):
         daemon.rpc("Cron/RemoveJob", request_id="other", job=job_id)
 
 
+def test_a_request_id_stands_for_one_request_across_a_crash(daemon, home):
+    fields = {"schedule": "every 1h", "prompt": "p", "name": "a"}
+    requests = {
+        "CreateJob": {"fields": fields},
+        "UpdateJob": {"job": "a", "fields": {"name": "b"}},
+        "PauseJob": {"job": "b"},
+        "ResumeJob": {"job": "b"},
+    }
+    (job_id,) = {daemon.rpc(f"Cron/{call}", request_id=call, **asked)["job"]["id"] for call, asked in requests.items()}
+    gone = daemon.rpc("Cron/CreateJob", fields={**fields, "name": "gone"})["job"]["id"]
+    daemon.rpc("Cron/RemoveJob", request_id="RemoveJob", job="gone")
+    daemon.kill()
+    before = saved(home)
+    daemon.start()
+    for call in ("CreateJob", "UpdateJob", "PauseJob"):
+        assert daemon.rpc(f"Cron/{call}", request_id=call, **requests[call])["job"]["id"] == job_id
+    assert daemon.rpc("Cron/RemoveJob", request_id="RemoveJob", job="gone")["job"]["id"] == gone
+    others = {
+        "CreateJob": {"fields": {**fields, "prompt": "other"}},
+        "UpdateJob": {"job": "b", "fields": {"name": "c"}},
+        **{call: {"job": job_id} for call in ("PauseJob", "ResumeJob", "RunJob", "RemoveJob")},
+    }
+    for call, asked in others.items():
+        for used in (*requests, "RemoveJob"):
+            with pytest.raises(RpcError, match="already used for a different request"):
+                daemon.rpc(f"Cron/{call}", request_id=used, **asked)
+    assert saved(home) == before
+
+
 def test_concurrent_edits_lose_nothing_and_survive_a_crash(daemon, home):
     def create_and_pause(number):
         daemon.rpc("Cron/CreateJob", fields={"schedule": "every 1h", "prompt": "p", "name": f"job {number}"})

@@ -83,6 +83,9 @@ def test_the_limit_and_each_session_have_exactly_their_winners(daemon):
 
 def test_a_retry_gets_the_same_lease(daemon):
     assert acquire(daemon, "one", request_id="r") == acquire(daemon, "one", request_id="r")
+    with pytest.raises(RpcError, match="already used for a different request"):
+        acquire(daemon, "two", request_id="r")
+    assert len(on_disk(daemon)) == 1
 
 
 @pytest.mark.parametrize("fields", [{"session_id": " "}, {"metadata_json": "[]"}, {"pid": 2**22 + 1}])

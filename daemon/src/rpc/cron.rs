@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Error, Reason, Result};
+use cron::jobs::Receipt;
 use cron::jobs::failures::Failure;
 use cron::scheduler::Adoption;
 use cron::{Cron, Scheduler, time};
@@ -69,8 +70,11 @@ impl pb::cron_server::Cron for Rpc<Cron> {
         request: Request<pb::CreateJobRequest>,
     ) -> Reply<pb::CreateJobResponse> {
         with_scheduler!(self, request, |cron| {
-            let edited =
-                cron.create(&request.request_id, &convert::fields(request.fields), request.paused)?;
+            let edited = cron.create(
+                &Receipt::new(&request.request_id, &request)?,
+                &convert::fields(request.fields),
+                request.paused,
+            )?;
             let pb::GetJobResponse { job, next_runs, health } =
                 convert::outlook(&cron, edited.listed);
             Ok(pb::CreateJobResponse { job, next_runs, health, notes: edited.notes })
@@ -82,7 +86,11 @@ impl pb::cron_server::Cron for Rpc<Cron> {
         request: Request<pb::UpdateJobRequest>,
     ) -> Reply<pb::UpdateJobResponse> {
         with_scheduler!(self, request, |cron| {
-            let edited = cron.update(&request.job, &convert::fields(request.fields))?;
+            let edited = cron.update(
+                &Receipt::new(&request.request_id, &request)?,
+                &request.job,
+                &convert::fields(request.fields),
+            )?;
             let pb::GetJobResponse { job, next_runs, health } =
                 convert::outlook(&cron, edited.listed);
             Ok(pb::UpdateJobResponse { job, next_runs, health, notes: edited.notes })
@@ -95,7 +103,14 @@ impl pb::cron_server::Cron for Rpc<Cron> {
     ) -> Reply<pb::PauseJobResponse> {
         with_scheduler!(self, request, |cron| {
             Ok(pb::PauseJobResponse {
-                job: Some(convert::listed(cron.pause(&request.job, &request.reason)?, None)),
+                job: Some(convert::listed(
+                    cron.pause(
+                        &Receipt::new(&request.request_id, &request)?,
+                        &request.job,
+                        &request.reason,
+                    )?,
+                    None,
+                )),
             })
         })
     }
@@ -105,8 +120,10 @@ impl pb::cron_server::Cron for Rpc<Cron> {
         request: Request<pb::ResumeJobRequest>,
     ) -> Reply<pb::ResumeJobResponse> {
         with_scheduler!(self, request, |cron| {
-            let pb::GetJobResponse { job, next_runs, health } =
-                convert::outlook(&cron, cron.resume(&request.job)?);
+            let pb::GetJobResponse { job, next_runs, health } = convert::outlook(
+                &cron,
+                cron.resume(&Receipt::new(&request.request_id, &request)?, &request.job)?,
+            );
             Ok(pb::ResumeJobResponse { job, next_runs, health })
         })
     }
@@ -136,7 +153,7 @@ impl pb::cron_server::Cron for Rpc<Cron> {
 
     async fn run_job(&self, request: Request<pb::RunJobRequest>) -> Reply<pb::RunJobResponse> {
         with_scheduler!(self, request, |cron| {
-            let run = cron.run_now(&request.request_id, &request.job)?;
+            let run = cron.run_now(&Receipt::new(&request.request_id, &request)?, &request.job)?;
             Ok(pb::RunJobResponse { run: convert::runs([run], &cron.jobs()).pop() })
         })
     }
@@ -146,7 +163,7 @@ impl pb::cron_server::Cron for Rpc<Cron> {
         request: Request<pb::RemoveJobRequest>,
     ) -> Reply<pb::RemoveJobResponse> {
         with_scheduler!(self, request, |cron| {
-            let job = cron.remove(&request.request_id, &request.job)?;
+            let job = cron.remove(&Receipt::new(&request.request_id, &request)?, &request.job)?;
             Ok(pb::RemoveJobResponse { job: Some(convert::job(&job)) })
         })
     }

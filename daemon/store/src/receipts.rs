@@ -62,11 +62,7 @@ impl Once {
         request_id: &str,
         request: impl FnOnce() -> Vec<u8>,
     ) -> Result<Option<Self>> {
-        if request_id.len() > MAX_REQUEST_ID_BYTES {
-            return Err(Error::invalid(format!(
-                "a request id has at most {MAX_REQUEST_ID_BYTES} bytes"
-            )));
-        }
+        check_request_id(request_id)?;
         Ok((!request_id.is_empty()).then(|| Self {
             key: format!("{scope}.{request_id}"),
             digest: hex::encode(&Sha256::digest(request())[..8]),
@@ -87,6 +83,15 @@ impl Once {
         put(conn, &self.key, &format!("#{} {result}", self.digest))?;
         sweep(conn)
     }
+}
+
+pub fn check_request_id(request_id: &str) -> Result<()> {
+    if request_id.len() > MAX_REQUEST_ID_BYTES {
+        return Err(Error::invalid(format!(
+            "a request id has at most {MAX_REQUEST_ID_BYTES} bytes"
+        )));
+    }
+    Ok(())
 }
 
 /// The refusal of a request id that another request has.

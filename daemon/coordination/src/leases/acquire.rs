@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use store::Kind;
 use store::profiles::Profile;
+use store::receipts::{check_request_id, reused};
 
 use super::lease::{Entry, Lease};
 use super::registry::{Held, Registry};
@@ -37,7 +38,19 @@ pub fn acquire(registry: &Registry, cancel: &Cancel, request: &Request) -> Resul
                 .remedy("Name a running process.")
         })?;
         if let Some((_, earlier)) = held.iter().find(|(_, earlier)| earlier.id == lease.id) {
-            return Ok(earlier.clone());
+            let asked = |it: &Lease| {
+                (
+                    it.session_id.clone(),
+                    it.surface.clone(),
+                    it.holder.map(|it| it.pid),
+                    it.metadata.clone(),
+                )
+            };
+            return if asked(earlier) == asked(&lease) {
+                Ok(earlier.clone())
+            } else {
+                Err(reused())
+            };
         }
         refuse_if_held(held, &lease.session_id, limit)?;
         refuse_if_continued(&registry.context.profile, cancel, &lease.session_id)?;
@@ -57,6 +70,7 @@ fn entry(request: &Request) -> Result<Entry> {
             "a lease needs a session id; it and the surface take up to {MAX_NAME_BYTES} bytes"
         )));
     }
+    check_request_id(request_id)?;
     let pid = request.pid.or(caller.own_pid).or(caller.seen_pid).ok_or_else(|| {
         Error::invalid("the daemon cannot see which process is calling")
             .remedy("Send `caller_pid`.")
@@ -67,7 +81,7 @@ fn entry(request: &Request) -> Result<Entry> {
     note.process_start_time = start.map(|start| start.epoch);
     let id = match request_id.as_str() {
         "" => uuid::Uuid::new_v4().simple().to_string(),
-        _ => hex::encode(&Sha256::digest(json!([request_id, session_id]).to_string())[..16]),
+        _ => hex::encode(&Sha256::digest(request_id)[..16]),
     };
     let now = clock::now();
     let mut entry = json!({

@@ -14,7 +14,7 @@ pub struct Document {
     /// Every entry of the file, good or bad, in order.
     pub jobs: Vec<Arc<Job>>,
     /// The other top-level fields.
-    others: Map<String, Value>,
+    pub(super) others: Map<String, Value>,
 }
 
 impl Document {

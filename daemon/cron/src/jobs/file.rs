@@ -279,6 +279,7 @@ pub(super) fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
 }
 
 fn same(a: &Document, b: &Document) -> bool {
-    a.jobs.len() == b.jobs.len()
+    a.others == b.others
+        && a.jobs.len() == b.jobs.len()
         && a.jobs.iter().zip(&b.jobs).all(|(a, b)| Arc::ptr_eq(a, b) || a.value() == b.value())
 }

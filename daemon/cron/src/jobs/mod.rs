@@ -7,6 +7,7 @@ mod file;
 pub(crate) mod home;
 mod job;
 pub mod merge;
+mod receipt;
 #[cfg(test)]
 mod tests;
 
@@ -14,3 +15,4 @@ pub use self::document::{Document, python_json};
 pub(crate) use self::file::{JobsFile, MAKE_READABLE, Snapshot, Write};
 pub use self::job::Job;
 pub(crate) use self::job::{complete, is_folder_name, set};
+pub use self::receipt::Receipt;

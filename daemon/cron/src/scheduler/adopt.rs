@@ -9,7 +9,7 @@ use base::findings::{Finding, Severity};
 use super::{Scheduler, Status};
 use crate::jobs::home::{self, Home};
 use crate::jobs::merge::RecordChange;
-use crate::jobs::{Job, Write, edit};
+use crate::jobs::{Job, Receipt, Write, edit};
 use crate::runs::ledger::{self, Ending};
 use crate::runs::{self, id_for};
 
@@ -94,8 +94,12 @@ impl Scheduler {
             return Ok(());
         };
         let id = job.field("id");
-        self.claim_now(id, id_for("trigger", &format!("{id} {}", job.field("next_run_at"))))
-            .map(drop)
+        self.claim_now(
+            &Receipt::default(),
+            id,
+            id_for("trigger", &format!("{id} {}", job.field("next_run_at"))),
+        )
+        .map(drop)
     }
 
     /// A clone's jobs still run in their own profile. Those of a home that was moved run nowhere.

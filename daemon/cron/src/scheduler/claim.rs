@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Scheduler, failing};
 use crate::due::{self, Past, Rules};
-use crate::jobs::{Document, Job, Write};
+use crate::jobs::{Document, Job, Receipt, Write};
 use crate::runs::{Run, ledger};
 use crate::schedule::MIN_GRACE;
 use crate::time;
@@ -168,7 +168,7 @@ impl Scheduler {
     }
 
     /// Claims a run that is not on the schedule. The same `run_id` gives the same run.
-    pub(super) fn claim_now(&self, job_id: &str, run_id: String) -> Result<Run> {
+    pub(super) fn claim_now(&self, receipt: &Receipt, job_id: &str, run_id: String) -> Result<Run> {
         self.refuse_if_blocked()?;
         let zone = self.zone();
         let run = self.file.write(Write::Bookkeeping, &zone, |document| {
@@ -191,6 +191,7 @@ impl Scheduler {
             let (record, zone) = (run.clone(), zone.clone());
             self.write(move |conn| ledger::insert(conn, &record, &zone))?;
             document.jobs[at] = Arc::new(rules.claimed(&document.jobs[at], &run.id));
+            receipt.record(document, job_id);
             Ok(run)
         });
         self.retry_now();

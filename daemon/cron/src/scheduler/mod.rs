@@ -16,7 +16,7 @@ mod requests;
 mod restore;
 mod status;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::ffi::OsStr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -41,7 +41,7 @@ pub use self::requests::Listed;
 pub use self::status::{Overdue, Status};
 use crate::hermes_settings::{self, HermesSettings};
 use crate::jobs::home::Home;
-use crate::jobs::{Document, JobsFile, merge};
+use crate::jobs::{Document, Job, JobsFile, merge};
 use crate::model_guard::ModelGuard;
 use crate::runs::{Owner, ledger};
 use crate::{Cron, time};
@@ -67,8 +67,8 @@ pub struct Scheduler {
     pass_error: Mutex<Option<Error>>,
     /// The owners of runs whose exit will wake the thread.
     awaited: Mutex<HashSet<Owner>>,
-    /// The latest removals, by request id.
-    removed: Mutex<std::collections::VecDeque<(String, Arc<crate::jobs::Job>)>>,
+    /// The jobs that were removed last, for the reply to a retry.
+    removed: Mutex<VecDeque<Arc<Job>>>,
     alarm: Alarm,
     stopped: AtomicBool,
 }

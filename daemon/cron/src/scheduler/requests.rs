@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base::{Error, Reason, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::Value;
+use serde_json::{Value, json};
 use store::receipts::reused;
 
 use super::{Scheduler, failing};
@@ -13,7 +13,7 @@ use crate::jobs::edit::{self, Editor, Fields};
 use crate::jobs::failures::Failure;
 use crate::jobs::home::Home;
 use crate::jobs::merge::{self, RecordChange, Timing};
-use crate::jobs::{Document, Job, Write};
+use crate::jobs::{Document, Job, Receipt, Write};
 use crate::model_guard::Defaults;
 use crate::runs::output::{self, Output};
 use crate::runs::{Run, id_for, ledger};
@@ -23,7 +23,7 @@ use crate::{due, time};
 
 const MAX_JOBS: usize = 20_000;
 const PAGE_BYTES: usize = 1 << 20;
-const REMEMBERED_REMOVALS: usize = 256;
+const REMEMBERED_REMOVALS: usize = 100;
 
 /// A job as clients see it.
 pub struct Listed {
@@ -103,13 +103,16 @@ impl Scheduler {
         });
     }
 
-    pub fn create(&self, request_id: &str, fields: &Fields, paused: bool) -> Result<Edited> {
-        // A retry finds the job that the first try made.
-        let id = id_for("create", request_id)[..12].to_owned();
+    pub fn create(&self, receipt: &Receipt, fields: &Fields, paused: bool) -> Result<Edited> {
+        // Made from the request's id, so that even a retry whose receipt is gone makes no second job.
+        let id = id_for("create", &receipt.request_id)[..12].to_owned();
         let defaults = self.defaults(None, fields);
-        let edited = self.edit(fields, |editor, document| {
-            if let Some(at) = document.position(&id) {
-                return Ok(at);
+        let edited = self.edit(receipt, fields, |editor, document| {
+            if document.position(&id).is_some() {
+                let message = format!("this request id has already made the job {id}");
+                return Err(
+                    Error::new(Reason::AlreadyExists, message).remedy(reused().what_to_do())
+                );
             }
             if document.jobs.len() >= MAX_JOBS {
                 return Err(Error::new(
@@ -125,12 +128,13 @@ impl Scheduler {
         Ok(edited.noting(defaults.warning()))
     }
 
-    pub fn update(&self, wanted: &str, fields: &Fields) -> Result<Edited> {
+    pub fn update(&self, receipt: &Receipt, wanted: &str, fields: &Fields) -> Result<Edited> {
         let document = self.jobs();
+        let wanted = receipt.earlier(&document)?.unwrap_or(wanted);
         let defaults = self.defaults(Some(&document.jobs[edit::find(&document, wanted)?]), fields);
         let update =
             |editor: &Editor, job: &Job| Ok(defaults.record_in(editor.update(job, fields)?));
-        Ok(self.change(wanted, fields, update)?.noting(defaults.warning()))
+        Ok(self.change(receipt, wanted, fields, update)?.noting(defaults.warning()))
     }
 
     /// Asked before the jobs are locked, since it can take seconds.
@@ -138,25 +142,28 @@ impl Scheduler {
         self.model_guard.defaults(&self.profile, || self.cron.hermes(), job, fields)
     }
 
-    pub fn pause(&self, wanted: &str, reason: &str) -> Result<Listed> {
-        Ok(self.change(wanted, &Fields::default(), |editor, job| editor.pause(job, reason))?.listed)
+    pub fn pause(&self, receipt: &Receipt, wanted: &str, reason: &str) -> Result<Listed> {
+        Ok(self
+            .change(receipt, wanted, &Fields::default(), |editor, job| editor.pause(job, reason))?
+            .listed)
     }
 
-    pub fn resume(&self, wanted: &str) -> Result<Listed> {
+    pub fn resume(&self, receipt: &Receipt, wanted: &str) -> Result<Listed> {
         // A job that is scheduled keeps its time, so that a retry does not put it off.
         let resume = |editor: &Editor, job: &Job| {
             if job.due_in_its_home().is_some() { Ok(job.with(|_| ())) } else { editor.resume(job) }
         };
-        Ok(self.change(wanted, &Fields::default(), resume)?.listed)
+        Ok(self.change(receipt, wanted, &Fields::default(), resume)?.listed)
     }
 
     fn change(
         &self,
+        receipt: &Receipt,
         wanted: &str,
         fields: &Fields,
         change: impl Fn(&Editor, &Job) -> Result<Job>,
     ) -> Result<Edited> {
-        self.edit(fields, |editor, document| {
+        self.edit(receipt, fields, |editor, document| {
             let at = edit::find(document, wanted)?;
             document.jobs[at] = Arc::new(change(editor, &document.jobs[at])?);
             Ok(at)
@@ -165,6 +172,7 @@ impl Scheduler {
 
     fn edit(
         &self,
+        receipt: &Receipt,
         fields: &Fields,
         edit: impl Fn(&Editor, &mut Document) -> Result<usize>,
     ) -> Result<Edited> {
@@ -176,7 +184,15 @@ impl Scheduler {
             bare: self.bare_duration(typed),
         };
         let (document, at) = self.file.write(Write::Edit, &zone, |document| {
-            let at = edit(&editor, document)?;
+            let at = match receipt.earlier(document)? {
+                Some(id) => edit::find(document, id)?,
+                None => {
+                    let at = edit(&editor, document)?;
+                    let id = document.jobs[at].field("id").to_owned();
+                    receipt.record(document, &id);
+                    at
+                }
+            };
             // The file does the same before it saves, but the reply is made from this copy.
             Home::of(&self.cron.services.root, &self.profile.name).mark_jobs(document);
             merge::note_due_times(document);
@@ -209,18 +225,20 @@ impl Scheduler {
         }
     }
 
-    pub fn remove(&self, request_id: &str, wanted: &str) -> Result<Arc<Job>> {
+    pub fn remove(&self, receipt: &Receipt, wanted: &str) -> Result<Arc<Job>> {
         let mut removed = self.removed.lock();
-        if let Some((_, job)) = removed.iter().find(|(id, _)| !id.is_empty() && id == request_id) {
-            let is_same = job.id() == Some(wanted)
-                || job.name().to_lowercase() == wanted.trim().to_lowercase();
-            return if is_same { Ok(Arc::clone(job)) } else { Err(reused()) };
+        if let Some(id) = receipt.earlier(&self.jobs())? {
+            // After a restart, only its id is known.
+            let job = removed.iter().find(|job| job.field("id") == id).cloned();
+            return Ok(job.unwrap_or_else(|| Arc::new(Job::new(json!({"id": id})))));
         }
         let job = self.file.write(Write::Edit, &self.zone(), |document| {
-            edit::find(document, wanted).map(|at| document.remove(at))
+            let job = document.remove(edit::find(document, wanted)?);
+            receipt.record(document, job.field("id"));
+            Ok(job)
         })?;
         removed.truncate(REMEMBERED_REMOVALS - 1);
-        removed.push_front((request_id.to_owned(), Arc::clone(&job)));
+        removed.push_front(Arc::clone(&job));
         drop(removed);
         self.wake();
         if let Some(id) = job.id() {
@@ -230,8 +248,9 @@ impl Scheduler {
         Ok(job)
     }
 
-    pub fn run_now(&self, request_id: &str, wanted: &str) -> Result<Run> {
-        let run_id = id_for("run", request_id);
+    pub fn run_now(&self, receipt: &Receipt, wanted: &str) -> Result<Run> {
+        receipt.earlier(&self.jobs())?;
+        let run_id = id_for("run", &receipt.request_id);
         if let Some(run) = self.read(|conn| ledger::get(conn, &run_id))? {
             // The job of a repeated request may have gone since.
             let is_other = self.get(wanted).is_ok_and(|found| found.job.field("id") != run.job_id);
@@ -245,7 +264,7 @@ impl Scheduler {
             return Err(Error::new(Reason::Conflict, "the job has had all its runs")
                 .remedy("Give it a new `--schedule` or a higher `--repeat`."));
         }
-        self.claim_now(job.field("id"), run_id)
+        self.claim_now(receipt, job.field("id"), run_id)
     }
 
     /// Runs from before row `before`, newest first.
