@@ -139,6 +139,21 @@ def test_concurrent_edits_lose_nothing_and_survive_a_crash(daemon, home):
     assert [record["state"] for record in saved(home).values()] == ["paused"] * 24
 
 
+def test_removals_between_pages_hide_no_job(daemon, home):
+    hourly = {"prompt": "p", "schedule": {"kind": "interval", "minutes": 60}}
+    dated = [{"id": f"d{9 - day}", "created_at": f"2026-01-0{day}T00:00:00Z", **hourly} for day in range(1, 6)]
+    save(home, *dated, *({"id": name, **hourly} for name in "zyxwv"))
+    everything = [job["id"] for job in daemon.rpc("Cron/ListJobs")["jobs"]]
+    assert everything == list(saved(home))
+    seen, cursor = [], None
+    while cursor != "":
+        page = daemon.rpc("Cron/ListJobs", limit=3, cursor=cursor or "")
+        cursor = page["next_cursor"]
+        for listed in page["jobs"]:
+            seen.append(daemon.rpc("Cron/RemoveJob", job=listed["id"])["job"]["id"])
+    assert sorted(seen) == sorted(everything)
+
+
 def test_profiles_keep_their_jobs_apart(daemon, home):
     (home / "profiles/work").mkdir(parents=True)
     daemon.ctl("-p", "work", "cron", "create", "every 1h", "p")

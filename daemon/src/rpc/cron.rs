@@ -50,12 +50,14 @@ impl pb::cron_server::Cron for Rpc<Cron> {
     ) -> Reply<pb::ListJobsResponse> {
         with_scheduler!(self, request, |cron| {
             let (from, limit) =
-                (convert::cursor(&request.cursor, 0)?, convert::limit(request.limit, 500, 1000));
+                (convert::cursor(&request.cursor)?, convert::limit(request.limit, 500, 1000));
             let (jobs, next) = cron.list(request.include_disabled, from, limit as usize);
             let status = cron.status();
             Ok(pb::ListJobsResponse {
                 jobs: convert::page(jobs, &status),
-                next_cursor: next.map(|next| next.to_string()).unwrap_or_default(),
+                next_cursor: next
+                    .map(|next| serde_json::json!(next).to_string())
+                    .unwrap_or_default(),
                 health: Some(convert::health(&status)),
             })
         })
@@ -174,8 +176,11 @@ impl pb::cron_server::Cron for Rpc<Cron> {
     ) -> Reply<pb::ListRunsResponse> {
         with_scheduler!(self, request, |cron| {
             let limit = convert::limit(request.limit, 20, 500);
-            let runs =
-                cron.history(&request.job, convert::cursor(&request.cursor, i64::MAX)?, limit + 1)?;
+            let runs = cron.history(
+                &request.job,
+                convert::cursor(&request.cursor)?.unwrap_or(i64::MAX),
+                limit + 1,
+            )?;
             let last = runs.get(limit as usize - 1).filter(|_| runs.len() > limit as usize);
             let next_cursor = last.map(|run| run.row.to_string()).unwrap_or_default();
             Ok(pb::ListRunsResponse {

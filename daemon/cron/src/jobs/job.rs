@@ -90,9 +90,17 @@ impl Job {
         self.value.as_object().cloned().unwrap_or_default()
     }
 
+    /// An object, even if the entry is none.
+    pub fn record_json(&self) -> String {
+        let json = self.value.as_object().and_then(|record| serde_json::to_string(record).ok());
+        json.unwrap_or_else(|| "{}".into())
+    }
+
     /// The entry as it appears in the file, indented for its place there.
     pub fn text(&self) -> &str {
-        self.text.get_or_init(|| format!("{:#}", self.value).replace('\n', "\n    "))
+        self.text.get_or_init(|| {
+            serde_json::to_string_pretty(&self.value).unwrap_or_default().replace('\n', "\n    ")
+        })
     }
 
     /// The id, if it is usable and this is the first entry to have it.

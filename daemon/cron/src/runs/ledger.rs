@@ -197,8 +197,14 @@ pub fn last_row(conn: &Connection) -> Result<i64> {
     Ok(conn.query_row("SELECT coalesce(max(rowid), 0) FROM executions", [], |row| row.get(0))?)
 }
 
-pub fn open_of(conn: &Connection, job_id: &str) -> Result<Option<Run>> {
-    Ok(select(conn, "job_id = ? AND +status IN ('claimed', 'running') LIMIT 1", [job_id])?.pop())
+/// For each of these jobs, its run that has not ended, or else its newest.
+pub fn latest(conn: &Connection, job_ids: &[&str]) -> Result<HashMap<String, Run>> {
+    let filter = "rowid IN (
+        SELECT (SELECT coalesce(min(rowid) FILTER (WHERE status IN ('claimed', 'running')), max(rowid))
+                FROM executions WHERE job_id = wanted.value)
+        FROM json_each(?) AS wanted)";
+    let runs = select(conn, filter, [serde_json::to_string(job_ids)?])?;
+    Ok(runs.into_iter().map(|run| (run.job_id.clone(), run)).collect())
 }
 
 /// Newest first, from before row `before`. Rows are in the order of their claims, which their

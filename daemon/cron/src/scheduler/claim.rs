@@ -178,7 +178,8 @@ impl Scheduler {
             let at = document
                 .position(job_id)
                 .ok_or_else(|| Error::new(Reason::NotFound, "the job was just removed"))?;
-            if let Some(open) = self.read(|conn| ledger::open_of(conn, job_id))? {
+            let latest = self.read(|conn| ledger::latest(conn, &[job_id]))?;
+            if let Some(open) = latest.get(job_id).filter(|run| run.is_open()) {
                 let since = time::readable(open.claimed_at, &zone);
                 return Err(Error::new(
                     Reason::Conflict,

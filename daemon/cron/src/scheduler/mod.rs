@@ -37,7 +37,7 @@ use store::{Kind, Who};
 
 pub use self::adopt::Adoption;
 use self::placement::Dispatch;
-pub use self::requests::Listed;
+pub use self::requests::{Cursor, Listed};
 pub use self::status::{Overdue, Status};
 use crate::hermes_settings::{self, HermesSettings};
 use crate::jobs::home::Home;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use base::{Error, Reason, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use store::receipts::reused;
 
@@ -32,6 +33,10 @@ pub struct Listed {
     pub latest_run: Option<Run>,
 }
 
+/// A job's place in the list: its time of creation, its id, and its position if it has no id.
+#[derive(Serialize, Deserialize)]
+pub struct Cursor(i64, String, usize);
+
 pub struct Edited {
     pub listed: Listed,
     pub notes: Vec<String>,
@@ -49,31 +54,35 @@ impl Scheduler {
         self.file.current().document
     }
 
-    /// A page of jobs from position `from`, and where the next one starts.
+    /// The page of jobs that starts at `from`, and where the next one starts. Pages follow the order
+    /// of creation, which no edit changes. Within a page, the jobs are in the order of the file.
     pub fn list(
         &self,
         include_disabled: bool,
-        from: usize,
+        from: Option<Cursor>,
         limit: usize,
-    ) -> (Vec<Listed>, Option<usize>) {
+    ) -> (Vec<Listed>, Option<Cursor>) {
         let document = self.jobs();
-        let shown = |at: &usize| {
-            include_disabled
-                || document.jobs[*at].enabled()
-                || document.jobs[*at].problem().is_some()
+        let from = from.as_ref().map(|Cursor(created, id, at)| (*created, id.as_str(), *at));
+        let shown = |(_, job): &(usize, &Arc<Job>)| {
+            include_disabled || job.enabled() || job.problem().is_some()
         };
-        let mut positions = (from..document.jobs.len()).filter(shown).peekable();
-        let (mut page, mut bytes) = (Vec::new(), 0);
-        while let Some(at) = positions.next_if(|_| page.len() < limit && bytes < PAGE_BYTES) {
+        let mut keys: Vec<_> = (document.jobs.iter().enumerate().filter(shown))
+            .map(|(at, job)| {
+                let created = job.created().map_or(0, Timestamp::as_microsecond);
+                (job.id().map_or((created, "", at), |id| (created, id, 0)), at)
+            })
+            .filter(|(key, _)| Some(*key) >= from)
+            .collect();
+        keys.sort();
+        let (mut keys, mut page, mut bytes) = (keys.into_iter().peekable(), Vec::new(), 0);
+        while let Some((_, at)) = keys.next_if(|_| page.len() < limit && bytes < PAGE_BYTES) {
             bytes += document.jobs[at].text().len();
-            page.push(Listed {
-                job: Arc::clone(&document.jobs[at]),
-                problem: document.problem_at(at),
-                latest_run: None,
-            });
+            page.push(at);
         }
-        self.add_latest_runs(&mut page);
-        (page, positions.next())
+        page.sort_unstable();
+        let next = keys.next().map(|((created, id, at), _)| Cursor(created, id.to_owned(), at));
+        (self.all_listed(&document, &page), next)
     }
 
     pub fn get(&self, wanted: &str) -> Result<Listed> {
@@ -81,26 +90,20 @@ impl Scheduler {
         Ok(self.listed(&document, edit::find(&document, wanted)?))
     }
 
-    pub(super) fn listed(&self, document: &Document, at: usize) -> Listed {
-        let mut listed = Listed {
-            job: Arc::clone(&document.jobs[at]),
-            problem: document.problem_at(at),
-            latest_run: None,
-        };
-        self.add_latest_runs(std::slice::from_mut(&mut listed));
-        listed
+    fn listed(&self, document: &Document, at: usize) -> Listed {
+        self.all_listed(document, &[at]).remove(0)
     }
 
-    /// A ledger that cannot be read has its own finding, and must not hide the jobs.
-    fn add_latest_runs(&self, page: &mut [Listed]) {
-        _ = self.read(|conn| {
-            for listed in page.iter_mut() {
-                let Some(id) = listed.job.id() else { continue };
-                listed.latest_run =
-                    ledger::open_of(conn, id)?.or(ledger::page(conn, Some(id), i64::MAX, 1)?.pop());
-            }
-            Ok(())
-        });
+    fn all_listed(&self, document: &Document, positions: &[usize]) -> Vec<Listed> {
+        let ids: Vec<_> = positions.iter().filter_map(|at| document.jobs[*at].id()).collect();
+        // A ledger that cannot be read has its own finding, and must not hide the jobs.
+        let mut latest = self.read(|conn| ledger::latest(conn, &ids)).unwrap_or_default();
+        let listed = |&at: &usize| {
+            let job = Arc::clone(&document.jobs[at]);
+            let latest_run = job.id().and_then(|id| latest.remove(id));
+            Listed { job, problem: document.problem_at(at), latest_run }
+        };
+        positions.iter().map(listed).collect()
     }
 
     pub fn create(&self, receipt: &Receipt, fields: &Fields, paused: bool) -> Result<Edited> {

@@ -47,7 +47,7 @@ pub fn job(job: &Job) -> pb::CronJob {
         last_delivery_error: text("last_delivery_error"),
         problem: String::new(),
         latest_run: None,
-        record_json: serde_json::Value::from(job.record()).to_string(),
+        record_json: job.record_json(),
         failures_in_a_row: failures::in_a_row(job),
         status: String::new(),
         overdue: None,
@@ -204,13 +204,10 @@ pub fn change(change: &pb::JobRecordChange) -> Result<RecordChange> {
     Ok(RecordChange { before: record(&change.before_json)?, after: record(&change.after_json)? })
 }
 
-pub fn cursor<T: std::str::FromStr>(text: &str, first: T) -> Result<T> {
-    match text {
-        "" => Ok(first),
-        _ => text
-            .parse()
-            .map_err(|_| Error::invalid("the cursor is not one that this call returned")),
-    }
+/// `None` for the first page.
+pub fn cursor<T: serde::de::DeserializeOwned>(text: &str) -> Result<Option<T>> {
+    let cursor = (!text.is_empty()).then(|| serde_json::from_str(text)).transpose();
+    cursor.map_err(|_| Error::invalid("the cursor is not one that this call returned"))
 }
 
 pub fn limit(asked: u32, default: u32, most: u32) -> u32 {
