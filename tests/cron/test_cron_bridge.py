@@ -135,6 +135,39 @@ def test_a_run_that_the_gateway_cannot_start_goes_to_a_runner(stopped, home, ver
     assert "the gateway could not start a run" in daemon.log
 
 
+@pytest.mark.parametrize("version", ["0.19.0", "0.21.5"])
+def test_a_job_that_the_gateway_is_still_running_waits_there(stopped, home, version):
+    release = hermes(version).bridged()
+    # With no Hermes of its own, the daemon waits for the gateway however slowly that answers.
+    daemon = start(stopped)
+    still_running = """
+        import os, threading, time
+        from pathlib import Path
+        from cron import scheduler
+
+        home = Path(os.environ["HERMES_HOME"])
+        getattr(scheduler, "try_register_running_job", scheduler._running_job_ids.add)("busy")
+
+        def finish():
+            while not (home / "finish").exists():
+                time.sleep(0.05)
+            (home / "finished").write_text(str(time.time()))
+            getattr(scheduler, "release_running_job", scheduler._running_job_ids.discard)("busy")
+
+        threading.Thread(target=finish, daemon=True).start()
+    """
+    with ticker(daemon, release, still_running) as gateway:
+        save(home, *(job(home, name, HOUR, every(HOUR)) for name in ("busy", "other")))
+        daemon.ctl("cron", "run", "busy", "--no-wait")
+        wait_for(lambda: runs(daemon, "busy")[0]["pid"] != daemon.pid)
+        daemon.ctl("cron", "run", "other")
+        assert [(run["status"], run["pid"]) for run in runs(daemon, "busy")] == [("claimed", gateway.pid)]
+        (home / "finish").touch()
+        wait_for_runs(daemon, "busy", "completed")
+    (started,) = stamps(home, "busy")
+    assert started > float((home / "finished").read_text())
+
+
 def test_a_gateway_that_the_hook_does_not_fit_leaves_jobs_to_runners(stopped, home, tmp_path):
     """A copy of Hermes's package stands for a later release that registers running jobs differently."""
     release, later = hermes().bridged(), tmp_path / "later"

@@ -73,45 +73,60 @@ class _Listener:
         import importlib
         import json
 
-        ticked_at, _, arguments = self._tick
-        loop, can_dispatch = arguments["loop"], arguments.get("can_dispatch") or (lambda: True)
         run = {"profile": self._profile, "run_id": run_id}
         process_id = importlib.import_module("cron.executions")._PROCESS_ID
         failure = ""
         try:
-            ready = time.monotonic() - ticked_at < _STALE_SECONDS and loop.is_running() and can_dispatch()
-            request = {**run, "process_id": process_id, "decline": not ready}
+            # An offer does not name its job, which may be one that is still running here.
+            decline = not self._is_ready() and not self._scheduler._running_job_ids
+            request = {**run, "process_id": process_id, "decline": decline}
             job = self._client.call("Cron/TakeRun", request, idempotent=True).get("job_json")
             if job:
-                self._run(json.loads(job), arguments.get("adapters"), loop)
+                self._run(json.loads(job))
         except BaseException as error:  # a provider's SDK may raise SystemExit
             self._scheduler.logger.exception("Cron run %s failed", run_id)
             failure = f"{type(error).__name__}: {error}"
         self._release({**run, "process_id": process_id, "error": failure})
         self._taken.discard(run_id)
 
-    def _run(self, job: dict[str, Any], adapters: Any, loop: Any) -> None:
+    def _is_ready(self) -> bool:
+        ticked_at, _, arguments = self._tick
+        can_dispatch = arguments.get("can_dispatch") or (lambda: True)
+        return bool(time.monotonic() - ticked_at < _STALE_SECONDS and arguments["loop"].is_running() and can_dispatch())
+
+    def _register(self, job_id: str) -> bool:
+        """Counts the job as running. False if it is already, or if a newer gateway is stopping."""
+        scheduler = self._scheduler
+        if hasattr(scheduler, "try_register_running_job"):
+            return bool(scheduler.try_register_running_job(job_id))
+        with scheduler._running_lock:
+            is_new = job_id not in scheduler._running_job_ids
+            scheduler._running_job_ids.add(job_id)
+        return is_new
+
+    def _run(self, job: dict[str, Any]) -> None:
         """Runs the job as one of the scheduler's own, which a gateway waits for before it stops."""
         scheduler, job_id = self._scheduler, job["id"]
-        if not hasattr(scheduler, "try_register_running_job"):
-            with scheduler._running_lock:
-                scheduler._running_job_ids.add(job_id)
-            unregister = scheduler._running_job_ids.discard
-        elif scheduler.try_register_running_job(job_id):
-            unregister = scheduler.release_running_job
-        else:
-            raise RuntimeError("the gateway is stopping, or still counts the job as running")
+        key = scheduler._inflight_key(job_id) if hasattr(scheduler, "_inflight_key") else job_id
+        # Hermes may still be at work on a run that its ledger has ended, or never had. This run waits
+        # for that one here, since a runner would start it at once.
+        while not self._register(job_id):
+            if key not in scheduler._running_job_ids:
+                raise RuntimeError("the gateway is stopping")
+            time.sleep(0.2)
         try:
+            if not self._is_ready():
+                raise RuntimeError("the gateway is stopping")
             if hasattr(scheduler, "_running_futures"):
                 from concurrent.futures import Future
 
                 # Without a future in progress, Hermes takes a long run for a leak and records a failure.
-                key = scheduler._inflight_key(job_id) if hasattr(scheduler, "_inflight_key") else job_id
                 with scheduler._running_lock:
                     scheduler._running_futures[key] = Future()
-            scheduler.run_one_job(job, adapters=adapters, loop=loop)
+            arguments = self._tick[2]
+            scheduler.run_one_job(job, adapters=arguments.get("adapters"), loop=arguments["loop"])
         finally:
-            unregister(job_id)
+            getattr(scheduler, "release_running_job", scheduler._running_job_ids.discard)(job_id)
 
     def _release(self, request: dict[str, Any]) -> None:
         """A run left open would hold up its job. One that failed before Hermes started it goes to a runner."""
