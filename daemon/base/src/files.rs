@@ -119,7 +119,7 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
 
 /// Tells one version of a file from another without reading it.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Stamp {
+pub struct FileVersion {
     inode: u64,
     size: u64,
     modified: (i64, i64),
@@ -127,13 +127,13 @@ pub struct Stamp {
     access: [u32; 3],
 }
 
-impl Stamp {
+impl FileVersion {
     pub fn of(path: &Path) -> Option<Self> {
         path.metadata().ok().map(Self::from)
     }
 }
 
-impl From<fs::Metadata> for Stamp {
+impl From<fs::Metadata> for FileVersion {
     fn from(file: fs::Metadata) -> Self {
         Self {
             inode: file.ino(),

@@ -1,7 +1,7 @@
 //! What a profile's own Hermes settings say about its jobs.
 
 use base::Reason;
-use base::files::Stamp;
+use base::files::FileVersion;
 use base::hermes_config::{Variables, is_off, whole_number};
 use jiff::tz::TimeZone;
 use serde_json::Value;
@@ -20,7 +20,7 @@ pub struct HermesSettings {
     pub provider: Option<String>,
     pub catch_up: bool,
     pub max_parallel: Option<usize>,
-    sources: Option<[Option<Stamp>; 2]>,
+    sources: Option<[Option<FileVersion>; 2]>,
     /// The cause may pass without a change to the files.
     read_failed: bool,
 }
@@ -53,7 +53,7 @@ impl HermesSettings {
 
     /// Reads the settings again if need be. Returns whether their files have changed.
     pub fn refresh(&mut self, profile: &Profile) -> bool {
-        let sources = Some(SOURCES.map(|name| Stamp::of(&profile.home.join(name))));
+        let sources = Some(SOURCES.map(|name| FileVersion::of(&profile.home.join(name))));
         let changed = std::mem::replace(&mut self.sources, sources) != sources;
         if changed || self.read_failed {
             self.read(profile);

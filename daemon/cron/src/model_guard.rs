@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base::child;
-use base::files::Stamp;
+use base::files::FileVersion;
 use parking_lot::Mutex;
 use serde_json::Value;
 use store::profiles::Profile;
@@ -54,7 +54,7 @@ struct Answer {
     at: Instant,
     hermes: Arc<Hermes>,
     base_url: String,
-    sources: [Option<Stamp>; 3],
+    sources: [Option<FileVersion>; 3],
     defaults: Defaults,
 }
 
@@ -103,7 +103,7 @@ impl ModelGuard {
             return Defaults::Known { provider: None, model: configured_model(profile) };
         };
         let base_url = job.map_or("", |job| job.field("base_url")).to_owned();
-        let sources = SOURCES.map(|name| Stamp::of(&profile.home.join(name)));
+        let sources = SOURCES.map(|name| FileVersion::of(&profile.home.join(name)));
         let mut last = self.last.lock();
         let holds = |last: &&Answer| {
             last.at.elapsed() < KEPT

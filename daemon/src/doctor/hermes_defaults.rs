@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use base::files::Stamp;
+use base::files::FileVersion;
 use base::{Cancel, child};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -22,7 +22,7 @@ pub struct Defaults {
     /// The files that these were read from.
     sources: Vec<PathBuf>,
     #[serde(skip)]
-    stamps: Vec<Option<Stamp>>,
+    versions: Vec<Option<FileVersion>>,
 }
 
 /// Keeps each Python's answer until one of its sources changes.
@@ -32,15 +32,16 @@ pub struct Cache(Mutex<HashMap<PathBuf, Defaults>>);
 impl Cache {
     /// `None` if that Python has no Hermes, or one whose source is not understood.
     pub fn get(&self, python: &Path, cancel: &Cancel) -> Option<Defaults> {
-        let stamps = |of: &Defaults| Vec::from_iter(of.sources.iter().map(|file| Stamp::of(file)));
+        let versions =
+            |of: &Defaults| Vec::from_iter(of.sources.iter().map(|file| FileVersion::of(file)));
         let known = self.0.lock().get(python).cloned();
-        known.filter(|known| known.stamps == stamps(known)).or_else(|| {
+        known.filter(|known| known.versions == versions(known)).or_else(|| {
             let mut command = Command::new(python);
             let output =
                 child::run(command.args(["-I", "-B", "-c", PROGRAM]), "", TIME_LIMIT, cancel);
             let mut defaults: Defaults =
                 serde_json::from_str(child::last_line(&output.ok()?.stdout)?).ok()?;
-            defaults.stamps = stamps(&defaults);
+            defaults.versions = versions(&defaults);
             self.0.lock().insert(python.to_owned(), defaults.clone());
             Some(defaults)
         })

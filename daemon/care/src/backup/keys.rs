@@ -77,8 +77,9 @@ pub fn read_identities(path: &Path) -> Result<Vec<Identity>> {
     if !metadata.is_file() || metadata.len() > MAX_IDENTITY_FILE {
         return Err(invalid());
     }
-    let text = String::from_utf8(fs::read(path).at(path)?).map_err(|_| invalid())?;
-    let lines: Vec<_> = text.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
+    let bytes = fs::read(path).at(path)?;
+    let text = str::from_utf8(base::files::without_bom(&bytes)).map_err(|_| invalid())?;
+    let lines: Vec<_> = text.lines().map(str::trim).collect();
     let file =
         age::IdentityFile::from_buffer(lines.join("\n").as_bytes()).map_err(|_| invalid())?;
     file.into_identities().ok().filter(|identities| !identities.is_empty()).ok_or_else(invalid)

@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use base::files::Stamp;
+use base::files::FileVersion;
 use base::{Cancel, child};
 use layout::environments::bridge_entry;
 use layout::{Root, Setup, launcher};
@@ -67,14 +67,14 @@ struct Found {
     hermes: Option<Arc<Hermes>>,
     /// Whether the first candidate works.
     is_first: bool,
-    stamps: Vec<Option<Stamp>>,
+    versions: Vec<Option<FileVersion>>,
 }
 
 impl Finder {
     pub fn find(&self, root: &Root) -> Option<Arc<Hermes>> {
         let setup = root.setup().unwrap_or_default();
         let candidates = candidates(root, &setup);
-        let stamps = |candidates: &[Candidate], hermes: &Option<Arc<Hermes>>| {
+        let versions = |candidates: &[Candidate], hermes: &Option<Arc<Hermes>>| {
             let programs = candidates
                 .iter()
                 .map(|(Candidate::Python(program) | Candidate::Launcher(program))| program.clone());
@@ -82,13 +82,13 @@ impl Finder {
                 [hermes.python.clone(), hermes.source.clone(), hermes.source.join("cron/jobs.py")]
             });
             let files = programs.chain([root.setup_file(), bridge_entry(root)]).chain(installed);
-            files.map(|file| Stamp::of(&file)).collect::<Vec<_>>()
+            files.map(|file| FileVersion::of(&file)).collect::<Vec<_>>()
         };
         let mut last = self.last.lock();
         if let Some(found) = last.as_ref().filter(|found| {
             (found.is_first || found.at.elapsed() < MISS_KEPT)
                 && found.candidates == candidates
-                && found.stamps == stamps(&candidates, &found.hermes)
+                && found.versions == versions(&candidates, &found.hermes)
         }) {
             return found.hermes.clone();
         }
@@ -97,7 +97,7 @@ impl Finder {
             .unzip();
         *last = Some(Found {
             at: Instant::now(),
-            stamps: stamps(&candidates, &hermes),
+            versions: versions(&candidates, &hermes),
             candidates,
             hermes: hermes.clone(),
             is_first: place == Some(0),

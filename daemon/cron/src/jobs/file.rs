@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::files::Stamp;
+use base::files::FileVersion;
 use base::watch::{Change, Feed, Op, Topic};
 use base::{At, Error, Reason, Result, files};
 use jiff::tz::TimeZone;
@@ -53,7 +53,7 @@ pub struct Snapshot {
 /// What the file held when it was last read or written.
 #[derive(Default)]
 struct Disk {
-    stamp: Option<Stamp>,
+    version: Option<FileVersion>,
     document: Arc<Document>,
     unreadable: bool,
     read_before: bool,
@@ -170,7 +170,7 @@ impl JobsFile {
             document: self.snapshot().document,
             unreadable: true,
             read_before: true,
-            stamp: None,
+            version: None,
         };
         self.import(&mut disk);
         Ok(())
@@ -202,18 +202,18 @@ impl JobsFile {
         let target = self.target();
         let mut staged = files::stage(&target)?;
         staged.write_all(bytes).and_then(|()| staged.as_file().sync_all()).at(&target)?;
-        if Stamp::of(&self.path) != disk.stamp {
+        if FileVersion::of(&self.path) != disk.version {
             return Ok(false);
         }
-        let stamp = staged.as_file().metadata().at(&target)?.into();
+        let version = staged.as_file().metadata().at(&target)?.into();
         files::commit(staged, &target)?;
-        (disk.stamp, disk.document) = (Some(stamp), Arc::clone(document));
+        (disk.version, disk.document) = (Some(version), Arc::clone(document));
         Ok(true)
     }
 
     fn import(&self, disk: &mut Disk) {
-        let stamp = Stamp::of(&self.path);
-        if disk.read_before && stamp == disk.stamp && !disk.unreadable {
+        let version = FileVersion::of(&self.path);
+        if disk.read_before && version == disk.version && !disk.unreadable {
             return;
         }
         let bytes = read(&self.path);
@@ -243,7 +243,7 @@ impl JobsFile {
             Snapshot { document: Arc::new(document), broken, unreadable: bytes.is_err(), unsaved },
             disk.read_before,
         );
-        *disk = Disk { stamp, document: on_disk, unreadable: bytes.is_err(), read_before: true };
+        *disk = Disk { version, document: on_disk, unreadable: bytes.is_err(), read_before: true };
     }
 
     fn publish(&self, snapshot: Snapshot, announce: bool) {
