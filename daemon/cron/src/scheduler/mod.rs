@@ -219,7 +219,9 @@ impl Scheduler {
         let read = hermes_settings::SOURCES.map(|name| home.join(name));
         let read = read.into_iter().chain([self.file.path().to_owned()]);
         // An edit behind a symbolic link shows only in the folder that the link leads to.
-        let entries = read.flat_map(|file| [file.canonicalize().ok(), Some(file)]).flatten();
+        // Its target can be missing for a moment, while an editor saves it.
+        let target = |link: &Path| Some(files::parent(link).join(link.read_link().ok()?));
+        let entries = read.flat_map(|it| [target(&it), it.canonicalize().ok(), Some(it)]).flatten();
         // The root's emergency stop holds for every profile.
         let stops = [home, self.cron.services.root.path()].map(|folder| folder.join("ESTOP"));
         let entries: BTreeSet<_> = (entries.chain(stops))
