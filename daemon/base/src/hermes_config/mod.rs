@@ -7,6 +7,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use serde_json::Value;
+use serde_saphyr::granit_parser::{Parser, Tag};
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Options};
 
 pub use self::variables::Variables;
@@ -22,14 +23,13 @@ pub fn read(home: &Path) -> Result<Value> {
     read_with(home, loader_options())
 }
 
-/// As in Hermes's loader, the last of two equal keys wins, `.inf` spoils no other setting, `010` is
-/// eight, and an unknown `!tag` spoils the whole file.
+/// As in Hermes's loader, the last of two equal keys wins, `.inf` spoils no other setting, and `010`
+/// is eight.
 fn loader_options() -> Options {
     serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         legacy_octal_numbers: true,
-        reject_unsupported_tags: true,
     }
 }
 
@@ -42,6 +42,9 @@ fn read_with(home: &Path, options: Options) -> Result<Value> {
     let invalid = |what: &str| {
         Error::invalid(format!("{} {what}", path.display())).remedy("Correct that file.")
     };
+    if let Some(line) = line_of_unknown_tag(&text) {
+        return Err(invalid(&format!("has a `!tag` that Hermes cannot load, at line {line}")));
+    }
     match serde_saphyr::from_str_with_options(&text, options) {
         Ok(mut config @ (Value::Null | Value::Object(_))) => {
             if text.contains("${") {
@@ -58,6 +61,18 @@ fn read_with(home: &Path, options: Options) -> Result<Value> {
             Err(invalid(&format!("is not valid YAML{place}")))
         }
     }
+}
+
+/// Hermes takes a file with any tag but those of YAML 1.1 for an empty one.
+fn line_of_unknown_tag(text: &str) -> Option<usize> {
+    const KNOWN: &str = "null bool int float binary timestamp omap pairs set str seq map merge";
+    let is_known = |tag: &Tag| {
+        let name = tag.suffix_in_namespace("tag:yaml.org,2002:");
+        tag.parts() == ("", "!") || name.is_some_and(|name| KNOWN.split(' ').any(|it| it == name))
+    };
+    let mut events = Parser::new_from_str(text).map_while(std::result::Result::ok);
+    let (_, span) = events.find(|(event, _)| event.tag().is_some_and(|tag| !is_known(tag)))?;
+    Some(span.start.line())
 }
 
 /// Whether a switch that is on by default has been turned off, with or without quotes.
