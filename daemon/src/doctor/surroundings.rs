@@ -19,7 +19,11 @@ const NOT_STATE: [&str; 7] =
 pub fn examine(doctor: &Doctor, profile: &Profile, diagnosis: &mut Diagnosis) -> Result<()> {
     diagnosis.attempt("backups", |diagnosis| backups(doctor, profile, diagnosis))?;
     installation(doctor, diagnosis);
-    diagnosis.findings.extend(ownership::finding(&profile.name, &profile.home, 4, &NOT_STATE));
+    match ownership::finding(&profile.name, &profile.home, 4, &NOT_STATE) {
+        Some(finding) => diagnosis.findings.push(finding),
+        // Cron looks again only every few seconds.
+        None => doctor.services.findings.clear(ownership::UNWRITABLE, &profile.name),
+    }
     diagnosis.attempt("cron", |diagnosis| cron(doctor, profile, diagnosis))
 }
 
