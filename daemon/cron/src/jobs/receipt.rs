@@ -6,10 +6,10 @@ use std::fmt::Debug;
 
 use base::Result;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use store::receipts::{check_request_id, reused};
 
 use super::Document;
-use crate::runs::id_for;
 
 /// A list of `ID REQUEST JOB`, newest first: hashes of the request's id and content, and the job's id.
 const FIELD: &str = "hermesd_requests";
@@ -29,8 +29,8 @@ impl Receipt {
         check_request_id(request_id)?;
         Ok(Self {
             request_id: request_id.to_owned(),
-            id_hash: format!("{:.16} ", id_for("id", request_id)),
-            request_hash: format!("{:.8} ", id_for("request", &format!("{request:?}"))),
+            id_hash: format!("{:.16} ", hex::encode(Sha256::digest(request_id))),
+            request_hash: format!("{:.8} ", hex::encode(Sha256::digest(format!("{request:?}")))),
         })
     }
 
