@@ -71,14 +71,18 @@ impl Scheduler {
         // died under Hermes's own ticker, which leave no trace in the job.
         let streaks = self.read(|conn| ledger::failure_streaks(conn, TOO_MANY)).unwrap_or_default();
         let failing = |job: &Arc<Job>| {
-            let (mut failure, mut in_a_row) = (Failure::of(job), failures::in_a_row(job));
-            if let Some((count, latest)) = streaks.get(job.field("id")) {
-                in_a_row = in_a_row.max(*count);
-                if job.time("last_run_at").is_none_or(|recorded| recorded < latest.claimed_at) {
-                    failure = Failure::new(&latest.error, "").or(Some(Failure::UNEXPLAINED));
-                }
+            let streak = if streaks.is_empty() { None } else { streaks.get(job.field("id")) };
+            let in_a_row = failures::in_a_row(job).max(streak.map_or(0, |(count, _)| *count));
+            if in_a_row < TOO_MANY {
+                return None;
             }
-            let error = failure.filter(|_| in_a_row >= TOO_MANY)?.summary();
+            let failure = match streak {
+                Some((_, latest)) if job.time("last_run_at") < Some(latest.claimed_at) => {
+                    Failure::new(&latest.error, "").unwrap_or(Failure::UNEXPLAINED)
+                }
+                _ => Failure::of(job)?,
+            };
+            let error = failure.summary();
             Some(Failing { job: Arc::clone(job), in_a_row, error })
         };
         document.jobs.iter().filter(|job| job.due().is_some()).filter_map(failing).collect()
