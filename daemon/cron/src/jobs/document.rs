@@ -127,27 +127,16 @@ impl Document {
     }
 }
 
-/// Parses JSON as Hermes's Python does, which also takes raw control characters in strings,
-/// halves of surrogate pairs, `NaN` and `Infinity`.
+/// Parses JSON as Hermes parses its jobs, which also takes raw control characters in strings.
 pub fn python_json(text: &str) -> Result<Value, String> {
-    static TOKEN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"|NaN|-?Infinity"#).expect("valid"));
-    static IN_STRING: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?i)\\ud[89ab]..\\ud[c-f]..|(?<half>\\ud[89a-f]..)|\\.|(?<raw>[\x00-\x1f])";
-        Regex::new(pattern).expect("valid")
-    });
-    let mend = |part: &Captures| match (part.name("half"), part.name("raw")) {
-        (Some(_), _) => "\u{fffd}".to_owned(),
-        (_, Some(raw)) => format!("\\u{:04x}", raw.as_str().as_bytes()[0]),
-        _ => part[0].to_owned(),
-    };
+    static STRING: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?s)"(?:[^"\\]|\\.)*""#).expect("valid"));
+    let escape = |c: char| if c < ' ' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     serde_json::from_str(text).or_else(|strict| {
-        let mended = TOKEN.replace_all(text, |token: &Captures| match &token[0] {
-            string if string.starts_with('"') => IN_STRING.replace_all(string, mend).into_owned(),
-            _ => "null".to_owned(),
-        });
-        // Mending moves lines and columns, so the first error is the one that names the place.
-        serde_json::from_str(&mended).map_err(|_| strict.to_string())
+        let escaped =
+            STRING.replace_all(text, |it: &Captures| it[0].chars().map(escape).collect::<String>());
+        // Escaping moves lines and columns, so the first error is the one that names the place.
+        format::python_json::parse(&escaped).ok_or_else(|| strict.to_string())
     })
 }
 

@@ -123,7 +123,7 @@ pub fn end_waiting(conn: &Connection) -> Result<()> {
     if exists(conn)? {
         conn.execute(
             "UPDATE executions SET status = 'unknown', finished_at = claimed_at,
-                                   error = 'It was waiting when cron state was restored from a backup.'
+                                   error = 'It was waiting when cron state was restored or repaired.'
              WHERE status = 'claimed' AND process_id = ?1",
             [UNASSIGNED],
         )?;
