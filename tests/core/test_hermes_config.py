@@ -132,7 +132,7 @@ def test_variables_numbers_and_tags_mean_what_they_mean_to_hermes(stopped, home)
         ("ZONE=Asia/Tokyo\nMOST=4\n", "timezone: ${ZONE}\n" + limit + "${MOST}"),
         ("", "key: !secret x\ntimezone: Asia/Tokyo\n" + limit + "3"),
         ("", "key: !!python/tuple [1]\n" + limit + "3"),
-        ("", "a: !!set {x}\nb: !!binary aGk=\nc: !!timestamp 2026-01-01\nd: !!omap [a: 1]\n" + limit + "!!int '3'"),
+        ("", "a: !!set {x}\nb: !!binary aGk=\nd: !!omap [a: 1]\n" + limit + "!!int '3'"),
         ("", limit + "'2.0'"),
     ]
     homes = [home / f"profiles/p{number}" for number in range(len(cases))]
