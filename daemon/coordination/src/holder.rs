@@ -113,7 +113,9 @@ impl Holder {
     pub fn running(&self) -> Option<Start> {
         process::start(self.seen_pid?).filter(|start| match self.started {
             Started::Unrecorded => true,
-            Started::Ticks(ticks) => start.ticks.abs_diff(ticks) <= process::TICKS_TOLERANCE,
+            Started::Ticks(ticks) => {
+                (0..=process::TICKS_TOLERANCE).contains(&start.ticks.abs_diff(ticks))
+            }
             Started::Epoch(epoch) => (start.epoch - epoch).abs() <= START_TOLERANCE,
         })
     }
