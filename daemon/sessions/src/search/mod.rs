@@ -103,11 +103,9 @@ pub fn run(store: &Arc<Store>, cancel: &Cancel, request: &Request) -> Result<Pag
 fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page> {
     let query = Query::parse(&request.query, request.prefix)?;
     // A cursor keeps to the messages that the first page saw, so new ones shift nothing.
-    let (skip, newest) = if request.cursor.is_empty() {
-        (request.offset, i64::MAX)
-    } else {
-        parse_cursor(&request.cursor)?
-    };
+    let cursor =
+        (!request.cursor.is_empty()).then(|| Cursor::parse(&request.cursor)).transpose()?;
+    let (skip, newest) = cursor.map_or((request.offset, i64::MAX), |it| (it.skip, it.newest));
     let limit = if request.limit == 0 { DEFAULT_LIMIT } else { request.limit };
     let most = base::limits::max_search_page(skip);
     if limit > most {
@@ -126,7 +124,12 @@ fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page>
         outcome => outcome?,
     };
     let (tables, mut names) = (&*Tables::of(conn)?, Names::default());
-    let page = found.ids.iter().skip(skip).take(limit);
+    let start = cursor.map_or(Ok(skip), |cursor| cursor.start_in(&found.ids))?;
+    let page = found.ids.iter().skip(start).take(limit);
+    let next_cursor = match found.ids.get(start.saturating_add(limit) - 1..) {
+        Some([last, next, ..]) => Some(format!("{end}.{}.{last}.{next}", bounds.1)),
+        _ => None,
+    };
     let hits: Vec<_> = page
         .map(|&id| Hit::read(conn, tables, &mut names, id, &found.query, request.with_context))
         .collect::<Result<_>>()?;
@@ -144,7 +147,7 @@ fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page>
         )
     });
     Ok(Page {
-        next_cursor: (found.ids.len() > end).then(|| format!("{end}.{}", bounds.1)),
+        next_cursor,
         mode: found.mode,
         warnings: slow.into_iter().chain(flaws).collect(),
         index_damaged: problem == Some(DAMAGED),
@@ -152,13 +155,36 @@ fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page>
     })
 }
 
-fn parse_cursor(cursor: &str) -> Result<(usize, i64)> {
-    let parsed = cursor
-        .split_once('.')
-        .and_then(|(skip, newest)| skip.parse().ok().zip(newest.parse().ok()));
-    parsed.ok_or_else(|| {
-        Error::invalid("the cursor is not one that a search gave").remedy("Start again without it.")
-    })
+/// Where a page ended. A hit's rank is no lasting key, so the hits on either side mark the place.
+#[derive(Clone, Copy)]
+struct Cursor {
+    skip: usize,
+    newest: i64,
+    last: i64,
+    next: i64,
+}
+
+impl Cursor {
+    fn parse(text: &str) -> Result<Self> {
+        let numbers: Option<Vec<i64>> = text.split('.').map(|part| part.parse().ok()).collect();
+        match numbers.as_deref() {
+            Some(&[skip @ 0..=i64::MAX, newest, last, next]) => {
+                Ok(Self { skip: skip as usize, newest, last, next })
+            }
+            _ => Err(Error::invalid("the cursor is not one that a search gave")
+                .remedy("Start again without it.")),
+        }
+    }
+
+    /// Where the next page starts among the hits, some of which may have been deleted since.
+    fn start_in(self, ids: &[i64]) -> Result<usize> {
+        let place = |wanted| ids.iter().position(|id| *id == wanted);
+        let start = place(self.next).into_iter().chain(place(self.last).map(|at| at + 1)).min();
+        start.map(|start| start.min(self.skip)).ok_or_else(|| {
+            Error::new(Reason::Conflict, "the hits at which the last page ended are gone")
+                .remedy("Search again without the cursor.")
+        })
+    }
 }
 
 impl Search<'_> {
