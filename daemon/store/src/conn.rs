@@ -75,6 +75,11 @@ impl Conn {
         self.handle.changes.mark()
     }
 
+    /// Notes the sessions that this connection has created or added a message to since `mark`.
+    pub fn note_open_sessions(&self, mark: usize) {
+        self.live.opener.open_sessions.note(&self.handle.changes, mark, self.who.pid);
+    }
+
     pub fn rewind_changes(&self, mark: usize) {
         self.handle.changes.rewind(mark);
     }

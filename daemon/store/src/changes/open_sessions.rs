@@ -9,7 +9,8 @@ use base::sys::process;
 use base::watch::{Change, Op, Topic};
 use parking_lot::Mutex;
 
-use crate::{Conn, Store};
+use super::Recorder;
+use crate::Store;
 
 /// A connection's record of changes, which lives as long as the connection does, and the client's pid.
 type Client = (Weak<Mutex<Vec<Change>>>, Option<u32>);
@@ -18,21 +19,19 @@ type Client = (Weak<Mutex<Vec<Change>>>, Option<u32>);
 #[derive(Default)]
 pub struct OpenSessions(Mutex<HashMap<String, Client>>);
 
-impl Conn {
-    /// Notes the sessions that this connection has created or added a message to since `mark`.
-    pub fn note_open_sessions(&self, mark: usize) {
-        let changes = &self.handle.changes.0;
+impl OpenSessions {
+    pub fn note(&self, Recorder(changes): &Recorder, mark: usize, pid: Option<u32>) {
         for change in changes.lock().iter().skip(mark).filter(|change| change.op == Op::Created) {
             let id = match change.topic {
                 Topic::Session => &change.id,
                 Topic::Message => &change.parent_id,
                 _ => continue,
             };
-            let mut open = self.live.opener.open_sessions.0.lock();
+            let mut open = self.0.lock();
             if open.len() == open.capacity() {
                 open.retain(|_, (connection, _)| connection.strong_count() > 0);
             }
-            open.insert(id.clone(), (Arc::downgrade(changes), self.who.pid));
+            open.insert(id.clone(), (Arc::downgrade(changes), pid));
         }
     }
 }
