@@ -91,8 +91,13 @@ pub fn size(path: &Path) -> u64 {
 
 /// The bytes that this user may still write on the filesystem of an existing path.
 pub fn free_space(path: &Path) -> Result<u64> {
+    Ok(free_and_total_space(path)?.0)
+}
+
+/// [`free_space`], and the size of that filesystem.
+pub fn free_and_total_space(path: &Path) -> Result<(u64, u64)> {
     let stat = rustix::fs::statvfs(path).map_err(io::Error::from).at(path)?;
-    Ok(stat.f_bavail.saturating_mul(stat.f_frsize))
+    Ok((stat.f_bavail.saturating_mul(stat.f_frsize), stat.f_blocks.saturating_mul(stat.f_frsize)))
 }
 
 pub fn parent(path: &Path) -> &Path {

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use base::{At, Error, Reason, Result, Task};
+use base::{Error, Reason, Result, Task, files};
 
 use super::settings::Settings;
 
@@ -32,11 +32,7 @@ impl<'a> BackupTask<'a> {
     pub fn need_room(&self, path: &Path, bytes: u64) -> Result<()> {
         const MB: u64 = 1 << 20;
         let existing = path.ancestors().find(|path| path.exists()).unwrap_or(path);
-        let disk = rustix::fs::statvfs(existing).map_err(std::io::Error::from).at(existing)?;
-        let (free, size) = (
-            disk.f_bavail.saturating_mul(disk.f_frsize),
-            disk.f_blocks.saturating_mul(disk.f_frsize),
-        );
+        let (free, size) = files::free_and_total_space(existing)?;
         // Some network filesystems report no size at all.
         let reserve = self.settings.min_free_mb.saturating_mul(MB).min(size / 10);
         if size == 0 || free >= bytes.saturating_add(reserve) {
@@ -45,7 +41,7 @@ impl<'a> BackupTask<'a> {
         let message = format!(
             "not enough disk space: {} MB is free at {}, and this needs {} MB and leaves {} MB spare",
             free / MB,
-            base::files::parent(existing).display(),
+            files::parent(existing).display(),
             bytes.div_ceil(MB),
             reserve.div_ceil(MB),
         );
