@@ -40,6 +40,8 @@ def test_words_behind_escapes_are_found_beside_plain_ones(serve, version):
         for order in ("SEARCH_ORDER_RELEVANCE", "SEARCH_ORDER_NEWEST"):
             assert hits(daemon, query, order=order).keys() == everywhere, query
     assert hits(daemon, "C:\\Users\\new", mode="SEARCH_MODE_SUBSTRING").keys() == {plain, written}
+    [indented] = append(daemon, result(output="services\n  cache"))
+    assert hits(daemon, '"services cache"', mode="SEARCH_MODE_WORDS").keys() == {indented}
     assert hits(daemon, "call_x7").keys() == {written}
     assert hits(daemon, "nredis") == {}
 
@@ -52,7 +54,7 @@ def test_words_behind_escapes_are_found_beside_plain_ones(serve, version):
 
 def test_a_phrase_of_common_words_finds_all_that_has_it(serve):
     daemon = serve()
-    wanted = append(daemon, {"role": "user", "content": "the " * 20 + "a " * 1000}, result(output="the\n" * 20))
+    wanted = append(daemon, {"role": "user", "content": "the " * 20 + "a " * 1000}, result(output="the\n\nthe\n" * 10))
     append(daemon, *({"role": "user", "content": f"the {number} the the the a a a"} for number in range(600)))
     for mode in ("SEARCH_MODE_WORDS", "SEARCH_MODE_SUBSTRING"):
         assert sorted(hits(daemon, '"' + "the " * 20 + '"', mode=mode)) == wanted

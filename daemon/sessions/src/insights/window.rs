@@ -43,6 +43,10 @@ struct Recorded {
     is_side_task: bool,
 }
 
+/// A condition on the session `s`, its `?1`, which is the earliest start, and its `?2`.
+#[derive(Clone, Copy)]
+struct Chosen<'a>(&'a str, f64, Option<&'a str>);
+
 #[derive(Default)]
 pub struct Window {
     /// Newest first.
@@ -52,7 +56,7 @@ pub struct Window {
 
 impl SessionUsage {
     /// Fills in `spending`. This is the one place that chooses between a bill and an estimate.
-    fn settle(&mut self, mut recorded: Vec<Recorded>) {
+    fn fill_spending(&mut self, mut recorded: Vec<Recorded>) {
         // What the row counts beyond the record goes to the session's own model.
         let beyond = self.counters.beyond(recorded.iter().map(|row| row.usage).sum());
         let usage = Usage { sessions: 0, messages: 0, tool_calls: 0, ..beyond };
@@ -86,25 +90,24 @@ impl Window {
              AND (?2 IS NULL OR {})",
             source::is_among(&*Schema::of(conn)?, "?2")
         );
-        Self::read(conn, &chosen, since, source)
+        Self::read(conn, Chosen(&chosen, since, source))
     }
 
     pub fn of_sessions(conn: &Connection, ids: &[&str]) -> Result<Self> {
         let ids = serde_json::to_string(ids)?;
-        Self::read(conn, "s.id IN (SELECT value FROM json_each(?2))", 0.0, Some(&ids))
+        Self::read(conn, Chosen("s.id IN (SELECT value FROM json_each(?2))", 0.0, Some(&ids)))
     }
 
-    /// `chosen` is a condition on the session `s`, with `since` as `?1` and `value` as `?2`.
-    fn read(conn: &Connection, chosen: &str, since: f64, value: Option<&str>) -> Result<Self> {
+    fn read(conn: &Connection, chosen: Chosen) -> Result<Self> {
         let mut window = Self::default();
-        window.read_sessions(conn, chosen, since, value)?;
+        window.read_sessions(conn, chosen)?;
         if Schema::of(conn)?.has("session_model_usage") {
-            window.read_models(conn, chosen, since, value)?;
+            window.read_models(conn, chosen)?;
         } else {
             // Before it kept that table, Hermes counted a session under its model even if it spent nothing.
             for session in &mut window.sessions {
                 session.spending.push((session.model.clone(), Usage::default()));
-                session.settle(Vec::new());
+                session.fill_spending(Vec::new());
             }
         }
         window.sessions.sort_by(|left, right| right.started.total_cmp(&left.started));
@@ -121,9 +124,7 @@ impl Window {
     fn read_sessions(
         &mut self,
         conn: &Connection,
-        chosen: &str,
-        since: f64,
-        value: Option<&str>,
+        Chosen(chosen, since, value): Chosen,
     ) -> Result<()> {
         let mut statement = conn.prepare_cached(&format!(
             "SELECT id, {} AS source, started_at, ended_at, message_count, tool_call_count, {SPENT}
@@ -177,9 +178,7 @@ impl Window {
     fn read_models(
         &mut self,
         conn: &Connection,
-        chosen: &str,
-        since: f64,
-        value: Option<&str>,
+        Chosen(chosen, since, value): Chosen,
     ) -> Result<()> {
         let has_tasks = Schema::of(conn)?.has_column("session_model_usage", "task");
         let task = if has_tasks { "task" } else { "''" };
@@ -199,7 +198,7 @@ impl Window {
             recorded.entry(id).or_default().push(Recorded { model, usage, is_side_task });
         }
         for session in &mut self.sessions {
-            session.settle(recorded.remove(&session.id).unwrap_or_default());
+            session.fill_spending(recorded.remove(&session.id).unwrap_or_default());
         }
         Ok(())
     }

@@ -75,7 +75,7 @@ impl Candidates<'_> {
         let visit: Visitor = &mut |id| {
             proposed += 1;
             if proposed == MAX_UNSIFTED {
-                possible = plan::inner_words(self.query)
+                possible = plan::inner_words(self.conn, self.query)?
                     .map(|words| self.with_words(&words))
                     .transpose()?;
             }

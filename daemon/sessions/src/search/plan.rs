@@ -22,10 +22,14 @@ const MAX_TRIGRAMS: usize = 200;
 /// occurs, and further ones rule out few messages.
 const MAX_WORDS: usize = 10;
 const MAX_INNER_WORDS: usize = 6;
+const MAX_SPELLINGS: usize = 32;
 
 /// The index has JSON as it is stored, where these escapes join the word after them: line breaks, tabs,
 /// opening quotes, a dash and a no-break space.
 const JOINING_ESCAPES: [&str; 7] = ["n", "r", "t", "u201c", "u2018", "u2014", "u00a0"];
+
+/// What the index has between two words for an indented line, a blank line, CRLF and a line with a tab.
+const SEVERAL_ESCAPES: [&str; 4] = ["n ", "n n", "r n", "n t"];
 
 #[derive(Debug)]
 pub enum Pass {
@@ -62,7 +66,7 @@ pub fn plan(
         let by_trigrams = add(&mut passes, TRIGRAMS, query, |term| {
             trigrams(term).map_or_else(|| starts(conn, term), |all| Ok(Some(all)))
         })?;
-        if !by_trigrams && let Some(expression) = inner_words(query) {
+        if !by_trigrams && let Some(expression) = inner_words(conn, query)? {
             return Ok(vec![Pass::Index { table: WORDS, expression, ranks: false }]);
         }
         by_trigrams
@@ -123,6 +127,9 @@ fn add_escaped(passes: &mut Vec<Pass>, query: &Query) -> Result<()> {
     let all = query
         .sought()
         .flat_map(|term| term.pieces.iter().flat_map(|it| escaped(it, is_open(term))));
+    // A line break before an indented word is a word of its own.
+    let later = query.sought().flat_map(|term| &term.pieces[1..]);
+    let all = all.chain(later.filter_map(|piece| phrase(&format!("n {piece}"), false)));
     if added
         && let Some(Pass::Index { expression, .. }) = passes.last_mut()
         && let Some(some_escape) = any_of(all)
@@ -150,33 +157,39 @@ fn escaped(piece: &str, prefix: bool) -> impl Iterator<Item = String> {
 
 /// An expression for the word index that every match meets, if the query has phrases of three words or
 /// more. Their inner words are whole ones, also in a search for substrings.
-pub fn inner_words(query: &Query) -> Option<String> {
-    let of_term = |term: &Term| {
-        let inner = term.pieces.get(1..term.pieces.len() - 1)?;
-        let inner = &inner[..inner.len().min(MAX_INNER_WORDS)];
-        let is_plain = inner.iter().all(|it| it.bytes().all(|byte| byte.is_ascii_alphanumeric()));
-        let mut phrases = vec![phrase(&inner.join(" "), false).filter(|_| is_plain)?];
-        // In JSON, the words are plain up to the first that has an escape before it.
-        for at in 1..inner.len() {
-            let before = quote(&inner[..at].join(" "));
-            phrases.extend(escaped(&inner[at], false).map(|word| format!("{before} + {word}")));
+pub fn inner_words(conn: &Connection, query: &Query) -> Result<Option<String>> {
+    let mut alternatives = Vec::new();
+    for terms in &query.groups {
+        let longest =
+            terms.iter().filter(|term| !term.negated).max_by_key(|term| term.pieces.len());
+        let Some([_, inner @ .., _]) = longest.map(|term| &term.pieces[..]) else {
+            return Ok(None);
+        };
+        let Some(phrases) = spellings(conn, inner)? else { return Ok(None) };
+        alternatives.push(phrases);
+    }
+    Ok(any_of(alternatives.into_iter()))
+}
+
+/// The first of `words` as a phrase, in each way that the index can have them from text or from JSON.
+fn spellings(conn: &Connection, words: &[String]) -> Result<Option<String>> {
+    let mut occurs = conn.prepare_cached(&format!("SELECT 1 FROM {WORDS}(?)"))?;
+    let mut phrases = vec![String::new()];
+    let is_plain = |word: &&String| word.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    for word in words.iter().take(MAX_INNER_WORDS).take_while(is_plain) {
+        let mut forms = vec![word.clone()];
+        for form in JOINING_ESCAPES.iter().chain(&SEVERAL_ESCAPES).map(|it| format!("{it}{word}")) {
+            forms.extend(occurs.exists([quote(&form)])?.then_some(form));
         }
-        for first in escaped(&inner[0], false) {
-            match inner.get(1) {
-                Some(next) => phrases.extend(
-                    escaped(next, false)
-                        .chain([quote(next)])
-                        .map(|next| format!("{first} + {next}")),
-                ),
-                None => phrases.push(first),
-            }
+        if phrases.len() * forms.len() > MAX_SPELLINGS {
+            break;
         }
-        any_of(phrases.into_iter())
-    };
-    let groups = query.groups.iter().map(|terms| {
-        joined(terms.iter().filter(|term| !term.negated).filter_map(of_term), " AND ")
-    });
-    any_of(groups.collect::<Option<Vec<_>>>()?.into_iter())
+        phrases = phrases
+            .iter()
+            .flat_map(|start| forms.iter().map(move |form| format!("{start} {form}")))
+            .collect();
+    }
+    Ok(any_of(phrases.iter().filter(|phrase| !phrase.is_empty()).map(|phrase| quote(phrase))))
 }
 
 /// Each different expression once, in parentheses. `None` if there is none.
