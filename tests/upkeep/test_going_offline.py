@@ -1,10 +1,11 @@
 """Taking a store offline while something else has it."""
 
+import json
 import queue
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import pytest
@@ -29,6 +30,22 @@ def test_a_change_of_journal_mode_waits_for_other_upkeep(store):
     assert list(steps)[-1]["result"]["rebuilt"]
     assert_fenced(daemon)
     assert_whole(daemon)
+
+
+def test_a_change_of_journal_mode_waits_for_an_export_and_writes_go_on(daemon):
+    create(daemon)
+    texts = [f"{number} " + "lorem ipsum " * 20_000 for number in range(60)]
+    daemon.rpc("Sessions/AppendMessages", session_id="s", messages=[{"role": "tool", "content": it} for it in texts])
+    export = subprocess.Popen(daemon.command("sessions", "export", "-"), env=daemon.env, stdout=subprocess.PIPE)
+    with export, ThreadPoolExecutor() as pool:
+        # Nobody reads the rest yet, so the export stays in the middle of the session.
+        start = export.stdout.read(1)
+        change = pool.submit(daemon.json, "db", "journal-mode", "delete")
+        assert not wait([change], timeout=1).done
+        create(daemon, "meanwhile")
+        exported = json.loads((start + export.stdout.read()).splitlines()[0])
+    assert export.returncode == 0 and [message["content"] for message in exported["messages"]] == texts
+    assert change.result()["mode"] == "delete"
 
 
 def is_stored(daemon, name):

@@ -24,6 +24,9 @@ use crate::{CANCEL_CHECK, Checkpoint, JournalMode, Store, Wait, Who, closed, fen
 /// How long revoked connections get to close.
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
 
+/// How long a change of journal mode waits for running reads.
+const READS_WAIT: Duration = Duration::from_secs(120);
+
 /// How long a closing store waits for the writes that it has accepted.
 const DRAIN_WAIT: Duration = Duration::from_secs(8);
 
@@ -212,12 +215,31 @@ impl Store {
         Ok(self.live(Some(cancel))?.mode)
     }
 
-    /// Converts the file, unless another process has it open.
+    /// Converts the file, unless another process has it open. Closing the store would cut an export or
+    /// a check short, so this waits for a moment at which nothing reads. Writes go on meanwhile.
     pub fn set_journal_mode(&self, who: &Who, mode: JournalMode) -> Result<()> {
-        let exclusive = self.exclusive(who, &Wait::default())?;
-        if self.lifecycle.peek(|live| live.mode) == Some(mode) {
-            return Ok(());
+        let deadline = Instant::now() + READS_WAIT;
+        loop {
+            let exclusive = self.exclusive(who, &Wait::default())?;
+            if self.lifecycle.peek(|live| live.mode) == Some(mode) {
+                return Ok(());
+            }
+            self.check_convertible()?;
+            let revoke = |live: &Arc<Live>| live.readers.revoke_if_unused(&live.opener.revoked);
+            if self.lifecycle.peek(revoke) != Some(false) {
+                return exclusive
+                    .run_offline(|_| self.convert(mode).and_then(|()| self.remember_choice(mode)));
+            }
+            drop(exclusive);
+            if Instant::now() > deadline {
+                let busy = Error::new(Reason::Busy, format!("{} is still being read", self.name));
+                return Err(busy.remedy("Try again when the export, backup or check has ended."));
+            }
+            thread::sleep(CANCEL_CHECK);
         }
+    }
+
+    fn check_convertible(&self) -> Result<()> {
         if let Some(problem) = self.info().problem {
             return Err(problem);
         }
@@ -228,7 +250,7 @@ impl Store {
                 refusal.remedy("Stop it and try again; `hermesctl doctor` lists the holders.")
             );
         }
-        exclusive.run_offline(|_| self.convert(mode).and_then(|()| self.remember_choice(mode)))
+        Ok(())
     }
 
     /// Finishes the writes that were accepted, empties the WAL and lets go of the files for good.

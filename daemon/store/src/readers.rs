@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use base::{Cancel, Error, Reason, Result};
@@ -64,6 +65,11 @@ impl Store {
         let (result, revoked) = loop {
             let live = self.live(Some(cancel))?;
             let (_loan, idle) = live.readers.borrow()?;
+            if live.opener.revoked.is_cancelled() {
+                // The store is about to go offline, and `live` then waits for it.
+                thread::sleep(Duration::from_millis(2));
+                continue;
+            }
             let conn = idle.map_or_else(|| self.open_in(&live, || live.opener.reader()), Ok);
             let reopening = conn.as_ref().is_err_and(|error| error.reason == Reason::Unavailable);
             if reopening && retries.next().is_some() {
@@ -129,6 +135,15 @@ impl Pool {
         }
         state.lent += 1;
         Ok((Loan(self), state.idle.pop()))
+    }
+
+    /// Cancels `revoked` unless a read is running, and says whether it did. No read starts after that.
+    pub fn revoke_if_unused(&self, revoked: &Cancel) -> bool {
+        let state = self.state.lock();
+        if state.lent == 0 {
+            revoked.cancel();
+        }
+        state.lent == 0
     }
 
     /// Keeps one connection, with its parsed schema and statements but without its cached pages.
