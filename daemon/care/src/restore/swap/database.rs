@@ -24,7 +24,7 @@ const WAL_INDEX_HEADER_LEN: usize = 120;
 
 /// Takes the write slot for as long as a restore needs it. Other writes wait, and none fails.
 pub fn take_slot(store: &Arc<Store>, task: &BackupTask) -> Result<Txn> {
-    task.step("Waiting for the write slot", 0, 0)?;
+    task.step("Waiting for other writes to end", 0, 0)?;
     let txn = store.txn("restoring a backup", task.cancel())?;
     if store.info().state == State::Shared {
         let message = format!(
