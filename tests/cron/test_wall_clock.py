@@ -9,18 +9,17 @@ import sqlite3
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
 from cron_support import every, iso, job, runs, save, saved, stamps, wait_for_runs
 
 from harness import query, wait_for
+from harness.clock import LIBRARY, FakeClock
 from harness.daemon import RpcError
 from harness.hermes import NO_NETWORK, hermes
 from harness.writes import append, contents, create
 
-LIBRARY = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
 pytestmark = pytest.mark.skipif(not LIBRARY, reason="needs libfaketime")
 
 HOUR, DAY, YEAR = 3600, 86400, 365 * 86400
@@ -32,9 +31,10 @@ DAILY = {"kind": "cron", "expr": "0 9 * * *"}
 SLEEP = "import select, time\ntime.sleep = lambda seconds: select.select([], [], [], seconds)\n"
 
 
-class Clock:
+class Clock(FakeClock):
     def __init__(self, daemon, folder):
-        self.daemon, self.file = daemon, folder / "offset"
+        super().__init__(folder)
+        self.daemon = daemon
         self.python_path = folder / "site"
         self.python_path.mkdir()
         (self.python_path / "sitecustomize.py").write_text(SLEEP)
@@ -47,19 +47,12 @@ class Clock:
     def start(self, at, **env):
         self.show(at)
         return self.daemon.start(
-            prefix=[*NO_NETWORK, "env", f"LD_PRELOAD={LIBRARY}"],
+            prefix=[*NO_NETWORK, *self.prefix],
             PATH=f"{hermes().venv}/bin:/usr/bin:/bin",
             PYTHONPATH=str(self.python_path),
-            FAKETIME_TIMESTAMP_FILE=str(self.file),
-            FAKETIME_NO_CACHE="1",
-            FAKETIME_DONT_FAKE_MONOTONIC="1",
-            NO_FAKE_STAT="1",
+            **self.env,
             **env,
         )
-
-    def show(self, at):
-        self.file.with_suffix(".new").write_text(f"+{at - time.time():.3f}\n")
-        self.file.with_suffix(".new").replace(self.file)
 
     def set(self, at):
         self.show(at)

@@ -61,7 +61,8 @@ class Chaos:
     def run(self, kills):
         """Every fault once, then weighted choices until there have been enough kills."""
         (self.daemon.home / "hermesd").mkdir()
-        (self.daemon.home / "hermesd/setup.json").write_text('{"service": "external"}')
+        record = {"root": str(self.daemon.home), "service": "external"}
+        (self.daemon.home / "hermesd/setup.json").write_text(json.dumps(record))
         self.daemon.start()
         schedule = list(self.FAULTS)
         with Writers(self.daemon, retry=True, pause=0.02) as self.typed, HermesWriters(self.daemon.home) as self.hermes:

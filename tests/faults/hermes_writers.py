@@ -21,16 +21,18 @@ for number in range(1_000_000):
         log.write(f"failed {name} {error!r}\\n".encode())
     else:
         log.write(f"stored {name}\\n".encode())
-    time.sleep(0.02)
+    time.sleep(float(sys.argv[3]))
 """
 
 
 class HermesWriters:
-    def __init__(self, home, count=2):
-        self.home, self.count, self.processes = home, count, []
+    def __init__(self, home, count=2, pause=0.02):
+        self.home, self.count, self.pause, self.processes = home, count, pause, []
         self.log = home.with_name("hermes-writers.log")
         self.log.touch()
         self.sessions = {}
+        # The writes that a restore may have taken back.
+        self.undone = set()
 
     def __enter__(self):
         self.processes = [self.start() for _ in range(self.count)]
@@ -43,7 +45,7 @@ class HermesWriters:
 
     def start(self):
         release, session = hermes().bridged(), f"hermes-{uuid.uuid4().hex}"
-        command = [release.executable, "-c", WRITER, session, self.log]
+        command = [release.executable, "-c", WRITER, session, self.log, self.pause]
         process = release.popen(self.home, *command, stderr=subprocess.DEVNULL)
         wait_for(lambda: f"stored {session}".encode() in self.log.read_bytes()[-20_000:], timeout=120)
         self.sessions[process] = session.encode()
@@ -72,7 +74,7 @@ class HermesWriters:
 
     def check(self, database):
         """Nothing that Hermes was told is stored is missing, and nothing is there twice."""
-        acknowledged = self.told("stored")
+        acknowledged = set(self.told("stored")) - self.undone
         rows = query(database, "SELECT substr(content, 1, 80) FROM messages WHERE session_id LIKE 'hermes-%'")
         stored = Counter(content.split()[0] for (content,) in rows)
         assert not [name for name in acknowledged if name not in stored]
