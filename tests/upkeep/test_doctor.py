@@ -146,6 +146,24 @@ def test_a_picture_that_hermes_indexed_is_no_alarm_and_hides_no_damage(store):
     assert "fts_index" in findings(daemon.start().json("doctor", "--deep", status=1))
 
 
+@pytest.mark.parametrize("version", ["0.13.0", "0.19.0", "schema31"])
+def test_messages_that_hermes_indexed_up_to_a_nul_can_be_edited_and_deleted(store, version):
+    daemon = store(version)
+    write = """
+        for session in ('s0', 's2', 's4', 's6'):
+            db.append_message(session, 'user', [{'type': 'text', 'text': 'needle in a picture'}])
+            db.append_message(session, 'user', 'a needle before the \\0 and words after it')
+    """
+    hermes(version).db(daemon.home, write)
+    daemon.start().ctl("sessions", "delete", "s0", "--yes")
+    daemon.ctl("sessions", "prune", "--older-than", "55", "--yes")
+    hermes(version).bridged().db(daemon.home, "db.delete_session('s2')")
+    daemon.ctl("sql", "--write", "UPDATE messages SET content = 'needle' WHERE session_id = 's4'")
+    assert "fts_index" not in findings(daemon.json("doctor", "--deep", status=None))
+    assert "rebuil" not in daemon.log
+    assert_whole(daemon)
+
+
 def test_bad_rows_and_leftovers_are_named_with_remedies_that_run(store):
     daemon = store()
     edit(

@@ -13,7 +13,7 @@ pub mod python_json;
 pub mod redact;
 pub mod salvage;
 pub mod schema;
-mod trigram;
+pub mod trigram;
 pub mod value;
 
 /// SQLite's variable-length integer, and how many bytes it took.

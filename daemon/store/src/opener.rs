@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use base::{Cancel, Result, files, pulse};
-use format::{cjk, schema};
+use format::{cjk, schema, trigram};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
@@ -44,7 +44,7 @@ pub struct Handle {
     pub sqlite: Connection,
     pub changes: Recorder,
     pub permit: Arc<Permit>,
-    /// The schema version that the change triggers were made for.
+    /// The schema version that the temporary triggers were made for.
     triggers_for: Cell<Option<i64>>,
 }
 
@@ -117,6 +117,7 @@ impl Handle {
         let mut sqlite = opener.open(OpenFlags::SQLITE_OPEN_READ_WRITE, &permit)?;
         prepare_for_writing(&sqlite, mode)?;
         sqlite.execute_batch("PRAGMA foreign_keys = OFF")?;
+        trigram::register(&sqlite)?;
         sqlite.progress_handler(
             PROGRESS_STEPS,
             Some(|| {
@@ -141,12 +142,13 @@ impl Handle {
         Ok(handle)
     }
 
-    /// Makes the triggers of the change feed anew if the schema has changed.
+    /// Makes the temporary triggers anew if the schema has changed.
     pub fn follow_schema(&self) -> Result<()> {
         if self.sqlite.is_autocommit() {
             let version = schema::cookie(&self.sqlite)?;
             if self.triggers_for.get() != Some(version) {
                 changes::install_triggers(&self.sqlite)?;
+                trigram::install_triggers(&self.sqlite)?;
                 self.triggers_for.set(Some(version));
             }
         }

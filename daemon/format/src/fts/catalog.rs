@@ -78,8 +78,8 @@ impl Family {
 pub struct Index {
     pub family: Family,
     /// The table or view that it reads its text from. `None` if it stores a copy of its own.
-    pub(super) source: Option<String>,
-    pub(super) columns: Vec<&'static str>,
+    pub(crate) source: Option<String>,
+    pub(crate) columns: Vec<&'static str>,
     /// Its `CREATE VIRTUAL TABLE` statement.
     pub(super) declaration: String,
 }
@@ -100,7 +100,7 @@ impl Index {
         Ok(attached)
     }
 
-    pub(super) fn find(conn: &Connection, family: Family) -> Result<Option<Self>> {
+    pub(crate) fn find(conn: &Connection, family: Family) -> Result<Option<Self>> {
         let sql = sql_of(conn, family.table())?;
         Ok(sql
             .filter(|sql| sql.starts_with("CREATE VIRTUAL TABLE"))
