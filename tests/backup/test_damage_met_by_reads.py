@@ -48,6 +48,20 @@ def test_a_damaged_table_stops_writes_across_restarts(stopped, home, command):
     assert_stopped(daemon.restart())
 
 
+def test_damage_is_not_forgotten_when_the_first_opening_fails(stopped, home):
+    zero_a_leaf(seed(home), "messages")
+    stopped.start().ctl("doctor", "--deep", status=1)
+    stopped.stop()
+    obstacle = home / "state.db-shm"
+    obstacle.unlink(missing_ok=True)
+    obstacle.mkdir()
+    daemon = stopped.start()
+    daemon.ctl("sql", "SELECT 1", status=1)
+    obstacle.rmdir()
+    wait_for(lambda: daemon.ctl("sql", "SELECT 1", status=None).returncode == 0, timeout=10)
+    assert_stopped(daemon)
+
+
 def test_so_does_damage_that_hermes_meets_on_its_own_read_only_connection(stopped, home):
     zero_a_leaf(seed(home, "schema31"), "messages")
     daemon = stopped.start()

@@ -48,6 +48,22 @@ def test_a_change_of_journal_mode_waits_for_an_export_and_writes_go_on(daemon):
     assert change.result()["mode"] == "delete"
 
 
+def test_a_change_of_journal_mode_whose_caller_has_given_up_is_not_made(daemon):
+    create(daemon)
+    daemon.rpc("Sessions/AppendMessages", session_id="s", messages=[{"role": "tool", "content": "ab " * 80_000}] * 60)
+    export = subprocess.Popen(daemon.command("sessions", "export", "-"), env=daemon.env, stdout=subprocess.PIPE)
+    with export:
+        export.stdout.read(1)
+        with pytest.raises(RpcError):
+            daemon.rpc("Maintenance/SetJournalMode", mode="delete", timeout=1)
+        # A call that the daemon answers after it has heard of the cancellation.
+        create(daemon, "meanwhile")
+        export.stdout.read()
+    # This waits for any change of mode that is still under way.
+    daemon.ctl("sessions", "optimize")
+    assert daemon.store()["journal_mode"] == "wal"
+
+
 def is_stored(daemon, name):
     return bool(query(daemon.db, "SELECT 1 FROM state_meta WHERE key = ?", name))
 

@@ -69,8 +69,8 @@ impl Store {
         self.services.findings.clear(DAMAGED, &self.name);
     }
 
-    /// Before the first opening: the damage that an earlier daemon found, unless the file has
-    /// changed since and now passes a check.
+    /// While the store is not open: the damage that was found earlier, perhaps by another run of the
+    /// daemon, unless the file has changed since and now passes a check.
     pub(super) fn recall_damage(&self) -> Option<Error> {
         let record = fs::read_to_string(self.marker(Marker::Damaged)).ok()?;
         let (then, message) = record.split_once('\n')?;

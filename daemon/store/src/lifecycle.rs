@@ -18,6 +18,7 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::gate::Slot;
 use crate::live::Live;
+use crate::markers::Marker;
 use crate::stamp::Stamp;
 use crate::{CANCEL_CHECK, Checkpoint, JournalMode, Store, Wait, Who, closed, fence, reopening};
 
@@ -175,7 +176,7 @@ impl Store {
             && is_due(&self.lifecycle)
         {
             _ = exclusive.go_offline();
-            exclusive.open(self.damage());
+            exclusive.open(self.damage().or_else(|| self.recall_damage()));
         }
     }
 
@@ -221,6 +222,9 @@ impl Store {
         let deadline = Instant::now() + READS_WAIT;
         loop {
             let exclusive = self.exclusive(who, &Wait::default())?;
+            if who.has_given_up() {
+                return Err(Error::cancelled());
+            }
             if self.lifecycle.peek(|live| live.mode) == Some(mode) {
                 return Ok(());
             }
@@ -337,9 +341,17 @@ impl Exclusive<'_> {
                 // Only now: whoever hears this reads the store, which retries a failed opening.
                 self.announce(Op::Updated);
             }
-            // SQLite's code is dropped so that callers do not take this for new damage.
-            Err(cause) => self
-                .give_up(Error::new(cause.reason, &cause.message).remedy(cause.what_to_do()), true),
+            Err(cause) => {
+                // The next try finds the damage in its marker.
+                if let Some(damage) = damage.filter(|_| !self.marker(Marker::Damaged).exists()) {
+                    self.mark_damaged(damage);
+                }
+                // SQLite's code is dropped so that callers do not take this for new damage.
+                self.give_up(
+                    Error::new(cause.reason, &cause.message).remedy(cause.what_to_do()),
+                    true,
+                );
+            }
         }
         self.keeper.opened();
     }

@@ -46,7 +46,11 @@ impl Exclusive<'_> {
             let contents_were_sound = self.lifecycle.failed_in_passing();
             _ = self.go_offline();
             self.await_quiet();
-            return if contents_were_sound { self.open(None) } else { self.open_changed_file() };
+            return if contents_were_sound {
+                self.open(self.recall_damage())
+            } else {
+                self.open_changed_file()
+            };
         }
         let Some(live) = self.live_now() else { return };
         let Some(tampering) = live.tampering() else { return };
