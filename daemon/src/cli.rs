@@ -52,7 +52,7 @@ pub fn main() -> ExitCode {
                 std::io::stderr(),
                 "hermesd: {}\n{}",
                 plain_lines(&error.message),
-                plain_lines(&error.what_to_do())
+                plain_lines(error.what_to_do())
             );
             ExitCode::FAILURE
         }

@@ -21,6 +21,10 @@ const HUNG_RUN_SECONDS: i64 = 86_400;
 impl Scheduler {
     /// `began` is when the pass that has just ended looked at the clock.
     pub(super) fn report(&self, began: Timestamp, next: &mut NextPass) {
+        // A pass that the stop cut short says nothing about the jobs.
+        if self.is_stopped() {
+            return;
+        }
         let status = self.collect_status(false);
         let mut findings = self.file_findings(&status, next);
         findings.extend(self.firing_findings(&status));
