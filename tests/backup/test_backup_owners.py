@@ -26,6 +26,13 @@ def test_two_homes_with_one_target_keep_their_backups_apart(stopped, home, tmp_p
         assert "none yet" in second.ctl("doctor", status=None).stdout
         assert theirs in second.ctl("backup", "restore", "--yes", status=1).stderr
         assert second.json("backup", "restore", "--dry-run", "--target", tmp_path / "drive")["source"] == theirs
+        assert "another home" in second.ctl("backup", "restore", theirs, status=1).stderr
+        assert "of another home" in second.ctl("backup", "delete", theirs, status=1).stdout
+        second.ctl("backup", "delete", "latest", "--target", tmp_path / "drive", "--yes", status=1)
+        assert [[it["of_another_home"] for it in each.json("backup", "list")] for each in (first, second)] == [
+            [False],
+            [True],
+        ]
 
         configure(second.home, f'target = "{tmp_path}/drive"\ninterval_hours = 0.0003')
         second.ctl("daemon", "reload")
@@ -95,6 +102,22 @@ def test_backups_follow_a_renamed_profile(stopped, home, tmp_path, while_running
     assert history(home / "profiles/job/state.db") == wanted
     assert [daemon.json(*job, "backup", "create")["removed"] for _ in range(2)] == [[], [old]]
     assert not list((tmp_path / "drive/work").iterdir())
+
+
+def test_backups_are_reached_after_a_rename_a_deletion_and_a_new_profile_of_that_name(stopped, home):
+    seed(home / "profiles/work")
+    daemon, job = stopped.start(), home / "profiles/job"
+    old = daemon.json("-p", "work", "backup", "create")["id"]
+    daemon.stop()
+    (home / "profiles/work").rename(job)
+    new = daemon.start().json("-p", "job", "backup", "create")["id"]
+    daemon.stop()
+    shutil.rmtree(job)
+    seed(job)
+    listed = daemon.start().json("-p", "job", "backup", "list")
+    assert [(backup["id"], backup["orphaned"]) for backup in listed] == [(new, True), (old, True)]
+    daemon.ctl("-p", "job", "backup", "delete", "--orphaned", "--yes")
+    assert not list(home.glob("hermesd/backups/*/*.tar.zst"))
 
 
 def test_the_backups_of_a_deleted_profile_stay_until_it_is_restored_or_they_are_deleted(stopped, home):

@@ -1,11 +1,13 @@
 """Choosing what to restore, and being told what that was: sessions by title, all profiles, cron jobs."""
 
 import json
+import shlex
 
-from stores import MESSAGES_EACH, add_session, backups, configure, history, seed
+from stores import MESSAGES_EACH, add_session, append, backups, configure, history, seed
 
 from harness import query
 from harness.daemon import Daemon
+from harness.hermes import hermes
 
 
 def delete(daemon, *sessions):
@@ -32,8 +34,8 @@ def test_sessions_come_back_by_title_or_id_each_from_the_newest_backup_that_has_
 
     result = daemon.json("backup", "restore", *wanted)
     assert result["sessions"] == [
-        {"id": "s02", "title": "Title 2", "messages": MESSAGES_EACH, "source": newest["id"]},
-        {"id": "s01", "title": "Title 1", "messages": MESSAGES_EACH, "source": oldest},
+        {"id": "s02", "title": "Title 2", "messages": MESSAGES_EACH, "source": newest["id"], "replaces": False},
+        {"id": "s01", "title": "Title 1", "messages": MESSAGES_EACH, "source": oldest, "replaces": False},
     ]
     assert broken["id"] in result["notes"][0]
     assert history(daemon.db) == whole
@@ -46,6 +48,17 @@ def test_a_session_that_a_restore_replaced_is_found_in_the_copy_from_before_it(d
     kept = daemon.json("backup", "restore", "--yes")["kept_backup"]
     assert daemon.json("backup", "restore", "--session", "late")["source"] == kept
     assert query(daemon.db, "SELECT content FROM messages ORDER BY id") == [("hello",), ("after the backup",)]
+
+
+def test_the_printed_undo_of_a_session_restore_touches_only_that_session(daemon):
+    add_session(daemon, "-it's", "hello")
+    daemon.ctl("backup", "create")
+    append(daemon, "-it's", "after the backup")
+    said = daemon.ctl("backup", "restore", "--session=-it's", "--yes").stdout
+    add_session(daemon, "later", "unrelated")
+    daemon.ctl(*shlex.split(said.split("To undo: hermesctl ")[1]), "--yes")
+    contents = [text for (text,) in query(daemon.db, "SELECT content FROM messages")]
+    assert sorted(contents) == ["after the backup", "hello", "unrelated"]
 
 
 def test_a_new_machine_gets_one_profile_or_all_from_a_target(stopped, home, tmp_path):
@@ -81,26 +94,53 @@ def test_a_restore_names_the_jobs_that_start_or_stop_running(daemon):
     def create(name, *options):
         daemon.ctl("cron", "create", "every 2h", "water the plants", "--name", name, *options)
 
-    for name in ("same", "since paused", "since removed"):
+    for name in ("same", "since edited", "since paused", "since removed"):
         create(name)
     create("since resumed", "--paused")
     daemon.ctl("backup", "create")
     daemon.ctl("cron", "pause", "since paused")
     daemon.ctl("cron", "remove", "since removed", "--yes")
     daemon.ctl("cron", "resume", "since resumed")
+    daemon.ctl("cron", "edit", "since edited", "--schedule", "every 3h")
     create("since added")
 
     question = daemon.ctl("backup", "restore", status=1).stderr
     assert "since paused: was paused or finished, and runs again" in question and "same" not in question
     changes = daemon.json("backup", "restore", "--yes")["cron_changes"]
     assert {job["name"]: job["change"] for job in changes} == {
+        "since edited": "edited",
         "since paused": "resumed",
         "since removed": "added",
         "since resumed": "paused",
         "since added": "removed",
     }
     jobs = json.loads((daemon.home / "cron/jobs.json").read_text())["jobs"]
-    assert [job["name"] for job in jobs if job["enabled"]] == ["same", "since paused", "since removed"]
+    assert [job["name"] for job in jobs if job["enabled"]] == ["same", "since edited", "since paused", "since removed"]
+
+
+def test_jobs_that_a_failed_restore_replaced_are_kept(daemon):
+    def names():
+        return [job["name"] for job in json.loads((daemon.home / "cron/jobs.json").read_text())["jobs"]]
+
+    daemon.ctl("cron", "create", "every 2h", "water the plants", "--name", "old")
+    daemon.ctl("backup", "create")
+    daemon.ctl("cron", "create", "every 2h", "feed the cat", "--name", "new")
+    # The restore fails when it ends a waiting run, which is after the jobs are in.
+    ledger = ("sql", "--database", "cron", "--write")
+    hermes().bridged().python(daemon.home, "from cron import executions; executions.create_execution('j', source='x')")
+    daemon.ctl(
+        *ledger,
+        "UPDATE executions SET status = 'claimed', process_id = 'hermesd';"
+        "CREATE TRIGGER refuse BEFORE UPDATE ON executions BEGIN SELECT RAISE(ABORT, 'no'); END",
+    )
+    assert "only part" in daemon.ctl("backup", "restore", "--only", "cron", "--yes", status=1).stderr
+    assert names() == ["old"] and "restore_interrupted" in daemon.findings()
+
+    daemon.ctl(*ledger, "DROP TRIGGER refuse")
+    daemon.ctl("sessions", "repair")
+    copies = [backup["id"] for backup in daemon.json("backup", "list") if backup["kind"] == "pre-restore"]
+    daemon.ctl("backup", "restore", copies[-1], "--only", "cron", "--yes")
+    assert names() == ["old", "new"]
 
 
 def test_backups_are_deleted_by_id_after_a_question(daemon):

@@ -615,6 +615,7 @@ class Backup(TypedDict):
     files: list[BackupFile]
     notes: list[str]
     orphaned: bool
+    of_another_home: bool
 
 
 class BackupFile(TypedDict):
@@ -1335,6 +1336,7 @@ class RestoredSession(TypedDict):
     title: str
     messages: int
     source: str
+    replaces: bool
 
 
 class ResumeJobResponse(TypedDict):

@@ -156,10 +156,18 @@ impl Cron {
         Ok(self.scheduler(&profile.name)?.status())
     }
 
-    /// Replaces all of a profile's jobs with those of a saved `jobs.json`, and returns how many there are.
-    /// Due times that have passed since are not served again.
-    pub fn restore_jobs(&self, profile: &Profile, saved: &[u8]) -> Result<usize> {
-        self.scheduler(&profile.name)?.restore(saved)
+    /// Replaces all of a profile's jobs with those of a saved `jobs.json`. Due times that have passed since
+    /// are not served again.
+    ///
+    /// `before` runs under the file's lock, just before it is replaced. An error after that does not mean
+    /// that the old jobs are still there.
+    pub fn restore_jobs(
+        &self,
+        profile: &Profile,
+        saved: &[u8],
+        before: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.scheduler(&profile.name)?.restore(saved, before)
     }
 
     /// What to tell someone who has just restored jobs, if some of them belong to another home.

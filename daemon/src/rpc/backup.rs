@@ -90,10 +90,7 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
             let mut reply = pb::ListBackupsResponse::default();
             for name in names {
                 let catalog = Catalog::read(area, &name, target.as_ref(), &settings)?;
-                reply.backups.extend(catalog.backups.iter().map(|backup| pb::Backup {
-                    orphaned: catalog.is_orphaned(backup),
-                    ..stored(&name, backup.clone())
-                }));
+                reply.backups.extend(listed(&name, &catalog));
                 reply.target_error =
                     catalog.target_error.map_or(reply.target_error, |error| error.message);
             }
@@ -117,8 +114,7 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
             let request = delete::Request { target: address(target)?, ids, orphaned, dry_run };
             let deleted =
                 delete::run(backups, &name, &request, &backups.task(&Task::quiet(cancel)))?;
-            let backups = deleted.into_iter().map(|backup| stored(&name, backup)).collect();
-            Ok(pb::DeleteBackupsResponse { backups })
+            Ok(pb::DeleteBackupsResponse { backups: listed(&name, &deleted) })
         })
         .await
     }
@@ -245,6 +241,15 @@ fn source_of(source: Option<pb::BackupSource>) -> Result<Source> {
     Ok(Source { name, target: address(target)?, identity_file })
 }
 
+fn listed(profile: &str, catalog: &Catalog) -> Vec<pb::Backup> {
+    let marked = catalog.backups.iter().map(|backup| pb::Backup {
+        orphaned: catalog.is_orphaned(backup),
+        of_another_home: catalog.is_of_another_home(backup),
+        ..stored(profile, backup.clone())
+    });
+    marked.collect()
+}
+
 fn stored(profile: &str, stored: Stored) -> pb::Backup {
     let location = stored.location();
     let Stored { id, created_at, size_bytes, encrypted, description, .. } = stored;
@@ -322,6 +327,7 @@ fn restored(report: restore::Restored, dry_run: bool) -> pb::RestoreBackupResult
                 title: it.title,
                 messages: it.messages,
                 source: it.source,
+                replaces: it.replaces,
             })
             .collect(),
         cron_changes: (report.job_changes.into_iter())

@@ -13,8 +13,8 @@ use super::target::{Stored, Target, sort_newest_first};
 
 pub struct Catalog {
     pub(super) owner: Owner,
-    /// Whether the user named the target, as on a new machine.
-    is_named: bool,
+    /// True if the user named the target, as on a new machine.
+    latest_may_be_anothers: bool,
     /// Newest first.
     pub backups: Vec<Stored>,
     /// Why the configured target could not be read.
@@ -37,7 +37,7 @@ impl Catalog {
         let target_error =
             configured.and_then(|it| list(it).map(|more| backups.extend(more)).err());
         sort_newest_first(&mut backups);
-        Ok(Self { owner, is_named: named.is_some(), backups, target_error })
+        Ok(Self { owner, latest_may_be_anothers: named.is_some(), backups, target_error })
     }
 
     /// The profiles that have a folder in the targets that [`Catalog::read`] reads, or in the home.
@@ -58,6 +58,15 @@ impl Catalog {
 
     pub fn is_orphaned(&self, backup: &Stored) -> bool {
         self.owner.is_orphaned(backup)
+    }
+
+    pub fn is_of_another_home(&self, backup: &Stored) -> bool {
+        !self.owner.owns(backup) && !self.is_orphaned(backup)
+    }
+
+    /// Lets `latest` mean only a backup of the profile's own, also in a named target.
+    pub fn with_own_latest(self) -> Self {
+        Self { latest_may_be_anothers: false, ..self }
     }
 
     /// `first`, and then the older backups of the same profile. The copies that restores took come last.
@@ -97,7 +106,7 @@ impl Catalog {
         self.target_error.clone().map_or(Ok(()), Err)?;
         match (self.history().next(), self.backups.iter().find(|it| !it.is(Kind::PreRestore))) {
             (Some(own), _) => Ok(own),
-            (None, Some(other)) if self.is_named => Ok(other),
+            (None, Some(other)) if self.latest_may_be_anothers => Ok(other),
             (None, Some(other)) => Err(not_found(format!(
                 "this profile has no backup of its own: {} is of another home, or of an earlier \
                  profile of this name",

@@ -9,7 +9,6 @@ use super::catalog::Catalog;
 use super::names::Names;
 use super::owner::Owner;
 use super::settings::Address;
-use super::target::Stored;
 use super::{BackupTask, Backups};
 
 const ORPHANED: &str = "backups_orphaned";
@@ -23,19 +22,20 @@ pub struct Request {
     pub dry_run: bool,
 }
 
-/// Returns the backups. If an id names none, nothing is deleted.
+/// Returns a catalog of the deleted backups. If an id names none, nothing is deleted.
 pub fn run(
     backups: &Backups,
     profile: &str,
     request: &Request,
     task: &BackupTask,
-) -> Result<Vec<Stored>> {
+) -> Result<Catalog> {
     if request.ids.iter().any(String::is_empty) || request.ids.is_empty() && !request.orphaned {
         return Err(Error::invalid("no backup was named")
             .remedy("Give an id from `hermesctl backup list`."));
     }
     let lock = backups.area.lock(task)?;
-    let catalog = Catalog::read(&lock.area, profile, request.target.as_ref(), &task.settings)?;
+    let mut catalog = Catalog::read(&lock.area, profile, request.target.as_ref(), &task.settings)?
+        .with_own_latest();
     if let Some(error) = catalog.target_error.as_ref().filter(|_| request.orphaned) {
         return Err(error.clone());
     }
@@ -44,23 +44,24 @@ pub fn run(
     let (chosen, left): (Vec<_>, Vec<_>) = catalog.backups.iter().cloned().partition(|backup| {
         named.contains(&&backup.id) || request.orphaned && catalog.is_orphaned(backup)
     });
+    catalog.backups = chosen;
     if request.dry_run {
-        return Ok(chosen);
+        return Ok(catalog);
     }
-    for backup in &chosen {
+    for backup in &catalog.backups {
         backup.remove(&task.settings)?;
         tracing::info!(profile, id = backup.id, "deleted a backup on request");
     }
     // The schedule may have relied on one of them.
     backups.checked_at.lock().remove(profile);
     backups.alarm.wake();
-    if chosen.iter().any(|backup| backup.address == backups.target()) {
+    if catalog.backups.iter().any(|backup| backup.address == backups.target()) {
         catalog.owner.remember_bucket(&lock, &backups.target(), &task.settings)?;
     }
     if request.target.is_none() && !left.iter().any(|backup| catalog.is_orphaned(backup)) {
         end_finding(backups, profile)?;
     }
-    Ok(chosen)
+    Ok(catalog)
 }
 
 /// For a profile whose folder has gone. If it was not renamed, says that its backups are still there.

@@ -39,17 +39,23 @@ impl Owner {
         }
     }
 
-    /// What a target has under the profile's name, and its own backups under former names. Newest first.
+    /// What a target has under the profile's name, and under the former names of it and of deleted profiles
+    /// of its name. Newest first.
     pub fn list(&self, address: &Address, settings: &Settings) -> Result<Vec<Stored>> {
+        let is_namesake = |it: &&Known| it.deleted && it.name.name == self.profile.name.name;
+        let listed: Vec<_> =
+            self.all.profiles.iter().filter(is_namesake).chain([&self.profile]).collect();
+        let folders: BTreeSet<_> =
+            listed.iter().flat_map(|it| it.names()).map(|it| &it.name).collect();
         let mut backups = Vec::new();
-        for folder in self.profile.names().map(|it| &it.name).collect::<BTreeSet<_>>() {
+        for folder in folders {
             backups.extend(Target::open(address, folder, settings)?.list()?);
         }
         backups.retain(|backup| {
             // Those of a profile that once had this name have gone with it.
             let has_moved =
                 |other: &Known| other.name.name != backup.folder && self.is_of(other, backup);
-            self.is_of(&self.profile, backup)
+            listed.iter().any(|profile| self.is_of(profile, backup))
                 || backup.folder == self.profile.name.name
                     && !self.all.profiles.iter().any(has_moved)
         });

@@ -36,6 +36,8 @@ pub struct Unpacked {
     pub folder: TempDir,
     /// Whether hermesd packed it, so that its files are known to be Hermes's.
     is_archive: bool,
+    /// Says so if it is a listed backup that does not hold this profile's history.
+    pub not_own: Option<String>,
 }
 
 /// What checking an unpacked source showed.
@@ -81,7 +83,14 @@ impl Source {
             let catalog = Catalog::read(&lock.area, profile, self.target.as_ref(), &task.settings)?;
             let backup = catalog.choose(&self.name)?;
             named(&backup.id);
-            return Unpacked::of(backup, lock, identity_file, task);
+            let whose = if catalog.is_orphaned(backup) {
+                "an earlier profile of this name"
+            } else {
+                "another home"
+            };
+            let not_own =
+                (!catalog.owner.owns(backup)).then(|| format!("This backup is of {whose}."));
+            return Ok(Unpacked { not_own, ..Unpacked::of(backup, lock, identity_file, task)? });
         };
         named(&self.name);
         let folder = lock.scratch()?;
@@ -107,7 +116,7 @@ impl Source {
             return Err(foreign::not_hermes(path));
         }
         let is_archive = archive::looks_like_one(&start);
-        Ok(Unpacked { name: self.name.clone(), folder, is_archive })
+        Ok(Unpacked { name: self.name.clone(), folder, is_archive, not_own: None })
     }
 }
 
@@ -137,7 +146,7 @@ impl Unpacked {
         let spare = folder.path().join("download");
         unpack_archive(&target.fetch(backup, &spare, task)?, folder.path(), identity_file, task)?;
         stream::remove(&spare)?;
-        Ok(Self { name: backup.id.clone(), folder, is_archive: true })
+        Ok(Self { name: backup.id.clone(), folder, is_archive: true, not_own: None })
     }
 
     pub fn path(&self, part: Part) -> PathBuf {

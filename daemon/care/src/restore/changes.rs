@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use base::{Result, clock};
-use cron::jobs::{Document, Job};
+use cron::jobs::{Document, Home, Job};
 use rusqlite::Connection;
 
 use super::{Context, Restored};
@@ -12,23 +12,24 @@ use crate::backup::Part;
 use crate::backup::dbfile::{self, Counts};
 use crate::backup::source::Unpacked;
 
-/// A cron job that starts or stops running.
+/// A cron job that starts or stops running, or that runs otherwise.
 pub struct JobChange {
     pub id: String,
     pub name: String,
-    /// `added`, `resumed`, `paused` or `removed`.
+    /// `added`, `resumed`, `paused`, `removed`, `resting` or `edited`.
     pub change: &'static str,
 }
 
 /// Adds to the report what the unpacked files are going to replace.
 pub fn describe(
-    Context { profile, task, .. }: Context,
+    Context { recovery, profile, task, .. }: Context,
     unpacked: &Unpacked,
     report: &mut Restored,
 ) -> Result<()> {
     if report.parts.contains(&Part::Jobs) {
+        let home = Home::of(&recovery.services.root, &profile.name);
         report.job_changes =
-            compare_jobs(&profile.home.join(Part::Jobs.path()), &unpacked.path(Part::Jobs));
+            compare_jobs(&home, &profile.home.join(Part::Jobs.path()), &unpacked.path(Part::Jobs));
     }
     if let Some(store) = Part::State.store(profile)?.filter(|_| report.parts.contains(&Part::State))
     {
@@ -61,29 +62,38 @@ fn compare_stores(backup: &Connection, live: &Connection) -> Result<(Counts, Vec
         conn.query_row(sql, [], |row| row.get::<_, i64>(0))
     };
     if width(backup)? < width(live)? {
-        notes.push("The backup is from an older Hermes. Restart Hermes afterwards, so that it migrates the store.".to_owned());
+        notes.push("The backup has fewer columns than the store. Restart Hermes afterwards, so that it adds those that it needs.".to_owned());
     }
     Ok((Counts::of(live)?, notes))
 }
 
-fn compare_jobs(live: &Path, backup: &Path) -> Vec<JobChange> {
+fn compare_jobs(home: &Home, live: &Path, backup: &Path) -> Vec<JobChange> {
     let [live, backup] = [live, backup].map(|path| {
         let bytes = fs::read(path).unwrap_or_default();
-        Document::parse(&bytes).unwrap_or_else(|_| Document::salvage(&bytes))
+        let mut jobs = Document::parse(&bytes).unwrap_or_else(|_| Document::salvage(&bytes));
+        home.mark_jobs(&mut jobs);
+        jobs
     });
     // A restore does not run a one-shot whose time has passed.
     let is_past =
         |job: &Job| job.due_in_its_home().is_some_and(|due| due.as_second() as f64 <= clock::now());
+    let differs = |now: &Job, then: &Job| {
+        let fields = ["schedule", "prompt", "script", "deliver"];
+        fields.iter().any(|field| now.value().get(field) != then.value().get(field))
+    };
     let mut changes = Vec::new();
     let mut add = |id: &str, job: &Job, change| {
         changes.push(JobChange { id: id.to_owned(), name: job.name(), change })
     };
     for (id, job) in backup.by_id() {
         let will_run = job.enabled() && (job.recurs() || !is_past(job));
-        match (live.get(id).map(|now| now.enabled()), will_run) {
+        match (live.get(id), will_run) {
+            (Some(now), true) if job.rests() && now.rests() => {}
+            (_, true) if job.rests() => add(id, job, "resting"),
             (None, true) => add(id, job, "added"),
-            (Some(false), true) => add(id, job, "resumed"),
-            (Some(true), false) => add(id, job, "paused"),
+            (Some(now), true) if !now.enabled() || now.rests() => add(id, job, "resumed"),
+            (Some(now), true) if differs(now, job) => add(id, job, "edited"),
+            (Some(now), false) if now.enabled() => add(id, job, "paused"),
             _ => {}
         }
     }

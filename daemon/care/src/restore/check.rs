@@ -49,7 +49,7 @@ pub fn source(
         cron_jobs: parts.contains(&Part::Jobs).then_some(checked.cron_jobs),
         parts,
         restored: checked.counts,
-        notes: checked.notes,
+        notes: unpacked.not_own.iter().cloned().chain(checked.notes).collect(),
         ..Restored::default()
     };
     report.replaced.counts = Some(Counts::default());

@@ -160,9 +160,11 @@ impl JobsFile {
         ))
     }
 
-    /// Puts `bytes` in place of the whole file, even of a broken one.
-    pub fn replace(&self, bytes: &[u8]) -> Result<()> {
+    /// Puts `bytes` in place of the whole file, even of a broken one. No edit can fall between `before`
+    /// and the replacement.
+    pub fn replace(&self, bytes: &[u8], before: impl FnOnce() -> Result<()>) -> Result<()> {
         let _lock = self.lock()?;
+        before()?;
         let mut disk = self.disk.lock();
         files::replace(&self.target(), bytes)?;
         // Nothing that was waiting in memory belongs in the new file.

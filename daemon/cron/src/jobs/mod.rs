@@ -13,6 +13,7 @@ mod tests;
 
 pub use self::document::{Document, python_json};
 pub(crate) use self::file::{JobsFile, MAKE_READABLE, Snapshot, Write};
+pub use self::home::Home;
 pub use self::job::Job;
 pub(crate) use self::job::{complete, is_folder_name, set};
 pub use self::receipt::Receipt;

@@ -10,7 +10,7 @@ use crate::runs::{Run, ledger};
 use crate::time;
 
 impl Scheduler {
-    pub(crate) fn restore(&self, saved: &[u8]) -> Result<usize> {
+    pub(crate) fn restore(&self, saved: &[u8], before: impl FnOnce() -> Result<()>) -> Result<()> {
         // A file that was broken when it was saved comes back as its owner left it.
         let (mut document, mut bytes) = match Document::parse(saved) {
             Ok(document) => (document, None),
@@ -30,11 +30,12 @@ impl Scheduler {
         }
         self.file.replace(
             bytes.get_or_insert_with(|| document.render(&time::iso(now, &zone)).into_bytes()),
+            before,
         )?;
         if self.read(ledger::open).is_ok_and(|open| open.iter().any(Run::is_waiting)) {
             self.write(ledger::end_waiting)?;
         }
         self.wake();
-        Ok(document.jobs.len())
+        Ok(())
     }
 }

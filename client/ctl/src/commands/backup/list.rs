@@ -60,6 +60,7 @@ pub fn print(backups: &[v1::Backup]) -> Result<()> {
         let marks = [
             (backup.location.starts_with("s3://"), "in the bucket"),
             (backup.orphaned, "of a deleted profile"),
+            (backup.of_another_home, "of another home"),
             (backup.encrypted, "encrypted"),
             (!backup.notes.is_empty(), "had faults"),
             (!backup.label.is_empty(), &backup.label),

@@ -203,13 +203,14 @@ fn backup_json(backup: &v1::Backup) -> Value {
         files,
         notes,
         orphaned,
+        of_another_home,
     } = backup;
     let files: Vec<_> =
         files.iter().map(|file| json!({ "path": file.path, "size_bytes": file.size_bytes, "sha256": file.sha256 })).collect();
     json!({
         "id": id, "profile": profile, "created_at": created_at, "kind": kind, "label": label, "location": location,
         "size_bytes": size_bytes, "encrypted": encrypted, "sessions": sessions, "messages": messages,
-        "cron_jobs": cron_jobs, "files": files, "notes": notes, "orphaned": orphaned,
+        "cron_jobs": cron_jobs, "files": files, "notes": notes, "orphaned": orphaned, "of_another_home": of_another_home,
     })
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Source, counted, history, next_result, no_result};
 use crate::{
     context::Context,
-    output::{self, plain, say},
+    output::{self, plain, say, shell_word},
 };
 
 #[derive(clap::Args)]
@@ -58,10 +58,12 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         }
         if !result.kept_backup.is_empty() {
             let undo = format!("`hermesctl backup restore {}`", result.kept_backup);
-            say!(
-                "What was replaced is kept. To undo: {}",
-                context.aim_at(profile, &undo).trim_matches('`')
-            );
+            let mut undo = context.aim_at(profile, &undo).trim_matches('`').to_owned();
+            // That backup holds the whole store, of which only these sessions are to go back.
+            for session in result.sessions.iter().filter(|session| session.replaces) {
+                undo += &format!(" --session={}", shell_word(&session.id));
+            }
+            say!("What was replaced is kept. To undo: {}", plain(&undo));
         }
         for folder in &result.kept_damaged {
             say!("The damaged files that were replaced are kept in {}", plain(folder));
@@ -93,8 +95,8 @@ async fn ask(client: &Client, requests: &mut [v1::RestoreBackupRequest]) -> Resu
 }
 
 fn to_json(result: &v1::RestoreBackupResult) -> Value {
-    let sessions = result.sessions.iter().map(|v1::RestoredSession { id, title, messages, source }| {
-        json!({ "id": id, "title": title, "messages": messages, "source": source })
+    let sessions = result.sessions.iter().map(|v1::RestoredSession { id, title, messages, source, replaces }| {
+        json!({ "id": id, "title": title, "messages": messages, "source": source, "replaces": replaces })
     });
     let changes = result.cron_changes.iter().map(|v1::CronJobChange { id, name, change }| {
         json!({ "id": id, "name": name, "change": change })
@@ -158,6 +160,8 @@ fn describe(result: &v1::RestoreBackupResult) -> Vec<String> {
             "added" => "comes back, and runs",
             "resumed" => "was paused or finished, and runs again",
             "paused" => "stops running",
+            "resting" => "belongs to another home, and rests",
+            "edited" => "gets back its earlier schedule, prompt, script or delivery",
             _ => "is removed",
         };
         lines.push(format!("    {}  {}: {change}", job.id, job.name));

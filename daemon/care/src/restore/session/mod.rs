@@ -24,6 +24,8 @@ pub struct RestoredSession {
     pub messages: u64,
     /// The backup's id, or the path given.
     pub source: String,
+    /// Whether the store had it.
+    pub replaces: bool,
 }
 
 /// A backup that has some of the wanted sessions.
@@ -46,6 +48,7 @@ pub fn run(
     let found = search(context, request, wanted, or_older, &mut report.notes)?;
     let newest = &found.first().ok_or_else(|| Error::invalid("no session was named"))?.unpacked;
     report.source.clone_from(&newest.name);
+    report.notes.extend(newest.not_own.clone());
     report.notes.extend(check::profile(context, newest, request.dry_run)?);
     let store = profile.state()?;
     if request.dry_run {
@@ -182,7 +185,13 @@ fn choose<'a>(
         replaced.messages += messages(live, id)?;
         chosen.push((&backup.conn, id.as_str()));
         let (messages, source) = (messages(&backup.conn, id)?, backup.unpacked.name.clone());
-        sessions.push(RestoredSession { id: id.clone(), title: title.clone(), messages, source });
+        sessions.push(RestoredSession {
+            id: id.clone(),
+            title: title.clone(),
+            messages,
+            source,
+            replaces: is_there,
+        });
     }
     let messages = sessions.iter().map(|it| it.messages).sum();
     report.restored = Counts { sessions: sessions.len() as u64, messages };

@@ -83,10 +83,12 @@ fn swap_jobs(
     journal: &mut Journal,
 ) -> Result<()> {
     task.step("Restoring cron jobs", 0, 0)?;
-    copy::jobs(&profile.home, journal, task)?;
     let new = journal.new_file(Part::Jobs);
-    recovery.cron.restore_jobs(profile, &fs::read(&new).at(&new)?)?;
-    task.pass_point_of_no_return();
+    recovery.cron.restore_jobs(profile, &fs::read(&new).at(&new)?, || {
+        copy::jobs(&profile.home, journal, task)?;
+        task.pass_point_of_no_return();
+        journal.update(|plan| plan.begun = true)
+    })?;
     journal.advance()
 }
 
