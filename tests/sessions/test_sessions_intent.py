@@ -1,5 +1,6 @@
 """A command destroys only what was meant, finishes what it began, and says what happened."""
 
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -36,12 +37,29 @@ def test_an_export_of_nothing_leaves_an_existing_file(daemon, tmp_path):
     load(daemon, session("silent"))
     file = tmp_path / "all.jsonl"
     file.write_text("earlier")
-    for flags in ("--source nosuch", "--source nosuch --format html", "--only user-prompts"):
+    for flags in ("--source nosuch", "--source nosuch --format html", "--only user-prompts", "--format trace"):
         assert "nothing to export" in daemon.ctl("sessions", "export", str(file), *flags.split(), status=1).stderr
         assert file.read_text() == "earlier"
     assert not list(tmp_path.glob(".export-*"))
     daemon.ctl("sessions", "export", str(file), "--source", "nosuch", "--force")
     assert file.read_text() == ""
+
+
+def test_an_export_to_a_descriptor_keeps_what_the_file_behind_it_has(daemon, tmp_path):
+    load(daemon, session("s", "hello"))
+    log = tmp_path / "log"
+    log.write_text("earlier\n")
+    with log.open("a") as out:
+        subprocess.run(daemon.command("sessions", "export", "/dev/stderr"), env=daemon.env, stderr=out, check=True)
+    assert log.read_text().startswith("earlier\n{") and "hello" in log.read_text()
+
+
+def test_the_question_before_an_export_deletes_names_the_conversation_and_the_masking(daemon, tmp_path):
+    load(daemon, session("s", "hello", title="Budget"))
+    daemon.ctl("sessions", "pin", "s")
+    flags = ("--format", "md", "--session-id", "s", "--redact", "--delete-after-verified")
+    question = daemon.ctl("sessions", "export", tmp_path / "out", *flags, status=1).stderr
+    assert "secrets masked, then delete s (Budget), pinned" in question
 
 
 @pytest.mark.skipif(not Path("/dev/shm").is_dir(), reason="needs /dev/shm")

@@ -34,12 +34,14 @@ struct Written {
     messages: u64,
 }
 
+/// `label` names the conversation in the question before a delete.
 pub async fn write(
     args: &Args,
     context: &Context,
     client: &Client,
     mut source: Source,
     mut documents: Vec<Document>,
+    label: &str,
 ) -> Result<()> {
     let folder = args.output.clone().unwrap_or_else(|| {
         context.endpoint.root().home_of(&source.profile).join("session-exports")
@@ -55,7 +57,9 @@ pub async fn write(
         let (totals, ids) =
             delete::call(client, v1::DeleteSessionsRequest { dry_run: true, ..request.clone() })
                 .await?;
-        output::confirm(&format!("Export, then delete {}?", delete::describe(&totals)), args.yes)?;
+        let copy = if source.redact { " with secrets masked" } else { "" };
+        let question = format!("Export{copy}, then delete {label}: {}?", delete::describe(&totals));
+        output::confirm(&question, args.yes)?;
         (document.session_ids, source.rewound, deletion) = (ids, true, Some(request));
     }
     fs::DirBuilder::new()
@@ -125,7 +129,7 @@ pub async fn write(
         say!("Left {} as found; --force overwrites.", counted(skipped, "existing file"));
     }
     if let Some(removed) = removed {
-        say!("Deleted {}.", delete::describe(&removed));
+        say!("Deleted {}.\n  {label}", delete::describe(&removed));
     }
     Ok(())
 }

@@ -108,7 +108,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let is_markdown = matches!(args.format, Format::Md | Format::Qmd) && args.only.is_none();
     let to_stdout = args.output.as_ref().is_some_and(|path| path.as_os_str() == "-");
 
-    let mut documents = Vec::new();
+    let (mut documents, mut label) = (Vec::new(), String::new());
     if let Some(reference) = args.reference(&client, context).await? {
         let named = Named::find(&client, context, &reference).await?;
         if args.delete_after_verified {
@@ -116,6 +116,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         }
         source.profile.clone_from(&named.profile);
         documents.push(args.document(&named));
+        label = named.label();
     } else if args.filters.any() || args.dry_run || is_markdown {
         let matches = args
             .filters
@@ -144,7 +145,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         return Ok(());
     }
     if !to_stdout && (is_markdown || (args.format == Format::Trace && args.filters.any())) {
-        return folder::write(&args, context, &client, source, documents).await;
+        return folder::write(&args, context, &client, source, documents, &label).await;
     }
     if is_markdown && documents.len() != 1 {
         return Err(exit::usage(
@@ -264,7 +265,7 @@ async fn write_one(args: &Args, context: &Context, client: &Client, source: &Sou
                 .await?
         }
     };
-    if prompts.map_or(sessions == 0, |count| count == 0)
+    if (prompts.map_or(sessions == 0, |count| count == 0) || file.is_empty())
         && !args.force
         && let Some(path) = file.replaces()
     {

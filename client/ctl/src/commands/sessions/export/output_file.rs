@@ -32,10 +32,11 @@ impl OutputFile {
                 "Name a file in a folder that exists and that you can write to.",
             )
         };
-        // A pipe or a device is written to, not replaced. So is a file behind `/dev/stdout` or `/dev/fd/N`.
+        // A pipe or a device is written to, not replaced. So is a file behind `/dev/stdout` or `/dev/fd/N`,
+        // which the shell may have opened with `>>`.
         let is_descriptor = path.parent() == Some(Path::new("/dev")) || path.starts_with("/dev/fd");
         if is_descriptor || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-            return File::create(path).map(direct).map_err(unwritable);
+            return File::options().append(true).open(path).map(direct).map_err(unwritable);
         }
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         if is_database(&path) {
@@ -57,6 +58,11 @@ impl OutputFile {
     pub fn replaces(&self) -> Option<&Path> {
         let (_, path) = self.names.as_ref()?;
         fs::metadata(path).is_ok_and(|found| found.len() > 0).then_some(path.as_path())
+    }
+
+    /// Whether a file that is going to get a name has had nothing written to it.
+    pub fn is_empty(&self) -> bool {
+        self.out.buffer().is_empty() && self.out.get_ref().metadata().is_ok_and(|it| it.len() == 0)
     }
 
     /// Gives the file its name; if `durably`, on stable storage.
