@@ -5,6 +5,7 @@ import os
 import time
 from datetime import UTC, datetime
 
+from harness import wait_for
 from harness.install import snapshot
 
 
@@ -34,3 +35,18 @@ def test_setup_names_the_jobs_that_no_gateway_is_running(machine, home):
     assert snapshot(home) == untouched
     assert {job["id"]: job["state"] for job in machine.json("setup", "--no-bridge")["cron_jobs"]} == expected
     assert [job["id"] for job in machine.json("setup", "--no-bridge")["cron_jobs"]] == ["imported"]
+
+
+def test_the_runs_that_setup_wakes_are_not_named_as_processes_to_restart(machine, home):
+    machine.install_hermes()
+    save(home, late=-600)
+    jobs = json.loads((home / "cron/jobs.json").read_text())
+    jobs["jobs"][0] |= {"script": "wait.sh", "no_agent": True}
+    (home / "cron/jobs.json").write_text(json.dumps(jobs))
+    (home / "scripts").mkdir()
+    (home / "scripts/wait.sh").write_text('while [ -e "$0" ]; do sleep 0.1; done\n')
+    try:
+        assert machine.json("setup")["restart"] == []
+        wait_for(lambda: [run["status"] for run in machine.json("cron", "history")] == ["running"])
+    finally:
+        (home / "scripts/wait.sh").unlink()

@@ -86,8 +86,9 @@ pub async fn run(root: &Root, args: &Args, report: &mut Report) -> Result<()> {
     }
 
     // The loader acts only in a root that is set up.
-    let loader = root.path().join(LOADER).metadata().and_then(|loader| loader.modified());
-    let bridged_since = loader.ok().filter(|_| previous.is_some()).unwrap_or_else(SystemTime::now);
+    let came_last = if previous.is_some() { root.path().join(LOADER) } else { root.setup_file() };
+    let written = came_last.metadata().and_then(|file| file.modified());
+    let bridged_since = written.unwrap_or_else(|_| SystemTime::now());
     report.restart = processes::running(root, uid, &environments, bridged_since);
     if !args.dry_run {
         record::note_hermes_command(root, &setup, !args.python.is_empty())?;
