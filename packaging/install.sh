@@ -22,8 +22,8 @@ build() {
     command -v cargo >/dev/null ||
         fail "cargo is not on PATH. Install Rust 1.95 or later, or set RELEASE."
     target=${CARGO_TARGET_DIR:-$checkout/target}
-    (cd "$checkout" && cargo build --profile quick --locked --target-dir "$target")
-    BINARIES=$(cd "$checkout" && cd "$target/quick" && pwd)
+    (cd "$checkout" && cargo build --release --locked --target-dir "$target")
+    BINARIES=$(cd "$checkout" && cd "$target/release" && pwd)
 }
 
 # Copies one file of the release into $work, so that what is checked is what is unpacked.

@@ -1,6 +1,6 @@
 """How soon a write shows on the dashboard, and how a very long session opens.
 
-PYTHONPATH=tests HERMESD_BIN=target/quick python tests/bench/dashboard_latency.py [--messages 200000]
+PYTHONPATH=tests HERMESD_BIN=target/release python tests/bench/dashboard_latency.py [--messages 200000]
 """
 
 import argparse
