@@ -1,6 +1,7 @@
 """The long operations of `pairs.py`. Each gives a hermesctl command, and checks its answer against the store."""
 
 import json
+import re
 import uuid
 
 from harness import query
@@ -28,7 +29,8 @@ class Operation:
         return status == 0
 
     def check(self, done, answer):
-        """`done` is True or False as the command said, and None if what it did cannot be known."""
+        """`done` is True or False as the command said, and None if what it did cannot be known.
+        `answer` is its result or its error."""
 
     def whole_sessions(self):
         """How many sessions of this operation's source there are. None may be there in part."""
@@ -97,7 +99,9 @@ class Import(Operation):
         self.args = ("sessions", "import", self.file)
 
     def check(self, done, answer):
-        assert self.whole_sessions() in {True: [2], False: [0], None: [0, 2]}[done]
+        stopped = re.search(r"stopped after importing (\d)", answer)
+        expected = {True: [2], False: [int(stopped[1]) if stopped else 0], None: [0, 1, 2]}[done]
+        assert self.whole_sessions() in expected, answer
         self.daemon.ctl("sessions", "prune", "--source", self.name, "--yes")
 
 

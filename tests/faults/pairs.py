@@ -21,7 +21,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hermes_writers import HermesWriters
-from operations import OPERATIONS, JournalMode, Restore, conversations
+from operations import OPERATIONS, JournalMode, Restore, SlowWrite, conversations
 
 from harness import clock, is_fenced, query, wait_for
 from harness.daemon import Daemon
@@ -94,12 +94,15 @@ class Pairs:
         for operation, command, (answer, complaint) in zip(operations, commands, outputs, strict=True):
             done = operation.succeeded(command.returncode, answer)
             self.answers[f"{disturbance}: {'done' if done else 'refused'}"] += 1
-            assert done or disturbance in ("kill", "full_disk"), f"{operation.args}: {answer}{complaint}"
             others = [type(other) for other in operations if other is not operation]
-            cut_off = not done and (disturbance == "kill" or "only part" in complaint or "stopped after" in complaint)
+            # A change of journal mode ends every SQL connection, and `hermesctl sql` does not try again.
+            may_be_ended = (type(operation), others) == (SlowWrite, [JournalMode]) and "Try again" in complaint
+            may_fail = disturbance in ("kill", "full_disk") or may_be_ended
+            assert done or may_fail, f"{operation.args}: {answer}{complaint}"
+            cut_off = not done and (disturbance == "kill" or "only part" in complaint)
             # The other operation may have undone this one, or have done the same thing.
             overlaid = Restore in others or (first is second is JournalMode and not done)
-            operation.check(None if cut_off or overlaid else done, answer)
+            operation.check(None if cut_off or overlaid else done, answer if done else complaint)
         assert disturbance == "full_disk" or not self.hermes.told("failed")[errors_before:]
         self.check_locks()
         self.check_writes()
