@@ -107,6 +107,24 @@ def test_sql_that_commits_just_before_the_store_is_reopened_says_so(daemon):
     assert_fenced(daemon)
 
 
+def test_work_that_waits_behind_a_change_of_journal_mode_goes_on(daemon):
+    def behind_a_change_to(mode, *command):
+        with ThreadPoolExecutor() as pool, holding_the_write_slot(daemon):
+            change = pool.submit(daemon.json, "db", "journal-mode", mode)
+            wait_for(lambda: daemon.store()["queue_depth"] == 1)
+            work = pool.submit(daemon.ctl, *command)
+            wait_for(lambda: daemon.store()["queue_depth"] == 2)
+        assert change.result()["mode"] == mode
+        return work.result().stdout
+
+    create(daemon)
+    daemon.ctl("backup", "create")
+    create(daemon, "later")
+    behind_a_change_to("delete", "backup", "restore", "--yes")
+    assert query(daemon.db, "SELECT id FROM sessions") == [("s",)]
+    assert "state.db" in behind_a_change_to("wal", "db", "usage")
+
+
 def test_a_write_whose_caller_has_given_up_is_not_made(daemon):
     create(daemon)
     with holding_the_write_slot(daemon):

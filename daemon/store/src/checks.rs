@@ -6,7 +6,7 @@ use base::{Cancel, Error, Reason, Result};
 use format::integrity::{self, Depth, Problem};
 use rusqlite::{Connection, ffi};
 
-use crate::{Conn, JournalMode, PROGRESS_STEPS, Store, Txn, Wait, Who};
+use crate::{Conn, JournalMode, PROGRESS_STEPS, Store, Wait};
 
 /// A read that may take minutes. Without a WAL, a reader makes commits fail; so there it holds the
 /// write slot, and they wait instead.
@@ -16,13 +16,15 @@ pub fn long_read<T>(
     cancel: &Cancel,
     query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
 ) -> Result<T> {
-    if store.info().journal_mode != Some(JournalMode::Delete) {
+    let needs_slot = store.info().journal_mode == Some(JournalMode::Delete);
+    let txn = needs_slot.then(|| store.txn_after(&Wait::default().despite_damage(), what, cancel));
+    // The mode may have changed during the wait.
+    let Some(mut txn) = txn.transpose()?.filter(|txn| txn.journal_mode() == JournalMode::Delete)
+    else {
         return store.read(cancel, |conn| Ok(query(conn)?));
-    }
-    let mut conn = store.connect(Who::daemon(what).until(cancel))?;
-    let (cancelled, revoked) = (cancel.clone(), conn.revoked().clone());
-    interrupt_when(&mut conn, move || cancelled.is_cancelled() || revoked.is_cancelled())?;
-    let txn = Txn::acquire(conn, &Wait::default().despite_damage())?;
+    };
+    let (cancelled, revoked) = (cancel.clone(), txn.revoked().clone());
+    interrupt_when(&mut txn, move || cancelled.is_cancelled() || revoked.is_cancelled())?;
     txn.expect_long_work();
     let result = query(&txn).map_err(Error::from);
     drop(txn);

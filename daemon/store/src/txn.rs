@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use base::watch::Op;
-use base::{Cancel, Result};
+use base::{Cancel, Reason, Result};
 use rusqlite::TransactionState;
 
 use crate::gate::{Reservation, Slot};
@@ -25,7 +25,20 @@ pub struct Txn<C: Borrow<Conn> = Conn> {
 impl Store {
     /// Waits for the write slot, with a new connection. `what` names the work to those who wait for it.
     pub fn txn(self: &Arc<Self>, what: &'static str, cancel: &Cancel) -> Result<Txn> {
-        Txn::acquire(self.connect(Who::daemon(what).until(cancel))?, &Wait::default())
+        self.txn_after(&Wait::default(), what, cancel)
+    }
+
+    pub(crate) fn txn_after(
+        self: &Arc<Self>,
+        wait: &Wait,
+        what: &'static str,
+        cancel: &Cancel,
+    ) -> Result<Txn> {
+        let acquire = || Txn::acquire(self.connect(Who::daemon(what).until(cancel))?, wait);
+        // Whoever had the slot before may have reopened the store.
+        acquire().or_else(
+            |error| if error.reason == Reason::Unavailable { acquire() } else { Err(error) },
+        )
     }
 }
 
