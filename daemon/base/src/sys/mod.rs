@@ -131,7 +131,6 @@ pub mod bytes {
     pub const WAL_IN_USE: Range<u64> = 128..129;
 
     /// SQLite's names for the locks that a byte range of one of those files covers.
-    #[cfg_attr(target_os = "macos", expect(dead_code, reason = "it shows no locks of others"))]
     pub fn names(in_shm: bool, range: &Range<u64>, exclusive: bool) -> Vec<&'static str> {
         const SLOTS: [&str; 8] =
             ["write", "checkpoint", "recover", "read 0", "read 1", "read 2", "read 3", "read 4"];
