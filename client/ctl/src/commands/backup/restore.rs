@@ -56,11 +56,12 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         for line in describe(result) {
             say!("{}", plain(&line));
         }
-        if !result.kept_backup.is_empty() {
+        let replaced: Vec<_> = result.sessions.iter().filter(|session| session.replaces).collect();
+        if !result.kept_backup.is_empty() && (result.sessions.is_empty() || !replaced.is_empty()) {
             let undo = format!("`hermesctl backup restore {}`", result.kept_backup);
             let mut undo = context.aim_at(profile, &undo).trim_matches('`').to_owned();
             // That backup holds the whole store, of which only these sessions are to go back.
-            for session in result.sessions.iter().filter(|session| session.replaces) {
+            for session in replaced {
                 undo += &format!(" --session={}", shell_word(&session.id));
             }
             say!("What was replaced is kept. To undo: {}", plain(&undo));
