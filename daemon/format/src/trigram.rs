@@ -10,7 +10,8 @@ use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use crate::fts::{Family, Index};
-use crate::{schema, varint};
+use crate::schema::{self, Schema};
+use crate::varint;
 
 /// What `integrity_check` says of such an index, and of some damaged ones.
 pub(crate) const COMPLAINT: &str =
@@ -66,9 +67,9 @@ pub fn register(conn: &Connection) -> Result<()> {
 
 /// Temporary triggers that let this connection delete or change any message. They name no table of the
 /// index, because a migration can drop those in the middle of a transaction.
-pub fn install_triggers(conn: &Connection) -> Result<()> {
-    let columns = "SELECT 1 FROM pragma_table_info('messages', 'main') WHERE name = 'content'";
-    if !schema::exists(conn, Family::Trigram.table())? || !conn.prepare(columns)?.exists([])? {
+pub fn install_triggers(conn: &Connection) -> base::Result<()> {
+    let schema = Schema::of(conn)?;
+    if !schema.has(Family::Trigram.table()) || !schema.has_column("messages", "content") {
         return Ok(());
     }
     for (verb, text_goes) in [("DELETE", "1"), ("UPDATE", "old.content IS NOT new.content")] {

@@ -343,7 +343,7 @@ impl Exclusive<'_> {
             }
             Err(cause) => {
                 // The next try finds the damage in its marker.
-                if let Some(damage) = damage.filter(|_| !self.marker(Marker::Damaged).exists()) {
+                if let Some(damage) = damage.filter(|_| !self.is_marked(Marker::Damaged)) {
                     self.mark_damaged(damage);
                 }
                 // SQLite's code is dropped so that callers do not take this for new damage.
