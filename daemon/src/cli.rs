@@ -9,7 +9,7 @@ use care::backup;
 use clap::Parser;
 use layout::Root;
 use layout::text::{plain, plain_json, plain_lines};
-use store::{Kind, profiles};
+use store::profiles;
 
 use crate::settings::Settings;
 use crate::{install, server};
@@ -100,7 +100,7 @@ fn print_holders(root: &Root) -> Result<()> {
     for profile in
         [layout::DEFAULT_PROFILE.to_owned()].into_iter().chain(profiles::folder_names(root))
     {
-        for path in Kind::ALL.map(|kind| root.home_of(&profile).join(kind.file())) {
+        for (_, path) in root.databases(&profile) {
             let Ok(real_path) = path.canonicalize() else { continue };
             databases.push(serde_json::json!({
                 "profile": profile,

@@ -57,7 +57,6 @@ pub fn render(sql: &Sql, cron: &Cron) -> Result<String> {
     }))
 }
 
-/// Profile names, and so store names, have no character that a label would need escaped.
 type Labels = [(&'static str, String); 1];
 
 #[derive(Debug)]
@@ -82,12 +81,17 @@ const HISTOGRAMS: [(&str, &str); 2] = [
     ("sync_seconds", "How long a sync of the write-ahead log took."),
 ];
 
+/// The encoder escapes nothing, and the name of a board outside the root is any path.
+fn label(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+}
+
 impl Sample {
     fn of(store: &Store) -> Self {
         let info = store.info();
         let is = |state| u64::from(info.state == state);
         Self {
-            labels: [("database", store.name.clone())],
+            labels: [("database", label(&store.name))],
             gauges: [
                 info.queue_depth as u64,
                 info.wal_bytes,

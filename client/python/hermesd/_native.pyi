@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, final
 
+DATABASE_NAMES: list[str]
 DESCRIPTORS: bytes
 MISUSE_SEVERAL_STATEMENTS: int
 MISUSE_PARAMETER_COUNT: int
@@ -10,6 +11,15 @@ MISUSE_NOT_A_WRITE: int
 
 def is_served(root: str) -> bool:
     """Whether the root was set up, or has a daemon running."""
+
+def role(path: str, in_root: bool) -> tuple[str, bool] | None:
+    """If the daemon owns the database at this path below a home: its name, and whether it is auxiliary."""
+
+def places(home: str, in_root: bool) -> list[str]:
+    """The paths, below the home, at which it can have an owned database."""
+
+def claimant(database: str) -> str | None:
+    """The root whose daemon has claimed this database outside its home."""
 
 @final
 class Call:
@@ -37,6 +47,8 @@ class Link:
 class Request:
     sets: int
     """How many parameter sets it carries."""
+    sql: str | None
+    """The statement, if it is one `execute`."""
 
     @staticmethod
     def open(
@@ -44,6 +56,7 @@ class Request:
         busy_timeout: float,
         receipt_id: str,
         resume: tuple[bool, int, list[tuple[str, str]], int, int] | None,
+        is_board: bool,
     ) -> Request:
         """`resume` is in_transaction, unanswered, settings, last_insert_rowid and total_changes."""
     @staticmethod

@@ -223,6 +223,10 @@ class ListJobsRequest(TypedDict, total=False):
     cursor: str
 
 
+class ListKeptDatabasesRequest(TypedDict, total=False):
+    profile: str
+
+
 class ListLeasesRequest(TypedDict, total=False):
     profile: str
     session_leases_only: bool
@@ -382,6 +386,10 @@ class ReadJobRecordsRequest(TypedDict, total=False):
     profile: str
     job_id: str
     without_resting: bool
+
+
+class ReleaseBoardRequest(TypedDict, total=False):
+    path: str
 
 
 class ReleaseLeaseRequest(TypedDict, total=False):
@@ -616,6 +624,8 @@ class Backup(TypedDict):
     notes: list[str]
     orphaned: bool
     of_another_home: bool
+    home_files: list[str]
+    left_out: list[LeftOut]
 
 
 class BackupFile(TypedDict):
@@ -1032,6 +1042,11 @@ class Lease(TypedDict):
     metadata_json: str
 
 
+class LeftOut(TypedDict):
+    path: str
+    reason: str
+
+
 class ListBackupsResponse(TypedDict):
     backups: list[Backup]
     target_error: str
@@ -1049,6 +1064,10 @@ class ListJobsResponse(TypedDict):
     jobs: list[CronJob]
     next_cursor: str
     health: NotRequired[CronHealth]
+
+
+class ListKeptDatabasesResponse(TypedDict):
+    databases: list[StoreInfo]
 
 
 class ListLeasesResponse(TypedDict):
@@ -1240,6 +1259,10 @@ class RecordSession(TypedDict):
     session_id: str
     value: str
     date: str
+
+
+class ReleaseBoardResponse(TypedDict):
+    pass
 
 
 class ReleaseLeaseResponse(TypedDict):
@@ -1494,7 +1517,9 @@ class StoreInfo(TypedDict):
     profile: str
     name: str
     path: str
-    state: Literal["STORE_STATE_UNSPECIFIED", "STORE_STATE_OWNED", "STORE_STATE_SHARED", "STORE_STATE_DAMAGED"]
+    state: Literal[
+        "STORE_STATE_UNSPECIFIED", "STORE_STATE_OWNED", "STORE_STATE_SHARED", "STORE_STATE_DAMAGED", "STORE_STATE_KEPT"
+    ]
     journal_mode: str
     size_bytes: int
     wal_bytes: int
@@ -1562,7 +1587,7 @@ class BackupsService:
         self._client = client
 
     def create_backup(self, **request: Unpack[CreateBackupRequest]) -> Stream[CreateBackupResponse]:
-        """Takes a verified backup of a profile's databases and cron jobs while clients keep writing."""
+        """Takes a verified backup of a profile's databases, cron jobs and files while clients keep writing."""
         return self._client.stream("Backups/CreateBackup", request)
 
     def list_backups(self, **request: Unpack[ListBackupsRequest]) -> ListBackupsResponse:
@@ -1790,6 +1815,16 @@ class ProfilesService:
         """Closes a profile's databases and leaves its folder alone until this call is dropped, so that the caller
         can move or delete the folder. The one reply comes once everything is closed."""
         return self._client.stream("Profiles/ReleaseProfile", request)
+
+    def release_board(self, **request: Unpack[ReleaseBoardRequest]) -> Stream[ReleaseBoardResponse]:
+        """The same for one kanban board."""
+        return self._client.stream("Profiles/ReleaseBoard", request)
+
+    def list_kept_databases(self, **request: Unpack[ListKeptDatabasesRequest]) -> ListKeptDatabasesResponse:
+        """Searches a profile's home for the SQLite files that the daemon does not own."""
+        return cast(
+            "ListKeptDatabasesResponse", self._client.call("Profiles/ListKeptDatabases", request, idempotent=True)
+        )
 
 
 class SessionsService:

@@ -12,7 +12,10 @@ use std::{
 
 use hermesd_client::{
     Endpoint, Error,
-    layout::{self, Root, Setup},
+    layout::{
+        self, Root, Setup,
+        databases::{self, Claim, Kind, StoreId},
+    },
     v1::SqlMisuse,
 };
 use pyo3::prelude::*;
@@ -55,9 +58,31 @@ fn is_served(py: Python<'_>, root: PathBuf) -> PyResult<bool> {
     }))
 }
 
+#[pyfunction]
+fn role(path: &str, in_root: bool) -> Option<(String, bool)> {
+    let id = StoreId::at(path).filter(|id| in_root || !id.kind.is_root_only())?;
+    Some((id.name(), id.kind.is_auxiliary()))
+}
+
+#[pyfunction]
+fn places(home: PathBuf, in_root: bool) -> Vec<String> {
+    let ids = databases::places_in(&home).into_iter();
+    ids.filter(|id| in_root || !id.kind.is_root_only()).map(String::from).collect()
+}
+
+#[pyfunction]
+fn claimant(database: PathBuf) -> Option<std::ffi::OsString> {
+    Some(Claim::root_of(&database)?.path().into())
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(is_served, module)?)?;
+    module.add_function(wrap_pyfunction!(role, module)?)?;
+    module.add_function(wrap_pyfunction!(places, module)?)?;
+    module.add_function(wrap_pyfunction!(claimant, module)?)?;
+    let names = Kind::all().filter_map(|kind| kind.file().rsplit('/').next());
+    module.add("DATABASE_NAMES", names.collect::<Vec<_>>())?;
     module.add_class::<call::Call>()?;
     module.add_class::<link::Link>()?;
     module.add_class::<wire::Reply>()?;

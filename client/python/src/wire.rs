@@ -30,12 +30,18 @@ pub struct Request {
 
 #[pymethods]
 impl Request {
+    #[getter]
+    fn sql(&self) -> Option<&str> {
+        if let Action::Execute(execute) = &self.action { Some(&execute.sql) } else { None }
+    }
+
     #[staticmethod]
     fn open(
         path: &[u8],
         busy_timeout: f64,
         receipt_id: String,
         resume: Option<Resume>,
+        is_board: bool,
     ) -> PyResult<Self> {
         let resume = resume.map(
             |(in_transaction, unanswered, settings, last_insert_rowid, total_changes)| {
@@ -56,6 +62,7 @@ impl Request {
             busy_timeout_ms,
             receipt_id,
             resume,
+            is_board,
             ..Default::default()
         };
         Self::new(Action::Open(open), 0)

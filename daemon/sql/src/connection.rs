@@ -12,6 +12,7 @@ use rusqlite::ffi;
 use store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Txn, without_triage};
 
 use crate::compiler::{Compiled, Compiler};
+use crate::interrupted::Writer;
 use crate::interrupts::Interrupts;
 use crate::policy::{Answer, Effect, Policy};
 use crate::receipt::{Progress, Receipt};
@@ -60,6 +61,7 @@ impl ClientConnection {
         mut conn: Conn,
         open: Open,
         receipt: Option<Receipt>,
+        writer: Option<Writer>,
     ) -> Result<Self> {
         let (policy, interrupts) = (Policy::attach(&mut conn)?, Interrupts::attach(&mut conn)?);
         let conn = Rc::new(conn);
@@ -74,7 +76,7 @@ impl ClientConnection {
             safeguard: Safeguard::default(),
             bare_begin: None,
             merge_asked: false,
-            transactions: Transactions::new(&conn, interrupts, open.read_only, receipt)?,
+            transactions: Transactions::new(&conn, interrupts, open.read_only, receipt, writer)?,
             conn,
         };
         if let Some(resume) = open.resume {
@@ -145,6 +147,9 @@ impl ClientConnection {
         };
         let committed = self.transactions.has_unsynced_commit();
         let ended = self.conn.is_autocommit().then_some(committed);
+        if ended.is_some() && self.aborted.is_none() && !self.conn.revoked().is_cancelled() {
+            self.transactions.writer.iter_mut().for_each(Writer::ended);
+        }
         let mut failure = self.transactions.sync().err().or(outcome.err());
         // A process that shares the store had SQLite's lock for as long as a write waits for it.
         if let Some(failure) = &failure
@@ -385,7 +390,9 @@ impl ClientConnection {
         let prepared = if txn.is_some() { without_triage(prepare) } else { prepare() };
         txn.inspect(|txn| txn.set_watched(true));
         work.call.long_work = self.is_at_long_work();
-        if matches!(occasion, Occasion::Migration) && self.safeguard.is_migrating() {
+        // An auxiliary database works between the steps of its migrations, and nothing marks their end.
+        let is_exclusive = self.safeguard.is_migrating() && !store.kind.is_auxiliary();
+        if matches!(occasion, Occasion::Migration) && is_exclusive {
             self.transactions.exclusive = Exclusive::FromNextWrite;
         }
         let Some(begin) = begin else { return prepared };

@@ -7,6 +7,7 @@
 mod compiler;
 mod connection;
 mod counters;
+mod interrupted;
 mod interrupts;
 mod limit;
 mod policy;
@@ -30,6 +31,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use store::profiles::Profiles;
 
+use self::interrupted::Writers;
 use self::receipt::Claims;
 pub use self::stream::Stream;
 
@@ -45,6 +47,7 @@ pub struct Sql {
     pub upkeep: Arc<Upkeep>,
     streams: Mutex<Vec<Weak<Mutex<StreamInfo>>>>,
     claims: Arc<Claims>,
+    writers: Writers,
     evictions: Counter,
 }
 
@@ -70,13 +73,14 @@ impl Listing {
 impl Sql {
     pub fn new(upkeep: &Arc<Upkeep>) -> Arc<Self> {
         let (services, profiles) = (Arc::clone(&upkeep.services), Arc::clone(&upkeep.profiles));
-        let (streams, claims, evictions) = Default::default();
+        let (streams, claims, writers, evictions) = Default::default();
         Arc::new(Self {
             services,
             profiles,
             upkeep: Arc::clone(upkeep),
             streams,
             claims,
+            writers,
             evictions,
         })
     }

@@ -96,7 +96,7 @@ impl Receipt {
             Err(_) if !conn.is_autocommit() && !meta::has_table(conn)? => match conn.store().kind {
                 // Its tables are Hermes's to create, and opening an old store does just that.
                 Kind::State => Ok(()),
-                Kind::Ledger | Kind::Shared => {
+                _ => {
                     meta::create_table(conn)?;
                     self.put(conn, &text)
                 }

@@ -5,11 +5,17 @@ use std::path::PathBuf;
 use base::{Error, Reason};
 use format::value::Value;
 use rusqlite::ffi;
-use store::Kind;
 
 pub enum Database {
-    Of { profile: String, kind: Kind },
-    At(PathBuf),
+    Named {
+        profile: String,
+        name: String,
+    },
+    /// A board is taken on wherever it is.
+    At {
+        path: PathBuf,
+        is_board: bool,
+    },
 }
 
 pub struct Open {

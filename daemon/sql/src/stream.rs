@@ -1,14 +1,13 @@
 //! The thread that serves one stream, and takes the write slot back from a client that has stalled.
 
 use std::ffi::OsStr;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use base::findings::Severity;
 use base::{Cancel, Error, Reason, Result, sys, wakeup};
-use store::{Kind, Store, Who};
+use store::{Store, Who, profiles};
 use tokio::sync::oneshot;
 
 use crate::connection::ClientConnection;
@@ -25,6 +24,9 @@ const PAUSES_LIMIT: Duration = Duration::from_secs(15);
 /// store and would have to start over. Those who wait for one do not time out.
 const LONG_WORK_FACTOR: u32 = 24;
 
+/// The same on an auxiliary database. Hermes works on files inside a board's transactions, and lets others wait
+/// two minutes for that.
+const AUXILIARY_FACTOR: u32 = 20;
 /// How often a holder looks for waiters. Shorter pauses are not counted.
 const TICK: Duration = Duration::from_millis(100);
 
@@ -150,21 +152,7 @@ fn connect(
     end: &Cancel,
 ) -> Result<(ClientConnection, Arc<Store>, Cancel)> {
     let receipt = open.receipt_id.as_ref().map(|id| sql.claims.take(id, end)).transpose()?;
-    let store = match &open.database {
-        Database::Of { profile, kind } => {
-            let profile = sql.profiles.get(if *kind == Kind::Shared { "" } else { profile })?;
-            if open.read_only
-                && profile.existing(*kind).is_none()
-                && !profile.home.join(kind.file()).exists()
-            {
-                let missing =
-                    Error::new(Reason::NotFound, format!("there is no {} yet", kind.file()));
-                return Err(missing.remedy("It is created by the first write."));
-            }
-            profile.store(*kind)?
-        }
-        Database::At(path) => store_at(sql, path)?,
-    };
+    let store = store_for(sql, &open)?;
     let conn =
         store.connect(Who::client(pid, "an SQL connection").until(end)).inspect_err(|error| {
             store.observe(error);
@@ -173,21 +161,45 @@ fn connect(
             }
         })?;
     let revoked = conn.revoked().clone();
-    Ok((ClientConnection::open(&sql.upkeep, conn, open, receipt)?, store, revoked))
+    let is_auxiliary = store.kind.is_auxiliary();
+    let writer = is_auxiliary.then(|| sql.writers.join(&store, open.receipt_id.clone(), pid));
+    Ok((ClientConnection::open(&sql.upkeep, conn, open, receipt, writer)?, store, revoked))
 }
 
-fn store_at(sql: &Sql, path: &Path) -> Result<Arc<Store>> {
-    // An empty folder is a profile once it is asked for by name, which a resolved link no longer shows.
-    if let Ok(inside) = path.strip_prefix(sql.services.root.profiles_dir()) {
-        _ = inside.iter().next().and_then(OsStr::to_str).map(|name| sql.profiles.get(name));
-    }
-    let unknown = || {
-        Error::new(
-            Reason::ProfileNotFound,
-            "this daemon serves no profile that the database belongs to",
-        )
+fn store_for(sql: &Sql, open: &Open) -> Result<Arc<Store>> {
+    let (profile, id) = match &open.database {
+        Database::Named { profile, name } => sql.profiles.named(profile, name)?,
+        Database::At { path, is_board } => {
+            // An empty folder is a profile once it is asked for by name, which a resolved link no longer shows.
+            if let Ok(inside) = path.strip_prefix(sql.services.root.profiles_dir()) {
+                _ = inside.iter().next().and_then(OsStr::to_str).map(|name| sql.profiles.get(name));
+            }
+            match sql.profiles.locate(path)? {
+                Some(located) => located,
+                None if *is_board => return sql.profiles.adopt_board(path),
+                None => {
+                    let message = "this daemon serves no profile that the database belongs to";
+                    let unknown = Error::new(Reason::ProfileNotFound, message);
+                    // A claim can outlast what the daemon knew of its database.
+                    let is_claimed = layout::databases::Claim::file(path).exists();
+                    return Err(if is_claimed {
+                        unknown.named(profiles::NOT_OWNED)
+                    } else {
+                        unknown
+                    });
+                }
+            }
+        }
     };
-    sql.profiles.store_at(path)?.ok_or_else(unknown)
+    if open.read_only {
+        return profile.store_if_present(&id)?.ok_or_else(|| profiles::missing(&id));
+    }
+    // A connection that outlives its board must not bring it back.
+    if open.resume.is_some() && id.kind.is_auxiliary() {
+        let removed = || Error::new(Reason::NotFound, "it has been moved or deleted");
+        return profile.store_if_present(&id)?.ok_or_else(removed);
+    }
+    profile.store(id)
 }
 
 struct Server {
@@ -235,7 +247,11 @@ impl Server {
         while let Some(in_the_way) = self.connection.is_in_the_way() {
             if in_the_way && since.elapsed() >= TICK {
                 *pauses += TICK;
-                let factor = if self.connection.is_at_long_work() { LONG_WORK_FACTOR } else { 1 };
+                let factor = match self.connection.is_at_long_work() {
+                    true => LONG_WORK_FACTOR,
+                    false if self.store.kind.is_auxiliary() => AUXILIARY_FACTOR,
+                    false => 1,
+                };
                 if since.elapsed() >= IDLE_LIMIT * factor || *pauses >= PAUSES_LIMIT * factor {
                     self.evict(since.elapsed().max(*pauses));
                     break;

@@ -13,6 +13,7 @@ use store::{Conn, JournalMode, Reservation, Ticket, Txn, Wait};
 
 use crate::compiler::Compiled;
 use crate::counters::Counters;
+use crate::interrupted::Writer;
 use crate::interrupts::Interrupts;
 use crate::receipt::{Progress, Receipt};
 use crate::request::Failure;
@@ -59,6 +60,8 @@ pub struct Transactions {
     pub interrupts: Interrupts,
     /// Set when the connection can no longer be used, and the client has to open another.
     pub finished: bool,
+    /// On an auxiliary database.
+    pub writer: Option<Writer>,
     /// Last, so that no successor reads the receipt while this could still write it.
     pub receipt: Option<Receipt>,
 }
@@ -69,6 +72,7 @@ impl Transactions {
         interrupts: Interrupts,
         read_only: bool,
         receipt: Option<Receipt>,
+        writer: Option<Writer>,
     ) -> Result<Self> {
         Ok(Self {
             counters: Counters::attach(conn)?,
@@ -80,6 +84,7 @@ impl Transactions {
             ticket: None,
             interrupts,
             finished: false,
+            writer,
             receipt,
         })
     }
@@ -237,6 +242,9 @@ impl Transactions {
         let deadlock =
             self.conn.journal_mode() == JournalMode::Delete && statement::is_reading(&self.conn);
         let patience = if deadlock { Some(Duration::ZERO) } else { call.patience };
+        if let Some(writer) = &self.writer {
+            writer.wait_for_interrupted(&call.cancel)?;
+        }
         let wait = patience.map_or_else(Wait::default, Wait::impatient);
         let txn = Txn::acquire(Rc::clone(&self.conn), &wait.or_until(&call.cancel));
         // A client that set its own limit expects to be turned away.
@@ -258,6 +266,7 @@ impl Transactions {
                 error.into()
             }
         })?;
+        self.writer.iter_mut().for_each(Writer::began);
         self.writing =
             Some(Writing { txn, total_changes: self.conn.total_changes(), schema_cookie: None });
         Ok(())
@@ -314,6 +323,9 @@ impl Transactions {
 
 impl Drop for Transactions {
     fn drop(&mut self) {
+        let comes_back = self.conn.revoked().is_cancelled()
+            || self.conn.store().services.shutdown.is_cancelled();
+        self.writer.iter_mut().for_each(|writer| writer.leave(comes_back));
         self.roll_back();
     }
 }

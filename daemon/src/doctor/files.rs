@@ -65,12 +65,12 @@ pub fn examine(doctor: &Doctor, store: &Store, diagnosis: &mut Diagnosis) {
                 format!(
                     "Run `{} db checkpoint{}`; if that is blocked, end the long read on the host.",
                     store.hermesctl(),
-                    selector(store)
+                    store.selector()
                 ),
             ),
             None => (
                 "and no other process pins it".to_owned(),
-                format!("Run `{} db checkpoint{}`.", store.hermesctl(), selector(store)),
+                format!("Run `{} db checkpoint{}`.", store.hermesctl(), store.selector()),
             ),
         };
         let message = format!("the WAL is {}, {cause}", size_text(info.wal_bytes));
@@ -97,13 +97,4 @@ pub fn examine(doctor: &Doctor, store: &Store, diagnosis: &mut Diagnosis) {
         }
     }
     diagnosis.holders.extend(holders);
-}
-
-/// The option that makes a `db` command act on this store.
-pub fn selector(store: &Store) -> &'static str {
-    match store.kind {
-        Kind::State => "",
-        Kind::Ledger => " --database cron",
-        Kind::Shared => " --database shared",
-    }
 }

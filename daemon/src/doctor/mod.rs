@@ -16,8 +16,10 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base::files::size_text;
 use base::findings::{Finding, Severity};
 use base::{Reason, Result, Services, Task};
+use care::backup::survey::{self, Kept};
 use care::upkeep::Upkeep;
 use cron::Cron;
 use parking_lot::Mutex;
@@ -64,6 +66,7 @@ pub struct Diagnosis {
     /// A topic, and one line on what was seen.
     pub checks: Vec<(&'static str, String)>,
     pub stores: Vec<Arc<Store>>,
+    pub kept: Vec<Kept>,
     pub holders: Vec<holders::Holder>,
     pub fixes: Vec<Fix>,
     pub disk_free_bytes: u64,
@@ -133,6 +136,7 @@ pub fn examine(doctor: &Doctor, profile: &Profile, deep: bool, task: &Task) -> R
         }
         files::examine(doctor, store, &mut diagnosis);
     }
+    examine_kept(profile, task, &mut diagnosis)?;
     if base::sys::hides_processes() {
         let limit = "the daemon is in a container, so processes outside it cannot be listed";
         diagnosis.checked("holders", limit.to_owned());
@@ -152,6 +156,20 @@ pub fn examine(doctor: &Doctor, profile: &Profile, deep: bool, task: &Task) -> R
     diagnosis.findings.sort_by_key(|finding| Reverse(finding.severity));
     diagnosis.checks.sort_by_key(|&(topic, _)| !matches!(topic, "database" | "disk"));
     Ok(diagnosis)
+}
+
+/// The survey raises the findings.
+fn examine_kept(profile: &Profile, task: &Task, diagnosis: &mut Diagnosis) -> Result<()> {
+    for mut kept in survey::list(profile) {
+        task.report("Checking the other databases", 0, 0);
+        let verdict = diagnosis.attempt(&kept.name.clone(), |diagnosis| {
+            survey::check(profile, &mut kept, diagnosis.deep, task).map(Some)
+        })?;
+        let (name, size) = (&kept.name, size_text(kept.size_bytes));
+        diagnosis.checked("kept", format!("{name} ({size}): {}", verdict.unwrap_or("not checked")));
+        diagnosis.kept.push(kept);
+    }
+    Ok(())
 }
 
 /// Examines, applies the fixes that lose nothing, and reports what a second examination then finds.

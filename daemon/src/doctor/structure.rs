@@ -13,7 +13,6 @@ use format::integrity::{self, Depth, Problem, Provenance};
 use store::{Kind, Store, checks};
 
 use super::Diagnosis;
-use super::files::selector;
 
 pub const CJK_STALE: &str = "fts_cjk_stale";
 pub const FRAGMENTED: &str = "fts_fragmented";
@@ -95,7 +94,7 @@ fn finding(store: &Store, group: &[Problem], transcripts_intact: bool) -> Findin
         Provenance::FreeSpace if !group.iter().any(Problem::endangers_writes) => (
             "pages_lost",
             Severity::Warning,
-            format!("Run `{hermesctl} db vacuum{}`.", selector(store)),
+            format!("Run `{hermesctl} db vacuum{}`.", store.selector()),
         ),
         Provenance::Transcript => ("transcript_damage", Severity::Error, repair),
         Provenance::Schema => ("schema_damage", Severity::Error, repair),

@@ -6,7 +6,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use base::{At, Error, Reason, Result};
-use layout::Root;
+use layout::databases::StoreId;
+use layout::{DEFAULT_PROFILE, Root};
 use rusqlite::{Connection, OpenFlags};
 
 use crate::claim::Claim;
@@ -21,7 +22,9 @@ pub fn hand_back(root: &Root) -> Result<()> {
     let mut outcome = Ok(());
     for marker in fs::read_dir(root.converted_dir()).into_iter().flatten().flatten() {
         let name = marker.file_name().to_string_lossy().replace('+', "/");
-        let database = root.path().join(&name);
+        let place =
+            StoreId::try_from(name.clone()).ok().and_then(|id| root.place_of(DEFAULT_PROFILE, &id));
+        let database = place.unwrap_or_else(|| root.path().join(&name));
         if database.exists() {
             if let Err(error) = leave_wal(&database) {
                 outcome = Err(error.context(format_args!("{name} stays in WAL mode")));

@@ -180,13 +180,14 @@ impl pb::backups_server::Backups for Rpc<Recovery> {
                 let mut wanted = sessions;
                 wanted.splice(..0, Some(session_id).filter(|id| !id.is_empty()));
                 let scope = match (only.as_str(), wanted.is_empty()) {
-                    ("", true) => Scope::Everything,
-                    ("sessions", true) => Scope::Store,
-                    ("cron", true) => Scope::Cron,
+                    (only, true) => Scope::only(
+                        only,
+                        &recovery.services.root.home_of(&profile_name(recovery, &profile)?),
+                    )?,
                     ("" | "sessions", false) => Scope::Sessions { wanted, or_older },
                     _ => {
                         return Err(Error::invalid(
-                            "`only` is `sessions` or `cron`, and `cron` takes no session",
+                            "with a session, `only` is `sessions` or empty",
                         ));
                     }
                 };
@@ -278,6 +279,10 @@ fn stored(profile: &str, stored: Stored) -> pb::Backup {
             })
             .collect(),
         notes: manifest.notes,
+        home_files: manifest.home_files,
+        left_out: (manifest.left_out.into_iter())
+            .map(|it| pb::LeftOut { path: it.path, reason: it.reason })
+            .collect(),
         ..bare
     }
 }
@@ -307,7 +312,7 @@ fn restored(report: restore::Restored, dry_run: bool) -> pb::RestoreBackupResult
     pb::RestoreBackupResult {
         source: report.source,
         dry_run,
-        files: report.parts.iter().map(|part| part.path().to_owned()).collect(),
+        files: report.files,
         sessions_restored: report.restored.sessions,
         messages_restored: report.restored.messages,
         sessions_replaced: report.replaced.counts.map(|replaced| replaced.sessions),
@@ -346,7 +351,7 @@ fn repaired(report: repair::Report) -> pb::RepairStoreResult {
         Action::Failed => "failed",
     };
     pb::RepairStoreResult {
-        database: report.database.to_owned(),
+        database: report.database,
         healthy: report.healthy,
         action: action.to_owned(),
         problems: report.problems,

@@ -1,6 +1,7 @@
 //! Conversions for the messages of `common.proto`.
 
 use base::findings::{Finding, Severity};
+use care::backup::survey::Kept;
 use hermesd_proto::v1 as pb;
 use store::{State, Store};
 
@@ -46,6 +47,25 @@ impl ConvertFrom<&Store> for pb::StoreInfo {
             filesystem: info.filesystem.name,
             queue_depth: info.queue_depth.try_into().unwrap_or(u32::MAX),
             problem: info.problem.map(|problem| problem.message).unwrap_or_default(),
+        }
+    }
+}
+
+impl ConvertFrom<Kept> for pb::StoreInfo {
+    fn convert_from(kept: Kept) -> Self {
+        let state =
+            if kept.problem.is_some() { pb::StoreState::Damaged } else { pb::StoreState::Kept };
+        Self {
+            profile: kept.profile,
+            name: kept.name,
+            path: kept.path.display().to_string(),
+            state: state.into(),
+            journal_mode: kept.journal_mode.map_or("", |mode| mode.name()).to_owned(),
+            size_bytes: kept.size_bytes,
+            wal_bytes: kept.wal_bytes,
+            filesystem: base::sys::filesystem(&kept.path).name,
+            queue_depth: 0,
+            problem: kept.problem.unwrap_or_default(),
         }
     }
 }

@@ -49,8 +49,17 @@ impl pb::doctor_server::Doctor for Rpc<Doctor> {
 impl ConvertFrom<Diagnosis> for pb::Diagnosis {
     fn convert_from(diagnosis: Diagnosis) -> Self {
         let healthy = diagnosis.is_healthy();
-        let Diagnosis { profile, deep, findings, checks, stores, holders, fixes, disk_free_bytes } =
-            diagnosis;
+        let Diagnosis {
+            profile,
+            deep,
+            findings,
+            checks,
+            stores,
+            kept,
+            holders,
+            fixes,
+            disk_free_bytes,
+        } = diagnosis;
         let check =
             |(topic, summary): (&str, _)| pb::DoctorCheck { topic: topic.to_owned(), summary };
         let fix = |Fix { finding, done, message }| pb::DoctorFix {
@@ -64,7 +73,9 @@ impl ConvertFrom<Diagnosis> for pb::Diagnosis {
             deep,
             findings: findings.into_iter().map(Convert::convert).collect(),
             checks: checks.into_iter().map(check).collect(),
-            databases: stores.iter().map(|store| store.as_ref().convert()).collect(),
+            databases: (stores.iter().map(|store| store.as_ref().convert()))
+                .chain(kept.into_iter().map(Convert::convert))
+                .collect(),
             holders: holders.into_iter().map(Convert::convert).collect(),
             fixes: fixes.into_iter().map(fix).collect(),
             disk_free_bytes,

@@ -8,7 +8,7 @@ use care::upkeep::{self, Operation, Outcome, Upkeep, journal, room};
 use cron::Cron;
 use hermesd_proto::v1 as pb;
 use sql::Sql;
-use store::{Kind, Store, checks};
+use store::{Store, checks};
 use tonic::{Request, Response, Status};
 
 use super::{ReplyStream, Rpc, who};
@@ -23,15 +23,9 @@ pub struct Parts {
 }
 
 fn find(parts: &Parts, profile: &str, database: &str) -> Result<Arc<Store>> {
-    let kind = match database {
-        "" | "state" => Kind::State,
-        "cron" => Kind::Ledger,
-        "shared" => Kind::Shared,
-        _ => return Err(Error::invalid("the database must be state, cron or shared")),
-    };
-    let profile = parts.upkeep.profiles.get(profile)?;
-    profile.existing(kind).ok_or_else(|| {
-        Error::new(Reason::NotFound, format!("profile {} has no {} yet", profile.name, kind.file()))
+    let (profile, id) = parts.upkeep.profiles.named(profile, database)?;
+    profile.store_if_present(&id)?.ok_or_else(|| {
+        Error::new(Reason::NotFound, format!("profile {} has no {} yet", profile.name, id.path()))
     })
 }
 

@@ -1,5 +1,11 @@
 //! The `Profiles` service.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use base::Error;
+use care::backup::survey;
 use hermesd_proto::v1 as pb;
 use store::profiles::Profiles;
 use tonic::{Request, Response, Status};
@@ -37,5 +43,37 @@ impl pb::profiles_server::Profiles for Rpc<Profiles> {
             profiles.services.runtime.block_on(replies.ended());
             Ok(())
         })
+    }
+
+    type ReleaseBoardStream = ReplyStream<pb::ReleaseBoardResponse>;
+
+    async fn release_board(
+        &self,
+        request: Request<pb::ReleaseBoardRequest>,
+    ) -> Result<Response<Self::ReleaseBoardStream>, Status> {
+        let path = PathBuf::from(OsString::from_vec(request.into_inner().path));
+        self.streaming(move |profiles, _, replies| {
+            if path.is_relative() {
+                return Err(Error::invalid("the board's path must be absolute"));
+            }
+            let _released = profiles.release_store(&path)?;
+            replies.send(pb::ReleaseBoardResponse {})?;
+            profiles.services.runtime.block_on(replies.ended());
+            Ok(())
+        })
+    }
+
+    async fn list_kept_databases(
+        &self,
+        request: Request<pb::ListKeptDatabasesRequest>,
+    ) -> Result<Response<pb::ListKeptDatabasesResponse>, Status> {
+        let name = request.into_inner().profile;
+        self.blocking(move |profiles, _| {
+            let kept = survey::list(&*profiles.get(&name)?);
+            Ok(pb::ListKeptDatabasesResponse {
+                databases: kept.into_iter().map(Convert::convert).collect(),
+            })
+        })
+        .await
     }
 }

@@ -13,7 +13,6 @@ use hermesd_proto::v1::run_sql_request::Action as Wire;
 use hermesd_proto::v1::sql_value;
 use sql::request::{self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting};
 use sql::{Sql, Stream};
-use store::Kind;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -146,17 +145,18 @@ fn pass_on(stream: &mut Stream, request: pb::RunSqlRequest) -> base::Result<()> 
 }
 
 fn open(profile: String, open: pb::SqlOpen) -> base::Result<Open> {
-    let kind = match pb::SqlDatabase::try_from(open.database)
+    let name = match pb::SqlDatabase::try_from(open.database)
         .map_err(|_| Error::invalid("unknown database"))?
     {
-        pb::SqlDatabase::Unspecified | pb::SqlDatabase::State => Kind::State,
-        pb::SqlDatabase::CronLedger => Kind::Ledger,
-        pb::SqlDatabase::SharedState => Kind::Shared,
+        pb::SqlDatabase::Named => open.name.as_str(),
+        pb::SqlDatabase::Unspecified | pb::SqlDatabase::State => "state",
+        pb::SqlDatabase::CronLedger => "cron",
+        pb::SqlDatabase::SharedState => "shared",
     };
     Ok(Open {
         database: match open.path {
-            path if path.is_empty() => Database::Of { profile, kind },
-            path => Database::At(OsString::from_vec(path).into()),
+            path if path.is_empty() => Database::Named { profile, name: name.to_owned() },
+            path => Database::At { path: OsString::from_vec(path).into(), is_board: open.is_board },
         },
         read_only: open.read_only,
         busy_timeout_ms: open.busy_timeout_ms,

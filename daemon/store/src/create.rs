@@ -26,15 +26,25 @@ impl Store {
             Err(error) => return Err(error.into()),
         };
         if size.unwrap_or(0) == 0 {
+            // Hermes would start such a database afresh, and whoever removed it may count on that.
+            let starts_afresh = self.kind.is_auxiliary();
+            if starts_afresh && size.is_none() {
+                self.set_sidecars_aside()?;
+            }
             // SQLite would discard the WAL of an empty database, and with it what can be salvaged.
-            if files::size(&self.sidecar("-wal")) > 0 || (seen && size.is_some()) {
+            if files::size(&self.sidecar("-wal")) > 0 || (seen && size.is_some() && !starts_afresh)
+            {
                 return Err(Error::new(
                     Reason::NotADatabase,
                     "the file held history and is now empty or missing",
                 ));
             }
             self.create(size.is_some())?;
-            if self.kind == Kind::State && (seen || size.is_some()) {
+            let may_be_loss = match self.kind {
+                Kind::State => seen || size.is_some(),
+                _ => starts_afresh && seen && size.is_some(),
+            };
+            if may_be_loss {
                 let found = if size.is_some() { "an empty file" } else { "no file" };
                 let finding = self.finding(
                     STARTED_EMPTY,
@@ -67,8 +77,8 @@ impl Store {
     fn create(&self, over_empty_file: bool) -> Result<()> {
         let path = self.real_path();
         let folder = files::parent(&path);
-        // Not `create_dirs`: a profile that has been deleted must stay deleted.
-        if folder != self.home && !folder.exists() {
+        // Not `create_dirs`: a profile or a board that has been deleted must stay deleted.
+        if folder != self.home && self.kind != Kind::Board && !folder.exists() {
             fs::create_dir(folder)?;
         }
         let staged = files::stage(&path)?;

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use base::{Result, Services};
+use parking_lot::Mutex;
 
 use crate::Store;
 
@@ -16,6 +17,15 @@ pub struct Env {
     pub admit_hermes: AtomicBool,
     /// Set before the first store opens.
     pub hooks: OnceLock<Box<dyn Hooks>>,
+    pub auxiliary: Mutex<Auxiliary>,
+}
+
+/// The auxiliary databases of all profiles.
+#[derive(Default)]
+pub struct Auxiliary {
+    pub stores: Vec<Weak<Store>>,
+    /// The resolved paths of those that a client is moving or deleting.
+    pub released: Vec<PathBuf>,
 }
 
 pub trait Hooks: Send + Sync {

@@ -1,14 +1,13 @@
 //! Each store's background thread: checkpoints, checks on its files, and scans for holders.
-//! It sleeps with no timer unless something has just happened, or an outside writer is there.
+//! It exists only while something has just happened, or an outside writer is there.
 
 use std::collections::BTreeSet;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use base::findings::Severity;
 use base::notifier::{Interest, Subscription};
-use base::wakeup::Wakeup;
 use base::{Reason, Result, files, sys};
 use parking_lot::{Condvar, Mutex};
 
@@ -41,11 +40,20 @@ const SLICE_PAUSE: Duration = Duration::from_secs(1);
 const CHECKPOINT_FAILING: &str = "checkpoint_failing";
 const NOT_WATCHED: &str = "files_not_watched";
 
-#[derive(Default)]
 pub struct Keeper {
-    wakeup: Wakeup,
+    store: Weak<Store>,
+    thread: Mutex<Thread>,
+    woken: Condvar,
     due: Mutex<Due>,
     checkpointed: Condvar,
+    watches: Mutex<Vec<Subscription>>,
+}
+
+#[derive(Default)]
+struct Thread {
+    is_running: bool,
+    is_woken: bool,
+    is_stopped: bool,
 }
 
 #[derive(Default)]
@@ -71,9 +79,42 @@ struct Due {
 }
 
 impl Keeper {
+    pub fn new(store: Weak<Store>) -> Self {
+        let (thread, woken, due, checkpointed, watches) = Default::default();
+        Self { store, thread, woken, due, checkpointed, watches }
+    }
+
+    /// Starts the thread if there is none. If that fails, the work stays due and the next call tries again.
+    fn wake(&self) {
+        let mut thread = self.thread.lock();
+        thread.is_woken = true;
+        if thread.is_running {
+            self.woken.notify_one();
+        } else if let Some(store) = self.store.upgrade().filter(|_| !thread.is_stopped) {
+            match store.spawn("keeper", Store::run_keeper) {
+                Ok(()) => thread.is_running = true,
+                Err(error) => {
+                    tracing::error!(store = store.name, %error, "cannot start its keeper")
+                }
+            }
+        }
+    }
+
+    /// Sleeps until something is due. Returns false, and the thread has to end, if nothing is going to be.
+    fn wait(&self) -> bool {
+        let deadline = self.next_deadline();
+        let mut thread = self.thread.lock();
+        if let Some(deadline) = deadline {
+            self.woken.wait_while_until(&mut thread, |it| !it.is_woken && !it.is_stopped, deadline);
+        }
+        thread.is_running =
+            (mem::take(&mut thread.is_woken) || deadline.is_some()) && !thread.is_stopped;
+        thread.is_running
+    }
+
     fn ask(&self, change: impl FnOnce(&mut Due)) {
         change(&mut self.due.lock());
-        self.wakeup.wake();
+        self.wake();
     }
 
     pub fn check_files(&self) {
@@ -102,7 +143,7 @@ impl Keeper {
 
     pub fn used(&self) {
         if self.due.lock().last_used.replace(Instant::now()).is_none() {
-            self.wakeup.wake();
+            self.wake();
         }
     }
 
@@ -113,7 +154,7 @@ impl Keeper {
         if !due.clear_after_write.is_empty() {
             let ended = mem::take(&mut due.clear_after_write);
             due.clear_now.extend(ended);
-            self.wakeup.wake();
+            self.wake();
         }
     }
 
@@ -126,7 +167,7 @@ impl Keeper {
         if frames - due.frames_then >= CHECKPOINT_FRAMES {
             (due.frames_then, due.checkpoint) = (frames, Some(Instant::now()));
             due.wal_is_long = true;
-            self.wakeup.wake();
+            self.wake();
         }
     }
 
@@ -134,7 +175,7 @@ impl Keeper {
         let mut due = self.due.lock();
         due.has_removed_text = true;
         if due.wipe.replace(Instant::now() + WIPE_AFTER).is_none() {
-            self.wakeup.wake();
+            self.wake();
         }
     }
 
@@ -147,11 +188,13 @@ impl Keeper {
     }
 
     pub fn stop(&self) {
-        self.wakeup.stop();
+        self.thread.lock().is_stopped = true;
+        self.woken.notify_one();
+        self.watches.lock().clear();
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.wakeup.is_stopped()
+        self.thread.lock().is_stopped
     }
 
     fn next_deadline(&self) -> Option<Instant> {
@@ -191,14 +234,13 @@ impl Store {
 
     pub(super) fn run_keeper(self: &Arc<Self>) {
         let keeper = &self.keeper;
-        let mut watches = Vec::new();
         let mut last_checkpoint = Checkpointed::default();
         let elapsed = |time: &mut Option<Instant>, after| {
             time.take_if(|time| *time + after <= Instant::now()).is_some()
         };
-        while keeper.wakeup.wait(keeper.next_deadline()) {
+        while keeper.wait() {
             if keeper.take(|due| std::mem::take(&mut due.rewatch)) {
-                self.watch_files(&mut watches);
+                self.watch_files();
             }
             if keeper.take(|due| std::mem::take(&mut due.check_files)) {
                 self.check_files();
@@ -224,6 +266,10 @@ impl Store {
                 last_checkpoint = self.keep_wal_small(last_checkpoint, true);
             }
             if keeper.take(|due| elapsed(&mut due.last_used, IDLE_AFTER)) {
+                // Hermes closes these between uses, so people expect a copy of the file alone to be whole.
+                if self.kind.is_auxiliary() && files::size(&self.sidecar("-wal")) > 0 {
+                    last_checkpoint = self.keep_wal_small(last_checkpoint, true);
+                }
                 self.release_memory();
             }
         }
@@ -250,7 +296,7 @@ impl Store {
         }
     }
 
-    fn watch_files(&self, watches: &mut Vec<Subscription>) {
+    fn watch_files(&self) {
         let path = self.real_path();
         let names = ["", "-wal", "-shm"]
             .map(|suffix| files::sidecar(&path, suffix).file_name().map(ToOwned::to_owned));
@@ -268,8 +314,11 @@ impl Store {
             .take(if path.exists() { 2 } else { 1 })
             .collect::<Result<_>>()
         {
-            Ok(renewed) => *watches = renewed,
-            Err(error) if self.home.exists() => {
+            Ok(renewed) => {
+                let mut watches = self.keeper.watches.lock();
+                *watches = if self.keeper.is_stopped() { Vec::new() } else { renewed };
+            }
+            Err(error) if files::parent(&path).exists() => {
                 let finding = self.finding(
                     NOT_WATCHED,
                     Severity::Warning,

@@ -4,7 +4,7 @@
 //! Start at [`profiles::Profile::state`], which gives a [`Store`], and then at [`Store::read`] and
 //! [`Store::write`]. A write waits in `gate` for the write slot, commits through a [`Txn`], and is synced
 //! by `syncer`. `fence` keeps other processes from writing, `lifecycle` opens and closes the files, and
-//! `keeper` is the background thread.
+//! `keeper` is the background thread. Which databases there can be is in `layout::databases`.
 
 mod changes;
 mod checkpoint;
@@ -13,6 +13,7 @@ mod conn;
 mod create;
 mod env;
 mod fence;
+mod follow;
 mod gate;
 mod health;
 mod hermes_process;
@@ -40,7 +41,8 @@ mod writer;
 
 use std::borrow::Cow;
 use std::fmt;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -49,6 +51,7 @@ use base::findings::{Finding, Severity};
 use base::sys::{self, Filesystem};
 use base::watch::{Change, Op, Topic};
 use base::{Cancel, Error, Reason, Services, files};
+pub use layout::databases::{Kind, StoreId};
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
@@ -78,29 +81,6 @@ const CANCEL_CHECK: Duration = Duration::from_millis(100);
 
 /// How often a call starts again because the store was reopened under it.
 const REOPEN_TRIES: usize = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    /// A profile's sessions.
-    State,
-    /// A profile's cron runs.
-    Ledger,
-    /// Coordination between profiles; only the root has one.
-    Shared,
-}
-
-impl Kind {
-    pub const ALL: [Self; 3] = [Self::State, Self::Ledger, Self::Shared];
-
-    /// The file's path below its home.
-    pub fn file(self) -> &'static str {
-        match self {
-            Self::State => "state.db",
-            Self::Ledger => "cron/executions.db",
-            Self::Shared => "shared-state.db",
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -184,8 +164,10 @@ pub struct Info {
 
 pub struct Store {
     pub profile: String,
+    pub id: StoreId,
+    /// That of `id`.
     pub kind: Kind,
-    /// The path below the root, which is the subject of this store's findings.
+    /// The path below the root, or the whole path if it is outside. It is the subject of this store's findings.
     pub name: String,
     pub path: PathBuf,
     pub home: PathBuf,
@@ -193,6 +175,8 @@ pub struct Store {
     pub services: Arc<Services>,
     env: Arc<Env>,
     filesystem: Filesystem,
+    /// The device and inode of the file that was last opened.
+    file: Mutex<Option<(u64, u64)>>,
     gate: Gate,
     lifecycle: Lifecycle,
     damage: Mutex<Option<Error>>,
@@ -205,13 +189,13 @@ pub struct Store {
 
 impl Store {
     /// A store that is not open yet: calls wait until it is.
-    pub(crate) fn new(env: &Arc<Env>, profile: &str, kind: Kind) -> Arc<Self> {
+    pub(crate) fn new(env: &Arc<Env>, profile: &str, id: StoreId, path: PathBuf) -> Arc<Self> {
         let home = env.services.root.home_of(profile);
-        let path = home.join(kind.file());
         let histogram = || Histogram::new(exponential_buckets(0.000_25, 2.0, 16));
-        Arc::new(Self {
+        Arc::new_cyclic(|store| Self {
             profile: profile.to_owned(),
-            kind,
+            kind: id.kind,
+            id,
             name: path
                 .strip_prefix(env.services.root.path())
                 .unwrap_or(&path)
@@ -223,13 +207,14 @@ impl Store {
             latencies: Latencies { commit: histogram(), sync: histogram() },
             services: Arc::clone(&env.services),
             env: Arc::clone(env),
+            file: Mutex::default(),
             gate: Gate::default(),
             lifecycle: Lifecycle::default(),
             damage: Mutex::default(),
             outsiders: Mutex::default(),
             queue: Queue::default(),
             writes_asked: AtomicU64::default(),
-            keeper: Arc::default(),
+            keeper: Arc::new(Keeper::new(store.clone())),
         })
     }
 
@@ -264,6 +249,11 @@ impl Store {
         self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
     }
 
+    /// Whether `path` leads to the file that this store opened, which may have been moved since.
+    fn has_file(&self, path: &Path) -> bool {
+        identity(path).is_some_and(|file| Some(file) == *self.file.lock())
+    }
+
     /// The other processes that have the files open or locked.
     pub fn holders(&self) -> Vec<sys::Holder> {
         sys::holders(&self.real_path())
@@ -286,10 +276,22 @@ impl Store {
         base::findings::hermesctl(&self.profile)
     }
 
+    /// The option that makes `hermesctl sql` and `hermesctl db` act on this store, after a space.
+    pub fn selector(&self) -> String {
+        match self.kind {
+            Kind::State => String::new(),
+            _ => format!(" --database {}", self.id.name()),
+        }
+    }
+
     /// Tells watchers and caches to read again whatever came from this store.
     pub fn announce(&self, op: Op) {
         self.services.feed.publish(&self.profile, Change::new(Topic::Store, op, &self.name));
     }
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
 fn reopening() -> Error {

@@ -116,15 +116,14 @@ impl Lifecycle {
 }
 
 impl Store {
-    /// Starts the threads of a new store. It touches no file, and the caller opens the store next.
-    pub(crate) fn start(self: &Arc<Self>) -> Result<Exclusive<'_>> {
-        self.spawn("writer", Self::run_writer)?;
-        self.spawn("keeper", Self::run_keeper).inspect_err(|_| self.queue.close())?;
+    /// For a new store. It touches no file, and the caller opens the store next.
+    pub(crate) fn start(&self) -> Result<Exclusive<'_>> {
         self.exclusive(&Who::daemon("opening"), &Wait::default())
     }
 
-    /// Without its writer every write would hang, and without its keeper the WAL would grow for good.
-    fn spawn(self: &Arc<Self>, name: &'static str, run: fn(&Arc<Self>)) -> Result<()> {
+    /// Starts the writer or the keeper, which return when they have nothing to do. After a panic, they start again:
+    /// without its writer every write would hang, and without its keeper the WAL would grow for good.
+    pub(super) fn spawn(self: &Arc<Self>, name: &'static str, run: fn(&Arc<Self>)) -> Result<()> {
         let store = Arc::clone(self);
         let keep_running = move || {
             while panic::catch_unwind(AssertUnwindSafe(|| run(&store))).is_err() {
@@ -274,6 +273,13 @@ impl Store {
             Ok(exclusive) => _ = exclusive.go_offline(),
             Err(error) => tracing::warn!(store = self.name, %error, "closed without a checkpoint"),
         }
+        self.end();
+    }
+
+    /// Ends an offline store for good.
+    pub(super) fn end(&self) {
+        self.queue.close();
+        self.keeper.stop();
         self.lifecycle.enter(Phase::Closed);
         let unclosed = self.lifecycle.unclosed.lock().take();
         drop(unclosed);
@@ -334,7 +340,9 @@ impl Exclusive<'_> {
             return;
         }
         *self.damage.lock() = None;
-        match self.create_if_absent().and_then(|()| self.open_and_take_over()) {
+        let created = self.create_if_absent();
+        *self.file.lock() = crate::identity(&self.path);
+        match created.and_then(|()| self.open_and_take_over()) {
             Ok(live) => {
                 damage.map_or_else(|| self.clear_damage(), |cause| self.mark_damaged(cause));
                 self.lifecycle.enter(Phase::Open(Arc::new(live)));

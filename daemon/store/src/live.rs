@@ -53,7 +53,10 @@ impl Live {
         prepare_for_writing(&anchor, mode)?;
 
         let (wal, shm) = (opener.sidecar("-wal"), opener.sidecar("-shm"));
-        [&store.path, &wal, &shm].into_iter().for_each(|path| keep_private(path));
+        // Who may read a board outside the home is its owner's business.
+        if !store.id.is_elsewhere() {
+            [&store.path, &wal, &shm].into_iter().for_each(|path| keep_private(path));
+        }
         let (wal, shm) = match mode {
             JournalMode::Delete => (None, None),
             JournalMode::Wal => {

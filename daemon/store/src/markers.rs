@@ -20,15 +20,21 @@ pub enum Marker {
     RollbackJournal,
     /// It was found damaged. This one has content; see `health.rs`.
     Damaged,
+    /// See [`Store::writer_file`].
+    Writer,
 }
 
 impl Marker {
+    const ALL: [Self; 5] =
+        [Self::Seen, Self::Converted, Self::RollbackJournal, Self::Damaged, Self::Writer];
+
     fn folder(self, root: &Root) -> PathBuf {
         match self {
             Self::Seen => root.daemon_dir().join("seen"),
             Self::Converted => root.converted_dir(),
             Self::RollbackJournal => root.daemon_dir().join("rollback-journal"),
             Self::Damaged => root.daemon_dir().join("damaged"),
+            Self::Writer => root.daemon_dir().join("writers"),
         }
     }
 }
@@ -36,7 +42,17 @@ impl Marker {
 impl Store {
     /// The store's name as one file name, such as `profiles+work+state.db`.
     pub fn flat_name(&self) -> String {
-        self.name.replace('/', "+")
+        if self.id.is_elsewhere() { self.id.path() } else { &self.name }.replace('/', "+")
+    }
+
+    /// The file that says which client is in a write transaction, for the next daemon.
+    pub fn writer_file(&self) -> PathBuf {
+        self.marker(Marker::Writer)
+    }
+
+    /// For a database that is gone, so that a later one of its name starts afresh.
+    pub(super) fn forget(&self) {
+        Marker::ALL.into_iter().for_each(|marker| self.unmark(marker));
     }
 
     pub(super) fn marker(&self, marker: Marker) -> PathBuf {
@@ -65,7 +81,7 @@ impl Store {
 /// Returns the names of those that had any.
 pub fn forget_stores(root: &Root, is_gone: impl Fn(&str) -> bool) -> BTreeSet<String> {
     let mut forgotten = BTreeSet::new();
-    for marker in [Marker::Seen, Marker::Converted, Marker::RollbackJournal, Marker::Damaged] {
+    for marker in Marker::ALL {
         for entry in fs::read_dir(marker.folder(root)).into_iter().flatten().flatten() {
             let name = entry.file_name();
             let profile =

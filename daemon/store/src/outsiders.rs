@@ -30,6 +30,8 @@ const RESTART_IT: &str = "Stop that process. If it is Hermes, run `hermesctl set
 
 /// The least that Hermes waits for a lock: it does so when it brings the schema up to date.
 const SHORTEST_PATIENCE: Duration = Duration::from_secs(1);
+/// The same on an auxiliary database.
+const AUXILIARY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// SQLite waits for a lock by sleeping 100 ms at a time.
 const LOCK_TRIES_PER_SECOND: std::ops::RangeInclusive<f64> = 7.0..=13.0;
@@ -119,7 +121,9 @@ impl Store {
                 self.prepare_sharing(&live);
                 live.lower_fence()?;
                 self.report_shared(&sharers);
-                if since.elapsed() > SHORTEST_PATIENCE {
+                let patience =
+                    if self.kind.is_auxiliary() { AUXILIARY_PATIENCE } else { SHORTEST_PATIENCE };
+                if since.elapsed() > patience {
                     let late = format!("was let in only after {:.1?}", since.elapsed());
                     self.report_lost_turns(&names(&sharers), &late);
                 }
@@ -286,8 +290,9 @@ impl Store {
 
     fn report_refused_script(&self, script: &Holder) {
         let message = format!("{script} appears to have tried to write to it, and was refused");
+        let (hermesctl, database) = (self.hermesctl(), self.selector());
         let remedy =
-            format!("Have it write through `{} sql --write` or the API.", self.hermesctl());
+            format!("Have it write through `{hermesctl} sql --write{database}` or the API.");
         let finding = self.finding(WRITES_REFUSED, Severity::Warning, message).remedy(remedy);
         self.services.findings.raise(finding.until_dismissed());
     }

@@ -27,11 +27,16 @@ const SIDECAR_REMOVED: &str = "wal_removed";
 
 impl Store {
     pub(super) fn check_files(&self) {
-        if !self.has_changed_since_failing()
-            && self.live_now().is_none_or(|live| live.tampering().is_none())
+        if self.has_changed_since_failing()
+            || self.is_abandoned()
+            || self.live_now().is_some_and(|live| live.tampering().is_some())
         {
-            return;
+            self.catch_up();
         }
+    }
+
+    /// Returns once whatever has happened to the files has been dealt with.
+    pub(super) fn catch_up(&self) {
         // Asked again under the write slot, where no commit and no closing can be under way.
         if let Ok(exclusive) = self.exclusive(&Who::daemon("checking the files"), &Wait::default())
         {
@@ -42,6 +47,9 @@ impl Store {
 
 impl Exclusive<'_> {
     fn rescue(&self) {
+        if self.is_abandoned() {
+            return self.abandon();
+        }
         if self.has_changed_since_failing() {
             let contents_were_sound = self.lifecycle.failed_in_passing();
             _ = self.go_offline();
@@ -54,6 +62,9 @@ impl Exclusive<'_> {
         }
         let Some(live) = self.live_now() else { return };
         let Some(tampering) = live.tampering() else { return };
+        if tampering == Tampering::Displaced && self.kind.is_auxiliary() {
+            return self.follow_file(live);
+        }
 
         // This comes before any waiting: until it is done, a crash would lose the unlinked WAL.
         let secured = tampering == Tampering::SidecarDisplaced && self.secure_wal(&live);
@@ -78,6 +89,7 @@ impl Exclusive<'_> {
             Tampering::SidecarDisplaced => {
                 self.stop_serving(live, "its -wal or -shm file was deleted or replaced", true)
             }
+            Tampering::Displaced if self.kind.is_auxiliary() => self.follow_file(live),
             Tampering::Displaced => {
                 self.stop_serving(live, "the file was deleted or replaced", true)
             }
@@ -85,7 +97,7 @@ impl Exclusive<'_> {
         }
     }
 
-    fn await_quiet(&self) {
+    pub(super) fn await_quiet(&self) {
         for _ in 0..SETTLE_ROUNDS {
             let before = Stamp::at(&self.path);
             thread::sleep(SETTLE);
@@ -153,6 +165,9 @@ impl Exclusive<'_> {
             return live.restamp(&mut live.stamp.lock());
         }
         if open_alone(&self.path).is_ok_and(|conn| is_sound(&conn)) {
+            if self.kind.is_auxiliary() && files::size(&self.sidecar("-wal")) == 0 {
+                return self.accept_overwriting(live);
+            }
             return self.stop_serving(live, WHAT, false);
         }
         drop(live);

@@ -27,6 +27,9 @@ const BATCH_TIME: Duration = Duration::from_millis(10);
 /// list of documents, about 40 ms at 200,000 messages.
 pub const SLICE: Duration = Duration::from_millis(12);
 
+/// The thread ends when it has had nothing to do for this long.
+const IDLE_AFTER: Duration = Duration::from_secs(2);
+
 type Work = Box<dyn FnMut(&Connection) -> Result<()> + Send>;
 
 struct QueuedWrite {
@@ -47,6 +50,7 @@ pub struct Queue {
 struct Waiting {
     writes: VecDeque<QueuedWrite>,
     closed: bool,
+    has_thread: bool,
 }
 
 impl Store {
@@ -92,13 +96,10 @@ impl Store {
         let (mut reopened, mut triaged) = (0, false);
         loop {
             let (reply, replied) = mpsc::sync_channel(1);
-            self.queue.push(QueuedWrite {
-                who: who.clone(),
-                wait: Wait::default(),
-                is_slice,
-                work,
-                reply,
-            })?;
+            self.queue.push(
+                self,
+                QueuedWrite { who: who.clone(), wait: Wait::default(), is_slice, work, reply },
+            )?;
             let outcome;
             (work, outcome) = loop {
                 match replied.recv_timeout(CANCEL_CHECK) {
@@ -229,7 +230,7 @@ impl Queue {
         self.filled.notify_all();
     }
 
-    fn push(&self, write: QueuedWrite) -> Result<()> {
+    fn push(&self, store: &Arc<Store>, write: QueuedWrite) -> Result<()> {
         let mut state = self.state.lock();
         if state.closed {
             return Err(crate::closed());
@@ -239,6 +240,10 @@ impl Queue {
                 Reason::Busy,
                 format!("database is busy: {MAX_QUEUED} writes are waiting"),
             ));
+        }
+        if !state.has_thread {
+            store.spawn("writer", Store::run_writer)?;
+            state.has_thread = true;
         }
         state.writes.push_back(write);
         self.filled.notify_one();
@@ -262,10 +267,12 @@ impl Queue {
         writes.rev().for_each(|write| state.writes.push_front(write));
     }
 
-    /// Waits for a write. `None` once the queue is closed and empty.
+    /// Waits for a write. After `None`, the thread has to end.
     fn next(&self) -> Option<QueuedWrite> {
         let mut state = self.state.lock();
-        self.filled.wait_while(&mut state, |state| state.writes.is_empty() && !state.closed);
+        let is_idle = |state: &mut Waiting| state.writes.is_empty() && !state.closed;
+        self.filled.wait_while_for(&mut state, is_idle, IDLE_AFTER);
+        state.has_thread = !state.writes.is_empty();
         state.writes.pop_front()
     }
 }

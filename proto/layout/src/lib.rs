@@ -2,6 +2,7 @@
 //!
 //! The daemon and its clients share this crate. It knows nothing of gRPC.
 
+pub mod databases;
 pub mod environments;
 pub mod invocation;
 pub mod launcher;

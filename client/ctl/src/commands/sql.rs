@@ -33,19 +33,9 @@ pub struct Args {
     /// Allow changes
     #[arg(long)]
     write: bool,
-    /// The database to use
-    #[arg(long, value_enum, default_value = "state")]
-    database: Database,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Database {
-    /// The profile's state.db
-    State,
-    /// The profile's cron/executions.db
-    Cron,
-    /// The root's shared-state.db
-    Shared,
+    /// state, cron, shared, board, board:NAME, deliveries, notepad or memory; or its path
+    #[arg(long, default_value = "state", value_parser = super::db::database)]
+    database: String,
 }
 
 struct Connection {
@@ -149,13 +139,15 @@ impl Connection {
         let client = context.connect().await?;
         let responses =
             stub!(SqlClient, client).run_sql(ReceiverStream::new(unsent)).await?.into_inner();
-        let database = match args.database {
-            Database::State => v1::SqlDatabase::State,
-            Database::Cron => v1::SqlDatabase::CronLedger,
-            Database::Shared => v1::SqlDatabase::SharedState,
+        // A daemon that does not know `name` must not take this for `state.db`.
+        let database = match args.database.as_str() {
+            "state" => v1::SqlDatabase::State.into(),
+            "cron" => v1::SqlDatabase::CronLedger.into(),
+            "shared" => v1::SqlDatabase::SharedState.into(),
+            _ => v1::SqlDatabase::Named.into(),
         };
-        let open =
-            v1::SqlOpen { database: database.into(), read_only: !args.write, ..Default::default() };
+        let (name, read_only) = (args.database.clone(), !args.write);
+        let open = v1::SqlOpen { database, name, read_only, ..Default::default() };
         let mut connection = Self { requests, responses };
         connection.send(Action::Open(open), context.profile.clone()).await?;
         Ok(connection)

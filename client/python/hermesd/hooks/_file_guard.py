@@ -55,8 +55,9 @@ def _changed_paths(event: str, args: tuple[Any, ...]) -> list[str]:
     return [os.fsdecode(path) for path in paths if not isinstance(path, int)]
 
 
-def _refuse_if_owned(path: str) -> None:
-    if homes.owned_database(re.sub(r"-(wal|shm|journal)$", "", path)) is not None:
+def _refuse_if_owned(path: str, *, auxiliary_too: bool = True) -> None:
+    owned = homes.owned_database(re.sub(r"-(wal|shm|journal)$", "", path))
+    if owned is not None and (auxiliary_too or not homes.role(*owned)[1]):
         raise PermissionError(errno.EPERM, "hermesd owns this file; use `hermesctl backup restore`", path)
 
 
@@ -64,7 +65,8 @@ def _refuse_if_owned(path: str) -> None:
 def protect_from_now_on() -> None:
     """Makes a rename, removal or truncation of an owned database fail, in every thread.
 
-    Other writable opens pass, since Hermes makes them to lock the file and to set its mode.
+    Other writable opens pass, since Hermes makes them to lock the file and to set its mode. So does
+    anything on an auxiliary database, whose file the daemon follows.
     """
 
     def refuse(event: str, args: tuple[Any, ...]) -> None:
@@ -72,7 +74,7 @@ def protect_from_now_on() -> None:
             for path in _changed_paths(event, args):
                 # A relative path may be from a folder's descriptor, as when Hermes deletes a profile.
                 if os.path.isabs(path):
-                    _refuse_if_owned(path)
+                    _refuse_if_owned(path, auxiliary_too=False)
 
     sys.addaudithook(refuse)
 

@@ -17,33 +17,34 @@ from hermesd import homes
 from hermesd.errors import Error
 from hermesd.hooks import client_of
 
-_OWNED = re.compile(
-    r"(?P<home>(?:profiles/[^/]+/)?)"
-    r"(?P<file>(?:state|shared-state|cron/executions)\.db(?:-wal|-shm|-journal)?|cron/jobs\.json)"
-)
+_MEMBER = re.compile(r"(?P<home>(?:profiles/[^/]+/)?)(?P<file>(?P<main>[ -~]+?)(?:-wal|-shm|-journal)?)")
 _OF_DAEMON = re.compile(r"hermesd/|profiles/\.hermesd/|(?:profiles/[^/]+/)?cron/\.hermesd-", re.IGNORECASE)
 
 
 def _owner(target: str, member: str) -> tuple[homes.Home, str] | None:
     """If the daemon is to restore this file of an archive: the home, and the file's name in it."""
-    match = _OWNED.fullmatch(os.path.normpath(member))
+    match = _MEMBER.fullmatch(os.path.normpath(member))
     if match is None:
         return None
     home = homes.Home(os.path.abspath(os.path.join(target, match["home"])))
-    if not home.is_served() or (match["file"].startswith(homes.SHARED_STATE) and home.path != home.root):
+    if not home.is_served():
         return None
-    return home, match["file"]
+    from hermesd import _native
+
+    is_owned = match["file"] == "cron/jobs.json" or _native.role(match["main"], home.path == home.root)
+    return (home, match["file"]) if is_owned else None
 
 
 def _restore(home: homes.Home, folder: str | Path) -> str:
-    request = {"profile": home.profile, "source": {"name": os.path.abspath(folder)}}
+    request = {"profile": home.profile, "source": {"name": os.path.abspath(folder)}, "only": "all"}
     with client_of(home.root).stream("Backups/RestoreBackup", request) as replies:
         for reply in replies:
             if result := reply.get("result"):
                 if homes.STATE in result["files"]:
                     _migrate(Path(home.path, homes.STATE))
                 kept = f"; what it replaced is in backup {result['kept_backup']}" if result["kept_backup"] else ""
-                return f"hermesd restored {', '.join(result['files'])} of profile {home.profile}{kept}"
+                files = ", ".join(result["files"]) or "nothing"
+                return "\n".join([f"hermesd restored {files} of profile {home.profile}{kept}", *result["notes"]])
     raise Error("INTERNAL", "the restore ended without a result", "Run `hermesctl doctor`.")
 
 

@@ -77,7 +77,9 @@ def _install_journal_mode(command: Any) -> None:
         owned = homes.owned_database(getattr(args, "db", None) or get_hermes_home() / homes.STATE)
         if owned is None:
             return stock(args)
-        print(f"hermesd owns this database; run {_command(owned[0], f'db journal-mode {args.mode}')}")
+        name, _ = homes.role(*owned)
+        words = f"db journal-mode {args.mode}" + ("" if name == "state" else f" --database {name}")
+        print(f"hermesd owns this database; run {_command(owned[0], words)}")
         return 1
 
     command.cmd_set_journal_mode = hooked

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from types import TracebackType
 from typing import Any, Literal, NoReturn, Self
 
+from hermesd import homes
 from hermesd.sqlite import failures, local, route
 from hermesd.sqlite.cursor import Cursor
 from hermesd.sqlite.grafting import graft, replace_cursor_class
@@ -79,7 +80,7 @@ class Connection(sqlite3.Connection):
         self._detect_types: int = options.get("detect_types", 0)
         home, path = destination
         self._reader = local.Reader(path)
-        self._bridge = Session(home.root, path, float(options.get("timeout", 5.0)))
+        self._bridge = Session(home.root, path, float(options.get("timeout", 5.0)), auxiliary=homes.role(home, path)[1])
         self.__reopen_transaction()
 
     def _session(self, *, any_thread: bool = False) -> Session:

@@ -51,6 +51,21 @@ def from_reply(misuse: int, code: int, message: str) -> Exception:
     return from_code(code, message)
 
 
+class NotOwned(Exception):
+    """The daemon leaves this database to SQLite."""
+
+
+def no_first_connection(cause: Error, *, auxiliary: bool) -> Exception:
+    if cause.reason == "NOT_OWNED":
+        return NotOwned()
+    # Hermes keeps a copy of a board for which SQLite has these words, and stops dispatching from it.
+    if auxiliary and cause.reason == "NOT_A_DATABASE":
+        return from_code(sqlite3.SQLITE_NOTADB, f"file is not a database: {cause}")
+    if auxiliary and cause.reason == "STORE_DAMAGED":
+        return from_code(sqlite3.SQLITE_CORRUPT, f"database disk image is malformed: {cause}")
+    return no_connection(cause, in_doubt=False)
+
+
 def no_connection(cause: Error, *, in_doubt: bool) -> Exception:
     """For a stream that could not be opened, or opened again."""
     if isinstance(cause, Unavailable):

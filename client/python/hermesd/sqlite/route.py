@@ -16,11 +16,18 @@ if TYPE_CHECKING:
 def connect(
     stock: Callable[..., sqlite3.Connection], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> sqlite3.Connection:
-    if destination(args[0] if args else kwargs.get("database")) is None:
-        return stock(*args, **kwargs)
-    from hermesd.sqlite import connection
+    refused_by = None
+    # A daemon that does not own the database may have lost it to another just now.
+    while (found := destination(args[0] if args else kwargs.get("database"))) and found[0].root != refused_by:
+        from hermesd.sqlite import connection, failures
 
-    return connection.open_connection(args, kwargs)
+        try:
+            return connection.open_connection(args, kwargs)
+        except failures.NotOwned:
+            if refused_by is not None:
+                break
+            refused_by = found[0].root
+    return stock(*args, **kwargs)
 
 
 def destination(database: object) -> tuple[homes.Home, str] | None:

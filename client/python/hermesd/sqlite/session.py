@@ -13,12 +13,14 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
+from hermesd import homes
 from hermesd._native import Link, Reply, Request
 from hermesd._patience import persist
 from hermesd.errors import Error, Unavailable
-from hermesd.sqlite import failures, waiting
+from hermesd.sqlite import failures, replay, waiting
 
 _SENDS = 5  # a request that takes the daemon down with it must not do so for ever
+_REPLAYS = 20
 _SIGNAL_INTERVAL = 0.1
 _PROGRESS_INTERVAL = 0.005
 _STALE = 0.05  # after this long unused, check that a stream is alive before trusting a write to it
@@ -36,7 +38,7 @@ _writers: dict[str, tuple[str, int]] = {}
 
 
 class Session:
-    def __init__(self, root: str, path: str, busy_timeout: float) -> None:
+    def __init__(self, root: str, path: str, busy_timeout: float, *, auxiliary: bool) -> None:
         self.path = path
         self.in_transaction = False
         self.holds_write_slot = False
@@ -52,6 +54,8 @@ class Session:
         self._busy_timeout = busy_timeout
         self.last_insert_rowid = 0
         self._settings: dict[str, str] = {}
+        self._transcript = replay.Transcript() if auxiliary else None
+        self._is_board = auxiliary and homes.is_board_of_environment(path)
         self._link: Link | None = None
         self._opened = False
         self._last_heard = 0.0
@@ -63,7 +67,7 @@ class Session:
         try:
             self._open(0)
         except Error as error:
-            raise failures.no_connection(error, in_doubt=False) from error
+            raise failures.no_first_connection(error, auxiliary=auxiliary) from error
 
     def hold_begin(self) -> bool:
         """Enters a write transaction without telling the daemon yet, if this thread may."""
@@ -86,7 +90,12 @@ class Session:
                 raise failures.from_code(sqlite3.SQLITE_ABORT, text)
             self._running = True
             try:
-                reply = self._begin_and_deliver(request, with_begin) if self.begin_is_held else self._deliver(request)
+                if self.begin_is_held:
+                    reply = self._begin_and_deliver(request, with_begin)
+                elif self._transcript is not None:
+                    reply = self._deliver_in_whole_transaction(request, self._transcript)
+                else:
+                    reply = self._deliver(request)
             finally:
                 self._running = False
         if self.trace is not None:
@@ -153,6 +162,42 @@ class Session:
             self._begin_failure = failure
             raise
         return self._deliver(request)
+
+    def _deliver_in_whole_transaction(self, request: Request, transcript: replay.Transcript) -> Reply:
+        """If the daemon has rolled the open transaction back, runs that again first."""
+        if not self.in_transaction:
+            transcript.start(self.last_insert_rowid, self.total_changes)
+        reply = self._deliver(request)
+        for _ in range(_REPLAYS):
+            if not (replay.is_rolled_back(reply) and transcript.steps):
+                break
+            if transcript.is_empty_commit(request):
+                return self._deliver(Request.execute("ROLLBACK", [()]))
+            if self._replay(transcript):
+                reply = self._deliver(request)
+        transcript.add(request, reply)
+        return reply
+
+    def _replay(self, transcript: replay.Transcript) -> bool:
+        """Returns whether the transaction stands again. If not, it stays rolled back."""
+        self._disconnect()
+        self.in_transaction = stands = False
+        self.last_insert_rowid, self.total_changes = transcript.counters
+        try:
+            for request, earlier in transcript.steps:
+                reply = self._deliver(request)
+                if not replay.is_same(reply, earlier):
+                    # Unless the daemon went away again, somebody else has written meanwhile.
+                    if not replay.is_rolled_back(reply):
+                        transcript.give_up()
+                    break
+            else:
+                stands = True
+        finally:
+            if not stands:
+                self._disconnect()
+                self.in_transaction = True
+        return stands
 
     def _deliver(self, request: Request) -> Reply:
         self._sequence += 1
@@ -224,7 +269,7 @@ class Session:
         settings = list(self._settings.items())
         resume = (self.in_transaction, unanswered, settings, self.last_insert_rowid, self.total_changes)
         request = Request.open(
-            os.fsencode(self.path), self._busy_timeout, self._receipt, resume if self._opened else None
+            os.fsencode(self.path), self._busy_timeout, self._receipt, resume if self._opened else None, self._is_board
         )
 
         def attempt() -> Link:
@@ -254,6 +299,8 @@ class Session:
         """The stream and its transaction stay the parent's; the child connects anew when it needs to."""
         self._lock = threading.RLock()
         self._running = False
+        if self._transcript is not None:
+            self._transcript.give_up()
         self._disconnect()
         self._receipt, self._sequence = _take_receipt()
 

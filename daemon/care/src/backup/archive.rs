@@ -17,6 +17,7 @@ const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 const MAX_MANIFEST: u64 = 1 << 20;
 const TAR_BLOCK: u64 = 512;
+const NAME_BYTES: usize = 100;
 
 pub fn looks_like_one(start: &[u8]) -> bool {
     start.starts_with(AGE_MAGIC) || start.starts_with(ZSTD_MAGIC)
@@ -56,7 +57,9 @@ fn compress<W: Write>(
     let mut tar = tar::Builder::new(zstd);
     let header = |path: &str, size: u64| -> Result<tar::Header> {
         let mut header = tar::Header::new_gnu();
-        header.set_path(path)?;
+        // A longer one is in an entry of its own, before this.
+        let name = &path.as_bytes()[..path.len().min(NAME_BYTES)];
+        header.as_old_mut().name[..name.len()].copy_from_slice(name);
         header.set_size(size);
         header.set_mode(0o600);
         header.set_uid(0);
@@ -68,6 +71,12 @@ fn compress<W: Write>(
     let text = serde_json::to_vec_pretty(manifest)?;
     tar.append(&header(manifest::NAME, text.len() as u64)?, text.as_slice()).at(archive)?;
     for entry in &manifest.files {
+        if entry.path.len() > NAME_BYTES {
+            let mut long_name = header("././@LongLink", entry.path.len() as u64 + 1)?;
+            long_name.set_entry_type(tar::EntryType::GNULongName);
+            long_name.set_cksum();
+            tar.append(&long_name, entry.path.as_bytes().chain(&[0][..])).at(archive)?;
+        }
         // Written by hand, in chunks: `append` could be neither cancelled nor stopped at a full disk.
         let out = tar.get_mut();
         out.write_all(header(&entry.path, entry.size_bytes)?.as_bytes()).at(archive)?;

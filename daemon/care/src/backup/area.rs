@@ -91,6 +91,11 @@ impl Area {
         self.path.join("_damaged").join(profile)
     }
 
+    /// Holds the credentials that restores have replaced.
+    pub fn replaced(&self, profile: &str) -> PathBuf {
+        self.path.join("_replaced").join(profile)
+    }
+
     fn scratch(&self) -> PathBuf {
         self.path.join(".scratch")
     }

@@ -1,5 +1,6 @@
 //! A folder with some of a profile's files in it: what it holds.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -10,14 +11,23 @@ use format::schema;
 use super::dbfile::{self, Counts};
 use super::manifest::{FileEntry, LastMessage, Manifest};
 use super::part::Part;
-use super::{BackupTask, admissions, stream};
+use super::{BackupTask, admissions, home_files, stream};
 
+/// In order.
 pub fn parts_in(folder: &Path) -> Vec<Part> {
-    let is_there = |part: &Part| match part {
-        Part::Admissions => folder.join(part.path()).is_dir(),
-        _ => folder.join(part.path()).is_file(),
-    };
-    Part::ALL.into_iter().filter(is_there).collect()
+    let (mut parts, mut unread) = (BTreeSet::new(), vec![folder.to_owned()]);
+    while let Some(next) = unread.pop() {
+        for path in fs::read_dir(next).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if path.is_dir() {
+                unread.push(path);
+            } else {
+                parts.extend(
+                    path.strip_prefix(folder).ok().and_then(Path::to_str).and_then(Part::at),
+                );
+            }
+        }
+    }
+    parts.into_iter().collect()
 }
 
 pub fn counts(folder: &Path, task: &BackupTask) -> Result<Counts> {
@@ -56,6 +66,9 @@ pub fn describe(folder: &Path, manifest: &mut Manifest, task: &BackupTask) -> Re
         match part {
             Part::Admissions => paths.extend(admissions::list(folder)?),
             _ => paths.push(part.path().to_owned()),
+        }
+        if part == Part::Files {
+            manifest.home_files = home_files::top_level(&folder.join(part.path()))?;
         }
     }
     for path in paths {

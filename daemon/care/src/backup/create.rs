@@ -5,20 +5,26 @@ use std::path::Path;
 
 use base::{Error, Reason, Result, clock, files};
 use format::integrity::Depth;
+use layout::Root;
+use sha2::{Digest, Sha256};
 
 use super::area::AreaLock;
 use super::contents;
 use super::examine::{self, Health};
+use super::inventory::Inventory;
+use super::kept::Kept;
 use super::keys::Recipient;
-use super::manifest::{Description, Kind, Manifest};
+use super::manifest::{Description, Kind, LeftOut, Manifest, Why};
 use super::owner::Owner;
 use super::part::Part;
 use super::settings::Address;
 use super::target::{Stored, Target, sort_newest_first};
-use super::{BackupTask, admissions, archive, dbfile, rotation, stream};
+use super::{BackupTask, admissions, archive, dbfile, home_files, rotation, stream};
 use crate::clock::TrustedClock;
 
 const MAX_LABEL_CHARS: usize = 200;
+/// More would crowd the manifest.
+const MAX_LEFT_OUT: usize = 200;
 /// A file changed this recently could change again without its time moving.
 const RACY_SECONDS: f64 = 2.0;
 
@@ -28,7 +34,7 @@ pub(super) struct Subject<'a> {
     pub home: &'a Path,
     pub clock: &'a TrustedClock,
     /// Copies one of its databases to a path if it exists, or says that it is damaged.
-    pub snapshot: &'a dyn Fn(Part, &Path) -> Result<()>,
+    pub snapshot: &'a dyn Fn(&Part, &Path) -> Result<()>,
 }
 
 pub struct Request {
@@ -98,9 +104,17 @@ fn take(
     {
         candidate = Some((stored, description));
     }
+    let (root, encrypted) = (&lock.area.root, !recipients.is_empty());
+    let inventory = Inventory::take(root, subject.profile);
+    let inventory = if encrypted { inventory } else { inventory.without_credentials() };
+    let mut parts = Part::of(root, subject.profile);
+    parts.extend(inventory.kept.iter().map(|found| Part::kept(&found.path)));
     // Its snapshot can be older than the files, which then say nothing about it.
-    let stamp =
-        if matches!(request.kind, Kind::PreMigration) { String::new() } else { stamp(subject) };
+    let stamp = if matches!(request.kind, Kind::PreMigration) {
+        String::new()
+    } else {
+        stamp(root, subject, &parts, &inventory)
+    };
     if let Some((stored, _)) =
         candidate.filter(|(_, description)| !stamp.is_empty() && description.stamp == stamp)
     {
@@ -109,7 +123,13 @@ fn take(
 
     let scratch = lock.scratch()?;
     let mut manifest = owner.new_manifest(request.kind, &request.label);
-    copy_parts(subject, scratch.path(), &mut manifest.notes, task)?;
+    copy_parts(subject, &parts, scratch.path(), &mut manifest.notes, task)?;
+    let tar = scratch.path().join(Part::Files.path());
+    let not_packed = home_files::pack(subject.home, &inventory.files, encrypted, &tar, task)?;
+    manifest.left_out = shortened([inventory.left_out, not_packed].concat());
+    let elsewhere = root.databases(subject.profile).into_iter().filter(|(id, _)| id.is_elsewhere());
+    manifest.elsewhere =
+        elsewhere.map(|(id, place)| (id.into(), place.display().to_string())).collect();
     contents::describe(scratch.path(), &mut manifest, task)?;
     if manifest.files.is_empty() {
         return Ok(Outcome::Empty);
@@ -188,13 +208,14 @@ pub fn store(
 /// A damaged session store stops the backup. A lesser database that is damaged is left out.
 fn copy_parts(
     subject: &Subject,
+    parts: &[Part],
     into: &Path,
     notes: &mut Vec<String>,
     task: &BackupTask,
 ) -> Result<()> {
-    for part in Part::of(subject.profile) {
-        let (from, to) = (subject.home.join(part.path()), into.join(part.path()));
-        if part == Part::Admissions {
+    for part in parts {
+        let (from, to) = (subject.home.join(part.name()), into.join(part.path()));
+        if *part == Part::Admissions {
             notes.extend(admissions::copy(subject.home, into, task)?);
             continue;
         }
@@ -204,7 +225,10 @@ fn copy_parts(
                 .transpose()?;
             continue;
         }
-        let copied = (subject.snapshot)(part, &to);
+        let copied = match part {
+            Part::Kept(_) => Kept::read_only(&from).and_then(|kept| kept.snapshot(&to, task)),
+            _ => (subject.snapshot)(part, &to),
+        };
         let health = copied.and_then(|()| {
             to.exists().then(|| examine::file(&to, part, Depth::Trees, task)).transpose()
         });
@@ -230,41 +254,89 @@ fn copy_parts(
                 .remedy(remedy)
             }
             Err(error) if dbfile::is_damage(&error) => error,
+            // Its maker can lock it, and anybody can remove a board. That is no reason to have no backup.
+            Err(error)
+                if !part.is_core()
+                    && !matches!(error.reason, Reason::Cancelled | Reason::DiskFull) =>
+            {
+                stream::remove(&to)?;
+                if from.exists() || part.id().is_some_and(|id| id.is_elsewhere()) {
+                    notes.push(format!(
+                        "{} could not be read, and is left out: {error}.",
+                        part.name()
+                    ));
+                }
+                continue;
+            }
             Err(error) => return Err(error),
         };
-        if part == Part::State {
+        if *part == Part::State {
             return Err(damage.context("no backup was taken and none was removed"));
         }
         stream::remove(&to)?;
-        notes.push(format!("{} was damaged and is left out.", part.path()));
+        notes.push(format!("{} was damaged and is left out.", part.name()));
     }
     Ok(())
 }
 
-/// The identities, sizes and times of the profile's files, or empty if they prove nothing yet.
-fn stamp(subject: &Subject) -> String {
-    let mut stamp = String::new();
-    for part in Part::of(subject.profile) {
-        let path = subject.home.join(part.path());
-        let path = path.canonicalize().unwrap_or(path);
-        for suffix in ["", "-wal"] {
-            let Some(file) =
-                files::sidecar(&path, suffix).metadata().ok().filter(|file| file.len() > 0)
-            else {
-                continue;
-            };
-            if (clock::now() - file.mtime() as f64).abs() < RACY_SECONDS {
-                return String::new();
-            }
-            stamp += &format!(
-                "{}{suffix} {} {} {}.{};",
-                part.path(),
-                file.ino(),
-                file.len(),
-                file.mtime(),
-                file.mtime_nsec()
-            );
-        }
+/// Copies one of the databases that the daemon can own, while no store has it open.
+pub(super) fn snapshot_unowned(
+    root: &Root,
+    profile: &str,
+    part: &Part,
+    to: &Path,
+    task: &BackupTask,
+) -> Result<()> {
+    // SQLite takes an empty file for an empty database, which is no history to protect.
+    match part.id().and_then(|id| root.place_of(profile, &id)).filter(|it| files::size(it) > 0) {
+        Some(place) => dbfile::snapshot(&*Kept::read_only(&place)?, to, task),
+        None => Ok(()),
     }
-    stamp
+}
+
+/// What matters most comes first. Past the limit, only the home's own entries are named.
+fn shortened(mut left_out: Vec<LeftOut>) -> Vec<LeftOut> {
+    if left_out.len() > MAX_LEFT_OUT {
+        left_out
+            .iter_mut()
+            .for_each(|it| it.path.truncate(it.path.find('/').unwrap_or(it.path.len())));
+    }
+    left_out.sort_by_cached_key(|it| (it.is(Why::Other), it.reason.clone(), it.path.clone()));
+    left_out.dedup();
+    left_out.truncate(MAX_LEFT_OUT);
+    left_out
+}
+
+/// A digest of the identities, sizes and times of the profile's files, or empty if they prove nothing yet.
+fn stamp(root: &Root, subject: &Subject, parts: &[Part], inventory: &Inventory) -> String {
+    let place = |part: &Part| {
+        let place = part.id().and_then(|id| root.place_of(subject.profile, &id));
+        let place = place.unwrap_or_else(|| subject.home.join(part.name()));
+        place.canonicalize().unwrap_or(place)
+    };
+    let of_parts = parts.iter().flat_map(|part| {
+        ["", "-wal"].map(|suffix| {
+            Some((
+                part.path(),
+                files::sidecar(&place(part), suffix).metadata().ok().filter(|it| it.len() > 0)?,
+            ))
+        })
+    });
+    let of_files =
+        inventory.files.iter().map(|found| (found.path.as_str(), found.metadata.clone()));
+    let mut hash = Sha256::new();
+    for (name, file) in of_parts.flatten().chain(of_files) {
+        if (clock::now() - file.mtime() as f64).abs() < RACY_SECONDS {
+            return String::new();
+        }
+        hash.update(format!(
+            "{name} {} {} {}.{} {};",
+            file.ino(),
+            file.len(),
+            file.mtime(),
+            file.mtime_nsec(),
+            file.mode() & 0o100
+        ));
+    }
+    hex::encode(hash.finalize())
 }

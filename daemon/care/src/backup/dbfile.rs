@@ -33,6 +33,17 @@ pub fn open(path: &Path, task: &BackupTask) -> Result<Connection> {
 pub fn snapshot(source: &Connection, path: &Path, task: &BackupTask) -> Result<()> {
     // Outside a transaction, the copy would start over at each write by another connection.
     let _reading = source.is_autocommit().then(|| source.unchecked_transaction()).transpose()?;
+    copy_out(source, path, task, |_| Ok(()))
+}
+
+/// As [`snapshot`], but outside a transaction it holds no lock between its steps. `between` is told how many
+/// pages are done.
+pub fn copy_out(
+    source: &Connection,
+    path: &Path,
+    task: &BackupTask,
+    between: impl Fn(u64) -> Result<()>,
+) -> Result<()> {
     let size: i64 =
         source.query_row("SELECT * FROM pragma_page_count, pragma_page_size", [], |row| {
             Ok(row.get::<_, i64>(0)? * row.get::<_, i64>(1)?)
@@ -43,6 +54,7 @@ pub fn snapshot(source: &Connection, path: &Path, task: &BackupTask) -> Result<(
     copy.execute_batch("PRAGMA journal_mode = OFF")?;
     copy_pages(source, &mut copy, |done, total| {
         task.step("Copying the database", done, total)?;
+        between(done)?;
         store::check_read()?;
         task.need_room(path, 0)
     })?;

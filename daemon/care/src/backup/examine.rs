@@ -8,7 +8,7 @@ use format::integrity::{self, Depth, Problem, Provenance};
 use rusqlite::Connection;
 
 use super::part::Part;
-use super::{BackupTask, dbfile};
+use super::{BackupTask, dbfile, kept};
 
 /// Compiling these compiles every trigger that Hermes's writes fire. Nothing is run.
 const WRITES: [&str; 6] = [
@@ -28,8 +28,8 @@ pub enum Health {
     Broken(Problem),
 }
 
-pub fn file(path: &Path, part: Part, depth: Depth, task: &BackupTask) -> Result<Health> {
-    task.step(&format!("Checking {}", part.path()), 0, 0)?;
+pub fn file(path: &Path, part: &Part, depth: Depth, task: &BackupTask) -> Result<Health> {
+    task.step(&format!("Checking {}", part.name()), 0, 0)?;
     Ok(match problems(&dbfile::open(path, task)?, part, depth)?.into_iter().next() {
         None => Health::Sound,
         Some(worst) if worst.provenance <= Provenance::Index => Health::Mendable(worst),
@@ -39,9 +39,14 @@ pub fn file(path: &Path, part: Part, depth: Depth, task: &BackupTask) -> Result<
 
 /// The problems of a database, worst first. A file can have sound pages and still be of no use
 /// to Hermes, so a session store's schema is examined too.
-pub fn problems(conn: &Connection, part: Part, depth: Depth) -> Result<Vec<Problem>> {
+pub fn problems(conn: &Connection, part: &Part, depth: Depth) -> Result<Vec<Problem>> {
+    if let Part::Kept(_) = part {
+        let problem =
+            |detail| Problem { provenance: Provenance::Table, object: String::new(), detail };
+        return Ok(kept::damage(conn, kept::Check::Pages)?.map(problem).into_iter().collect());
+    }
     let mut problems = integrity::check(conn, depth)?;
-    if part == Part::State && problems.is_empty() {
+    if *part == Part::State && problems.is_empty() {
         problems.extend(schema_problem(conn)?);
     }
     Ok(problems)

@@ -11,7 +11,7 @@ use store::profiles::Profile;
 use super::area::{AreaLock, Summary};
 use super::create::Outcome;
 use super::owner::Owner;
-use super::{BackupTask, Backups, Kind, dbfile};
+use super::{BackupTask, Backups, Kind, dbfile, survey};
 
 const HAD_FAULTS: &str = "backup_had_faults";
 const FAILED: &str = "backup_failed";
@@ -155,11 +155,12 @@ fn check_stores(profile: &Profile, kind: Kind, task: &BackupTask) {
         _ => Depth::Trees,
     };
     for store in profile.stores().iter().filter(|store| store.info().problem.is_none()) {
-        _ = task.step(&format!("Checking the live {}", store.kind.file()), 0, 0);
+        _ = task.step(&format!("Checking the live {}", store.id.path()), 0, 0);
         if let Err(error) = checks::check_for_damage(store, depth, task.cancel()) {
             tracing::warn!(store = store.name, %error, "the check after a backup did not pass");
         }
     }
+    survey::damaged(profile, true, task);
 }
 
 fn had_faults(profile: &str, message: &str) -> Finding {

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use base::files::sidecar;
 use base::{At, Error, Reason, Result};
-use layout::DEFAULT_PROFILE;
+use layout::{DEFAULT_PROFILE, databases};
 use rusqlite::Connection;
+use store::{Kind, StoreId};
 
 use super::manifest::damaged;
 use super::part::Part;
@@ -18,10 +19,14 @@ use super::{BackupTask, admissions, dbfile};
 const ZIP_ROOTS: [&str; 3] = ["", ".hermes/", "hermes/"];
 
 /// The table that marks each database, with columns that it has in every release of Hermes.
-const MARKS: [(Part, &str, &[&str]); 3] = [
-    (Part::State, "messages", &["session_id", "role", "content", "tool_call_id", "timestamp"]),
-    (Part::Ledger, "executions", &["job_id", "source", "process_id", "status", "claimed_at"]),
-    (Part::Shared, "hosted_rooms", &["room_id", "name", "members_json"]),
+const MARKS: [(Kind, &str, &[&str]); 7] = [
+    (Kind::State, "messages", &["session_id", "role", "content", "tool_call_id", "timestamp"]),
+    (Kind::Ledger, "executions", &["job_id", "source", "process_id", "status", "claimed_at"]),
+    (Kind::Shared, "hosted_rooms", &["room_id", "name", "members_json"]),
+    (Kind::Board, "tasks", &["title", "status", "assignee", "claim_lock"]),
+    (Kind::Deliveries, "deliveries", &["execution_id", "job_json", "status"]),
+    (Kind::Notepad, "cron_notepad", &["job_id", "key", "value"]),
+    (Kind::Memory, "facts", &["fact_id", "content", "trust_score"]),
 ];
 
 fn has_columns(conn: &Connection, table: &str, columns: &[&str]) -> rusqlite::Result<bool> {
@@ -31,34 +36,40 @@ fn has_columns(conn: &Connection, table: &str, columns: &[&str]) -> rusqlite::Re
 
 /// Whether a database that has the name of one of Hermes's is another program's. Hermes makes the
 /// tables of the lesser ones only when it needs them.
-pub fn is_of_another_program(conn: &Connection, part: Part) -> Result<bool> {
-    let Some((_, table, columns)) = MARKS.into_iter().find(|mark| mark.0 == part) else {
+pub fn is_of_another_program(conn: &Connection, part: &Part) -> Result<bool> {
+    let kind = part.id().map(|id| id.kind);
+    let Some((_, table, columns)) = MARKS.into_iter().find(|mark| Some(mark.0) == kind) else {
         return Ok(false);
     };
     Ok(conn.table_exists(None, table)? && !has_columns(conn, table, columns)?)
 }
 
 /// A lone database, which is recognised by its tables.
-pub fn sqlite_file(file: &Path, into: &Path, task: &BackupTask) -> Result<()> {
+pub fn sqlite_file(file: &Path, into: &Path, task: &BackupTask) -> Result<Kind> {
     let copy = into.join("unknown.db");
     copy_database(file, &copy, task)?;
     dbfile::absorb_journal(&copy, task)?;
     let conn = dbfile::open(&copy, task)?;
     let mut marks = MARKS.into_iter();
-    let part = loop {
-        let (part, table, columns) = marks.next().ok_or_else(|| not_hermes(file))?;
+    let kind = loop {
+        let (kind, table, columns) = marks.next().ok_or_else(|| not_hermes(file))?;
         if has_columns(&conn, table, columns).map_err(dbfile::unreadable)? {
-            break part;
+            break kind;
         }
     };
     drop(conn);
-    stream::rename(&copy, &into.join(part.path()))
+    stream::rename(&copy, &into.join(kind.file())).map(|()| kind)
+}
+
+/// The files that are taken from a copy of a home, if it has them. Hermes restores the others by itself.
+pub fn parts_of(folder: &Path) -> impl Iterator<Item = Part> {
+    databases::places_in(folder).into_iter().map(Part::from).chain([Part::Jobs])
 }
 
 /// A snapshot folder, or any copy of a home.
 pub fn folder(folder: &Path, into: &Path, task: &BackupTask) -> Result<()> {
     admissions::copy(folder, into, task)?;
-    for part in Part::ALL.into_iter().filter(|part| folder.join(part.path()).is_file()) {
+    for part in parts_of(folder).filter(|part| folder.join(part.path()).is_file()) {
         let (from, to) = (folder.join(part.path()), into.join(part.path()));
         if part.is_database() {
             copy_database(&from, &to, task)?
@@ -76,9 +87,11 @@ pub fn zip(file: &Path, profile: &str, into: &Path, task: &BackupTask) -> Result
         if profile == DEFAULT_PROFILE { String::new() } else { format!("profiles/{profile}/") };
     // The name in the zip of each file that is wanted, by its path below the home.
     let mut wanted = BTreeMap::new();
+    let is_wanted =
+        |path: &&str| StoreId::at(path).is_some() || Part::at(path).is_some_and(|it| it.is_core());
     for root in ZIP_ROOTS.map(|root| format!("{root}{home}")) {
         for name in zip.file_names() {
-            if let Some(path) = name.strip_prefix(&root).filter(|path| Part::at(path).is_some()) {
+            if let Some(path) = name.strip_prefix(&root).filter(is_wanted) {
                 wanted.entry(into.join(path)).or_insert_with(|| name.to_owned());
             }
         }

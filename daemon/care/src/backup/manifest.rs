@@ -1,5 +1,7 @@
 //! What a backup says about itself. This is a stored format: see `docs/backup.md`.
 
+use std::collections::BTreeMap;
+
 use base::{Error, Reason, Result};
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
@@ -57,6 +59,50 @@ pub struct Manifest {
     pub files: Vec<FileEntry>,
     /// What was wrong with the profile. Empty for a clean backup.
     pub notes: Vec<String>,
+    /// The entries of the home that have files in `files.tar`.
+    pub home_files: Vec<String>,
+    pub left_out: Vec<LeftOut>,
+    /// Where each board that was in none of the usual places was, by its path in the archive.
+    pub elsewhere: BTreeMap<String, String>,
+}
+
+/// A file or folder of the home that a backup lacks, or lacks a part of.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub path: String,
+    /// The name of a [`Why`].
+    pub reason: String,
+}
+
+#[derive(Clone, Copy)]
+pub enum Why {
+    Credentials,
+    TooLarge,
+    Link,
+    Unreadable,
+    Other,
+}
+
+impl Why {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Credentials => "credentials",
+            Self::TooLarge => "too_large",
+            Self::Link => "link",
+            Self::Unreadable => "unreadable",
+            Self::Other => "other",
+        }
+    }
+}
+
+impl LeftOut {
+    pub fn new(path: &str, why: Why) -> Self {
+        Self { path: path.to_owned(), reason: why.name().to_owned() }
+    }
+
+    pub fn is(&self, why: Why) -> bool {
+        self.reason == why.name()
+    }
 }
 
 /// The message with the highest id, and its time in whole seconds.

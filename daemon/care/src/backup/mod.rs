@@ -1,7 +1,8 @@
-//! Backups of a profile's databases and cron jobs.
+//! Backups of a profile's databases, cron jobs and files.
 //!
 //! `create` takes one, for `schedule`, `safety`, `once` or a user, and stores it in a `target`.
-//! `catalog` finds backups again, and `source` unpacks and checks one for a restore.
+//! `catalog` finds backups again, and `source` unpacks and checks one for a restore. `inventory` finds
+//! what a home has beside the owned databases, by `rules`.
 
 pub(crate) mod admissions;
 mod archive;
@@ -13,19 +14,25 @@ pub(crate) mod dbfile;
 pub mod delete;
 pub(crate) mod examine;
 mod findings;
-mod foreign;
+pub(crate) mod foreign;
+pub(crate) mod home_files;
+mod inventory;
+pub(crate) mod kept;
 mod keys;
 pub(crate) mod manifest;
+pub(crate) mod masking;
 mod names;
 mod once;
 pub(crate) mod owner;
 pub(crate) mod part;
 mod rotation;
+pub(crate) mod rules;
 pub mod safety;
 mod schedule;
 mod settings;
 pub(crate) mod source;
 pub(crate) mod stream;
+pub mod survey;
 pub(crate) mod target;
 mod task;
 pub mod unbridged;
@@ -116,11 +123,20 @@ impl Backups {
         request: &Request,
         task: &BackupTask,
     ) -> Result<Outcome> {
-        let snapshot = |part: Part, to: &Path| {
+        let snapshot = |part: &Part, to: &Path| {
             if let (Part::State, Some(conn)) = (part, state) {
                 return dbfile::snapshot(conn, to, task);
             }
-            let Some(store) = part.store(profile)? else { return Ok(()) };
+            // One that lies where the daemon may not own it can still be read.
+            let Some(store) = part.store(profile)? else {
+                return create::snapshot_unowned(
+                    &self.services.root,
+                    &profile.name,
+                    part,
+                    to,
+                    task,
+                );
+            };
             store.damage().map_or(Ok(()), Err)?;
             let copy = || -> Result<()> {
                 checks::long_read(&store, "taking a backup", task.cancel(), |conn| {

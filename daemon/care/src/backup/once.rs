@@ -3,16 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use base::{Error, Reason, Result, Task, files};
+use base::{Error, Reason, Result, Task};
 use layout::{DEFAULT_PROFILE, Root};
-use rusqlite::OpenFlags;
 use store::profiles;
 
 use super::area::Area;
 use super::create::{self, Outcome, Request, Subject};
 use super::manifest::Kind;
 use super::part::Part;
-use super::{BackupTask, Settings, dbfile};
+use super::{BackupTask, Settings};
 use crate::clock::TrustedClock;
 
 /// Says a line for each profile, and fails at the end if one could not be backed up.
@@ -44,7 +43,8 @@ pub fn once(
     let mut failure = None;
     for profile in [DEFAULT_PROFILE].into_iter().chain(others.iter().map(String::as_str)) {
         let home = root.home_of(profile);
-        let snapshot = |part: Part, to: &Path| snapshot(&home.join(part.path()), to, &task);
+        let snapshot =
+            |part: &Part, to: &Path| create::snapshot_unowned(root, profile, part, to, &task);
         let line = match create::run(
             &lock,
             &Subject { profile, home: &home, clock: &clock, snapshot: &snapshot },
@@ -63,14 +63,4 @@ pub fn once(
         say(&format!("{profile}: {line}"))?;
     }
     failure.map_or(Ok(()), Err)
-}
-
-/// Reads as any outside program would: read-only, under SQLite's own locks.
-fn snapshot(database: &Path, to: &Path, task: &BackupTask) -> Result<()> {
-    // SQLite takes an empty file for an empty database, which is no history to protect.
-    if files::size(database) == 0 {
-        return Ok(());
-    }
-    let conn = store::open_plain(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    dbfile::snapshot(&conn, to, task)
 }

@@ -3,79 +3,125 @@
 use std::sync::Arc;
 
 use base::Result;
-use layout::DEFAULT_PROFILE;
+use layout::Root;
 use serde::{Deserialize, Serialize};
-use store::Store;
-use store::profiles::Profile;
+use store::profiles::{NOT_OWNED, Profile};
+use store::{Kind, Store, StoreId};
+
+use super::rules;
 
 const MAX_NAME_BYTES: usize = 80;
+/// In an archive, the folder of the kept databases.
+const KEPT: &str = "kept/";
 
 /// In the order in which they are restored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
     State,
     /// Group chats. Only the default profile has it.
     Shared,
     Ledger,
+    /// Any other database that the daemon owns.
+    Auxiliary(StoreId),
+    /// A database that it does not own, by its path in the archive.
+    Kept(String),
+    /// A tar file of settings, memories, skills and the like.
+    Files,
     /// A folder of small files.
     Admissions,
     Jobs,
 }
 
+impl From<StoreId> for Part {
+    fn from(id: StoreId) -> Self {
+        match id.kind {
+            Kind::State => Self::State,
+            Kind::Shared => Self::Shared,
+            Kind::Ledger => Self::Ledger,
+            _ => Self::Auxiliary(id),
+        }
+    }
+}
+
 impl Part {
-    pub const ALL: [Self; 5] =
+    /// The sessions, and the cron jobs with their runs.
+    pub const CORE: [Self; 5] =
         [Self::State, Self::Shared, Self::Ledger, Self::Admissions, Self::Jobs];
 
-    /// Below the profile's home, and in an archive.
-    pub fn path(self) -> &'static str {
-        match self.kind() {
-            Some(kind) => kind.file(),
-            None if self == Self::Admissions => "cron/admissions",
-            None => "cron/jobs.json",
-        }
+    /// The kept database at this path below a home.
+    pub fn kept(path: &str) -> Self {
+        Self::Kept(format!("{KEPT}{path}"))
     }
 
-    /// None if it is not a database.
-    pub fn kind(self) -> Option<store::Kind> {
+    /// In an archive.
+    pub fn path(&self) -> &str {
         match self {
-            Self::State => Some(store::Kind::State),
-            Self::Shared => Some(store::Kind::Shared),
-            Self::Ledger => Some(store::Kind::Ledger),
-            Self::Admissions | Self::Jobs => None,
+            Self::State => Kind::State.file(),
+            Self::Shared => Kind::Shared.file(),
+            Self::Ledger => Kind::Ledger.file(),
+            Self::Auxiliary(id) => id.path(),
+            Self::Kept(path) => path,
+            Self::Files => "files.tar",
+            Self::Admissions => "cron/admissions",
+            Self::Jobs => "cron/jobs.json",
         }
     }
 
-    /// The parts that a profile can have.
-    pub fn of(profile: &str) -> impl Iterator<Item = Self> {
-        Self::ALL
-            .into_iter()
-            .filter(move |&part| part != Self::Shared || profile == DEFAULT_PROFILE)
+    /// Below the profile's home, and for users.
+    pub fn name(&self) -> &str {
+        self.path().strip_prefix(KEPT).unwrap_or(self.path())
     }
 
-    /// The part that the file at this path is, or is in.
+    /// None unless it is a database that the daemon owns.
+    pub fn id(&self) -> Option<StoreId> {
+        StoreId::try_from(self.path().to_owned()).ok()
+    }
+
+    /// The owned databases that a profile has, and those of [`Part::CORE`] that it can have. In order.
+    pub fn of(root: &Root, profile: &str) -> Vec<Self> {
+        let present = root.databases(profile).into_iter().map(|(id, _)| id.into());
+        let mut parts: Vec<_> = Self::CORE.into_iter().chain(present).collect();
+        parts.retain(|part| part.suits(profile));
+        parts.sort();
+        parts.dedup();
+        parts
+    }
+
+    pub fn suits(&self, profile: &str) -> bool {
+        self.id().is_none_or(|id| id.suits(profile))
+    }
+
+    /// The part that the file at this path of an archive is, or is in. No such path leads outside a home.
     pub fn at(path: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|part| match part {
-            Self::Admissions => is_admission(path),
-            _ => part.path() == path,
-        })
+        if let Some(name) = path.strip_prefix(KEPT) {
+            return rules::may_be_kept(name).then(|| Self::kept(name));
+        }
+        if is_admission(path) {
+            return Some(Self::Admissions);
+        }
+        let plain = [Self::Files, Self::Jobs].into_iter().find(|part| part.path() == path);
+        plain.or_else(|| StoreId::try_from(path.to_owned()).ok().map(Self::from))
     }
 
-    /// The store that holds it, if it is a database and exists.
-    pub fn store(self, profile: &Profile) -> Result<Option<Arc<Store>>> {
-        let Some(kind) = self.kind() else { return Ok(None) };
-        match profile.existing(kind) {
-            None if profile.home.join(self.path()).exists() => profile.store(kind).map(Some),
-            known => Ok(known),
+    /// The store that holds it, if it is an owned database and exists.
+    pub fn store(&self, profile: &Profile) -> Result<Option<Arc<Store>>> {
+        match self.id().map_or(Ok(None), |id| profile.store_if_present(&id)) {
+            Err(error) if error.name() == NOT_OWNED => Ok(None),
+            found => found,
         }
     }
 
-    pub fn is_database(self) -> bool {
-        self.kind().is_some()
+    pub fn is_database(&self) -> bool {
+        !matches!(self, Self::Files | Self::Admissions | Self::Jobs)
     }
 
-    pub fn is_cron(self) -> bool {
-        matches!(self, Self::Ledger | Self::Admissions | Self::Jobs)
+    pub fn is_core(&self) -> bool {
+        Self::CORE.contains(self)
+    }
+
+    pub fn is_cron(&self) -> bool {
+        self.path().starts_with("cron/")
     }
 }
 

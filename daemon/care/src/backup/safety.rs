@@ -79,7 +79,7 @@ impl Safety<'_> {
         };
         let label = match kind {
             store::Kind::State => format!("before a migration from schema {version}"),
-            _ => format!("before a migration of {}", kind.file()),
+            _ => format!("before a migration of {}", self.store.name),
         };
         let need = Need {
             kind: Kind::PreMigration,
@@ -178,9 +178,9 @@ impl Safety<'_> {
                 if let Some(manifest) = stored.manifest()
                     && owner.took(&stored)
                     && (0.0..RECENT).contains(&(clock::now() - manifest.created_at))
-                    // A lesser database that the backup lacks is newer than it, and holds little.
-                    && (self.store.kind != store::Kind::State
-                        || manifest.files.iter().any(|file| file.path == self.store.kind.file()))
+                    // A ledger or shared state that the backup lacks is newer than it, and holds little.
+                    && (matches!(self.store.kind, store::Kind::Ledger | store::Kind::Shared)
+                        || manifest.files.iter().any(|file| file.path == self.store.id.path()))
                     && (need.is_met_by)(manifest)?
                     && stored.is_whole(task)?
                 {

@@ -14,7 +14,7 @@ use super::catalog::{self, Catalog};
 use super::contents;
 use super::dbfile::{self, Counts};
 use super::examine::{self, Health};
-use super::manifest::damaged;
+use super::manifest::{self, Manifest, damaged};
 use super::part::Part;
 use super::settings::Address;
 use super::target::Stored;
@@ -34,8 +34,10 @@ pub struct Unpacked {
     /// The backup's id, or the path given.
     pub name: String,
     pub folder: TempDir,
-    /// Whether hermesd packed it, so that its files are known to be Hermes's.
-    is_archive: bool,
+    /// Present if hermesd packed it, so that its files are known to be Hermes's.
+    pub manifest: Option<Manifest>,
+    /// The source is one board's file. It has been given the default board's name for want of another.
+    pub is_lone_board: bool,
     /// Says so if it is a listed backup that does not hold this profile's history.
     pub not_own: Option<String>,
 }
@@ -70,6 +72,24 @@ impl Source {
         Ok(older.map(|backup| Self { name: backup.id.clone(), ..self.clone() }).collect())
     }
 
+    /// The latest backup, or an older one, that has a part which `is_wanted`.
+    pub(crate) fn newest_with(
+        &self,
+        is_wanted: impl Fn(&Part) -> bool,
+        lock: &AreaLock,
+        profile: &str,
+        task: &BackupTask,
+    ) -> Result<Option<Self>> {
+        let catalog = Catalog::read(&lock.area, profile, self.target.as_ref(), &task.settings)?;
+        let found = catalog.older_from(catalog.choose(&self.name)?).into_iter().find(|backup| {
+            let files = backup.manifest().into_iter().flat_map(|it| &it.files);
+            // Without its description, it may have anything.
+            backup.manifest().is_none()
+                || files.filter_map(|file| Part::at(&file.path)).any(|part| is_wanted(&part))
+        });
+        Ok(found.map(|backup| Self { name: backup.id.clone(), ..self.clone() }))
+    }
+
     /// Calls `named` as soon as it is known which backup is meant.
     pub fn unpack(
         &self,
@@ -101,13 +121,15 @@ impl Source {
         } else if path.is_file() {
             File::open(path).and_then(|file| file.take(32).read_to_end(&mut start)).at(path)?;
         }
+        let (mut manifest, mut is_lone_board) = (None, false);
         match start.as_slice() {
             _ if path.is_dir() => foreign::folder(path, folder.path(), task)?,
             start if archive::looks_like_one(start) => {
-                unpack_archive(path, folder.path(), identity_file, task)?
+                manifest = Some(unpack_archive(path, folder.path(), identity_file, task)?)
             }
             start if start.starts_with(header::MAGIC) => {
-                foreign::sqlite_file(path, folder.path(), task)?
+                is_lone_board =
+                    foreign::sqlite_file(path, folder.path(), task)? == store::Kind::Board
             }
             [b'P', b'K', ..] => foreign::zip(path, profile, folder.path(), task)?,
             _ => {}
@@ -115,8 +137,7 @@ impl Source {
         if contents::parts_in(folder.path()).is_empty() {
             return Err(foreign::not_hermes(path));
         }
-        let is_archive = archive::looks_like_one(&start);
-        Ok(Unpacked { name: self.name.clone(), folder, is_archive, not_own: None })
+        Ok(Unpacked { name: self.name.clone(), folder, manifest, is_lone_board, not_own: None })
     }
 }
 
@@ -125,13 +146,13 @@ fn unpack_archive(
     into: &Path,
     identity_file: Option<&Path>,
     task: &BackupTask,
-) -> Result<()> {
+) -> Result<Manifest> {
     let identities = || match identity_file.or(task.settings.identity_file.as_deref()) {
         Some(file) => keys::read_identities(file),
         None => Err(Error::invalid("the backup is encrypted, and no key was given")
             .remedy("Pass `--identity FILE`, or set backup.identity_file in hermesd/config.toml.")),
     };
-    archive::unpack(path, Some(into), identities, task).map(drop)
+    archive::unpack(path, Some(into), identities, task)
 }
 
 impl Unpacked {
@@ -144,48 +165,49 @@ impl Unpacked {
         let target = backup.target(&task.settings)?;
         let folder = lock.scratch()?;
         let spare = folder.path().join("download");
-        unpack_archive(&target.fetch(backup, &spare, task)?, folder.path(), identity_file, task)?;
+        let manifest = unpack_archive(
+            &target.fetch(backup, &spare, task)?,
+            folder.path(),
+            identity_file,
+            task,
+        )?;
         stream::remove(&spare)?;
-        Ok(Self { name: backup.id.clone(), folder, is_archive: true, not_own: None })
+        let (name, manifest) = (backup.id.clone(), Some(manifest));
+        Ok(Self { name, folder, manifest, is_lone_board: false, not_own: None })
     }
 
-    pub fn path(&self, part: Part) -> PathBuf {
+    pub fn path(&self, part: &Part) -> PathBuf {
         self.folder.path().join(part.path())
     }
 
-    /// Makes each database one file. Fails with `BACKUP_DAMAGED` if one of its databases cannot be trusted.
+    /// Makes each database one file. Fails with `BACKUP_DAMAGED` if one of [`Part::CORE`] cannot be trusted. Any
+    /// other is then dropped, so that it does not stand in the way of the sessions.
     pub fn check(&self, depth: Depth, task: &BackupTask) -> Result<Checked> {
         let (mut to_mend, mut notes) = (Vec::new(), Vec::new());
-        for part in
-            contents::parts_in(self.folder.path()).into_iter().filter(|part| part.is_database())
-        {
-            // Only now, so that damage to a part that is not wanted stands in nobody's way.
-            dbfile::absorb_journal(&self.path(part), task)
-                .map_err(|error| error.context(part.path()))?;
-            match examine::file(&self.path(part), part, depth, task)? {
-                Health::Sound => {}
-                Health::Mendable(_) => {
-                    to_mend.push(part);
+        for part in contents::parts_in(self.folder.path()).into_iter().filter(Part::is_database) {
+            match self.check_database(&part, depth, task) {
+                Ok(true) => {}
+                Ok(false) => {
                     notes.push(format!(
                         "The indexes of its {} have faults; restoring rebuilds them.",
-                        part.path()
+                        part.name()
                     ));
+                    to_mend.push(part);
                 }
-                Health::Broken(problem) => {
-                    return Err(damaged(format!("{}: {}", part.path(), problem.detail)));
+                Err(error)
+                    if !part.is_core()
+                        && (error.name() == manifest::DAMAGED
+                            || error.reason == Reason::InvalidArgument) =>
+                {
+                    notes.push(format!("Its {} cannot be restored: {error}.", part.name()));
+                    stream::remove(&self.path(&part))?;
                 }
-            }
-            if !self.is_archive
-                && foreign::is_of_another_program(&dbfile::open(&self.path(part), task)?, part)?
-            {
-                let message = format!("the {} in {} is not Hermes's", part.path(), self.name);
-                return Err(Error::invalid(message)
-                    .remedy("Check the path, or leave that file out with `--only`."));
+                Err(error) => return Err(error),
             }
         }
         let cron_jobs = contents::cron_jobs(self.folder.path())?;
         if cron_jobs.is_none() {
-            stream::remove(&self.path(Part::Jobs))?;
+            stream::remove(&self.path(&Part::Jobs))?;
             notes.push(format!(
                 "Its {} cannot be understood, so restoring leaves the cron jobs alone.",
                 Part::Jobs.path()
@@ -197,5 +219,31 @@ impl Unpacked {
             to_mend,
             notes,
         })
+    }
+
+    /// Returns false if its indexes have to be rebuilt.
+    fn check_database(&self, part: &Part, depth: Depth, task: &BackupTask) -> Result<bool> {
+        let path = self.path(part);
+        if !part.is_core() && base::files::size(&path) == 0 {
+            return Err(damaged(format!("{} is empty", part.name())));
+        }
+        // Only now, so that damage to a part that is not wanted stands in nobody's way.
+        if self.manifest.is_none() || part.is_core() {
+            dbfile::absorb_journal(&path, task).map_err(|error| error.context(part.name()))?;
+        }
+        // What a plugin's search index says is not the daemon's to judge.
+        let depth = if depth == Depth::Full && !part.is_core() { Depth::Trees } else { depth };
+        let health = examine::file(&path, part, depth, task)?;
+        if let Health::Broken(problem) = health {
+            return Err(damaged(format!("{}: {}", part.name(), problem.detail)));
+        }
+        if self.manifest.is_none()
+            && foreign::is_of_another_program(&dbfile::open(&path, task)?, part)?
+        {
+            let message = format!("the {} in {} is not Hermes's", part.name(), self.name);
+            return Err(Error::invalid(message)
+                .remedy("Check the path, or leave that file out with `--only`."));
+        }
+        Ok(matches!(health, Health::Sound))
     }
 }

@@ -34,7 +34,7 @@ pub enum Action {
 
 #[derive(Default)]
 pub struct Report {
-    pub database: &'static str,
+    pub database: String,
     pub healthy: bool,
     pub action: Action,
     pub problems: Vec<String>,
@@ -56,9 +56,9 @@ pub fn run(
     let lock = (!check_only).then(|| recovery.backups.area.lock(task)).transpose()?;
     let context = lock.as_ref().map(|lock| Context { recovery, profile, lock, task });
     context.map_or(Ok(()), |context| resume::run(context, true))?;
-    for part in Part::of(&profile.name) {
+    for part in &Part::of(&recovery.services.root, &profile.name) {
         let Some(store) = part.store(profile)? else { continue };
-        let mut report = Report { database: part.path(), ..Report::default() };
+        let mut report = Report { database: part.path().to_owned(), ..Report::default() };
         let problems = check(&store, part, Depth::Full, task)?;
         let refusal = store.info().problem;
         report.problems.extend(refusal.iter().map(|refusal| refusal.message.clone()));
@@ -73,7 +73,7 @@ pub fn run(
                 report.remedy = format!("Run `{} sessions repair`.", store.hermesctl());
             }
         }
-        if part == Part::Ledger && report.action != Action::None {
+        if *part == Part::Ledger && report.action != Action::None {
             recovery.cron.retry_now();
         }
         if report.healthy && report.action != Action::Salvaged {
@@ -110,7 +110,7 @@ impl Report {
 }
 
 /// A full disk or an I/O error is an error here, and so never sets off a repair.
-fn check(store: &Arc<Store>, part: Part, depth: Depth, task: &BackupTask) -> Result<Vec<Problem>> {
+fn check(store: &Arc<Store>, part: &Part, depth: Depth, task: &BackupTask) -> Result<Vec<Problem>> {
     task.step(&format!("Checking {}", part.path()), 0, 0)?;
     let checked = checks::long_read(store, "checking the store", task.cancel(), |conn| {
         // What matters is on disk, not in this connection's cache.
@@ -129,7 +129,7 @@ fn check(store: &Arc<Store>, part: Part, depth: Depth, task: &BackupTask) -> Res
 
 fn cure(
     context: Context,
-    part: Part,
+    part: &Part,
     store: &Arc<Store>,
     mut problems: Vec<Problem>,
     report: &mut Report,

@@ -29,7 +29,7 @@ pub struct Rebuilt {
 }
 
 /// Clients' calls wait meanwhile, so no write is made that the new file would lack.
-pub fn run(context: Context, part: Part, store: &Arc<Store>, rebuilt: &mut Rebuilt) -> Result<()> {
+pub fn run(context: Context, part: &Part, store: &Arc<Store>, rebuilt: &mut Rebuilt) -> Result<()> {
     let Context { profile, lock, task, .. } = context;
     let scratch = lock.scratch()?;
     let (damaged, output) = (store.sidecar(""), scratch.path().join(part.path()));
@@ -62,7 +62,7 @@ pub fn run(context: Context, part: Part, store: &Arc<Store>, rebuilt: &mut Rebui
         salvaged.notes.append(&mut rebuilt.salvaged.notes);
         rebuilt.salvaged = salvaged;
         if !rebuilt.kept.as_ref().is_some_and(|kept| kept.ends_with(&before)) {
-            return Err(copy::changed(store, "during the repair, and was left as it is"));
+            return Err(copy::changed(&store.name, "during the repair, and was left as it is"));
         }
         let new = dbfile::open(&output, task)?;
         check::refuse_under_gateway(context, epoch, Some(&new))?;
@@ -82,7 +82,7 @@ pub fn run(context: Context, part: Part, store: &Arc<Store>, rebuilt: &mut Rebui
 /// A backup that cannot be had is no reason to give up what can be salvaged without it.
 fn latest_backup(
     context: Context,
-    part: Part,
+    part: &Part,
     notes: &mut Vec<String>,
 ) -> Result<Option<Unpacked>> {
     let Context { profile, lock, task, .. } = context;

@@ -29,11 +29,11 @@ pub fn describe(
     if report.parts.contains(&Part::Jobs) {
         let home = Home::of(&recovery.services.root, &profile.name);
         report.job_changes =
-            compare_jobs(&home, &profile.home.join(Part::Jobs.path()), &unpacked.path(Part::Jobs));
+            compare_jobs(&home, &profile.home.join(Part::Jobs.path()), &unpacked.path(&Part::Jobs));
     }
     if let Some(store) = Part::State.store(profile)?.filter(|_| report.parts.contains(&Part::State))
     {
-        let backup = dbfile::open(&unpacked.path(Part::State), task)?;
+        let backup = dbfile::open(&unpacked.path(&Part::State), task)?;
         let live = store.read(task.cancel(), |live| Ok(compare_stores(&backup, live).ok()));
         let (counts, notes) = live.ok().flatten().unzip();
         report.replaced.counts = counts;

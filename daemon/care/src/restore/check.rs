@@ -12,11 +12,12 @@ use rusqlite::Connection;
 use store::profiles::Profile;
 
 use super::inherit::Epoch;
-use super::{Context, Recovery, Request, Restored, Scope, salvage};
+use super::swap::database;
+use super::{Context, Recovery, Request, Restored, Scope, salvage, select};
 use crate::backup::area::AreaLock;
 use crate::backup::dbfile::{self, Counts};
 use crate::backup::source::{Checked, Source, Unpacked};
-use crate::backup::{BackupTask, Part, contents, manifest, stream};
+use crate::backup::{BackupTask, Part, contents, foreign, manifest};
 
 /// Unpacks what is wanted of a source, and returns it ready to be put in place, with what it holds.
 pub fn source(
@@ -27,21 +28,21 @@ pub fn source(
     task: &BackupTask,
 ) -> Result<(Unpacked, Restored)> {
     let unpacked = source.unpack(lock, profile, task, |_| ())?;
-    for part in Part::ALL {
-        if !request.scope.reads(part) || !Part::of(profile).any(|own| own == part) {
-            stream::remove(&unpacked.path(part))?;
-        }
-    }
+    let narrowed = select::by_scope(&unpacked, profile, &request.scope, task)?;
     // A backup's search indexes matter only if they are going to be put in place.
     let swaps_files = !request.dry_run && !matches!(request.scope, Scope::Sessions { .. });
     let checked = unpacked.check(if swaps_files { Depth::Full } else { Depth::Tables }, task)?;
     let parts = contents::parts_in(unpacked.folder.path());
     if parts.is_empty() {
         let message = format!("{} holds nothing of what was asked for", unpacked.name);
+        let message = checked
+            .notes
+            .iter()
+            .fold(message, |all, note| format!("{all}. {}", note.trim_end_matches('.')));
         return Err(Error::new(Reason::NotFound, message)
-            .remedy("`hermesctl backup verify` shows what it holds."));
+            .remedy("`hermesctl --json backup list` shows what it holds."));
     }
-    for &part in checked.to_mend.iter().filter(|_| swaps_files) {
+    for part in checked.to_mend.iter().filter(|_| swaps_files) {
         salvage::rebuild_indexes(&unpacked.path(part), part, task)?;
     }
     let mut report = Restored {
@@ -49,7 +50,7 @@ pub fn source(
         cron_jobs: parts.contains(&Part::Jobs).then_some(checked.cron_jobs),
         parts,
         restored: checked.counts,
-        notes: unpacked.not_own.iter().cloned().chain(checked.notes).collect(),
+        notes: unpacked.not_own.iter().cloned().chain(checked.notes).chain(narrowed).collect(),
         ..Restored::default()
     };
     report.replaced.counts = Some(Counts::default());
@@ -60,9 +61,20 @@ pub fn source(
 pub fn profile(context: Context, unpacked: &Unpacked, dry_run: bool) -> Result<Option<String>> {
     let Context { profile, task, .. } = context;
     let live = Part::State.store(profile)?.map_or(Epoch::Unreadable, |it| Epoch::of(&it, task));
-    let path = unpacked.path(Part::State);
+    let path = unpacked.path(&Part::State);
     let backup = path.exists().then(|| dbfile::open(&path, task)).transpose()?;
-    match refuse_under_gateway(context, live, backup.as_ref()) {
+    let parts = contents::parts_in(unpacked.folder.path());
+    let refuse = || {
+        // Found out here, and not after the sessions have been replaced.
+        for part in parts.iter().filter(|part| matches!(part, Part::Auxiliary(_))) {
+            part.store(profile)?.map_or(Ok(()), |store| database::refuse_if_shared(&store))?;
+        }
+        match parts.iter().any(Part::is_core) {
+            true => refuse_under_gateway(context, live, backup.as_ref()),
+            false => Ok(()),
+        }
+    };
+    match refuse() {
         Err(error) if dry_run => Ok(Some(format!("It would be refused now: {error}."))),
         other => other.map(|()| None),
     }
@@ -90,8 +102,10 @@ pub fn verify(
 /// Reading a live file's bytes would be inconsistent, and closing it would drop SQLite's locks.
 pub fn refuse_live_files(recovery: &Recovery, source: &Source) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let inside =
-        source.path().into_iter().flat_map(|folder| Part::ALL.map(|part| folder.join(part.path())));
+    let inside = source
+        .path()
+        .into_iter()
+        .flat_map(|folder| foreign::parts_of(folder).map(|part| folder.join(part.path())));
     let named =
         source.path().into_iter().chain(source.identity_file.as_deref()).map(Path::to_owned);
     let named: Vec<_> = named.chain(inside).filter_map(|path| identity(&path)).collect();

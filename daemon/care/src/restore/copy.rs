@@ -18,7 +18,12 @@ use crate::backup::{BackupTask, Part, admissions, dbfile, stream};
 
 /// Puts a verified copy of the database in the journal. The caller holds the write slot, so that
 /// no acknowledged write can fall between the copy and what follows.
-pub fn database(live: &Connection, part: Part, journal: &Journal, task: &BackupTask) -> Result<()> {
+pub fn database(
+    live: &Connection,
+    part: &Part,
+    journal: &Journal,
+    task: &BackupTask,
+) -> Result<()> {
     dbfile::snapshot(live, &journal.draft(), task)?;
     if let Health::Broken(problem) = examine::file(&journal.draft(), part, Depth::Tables, task)? {
         return Err(Error::new(Reason::StoreDamaged, problem.detail));
@@ -32,7 +37,7 @@ pub fn jobs(home: &Path, journal: &Journal, task: &BackupTask) -> Result<()> {
         return Ok(());
     }
     stream::copy(&live, &journal.draft(), "Restoring cron jobs", task)?;
-    journal.keep(Part::Jobs)
+    journal.keep(&Part::Jobs)
 }
 
 /// Only those files that the journal has a replacement for.
@@ -44,15 +49,17 @@ pub fn admissions(home: &Path, journal: &Journal, task: &BackupTask) -> Result<(
     Ok(())
 }
 
-/// The suffixes and paths of the store's files that hold anything.
-fn files_of(store: &Store) -> Vec<(&'static str, PathBuf)> {
-    let all = dbfile::SUFFIXES.into_iter().map(|suffix| (suffix, store.sidecar(suffix)));
-    all.filter(|(suffix, path)| files::size(path) > 0 || suffix.is_empty() && path.exists())
-        .collect()
+/// A new folder for the credentials that a restore replaces. They go into no backup that is not encrypted.
+pub fn credentials_folder(lock: &AreaLock, profile: &str) -> PathBuf {
+    let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
+    lock.area.replaced(profile).join(time)
 }
 
-fn name_of(store: &Store) -> &Path {
-    Path::new(store.path.file_name().unwrap_or_default())
+/// The suffixes and paths of a database's files that hold anything.
+fn files_of(main: &Path) -> Vec<(&'static str, PathBuf)> {
+    let all = dbfile::SUFFIXES.into_iter().map(|suffix| (suffix, files::sidecar(main, suffix)));
+    all.filter(|(suffix, path)| files::size(path) > 0 || suffix.is_empty() && path.exists())
+        .collect()
 }
 
 /// The checksum of a database with its WAL and journal.
@@ -71,18 +78,29 @@ pub fn fingerprint(main: &Path, task: &BackupTask) -> Result<String> {
 /// Makes sure that a verified copy of an offline store's files exists, and returns its folder.
 /// None if there are no files.
 pub fn damaged(lock: &AreaLock, store: &Store, task: &BackupTask) -> Result<Option<PathBuf>> {
-    let originals = files_of(store);
+    damaged_files(lock, &store.profile, &store.path, task)
+}
+
+/// The same for any database on which this process has no connection.
+pub fn damaged_files(
+    lock: &AreaLock,
+    profile: &str,
+    path: &Path,
+    task: &BackupTask,
+) -> Result<Option<PathBuf>> {
+    let (real, name) = (layout::resolve(path)?, path.file_name().unwrap_or_default());
+    let originals = files_of(&real);
     if originals.is_empty() {
         return Ok(None);
     }
-    let wanted = fingerprint(&store.sidecar(""), task)?;
-    let folder = lock.area.damaged(&store.profile).join(&wanted);
-    let copy = folder.join(name_of(store));
+    let wanted = fingerprint(&real, task)?;
+    let folder = lock.area.damaged(profile).join(&wanted);
+    let copy = folder.join(name);
     if copy.exists() && fingerprint(&copy, task)? == wanted {
         return Ok(Some(folder));
     }
     let draft = lock.scratch()?;
-    let main = draft.path().join(name_of(store));
+    let main = draft.path().join(name);
     for (suffix, path) in originals {
         stream::copy(
             &path,
@@ -92,7 +110,7 @@ pub fn damaged(lock: &AreaLock, store: &Store, task: &BackupTask) -> Result<Opti
         )?;
     }
     if fingerprint(&main, task)? != wanted {
-        return Err(changed(store, "while it was being copied"));
+        return Err(changed(&name.to_string_lossy(), "while it was being copied"));
     }
     stream::remove(&folder)?;
     stream::rename(draft.path(), &folder)?;
@@ -100,8 +118,8 @@ pub fn damaged(lock: &AreaLock, store: &Store, task: &BackupTask) -> Result<Opti
     Ok(Some(folder))
 }
 
-/// The error for an offline store whose files something else has written.
-pub fn changed(store: &Store, when: &str) -> Error {
-    Error::new(Reason::Conflict, format!("{} changed {when}", store.name))
+/// The error for an offline database whose files something else has written.
+pub fn changed(name: &str, when: &str) -> Error {
+    Error::new(Reason::Conflict, format!("{name} changed {when}"))
         .remedy("Stop whatever writes to it; `hermesctl doctor` lists the holders.")
 }

@@ -24,6 +24,36 @@ pub fn from_live(new: &Connection, live: &Connection) -> Result<()> {
     Ok(new.pragma_update(None, "application_id", dbfile::pragma(live, "application_id")?)?)
 }
 
+/// Keeps ids from being given out twice. A kanban worker knows its run by one, and a watcher its last event.
+pub fn sequences(new: &Connection, live: &Connection) -> Result<()> {
+    if !(new.table_exists(None, "sqlite_sequence")?
+        && live.table_exists(None, "sqlite_sequence")?)
+    {
+        return Ok(());
+    }
+    let mut select = live.prepare("SELECT CAST(name AS TEXT), CAST(seq AS INTEGER) FROM sqlite_sequence WHERE name NOT NULL AND seq NOT NULL")?;
+    for row in select.query_map([], |row| <(String, i64)>::try_from(row))? {
+        let (name, last) = row?;
+        let raise = "UPDATE sqlite_sequence SET seq = max(seq, ?2) WHERE name = ?1";
+        if new.execute(raise, (&name, last))? == 0 && new.table_exists(None, name.as_str())? {
+            new.execute("INSERT INTO sqlite_sequence VALUES (?1, ?2)", (&name, last))?;
+        }
+    }
+    Ok(())
+}
+
+/// Those that waited when the backup was taken have most likely gone out since, and must not go out again.
+pub fn end_waiting_deliveries(new: &Connection) -> Result<()> {
+    if new.table_exists(None, "deliveries")? {
+        new.execute_batch(
+            "PRAGMA synchronous = FULL;
+             UPDATE deliveries SET status = 'unknown', error = 'restored from a backup',
+               finished_at = strftime('%Y-%m-%dT%H:%M:%S+00:00') WHERE status IN ('pending', 'delivering')",
+        )?;
+    }
+    Ok(())
+}
+
 /// As much as a damaged store that is still open can tell.
 pub fn from_damaged(store: &Arc<Store>, new: &Path, task: &BackupTask) -> Result<()> {
     let new = dbfile::open(new, task)?;

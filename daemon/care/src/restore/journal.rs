@@ -62,7 +62,7 @@ impl Journal {
         };
         files::create_dirs(&journal.folder)?;
         if let Some(new) = new {
-            journal.plan.to_do.iter().try_for_each(|part| stream::sync(&new.join(part.path())))?;
+            journal.plan.to_do.iter().try_for_each(|part| sync_below(new, part))?;
             admissions::list(new)?.iter().try_for_each(|path| stream::sync(&new.join(path)))?;
             stream::rename(new, &journal.folder.join("new"))?;
         }
@@ -111,7 +111,7 @@ impl Journal {
         self.folder.join("old")
     }
 
-    pub fn new_file(&self, part: Part) -> PathBuf {
+    pub fn new_file(&self, part: &Part) -> PathBuf {
         self.new_files().join(part.path())
     }
 
@@ -120,9 +120,10 @@ impl Journal {
         self.folder.join("draft")
     }
 
-    pub fn keep(&self, part: Part) -> Result<()> {
+    pub fn keep(&self, part: &Part) -> Result<()> {
         stream::sync(&self.draft())?;
         stream::rename(&self.draft(), &self.old_files().join(part.path()))?;
+        sync_below(&self.old_files(), part)?;
         files::sync_parent(&self.old_files())
     }
 
@@ -159,4 +160,10 @@ impl Journal {
         files::sync_parent(&self.folder)?;
         Ok(kept)
     }
+}
+
+/// Makes a part durable, and the folders between it and `folder`.
+fn sync_below(folder: &Path, part: &Part) -> Result<()> {
+    let path = folder.join(part.path());
+    path.ancestors().take_while(|it| *it != folder).try_for_each(stream::sync)
 }

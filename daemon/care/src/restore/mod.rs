@@ -1,7 +1,7 @@
 //! Puts a backup in the place of a profile's files. [`run`] goes through the steps:
 //!
 //! 1. [`check`] unpacks the backup, and refuses it if it is damaged or the profile cannot take it.
-//!    [`changes`] tells the user what it is going to change.
+//!    [`scope`] and [`select`] decide how much of it is wanted, and [`changes`] tells the user what it is going to change.
 //! 2. [`copy`] keeps each file that is about to be replaced.
 //! 3. [`swap`] replaces it. It asks for each copy itself, once it has stopped writes to that file,
 //!    so that no write falls between the two.
@@ -16,13 +16,16 @@ pub(crate) mod inherit;
 pub(crate) mod journal;
 pub(crate) mod resume;
 pub(crate) mod salvage;
+mod scope;
+mod select;
 mod session;
 pub(crate) mod swap;
 pub(crate) mod unrepairable;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use base::{Reason, Result, Services, Task};
+use base::{Error, Reason, Result, Services, Task};
 use coordination::status::Gateways;
 use cron::Cron;
 use store::profiles::{Profile, Profiles};
@@ -30,6 +33,7 @@ use store::profiles::{Profile, Profiles};
 use self::changes::JobChange;
 pub use self::check::verify;
 use self::journal::Journal;
+pub use self::scope::Scope;
 use self::session::RestoredSession;
 use self::swap::Replaced;
 use crate::backup::area::AreaLock;
@@ -52,7 +56,18 @@ pub fn run(
     }
 
     // Check.
+    let existing = recovery.profiles.get(name).ok();
+    let (scope, source) =
+        scope::settle(lock, name, existing.as_deref(), &request.scope, &request.source, task)?;
+    let request = &Request { source, scope, dry_run: request.dry_run };
     let (unpacked, mut report) = check::source(lock, name, &request.source, request, task)?;
+    let (root, origin) = (&recovery.services.root, lock.area.memory().origin);
+    report.files =
+        select::by_home(&unpacked, root, name, &request.scope, &origin, &mut report.notes, task)?;
+    if report.files.is_empty() {
+        report.notes.push("Nothing has to be replaced.".to_owned());
+        return Ok(report);
+    }
     let profile = &*match recovery.profiles.get(name) {
         Err(error) if error.reason == Reason::ProfileNotFound => {
             report.creates_profile = true;
@@ -78,6 +93,20 @@ pub fn run(
     let purpose = format!("restoring {}", unpacked.name);
     let journal = Journal::begin(lock, name, purpose, Some(unpacked.folder.path()))?;
     let replaced = swap::run(context, journal)?;
+    if !replaced.failures.is_empty() {
+        let kept = replaced.backup.map(|id| format!(", and what it replaced is in backup {id}"));
+        let message = format!(
+            "{}. Everything else was restored{}",
+            replaced.failures.join("; "),
+            kept.unwrap_or_default()
+        );
+        return Err(Error::new(Reason::Conflict, message)
+            .remedy("Stop what uses it, and restore it with `--only PATH`."));
+    }
+    let aside = |folder: &PathBuf| {
+        format!("The credentials that were replaced are in {}.", folder.display())
+    };
+    report.notes.extend(replaced.credentials.iter().map(aside));
     report.replaced = Replaced { counts: replaced.counts.or(report.replaced.counts), ..replaced };
     report.notes.extend(report.cron_jobs.and_then(|_| recovery.cron.resting_note(profile)));
     Ok(report)
@@ -89,37 +118,12 @@ pub struct Request {
     pub dry_run: bool,
 }
 
-pub enum Scope {
-    Everything,
-    /// `state.db`.
-    Store,
-    Cron,
-    Sessions {
-        /// Ids, their prefixes or titles.
-        wanted: Vec<String>,
-        /// Whether older backups are searched even though the source is not the latest.
-        or_older: bool,
-    },
-}
-
-impl Scope {
-    fn reads(&self, part: Part) -> bool {
-        match self {
-            Self::Everything => true,
-            Self::Store | Self::Sessions { .. } => part == Part::State,
-            Self::Cron => part.is_cron(),
-        }
-    }
-
-    fn replaces(&self, part: Part) -> bool {
-        self.reads(part) && !matches!(self, Self::Sessions { .. })
-    }
-}
-
 #[derive(Default)]
 pub struct Restored {
     pub source: String,
     pub parts: Vec<Part>,
+    /// What is replaced, by its path below the home.
+    pub files: Vec<String>,
     pub restored: Counts,
     pub replaced: Replaced,
     pub cron_jobs: Option<u64>,

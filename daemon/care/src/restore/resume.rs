@@ -44,7 +44,7 @@ pub fn make_way(context: Context, scope: &Scope) -> Result<Option<String>> {
     let Err(cause) = run(context, true) else { return Ok(None) };
     let Some(journal) = Journal::find(lock, &profile.name)? else { return Ok(None) };
     let plan = &journal.plan;
-    if !plan.to_do.iter().all(|&part| scope.replaces(part)) {
+    if !plan.to_do.iter().all(|part| scope.replaces(part)) {
         let message = format!("{} is unfinished: {}", plan.purpose, cause.message);
         return Err(Error::new(Reason::Conflict, message).remedy(format!(
             "Remove the cause, then run `{} sessions repair`. Or restore a whole backup in its place.",
@@ -71,7 +71,8 @@ fn finish(context: Context, mut journal: Journal) -> Result<&'static str> {
 
 /// Finds out whether the replacement that was under way took place, and completes a torn one.
 fn settle_step(Context { profile, lock, task, .. }: Context, journal: &mut Journal) -> Result<()> {
-    let (Some(step), Some(&part)) = (journal.plan.under_way, journal.plan.to_do.first()) else {
+    let (Some(step), Some(part)) = (journal.plan.under_way, journal.plan.to_do.first().cloned())
+    else {
         return Ok(());
     };
     let Some(store) = part.store(profile)? else { return Ok(()) };
@@ -89,7 +90,7 @@ fn settle_step(Context { profile, lock, task, .. }: Context, journal: &mut Journ
         if !starts_zeroed(&store.path) {
             copy::damaged(lock, &store, task)?;
         }
-        database::in_place(&store, part, journal, task)
+        database::in_place(&store, &part, journal, task)
     })?;
     unrepairable::clear(lock, &store)
 }

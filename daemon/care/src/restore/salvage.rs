@@ -22,7 +22,7 @@ fn unmendable(why: impl Into<String>) -> Error {
 pub fn build(
     damaged: &Path,
     output: &Path,
-    part: Part,
+    part: &Part,
     task: &BackupTask,
     lender: Lender,
 ) -> Result<Salvaged> {
@@ -30,11 +30,11 @@ pub fn build(
     // The indexes are built again, so the new file is about as large as the old.
     task.need_room(output, files::size(damaged) + files::size(&files::sidecar(damaged, "-wal")))?;
     conn.execute_batch("PRAGMA cache_size = -65536")?;
-    let template = (part == Part::State).then(Connection::open_in_memory).transpose()?;
+    let template = (*part == Part::State).then(Connection::open_in_memory).transpose()?;
     template.iter().try_for_each(|template| template.execute_batch(STATE_SCHEMA))?;
     let mut salvaged = salvage::run(damaged, &conn, template.as_ref(), lender, task)?;
     // The other databases hold no history, and Hermes creates their tables itself.
-    if part == Part::State {
+    if *part == Part::State {
         if !salvaged.found_anything {
             return Err(unmendable(
                 "nothing in it can be read, and there is no backup to fill it from",
@@ -49,7 +49,7 @@ pub fn build(
         })?;
     } else if !salvaged.found_anything {
         salvaged.notes.push("Nothing in it could be read, so it starts empty.".to_owned());
-    } else if part == Part::Ledger && salvaged.used_backup {
+    } else if *part == Part::Ledger && salvaged.used_backup {
         cron::runs::ledger::end_waiting(&conn)?;
     }
     drop(conn);
@@ -63,7 +63,7 @@ pub fn build(
 }
 
 /// Rebuilds the indexes of a copy whose tables are sound.
-pub fn rebuild_indexes(path: &Path, part: Part, task: &BackupTask) -> Result<()> {
+pub fn rebuild_indexes(path: &Path, part: &Part, task: &BackupTask) -> Result<()> {
     let mended = files::sidecar(path, ".mended");
     build(path, &mended, part, task, &mut || Ok(None))?;
     stream::rename(&mended, path)

@@ -8,19 +8,17 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use base::notifier::{Interest, Subscription};
-use base::{Result, files, wakeup};
+use base::{Reason, Result, files, wakeup};
+use layout::databases::{self, BOARDS_DIR};
 use layout::{DEFAULT_PROFILE, Root};
 use parking_lot::Mutex;
 
-use super::{Profile, Profiles};
-use crate::{Hooks, markers};
+use super::{NOT_OWNED, Profile, Profiles};
+use crate::{Hooks, Kind, markers};
 
 /// A folder under `profiles/` is a profile once it holds one of these.
 const MARKS: [&str; 6] =
     ["config.yaml", ".env", "SOUL.md", "profile.yaml", "auth.json", "state.db"];
-
-/// Other entries whose appearance can mean a new profile or database.
-const OF_INTEREST: [&str; 4] = ["profiles", "cron", "executions.db", "shared-state.db"];
 
 /// Lets a burst of events, such as the copying of a profile, count as one.
 const SETTLE: Duration = Duration::from_millis(30);
@@ -56,15 +54,22 @@ impl Profiles {
             .into_iter()
             .chain([DEFAULT_PROFILE.to_owned()])
             .map(|name| root.home_of(&name));
-        let filtered =
-            homes.flat_map(|home| [home.join("cron"), home]).map(|folder| (folder, false));
-        let unfiltered = [root.profiles_dir(), root.profiles_dir().join(".deleted")]
-            .map(|folder| (folder, true));
-        let watches = filtered.chain(unfiltered).filter_map(|(folder, everything)| {
+        let boards = root.path().join(BOARDS_DIR);
+        let elsewhere =
+            root.places(DEFAULT_PROFILE).into_iter().filter(|(id, _)| id.is_elsewhere());
+        let filtered = homes
+            .flat_map(|home| [home.join("cron"), home])
+            .chain([files::parent(&boards).to_owned()])
+            .chain(elsewhere.map(|(_, place)| files::parent(&place).to_owned()))
+            // Listed only once their parent is watched.
+            .chain(std::iter::once_with(|| databases::board_folders(root.path())).flatten())
+            .map(|folder| (folder, false));
+        let unfiltered =
+            [root.profiles_dir(), root.profiles_dir().join(".deleted"), boards.clone()]
+                .map(|folder| (folder, true));
+        let watches = unfiltered.into_iter().chain(filtered).filter_map(|(folder, everything)| {
             let profiles = Arc::downgrade(self);
             let on_entry = move |name: Option<&OsStr>| {
-                let matters =
-                    |name: &OsStr| MARKS.iter().chain(&OF_INTEREST).any(|known| name == *known);
                 if let Some(profiles) =
                     profiles.upgrade().filter(|_| everything || name.is_none_or(matters))
                 {
@@ -133,9 +138,12 @@ impl Profiles {
                     stores,
                 })
             }));
-            for kind in profile.kinds().filter(|kind| profile.home.join(kind.file()).exists()) {
-                if let Err(error) = profile.store(kind) {
-                    tracing::error!(profile = profile.name, %error, "cannot open {}", kind.file());
+            for (id, _) in root.databases(&profile.name) {
+                if let Err(error) = profile.store_if_present(&id)
+                    && error.name() != NOT_OWNED
+                    && error.reason != Reason::Unavailable
+                {
+                    tracing::error!(profile = profile.name, %error, "cannot open {}", id.path());
                 }
             }
         }
@@ -158,4 +166,10 @@ pub fn folder_names(root: &Root) -> BTreeSet<String> {
 
 fn is_marked(home: &Path) -> bool {
     MARKS.iter().any(|mark| home.join(mark).exists())
+}
+
+/// Whether the appearance of an entry of this name can mean a new profile or database.
+fn matters(name: &OsStr) -> bool {
+    let paths = Kind::all().map(Kind::file).chain([BOARDS_DIR, "profiles"]).chain(MARKS);
+    paths.flat_map(|path| path.split('/')).any(|known| name == known)
 }

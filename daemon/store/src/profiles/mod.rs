@@ -1,5 +1,6 @@
 //! The profiles of the root, and the stores of each.
 
+mod auxiliary;
 mod discovery;
 
 use std::collections::BTreeMap;
@@ -10,11 +11,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use base::wakeup::Wakeup;
 use base::{Error, Reason, Result, Services, hermes_config};
 use layout::DEFAULT_PROFILE;
+use layout::databases::NAMES;
 use parking_lot::Mutex;
 
+pub use self::auxiliary::NOT_OWNED;
 pub use self::discovery::folder_names;
 use crate::env::Env;
-use crate::{Kind, Settings, Store};
+use crate::{Kind, Settings, Store, StoreId};
 
 pub struct Profile {
     pub name: String,
@@ -22,7 +25,7 @@ pub struct Profile {
     pub services: Arc<Services>,
     env: Arc<Env>,
     /// `None` once the profile has been closed.
-    stores: Mutex<Option<BTreeMap<Kind, Arc<Store>>>>,
+    stores: Mutex<Option<BTreeMap<StoreId, Arc<Store>>>>,
 }
 
 type Listener = Box<dyn Fn() + Send + Sync>;
@@ -54,33 +57,56 @@ impl Profile {
         self.store(Kind::Ledger)
     }
 
-    pub fn store(&self, kind: Kind) -> Result<Arc<Store>> {
-        if let Some(store) = self.existing(kind) {
+    /// The database is created if there is none yet.
+    pub fn store(&self, id: impl Into<StoreId>) -> Result<Arc<Store>> {
+        let id = id.into();
+        self.existing(id.clone()).inspect(|store| store.notice_removal());
+        if let Some(store) = self.existing(id.clone()) {
             return Ok(store);
         }
+        let path = self.services.root.place_of(&self.name, &id).ok_or_else(|| missing(&id))?;
+        if id.kind.is_auxiliary() {
+            return self.open_auxiliary(&id, path);
+        }
+        self.open(&Store::new(&self.env, &self.name, id, path), |_| ())
+    }
+
+    /// Opens a new store, unless another of its id has come first. `listed` runs before the slow part.
+    fn open(&self, store: &Arc<Store>, listed: impl FnOnce(&Arc<Store>)) -> Result<Arc<Store>> {
         // The async runtime takes this lock too, so nothing that can wait for a disk runs under it.
-        let store = Store::new(&self.env, &self.name, kind);
         let mut guard = self.stores.lock();
         let stores = guard.as_mut().ok_or_else(|| not_found(&self.services, &self.name))?;
-        if let Some(opened_meanwhile) = stores.get(&kind) {
+        stores.retain(|_, store| !store.is_closed());
+        if let Some(opened_meanwhile) = stores.get(&store.id) {
             return Ok(Arc::clone(opened_meanwhile));
         }
         let exclusive = store.start()?;
-        stores.insert(kind, Arc::clone(&store));
+        stores.insert(store.id.clone(), Arc::clone(store));
         drop(guard);
+        listed(store);
         exclusive.open(store.recall_damage());
-        drop(exclusive);
-        Ok(store)
+        Ok(Arc::clone(store))
     }
 
     /// The store, if its database exists.
-    pub fn existing(&self, kind: Kind) -> Option<Arc<Store>> {
-        self.stores.lock().as_ref()?.get(&kind).cloned()
+    pub fn existing(&self, id: impl Into<StoreId>) -> Option<Arc<Store>> {
+        self.stores.lock().as_ref()?.get(&id.into()).filter(|store| !store.is_closed()).cloned()
+    }
+
+    /// As [`Profile::existing`], but also if the file has only just appeared.
+    pub fn store_if_present(&self, id: &StoreId) -> Result<Option<Arc<Store>>> {
+        let is_there = || self.services.root.place_of(&self.name, id).is_some_and(|it| it.exists());
+        self.existing(id.clone()).inspect(|store| store.notice_removal());
+        match self.existing(id.clone()) {
+            None if is_there() => self.store(id.clone()).map(Some),
+            known => Ok(known),
+        }
     }
 
     /// The stores whose databases exist.
     pub fn stores(&self) -> Vec<Arc<Store>> {
-        self.stores.lock().iter().flat_map(BTreeMap::values).cloned().collect()
+        let stores = self.stores.lock();
+        stores.iter().flat_map(BTreeMap::values).filter(|it| !it.is_closed()).cloned().collect()
     }
 
     /// Reads `config.yaml` afresh.
@@ -88,22 +114,19 @@ impl Profile {
         hermes_config::read(&self.home)
     }
 
-    fn kinds(&self) -> impl Iterator<Item = Kind> {
-        Kind::ALL.into_iter().filter(|kind| *kind != Kind::Shared || self.name == DEFAULT_PROFILE)
-    }
-
     fn close(&self) {
         let stores = self.stores.lock().take().unwrap_or_default();
-        stores.values().for_each(|store| store.close());
+        stores.values().filter(|store| !store.is_closed()).for_each(|store| store.close());
     }
 }
 
 impl Profiles {
     /// With `force`, the fence goes up even though another process has a file open for writing.
     pub fn new(services: &Arc<Services>, force: bool, settings: &Settings) -> Arc<Self> {
-        let (known, changing, listeners, discovery, hooks) = Default::default();
+        let (known, changing, listeners, discovery, hooks, auxiliary) = Default::default();
         let admit_hermes = settings.admit_unbridged_hermes.into();
-        let env = Arc::new(Env { services: Arc::clone(services), force, admit_hermes, hooks });
+        let env =
+            Arc::new(Env { services: Arc::clone(services), force, admit_hermes, hooks, auxiliary });
         Arc::new(Self {
             services: Arc::clone(services),
             env,
@@ -152,23 +175,41 @@ impl Profiles {
         self.all().iter().flat_map(|profile| profile.stores()).collect()
     }
 
-    /// The store for a database path, created if need be, or `None` if the daemon does not serve it.
-    pub fn store_at(&self, path: &Path) -> Result<Option<Arc<Store>>> {
+    /// The profile and id of the database at a path, or `None` if the daemon does not serve it.
+    pub fn locate(&self, path: &Path) -> Result<Option<(Arc<Profile>, StoreId)>> {
         let (root, path) = (&self.services.root, layout::resolve(path)?);
-        let same = |candidate: PathBuf| {
-            layout::resolve(&candidate).is_ok_and(|candidate| candidate == path)
-        };
         let named = path
             .strip_prefix(root.profiles_dir())
             .ok()
             .and_then(|rest| rest.iter().next()?.to_str());
-        let named = named.and_then(|name| self.get(name).ok());
-        for profile in named.into_iter().chain(self.all()) {
-            if let Some(kind) = profile.kinds().find(|kind| same(profile.home.join(kind.file()))) {
-                return profile.store(kind).map(Some);
-            }
+        let profiles: Vec<_> =
+            named.and_then(|name| self.get(name).ok()).into_iter().chain(self.all()).collect();
+        let in_its_place = |profile: &Profile| {
+            StoreId::at(path.strip_prefix(&profile.home).ok()?.to_str()?)
+                .filter(|id| id.suits(&profile.name))
+        };
+        let through_a_link = |profile: &Profile| {
+            let leads_here = |place: &Path| layout::resolve(place).is_ok_and(|place| place == path);
+            Some(root.places(&profile.name).into_iter().find(|(_, place)| leads_here(place))?.0)
+        };
+        let find = |look: &dyn Fn(&Profile) -> Option<StoreId>| {
+            profiles.iter().find_map(|profile| Some((Arc::clone(profile), look(profile)?)))
+        };
+        Ok(find(&in_its_place).or_else(|| find(&through_a_link)))
+    }
+
+    /// The profile and id of the database that a user has named, in one of [`NAMES`]'s ways or by its path.
+    pub fn named(&self, profile: &str, name: &str) -> Result<(Arc<Profile>, StoreId)> {
+        let unknown = || {
+            Error::invalid(format!("the database must be {NAMES}"))
+                .remedy("`hermesctl status` lists those that the daemon owns. A path from there will do too.")
+        };
+        let profile = self.get(profile)?;
+        match if name.is_empty() { Some(Kind::State.into()) } else { StoreId::named(name) } {
+            Some(id) if id.kind.is_root_only() => Ok((self.get(DEFAULT_PROFILE)?, id)),
+            Some(id) => Ok((profile, id)),
+            None => self.locate(&self.services.root.path().join(name))?.ok_or_else(unknown),
         }
-        Ok(None)
     }
 
     /// Closes a profile's stores, so that its folder can be moved or deleted.
@@ -213,6 +254,15 @@ impl Drop for Released {
         }
         self.profiles.discovery.wake();
     }
+}
+
+/// The error for a database that is not there, and is not to be created.
+pub fn missing(id: &StoreId) -> Error {
+    let remedy = match id.kind {
+        Kind::Board => "`hermes kanban boards list` shows the boards.",
+        _ => "It is created by the first write.",
+    };
+    Error::new(Reason::NotFound, format!("there is no {} yet", id.path())).remedy(remedy)
 }
 
 fn not_found(services: &Services, name: &str) -> Error {

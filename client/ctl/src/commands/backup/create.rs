@@ -97,9 +97,37 @@ fn print(result: &v1::CreateBackupResult) -> Result<()> {
         plain(&backup.location),
         output::bytes(backup.size_bytes)
     );
+    print_contents(backup)?;
     if !result.removed.is_empty() {
         say!("  Rotated out: {}", result.removed.join(", "));
     }
     backup.notes.iter().for_each(|note| output::warn(note));
+    Ok(())
+}
+
+fn print_contents(backup: &v1::Backup) -> Result<()> {
+    let paths = backup.files.iter().map(|file| file.path.trim_start_matches("kept/"));
+    let is_counted = |path: &str| {
+        matches!(path, "state.db" | "cron/jobs.json" | "files.tar")
+            || path.starts_with("cron/admissions/")
+    };
+    let others: Vec<_> = paths
+        .filter(|path| !is_counted(path))
+        .chain(backup.home_files.iter().map(String::as_str))
+        .collect();
+    if !others.is_empty() {
+        say!("  Also holds: {}", plain(&others.join(", ")));
+    }
+    for group in backup.left_out.chunk_by(|a, b| a.reason == b.reason) {
+        let why = match group[0].reason.as_str() {
+            "credentials" => ", as it is not encrypted: the credentials in",
+            "too_large" => " as too large:",
+            "link" => " as links:",
+            "unreadable" => " as unreadable:",
+            _ => ":",
+        };
+        let paths: Vec<_> = group.iter().map(|it| it.path.as_str()).collect();
+        say!("  Left out{why} {}", plain(&paths.join(", ")));
+    }
     Ok(())
 }

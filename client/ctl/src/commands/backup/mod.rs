@@ -32,7 +32,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Take a verified backup of the databases and cron jobs, while clients keep writing
+    /// Take a verified backup of the databases, cron jobs, settings, memories and skills, while clients keep writing
     Create(create::Args),
     /// List backups, newest first
     #[command(visible_alias = "ls")]
@@ -204,6 +204,8 @@ fn backup_json(backup: &v1::Backup) -> Value {
         notes,
         orphaned,
         of_another_home,
+        home_files,
+        left_out,
     } = backup;
     let files: Vec<_> =
         files.iter().map(|file| json!({ "path": file.path, "size_bytes": file.size_bytes, "sha256": file.sha256 })).collect();
@@ -211,6 +213,7 @@ fn backup_json(backup: &v1::Backup) -> Value {
         "id": id, "profile": profile, "created_at": created_at, "kind": kind, "label": label, "location": location,
         "size_bytes": size_bytes, "encrypted": encrypted, "sessions": sessions, "messages": messages,
         "cron_jobs": cron_jobs, "files": files, "notes": notes, "orphaned": orphaned, "of_another_home": of_another_home,
+        "home_files": home_files, "left_out": output::wire::array!(left_out; path, reason),
     })
 }
 

@@ -21,8 +21,9 @@ pub struct Args {
     /// the newest backup that has it unless one is named; may be repeated
     #[arg(long = "session", visible_alias = "session-id", value_name = "SESSION", conflicts_with_all = ["only", "all_profiles"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
     sessions: Vec<String>,
-    /// Restore only this part
-    #[arg(long, value_name = "PART", value_parser = ["sessions", "cron"])]
+    /// Restore only this: sessions, cron, boards, board:NAME, files, a path in the home, or all
+    /// [default: all, or what is damaged if a database is]
+    #[arg(long, value_name = "PART", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     only: Option<String>,
     /// Say what would happen, and change nothing
     #[arg(long)]
@@ -127,7 +128,7 @@ fn describe(result: &v1::RestoreBackupResult) -> Vec<String> {
         if result.dry_run { "Would restore" } else { "Restored" },
         result.source
     )];
-    if result.files.is_empty() || result.files.iter().any(|file| file == "state.db") {
+    if !result.sessions.is_empty() || result.files.iter().any(|file| file == "state.db") {
         let before = match result.sessions_replaced.zip(result.messages_replaced) {
             Some((0, 0)) => String::new(),
             Some((sessions, messages)) => format!(", in place of {}", history(sessions, messages)),
@@ -167,15 +168,19 @@ fn describe(result: &v1::RestoreBackupResult) -> Vec<String> {
         };
         lines.push(format!("    {}  {}: {change}", job.id, job.name));
     }
-    lines.extend(
-        result
-            .files
-            .iter()
-            .filter(|file| file.ends_with(".db") && *file != "state.db")
-            .map(|file| format!("  {file}")),
-    );
+    let is_counted = |file: &str| matches!(file, "state.db" | "cron/jobs.json" | "cron/admissions");
+    let others: Vec<_> = result.files.iter().filter(|file| !is_counted(file)).collect();
+    let folder = |file: &str| {
+        file.split_once('/').filter(|_| !file.ends_with(".db")).map(|it| it.0.to_owned())
+    };
+    for group in others.chunk_by(|a, b| folder(a).is_some() && folder(a) == folder(b)) {
+        match folder(group[0]).filter(|_| group.len() > 3) {
+            Some(folder) => lines.push(format!("  {} files in {folder}", group.len())),
+            None => lines.extend(group.iter().map(|file| format!("  {file}"))),
+        }
+    }
     if result.creates_profile {
-        lines.push("There was no such profile, so the restore creates it. A backup has none of its settings or keys.".to_owned());
+        lines.push("There was no such profile, so the restore creates it.".to_owned());
     }
     lines.extend(result.notes.iter().cloned());
     lines

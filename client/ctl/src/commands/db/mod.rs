@@ -3,8 +3,11 @@
 pub mod job;
 mod usage;
 
+use std::path::Path;
+
 use anyhow::Result;
 use hermesd_client::{
+    layout::databases::{NAMES, StoreId},
     stub,
     v1::{self, maintenance_client::MaintenanceClient},
 };
@@ -17,8 +20,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The sessions (state), the ledger of cron runs (cron), or shared-state.db (shared)
-    #[arg(long, global = true, default_value = "state", value_parser = ["state", "cron", "shared"])]
+    /// state, cron, shared, board, board:NAME, deliveries, notepad or memory; or its path
+    #[arg(long, global = true, default_value = "state", value_parser = database)]
     database: String,
     #[command(subcommand)]
     command: Command,
@@ -41,6 +44,16 @@ enum Command {
         #[arg(value_parser = ["wal", "delete"], ignore_case = true)]
         mode: Option<String>,
     },
+}
+
+/// Checks the value of `--database`. The daemon has another working folder, so a path is made absolute.
+pub fn database(typed: &str) -> Result<String, String> {
+    match (StoreId::named(typed), Path::new(typed).canonicalize()) {
+        (Some(id), _) if !typed.contains('.') => Ok(id.name()),
+        (_, Ok(path)) => Ok(path.display().to_string()),
+        _ if typed.ends_with(".db") => Ok(typed.to_owned()),
+        _ => Err(format!("expected {NAMES}, or the path of a database")),
+    }
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {

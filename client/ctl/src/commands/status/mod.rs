@@ -39,6 +39,8 @@ struct Overview {
     profile: String,
     daemon: v1::DaemonInfo,
     stores: Section<Vec<v1::StoreInfo>>,
+    /// Of the selected profile.
+    kept: Section<Vec<v1::StoreInfo>>,
     gateway: Section<v1::Gateway>,
     /// All but this command.
     clients: Section<Vec<v1::ConnectedClient>>,
@@ -81,7 +83,12 @@ impl Overview {
         let (mut profiles, mut leases) =
             (stub!(ProfilesClient, client), stub!(LeasesClient, client));
         let (mut cron, mut gateways) = (stub!(CronClient, client), status.clone());
-        let (profiles, gateway, clients, leases, cron) = tokio::join!(
+        let mut databases = profiles.clone();
+        let (kept, profiles, gateway, clients, leases, cron) = tokio::join!(
+            section(
+                databases
+                    .list_kept_databases(v1::ListKeptDatabasesRequest { profile: profile.clone() })
+            ),
             section(profiles.list_profiles(v1::ListProfilesRequest {})),
             section(gateways.get_gateway(v1::GetGatewayRequest { profile: profile.clone() })),
             section(status.list_clients(v1::ListClientsRequest {})),
@@ -113,6 +120,7 @@ impl Overview {
             daemon: info.into_inner().daemon.unwrap_or_default(),
             stores: profiles
                 .map(|all| all.profiles.into_iter().flat_map(|profile| profile.stores).collect()),
+            kept: kept.map(|answer| answer.databases),
             gateway: gateway.map(|answer| answer.gateway.unwrap_or_default()),
             clients: clients.map(|answer| answer.clients.into_iter().filter(is_other).collect()),
             leases,
@@ -128,6 +136,7 @@ impl Overview {
         }
         let sections = [
             ("stores", render(&self.stores, |stores| stores.iter().map(wire::store).collect())),
+            ("kept", render(&self.kept, |kept| kept.iter().map(wire::store).collect())),
             ("gateway", render(&self.gateway, gateway_json)),
             (
                 "clients",

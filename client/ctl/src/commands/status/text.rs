@@ -42,8 +42,15 @@ pub fn print(overview: &Overview) -> Result<()> {
     }
     write("Daemon", daemon)?;
     section("Stores", &overview.stores, |stores| {
-        few(stores.iter().map(store), "hermesctl profiles")
+        let is_selected =
+            |it: &&v1::StoreInfo| it.profile.eq_ignore_ascii_case(overview.profile.trim());
+        let (selected, others): (Vec<_>, Vec<_>) = stores.iter().partition(is_selected);
+        let others = few(others.into_iter().map(store), "hermesctl status --json");
+        selected.into_iter().map(store).chain(others).collect()
     })?;
+    if !overview.kept.as_ref().is_ok_and(Vec::is_empty) {
+        section("Kept", &overview.kept, |kept| kept.iter().map(store).collect())?;
+    }
     section("Gateway", &overview.gateway, gateway)?;
     section("Clients", &overview.clients, |clients| {
         few(clients.iter().map(client), "hermesctl status --json")
@@ -99,7 +106,7 @@ fn store(store: &v1::StoreInfo) -> Line {
         text += &format!(", {} waiting to write", store.queue_depth);
     }
     let style = if store.state() == v1::StoreState::Damaged { Style::Red } else { Style::Yellow };
-    alarm_if(store.state() != v1::StoreState::Owned, style, text)
+    alarm_if(!matches!(store.state(), v1::StoreState::Owned | v1::StoreState::Kept), style, text)
 }
 
 fn gateway(gateway: &v1::Gateway) -> Vec<Line> {

@@ -66,7 +66,7 @@ pub fn run(
     let work = database::take_slot(&store, task).and_then(|live| {
         let chosen = choose(&found, &live, &mut report)?;
         if report.replaced.counts != Some(Counts::default()) {
-            copy::database(&live, Part::State, &journal, task)?;
+            copy::database(&live, &Part::State, &journal, task)?;
         }
         task.step("Restoring the session", 0, 0)?;
         live.begin()?;
@@ -103,7 +103,7 @@ fn search(
             }
             checked => checked?.0,
         };
-        let conn = dbfile::open(&unpacked.path(Part::State), task)?;
+        let conn = dbfile::open(&unpacked.path(&Part::State), task)?;
         let tables = Tables::of(&conn)?;
         let (mut named, mut relatives) = (Vec::new(), Vec::new());
         for reference in std::mem::take(&mut missing) {

@@ -26,6 +26,14 @@ const WAL_INDEX_HEADER_LEN: usize = 120;
 pub fn take_slot(store: &Arc<Store>, task: &BackupTask) -> Result<Txn> {
     task.step("Waiting for other writes to end", 0, 0)?;
     let txn = store.txn("restoring a backup", task.cancel())?;
+    refuse_if_shared(store)?;
+    txn.expect_long_work();
+    // The watchdog sees SQLite run statements on a store, but not check or sync a copy.
+    txn.set_watched(false);
+    Ok(txn)
+}
+
+pub fn refuse_if_shared(store: &Store) -> Result<()> {
     if store.info().state == State::Shared {
         let message = format!(
             "another program has {} open for writing, and its writes could be lost",
@@ -35,17 +43,14 @@ pub fn take_slot(store: &Arc<Store>, task: &BackupTask) -> Result<Txn> {
             Error::new(Reason::Conflict, message).remedy("Stop it; `hermesctl doctor` names it.")
         );
     }
-    txn.expect_long_work();
-    // The watchdog sees SQLite run statements on a store, but not check or sync a copy.
-    txn.set_watched(false);
-    Ok(txn)
+    Ok(())
 }
 
 /// Replaces a working database in one transaction: readers see the old or the new, and clients
 /// stay connected. Returns what it held. Fails with nothing changed if it turns out to be damaged.
 pub fn in_transaction(
     store: &Arc<Store>,
-    part: Part,
+    part: &Part,
     journal: &mut Journal,
     task: &BackupTask,
 ) -> Result<Counts> {
@@ -55,6 +60,9 @@ pub fn in_transaction(
     copy::database(&live, part, journal, task)?;
     let replaced = Counts::of(&live)?;
     inherit::from_live(&new, &live)?;
+    if store.kind.is_auxiliary() {
+        inherit::sequences(&new, &live)?;
+    }
     // The WAL holds every page for a moment, and then the file grows.
     let size = files::size(&path);
     task.need_room(&store.path, size + size.saturating_sub(files::size(&store.path)))?;
@@ -77,7 +85,12 @@ pub fn in_transaction(
 ///
 /// The header is zeroed first and written last. In between the file is no database, so a crash can
 /// never leave one that opens and is half of each, and the old WAL is gone before the new content is.
-pub fn in_place(store: &Store, part: Part, journal: &mut Journal, task: &BackupTask) -> Result<()> {
+pub fn in_place(
+    store: &Store,
+    part: &Part,
+    journal: &mut Journal,
+    task: &BackupTask,
+) -> Result<()> {
     let (new, path) = (journal.new_file(part), &store.path);
     task.need_room(path, files::size(&new).saturating_sub(files::size(path)))?;
     let old = Header::read(path);

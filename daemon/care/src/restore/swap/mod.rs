@@ -1,17 +1,21 @@
 //! Step 3: puts a journal's files in the place of the profile's, one at a time.
 
 pub mod database;
+mod home_files;
+mod kept;
 
 use std::fs;
 use std::path::PathBuf;
 
 use base::findings::{Finding, Severity, hermesctl};
 use base::{At, Error, Reason, Result, files};
+use store::profiles::NOT_OWNED;
+use store::{Kind, StoreId};
 
 use super::journal::Journal;
 use super::{Context, copy, inherit, unrepairable};
 use crate::backup::dbfile::{self, Counts};
-use crate::backup::{Part, admissions};
+use crate::backup::{Part, admissions, rules, survey};
 
 const INTERRUPTED: &str = "restore_interrupted";
 
@@ -23,33 +27,77 @@ pub struct Replaced {
     /// The id of the `pre-restore` backup.
     pub backup: Option<String>,
     pub damaged: Vec<PathBuf>,
+    pub credentials: Vec<PathBuf>,
+    /// Why some databases that the daemon does not own were not replaced.
+    pub failures: Vec<String>,
 }
 
 /// Replaces the plan's files and closes the journal. A failure before the first is replaced
 /// changes nothing; after it, the journal stays for the next start to finish.
 pub fn run(context: Context, mut journal: Journal) -> Result<Replaced> {
     let (mut replaced, mut work) = (Replaced::default(), Ok(()));
-    while let (Ok(()), Some(&part)) = (&work, journal.plan.to_do.first()) {
-        work = match part.kind() {
-            Some(kind) => swap_database(context, part, kind, &mut journal, &mut replaced),
-            None if part == Part::Admissions => swap_admissions(context, &mut journal),
-            None => swap_jobs(context, &mut journal),
+    while let (Ok(()), Some(part)) = (&work, journal.plan.to_do.first().cloned()) {
+        work = match (part.id(), &part) {
+            (Some(id), _) => swap_database(context, &part, id, &mut journal, &mut replaced),
+            (None, Part::Kept(_)) => swap_kept(context, &part, &mut journal, &mut replaced),
+            (None, Part::Files) => {
+                home_files::swap(context, &mut journal).and_then(|credentials| {
+                    replaced.credentials.extend(credentials);
+                    journal.advance()
+                })
+            }
+            (None, Part::Admissions) => swap_admissions(context, &mut journal),
+            (None, _) => swap_jobs(context, &mut journal),
         };
     }
     Ok(Replaced { backup: close(context, journal, work)?, ..replaced })
 }
 
+/// One that its maker does not let go of is passed over, so that it does not hold up the rest for good.
+fn swap_kept(
+    context: Context,
+    part: &Part,
+    journal: &mut Journal,
+    replaced: &mut Replaced,
+) -> Result<()> {
+    match kept::swap(context, part, journal) {
+        Ok(old) if rules::is_credential(part.name()) => replaced.credentials.extend(old),
+        Ok(old) => replaced.damaged.extend(old),
+        Err(error) if matches!(error.reason, Reason::Cancelled | Reason::DiskFull) => {
+            return Err(error);
+        }
+        Err(error) => replaced.failures.push(format!("{} was not restored: {error}", part.name())),
+    }
+    // After the last of them, for their findings.
+    if !matches!(journal.plan.to_do.get(1), Some(Part::Kept(_))) {
+        survey::damaged(context.profile, false, context.task);
+    }
+    journal.advance()
+}
+
 fn swap_database(
     context: Context,
-    part: Part,
-    kind: store::Kind,
+    part: &Part,
+    id: StoreId,
     journal: &mut Journal,
     replaced: &mut Replaced,
 ) -> Result<()> {
     let Context { profile, lock, task, .. } = context;
-    let store = profile.store(kind)?;
+    if id.kind == Kind::Board && !id.is_elsewhere() {
+        files::create_dirs(files::parent(&profile.home.join(id.path())))?;
+    }
+    if id.kind == Kind::Deliveries {
+        inherit::end_waiting_deliveries(&dbfile::open(&journal.new_file(part), task)?)?;
+    }
+    let store = match profile.store(id) {
+        Err(error) if error.name() == NOT_OWNED => {
+            replaced.failures.push(format!("{} was not restored: {error}", part.name()));
+            return journal.advance();
+        }
+        store => store?,
+    };
     match database::in_transaction(&store, part, journal, task) {
-        Ok(counts) if part == Part::State => replaced.counts = Some(counts),
+        Ok(counts) if *part == Part::State => replaced.counts = Some(counts),
         Ok(_) => {}
         Err(error) if dbfile::is_damage(&error) => {
             store.mark_damaged(error);
@@ -83,7 +131,7 @@ fn swap_jobs(
     journal: &mut Journal,
 ) -> Result<()> {
     task.step("Restoring cron jobs", 0, 0)?;
-    let new = journal.new_file(Part::Jobs);
+    let new = journal.new_file(&Part::Jobs);
     recovery.cron.restore_jobs(profile, &fs::read(&new).at(&new)?, || {
         copy::jobs(&profile.home, journal, task)?;
         task.pass_point_of_no_return();
