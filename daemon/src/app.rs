@@ -11,6 +11,7 @@ use care::upkeep::Upkeep;
 use coordination::leases::Leases;
 use coordination::status::Gateways;
 use cron::Cron;
+use history::History;
 use sessions::Sessions;
 use sql::Sql;
 use store::Store;
@@ -33,6 +34,7 @@ pub struct App {
     pub gateways: Arc<Gateways>,
     pub cron: Arc<Cron>,
     pub sessions: Arc<Sessions>,
+    pub history: Arc<History>,
     pub upkeep: Arc<Upkeep>,
     pub recovery: Arc<Recovery>,
     pub sql: Arc<Sql>,
@@ -54,6 +56,8 @@ impl App {
         let cron = Cron::new(&profiles, &settings.cron);
         let sessions = Sessions::new(&leases);
         let backups = Backups::new(&profiles, &settings.backup)?;
+        let clock = Arc::clone(&backups);
+        let history = History::new(&sessions, &settings.history, move || clock.trusted_now());
         let upkeep = Upkeep::new(&backups, &sessions, &cron, &settings.upkeep);
         let (sql, install) = (Sql::new(&upkeep), Install::new(&services));
         Ok(Arc::new(Self {
@@ -67,6 +71,7 @@ impl App {
             gateways,
             cron,
             sessions,
+            history,
             upkeep,
             sql,
             backups,
@@ -78,10 +83,12 @@ impl App {
     pub fn start(&self) -> Result<()> {
         store::temporary::prefer_if_larger(&self.services.root.daemon_dir())?;
         let (upkeep, install) = (Arc::clone(&self.upkeep), Arc::clone(&self.install));
-        self.profiles.start(StoreHooks { upkeep, install })?;
+        self.profiles.start(StoreHooks { upkeep, install, history: Arc::clone(&self.history) })?;
         // An interrupted restore is finished before anything else looks at the stores.
         self.recovery.start();
+        self.history.start()?;
         self.backups.start()?;
+        self.backups.start_sending_changes(&self.history)?;
         self.upkeep.start();
         self.sessions.start();
         self.gateways.start();
@@ -100,6 +107,8 @@ impl App {
         self.gateways.flush();
         self.gateways.stop();
         self.upkeep.stop();
+        self.history.stop();
+        self.backups.stop_sending_changes();
         self.backups.stop();
         self.profiles.close();
         self.services.findings.stop();
@@ -121,6 +130,7 @@ impl App {
         self.profiles.reload(&settings.fence);
         self.cron.reload(&settings.cron);
         self.upkeep.reload(&settings.upkeep);
+        self.history.reload(&settings.history);
         self.backups.reload(&settings.backup);
         self.alerts.reload(&settings.alerts);
         tracing::info!("settings reloaded");
@@ -132,6 +142,7 @@ impl App {
 struct StoreHooks {
     upkeep: Arc<Upkeep>,
     install: Arc<Install>,
+    history: Arc<History>,
 }
 
 impl store::Hooks for StoreHooks {
@@ -151,7 +162,12 @@ impl store::Hooks for StoreHooks {
         backup::unbridged::watch(Arc::clone(&self.upkeep.backups), store)
     }
 
+    fn observer(&self, store: &Arc<Store>) -> Option<Arc<dyn store::Observer>> {
+        (store.kind == store::Kind::State).then(|| self.history.observe(store))
+    }
+
     fn profile_removed(&self, name: &str) {
+        self.history.profile_removed(name);
         backup::delete::profile_removed(&self.upkeep.backups, name);
     }
 }

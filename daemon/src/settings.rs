@@ -20,6 +20,7 @@ pub struct Settings {
     pub cron: cron::Settings,
     pub upkeep: upkeep::Settings,
     pub backup: std::sync::Arc<backup::Settings>,
+    pub history: history::Settings,
     pub alerts: alerts::Settings,
 }
 

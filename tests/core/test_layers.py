@@ -69,6 +69,6 @@ def test_a_circle_is_found_through_a_parent_and_a_child(tmp_path):
 
 
 def test_only_the_top_crate_knows_grpc():
-    tree = ["cargo", "tree", "--workspace", "--frozen", "--invert", "prost", "--prefix", "none", "--edges", "normal"]
+    tree = ["cargo", "tree", "--workspace", "--frozen", "--invert", "tonic", "--prefix", "none", "--edges", "normal"]
     users = subprocess.run(tree, cwd=REPO, check=True, capture_output=True, text=True).stdout
     assert set(re.findall(rf"\({re.escape(str(REPO))}/(daemon[\w/]*)\)", users)) == {"daemon"}

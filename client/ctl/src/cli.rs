@@ -62,6 +62,10 @@ macro_rules! commands {
 commands! {
     /// List, read, search and manage conversations
     Sessions => sessions,
+    /// List deleted conversations, and bring them back
+    Trash => trash,
+    /// Remove a secret from the stores, the history and the backups
+    Erase => erase,
     /// Report usage: messages, tokens, cost, tools and activity
     Insights => insights,
     /// Manage scheduled jobs

@@ -11,7 +11,7 @@ import { button, explain, offer, prose } from "./lib/widgets.js";
 
 /** @import { Route } from "./lib/router.js" */
 
-export const TITLES = { sessions: "Sessions", cron: "Cron", insights: "Insights", health: "Health" };
+export const TITLES = { sessions: "Sessions", cron: "Cron", insights: "Insights", health: "Health", trash: "Trash" };
 
 /** @param {unknown} error */
 function outage(error) {

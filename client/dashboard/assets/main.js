@@ -14,10 +14,11 @@ import { current, nameProfile } from "./lib/router.js";
 import { applyTheme } from "./lib/theme.js";
 import { command, empty } from "./lib/widgets.js";
 import { SessionsView } from "./sessions/view.js";
+import { TrashView } from "./trash/view.js";
 
 /** @import { View } from "./types.js" */
 
-const VIEW_CLASSES = { sessions: SessionsView, cron: CronView, insights: InsightsView, health: HealthView };
+const VIEW_CLASSES = { sessions: SessionsView, cron: CronView, insights: InsightsView, health: HealthView, trash: TrashView };
 const RETIME_MS = 15000;
 
 const header = new Header();

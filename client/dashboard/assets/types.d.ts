@@ -27,6 +27,7 @@ interface Services {
   Cron: v1.Cron;
   Daemon: v1.Daemon;
   Doctor: v1.Doctor;
+  History: v1.History;
   Maintenance: v1.Maintenance;
   Profiles: v1.Profiles;
   Sessions: v1.Sessions;

@@ -46,6 +46,7 @@ class BackupSourceInput(TypedDict, total=False):
     name: str
     target: str
     identity_file: str
+    as_taken: bool
 
 
 class CheckpointDatabaseRequest(TypedDict, total=False):
@@ -114,6 +115,7 @@ class DeleteSessionsRequest(TypedDict, total=False):
     session_ids: list[str]
     dry_run: bool
     expected_messages: int
+    forever: bool
 
 
 class DismissFindingsRequest(TypedDict, total=False):
@@ -123,11 +125,27 @@ class DismissFindingsRequest(TypedDict, total=False):
     all: bool
 
 
+class EmptyTrashRequest(TypedDict, total=False):
+    profile: str
+    selection: TrashSelectionInput
+    dry_run: bool
+
+
 class EndSessionRequest(TypedDict, total=False):
     profile: str
     request_id: str
     session_id: str
     end_reason: str
+
+
+class EraseSecretRequest(TypedDict, total=False):
+    profile: str
+    all_profiles: bool
+    secret: str
+    force: bool
+    dry_run: bool
+    identity_file: str
+    delete_unreadable: bool
 
 
 class ExportSessionsRequest(TypedDict, total=False):
@@ -285,6 +303,11 @@ class ListSessionsRequest(TypedDict, total=False):
     include_totals: bool
 
 
+class ListTrashRequest(TypedDict, total=False):
+    profile: str
+    limit: int
+
+
 class ListenForRunsRequest(TypedDict, total=False):
     profile: str
 
@@ -374,6 +397,7 @@ class PruneSessionsRequest(TypedDict, total=False):
     dry_run: bool
     only_session_ids: list[str]
     only_abandoned: bool
+    forever: bool
 
 
 class PublishGatewayRequest(TypedDict, total=False):
@@ -456,6 +480,19 @@ class RestoreBackupRequest(TypedDict, total=False):
     dry_run: bool
     sessions: list[str]
     or_older: bool
+
+
+class RestoreFromTrashRequest(TypedDict, total=False):
+    profile: str
+    selection: TrashSelectionInput
+    dry_run: bool
+
+
+class RestoreToTimeRequest(TypedDict, total=False):
+    profile: str
+    time: float
+    sessions: list[str]
+    dry_run: bool
 
 
 class ResumeJobRequest(TypedDict, total=False):
@@ -544,6 +581,12 @@ class TakeRunRequest(TypedDict, total=False):
     run_id: str
     process_id: str
     decline: bool
+
+
+class TrashSelectionInput(TypedDict, total=False):
+    sessions: list[str]
+    batch: str
+    all: bool
 
 
 class UpdateJobRequest(TypedDict, total=False):
@@ -818,6 +861,7 @@ class DeleteSessionsResponse(TypedDict):
     progress: NotRequired[Progress]
     removed: NotRequired[RemovedSessions]
     session_ids: list[str]
+    batch: str
 
 
 class Diagnosis(TypedDict):
@@ -847,8 +891,32 @@ class DoctorFix(TypedDict):
     message: str
 
 
+class EmptiedTrash(TypedDict):
+    conversations: list[TrashedConversation]
+
+
+class EmptyTrashResponse(TypedDict):
+    progress: NotRequired[Progress]
+    result: NotRequired[EmptiedTrash]
+
+
 class EndSessionResponse(TypedDict):
     session: NotRequired[Session]
+
+
+class EraseSecretResponse(TypedDict):
+    progress: NotRequired[Progress]
+    result: NotRequired[ErasedSecret]
+
+
+class ErasedSecret(TypedDict):
+    dry_run: bool
+    gone: bool
+    found: list[SecretPlace]
+    left: list[SecretPlace]
+    out_of_reach: list[SecretPlace]
+    deleted: list[SecretPlace]
+    client_pids: list[int]
 
 
 class ExportRecord(TypedDict):
@@ -1095,6 +1163,12 @@ class ListSessionsResponse(TypedDict):
     next_cursor: str
 
 
+class ListTrashResponse(TypedDict):
+    conversations: list[TrashedConversation]
+    total: int
+    days: int
+
+
 class ListenForRunsResponse(TypedDict):
     run_id: str
 
@@ -1244,6 +1318,7 @@ class PruneSessionsResponse(TypedDict):
     spared: list[SparedSession]
     progress: NotRequired[Progress]
     removed: NotRequired[RemovedSessions]
+    batch: str
 
 
 class PublishGatewayResponse(TypedDict):
@@ -1354,12 +1429,30 @@ class RestoreBackupResult(TypedDict):
     creates_profile: bool
 
 
+class RestoreFromTrashResponse(TypedDict):
+    progress: NotRequired[Progress]
+    result: NotRequired[RestoredSessions]
+
+
+class RestoreToTimeResponse(TypedDict):
+    progress: NotRequired[Progress]
+    result: NotRequired[RestoredSessions]
+
+
 class RestoredSession(TypedDict):
     id: str
     title: str
     messages: int
     source: str
     replaces: bool
+
+
+class RestoredSessions(TypedDict):
+    dry_run: bool
+    changes: list[SessionChange]
+    in_use: list[str]
+    notes: list[str]
+    undo_time: NotRequired[float]
 
 
 class ResumeJobResponse(TypedDict):
@@ -1416,6 +1509,13 @@ class SearchMessagesResponse(TypedDict):
     warnings: list[str]
 
 
+class SecretPlace(TypedDict):
+    profile: str
+    kind: str
+    name: str
+    detail: str
+
+
 class SendTestAlertResponse(TypedDict):
     channels: list[str]
 
@@ -1459,6 +1559,15 @@ class Session(TypedDict):
     row_json: str
     conversation_name: str
     totals: NotRequired[ConversationTotals]
+
+
+class SessionChange(TypedDict):
+    id: str
+    conversation_id: str
+    title: str
+    action: str
+    messages_before: int
+    messages_after: int
 
 
 class SessionUsage(TypedDict):
@@ -1536,6 +1645,19 @@ class ToolInsight(TypedDict):
     tool: str
     count: int
     percentage: float
+
+
+class TrashedConversation(TypedDict):
+    id: str
+    title: str
+    preview: str
+    source: str
+    session_ids: list[str]
+    messages: int
+    deleted_at: float
+    expires_at: float
+    cause: str
+    batch: str
 
 
 class UpdateJobResponse(TypedDict):
@@ -1741,6 +1863,31 @@ class DoctorService:
         """An examination that may be deep or may fix things. Sends progress, then one diagnosis. Dropping the call
         cancels it."""
         return self._client.stream("Doctor/RunDoctor", request)
+
+
+class HistoryService:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def list_trash(self, **request: Unpack[ListTrashRequest]) -> ListTrashResponse:
+        """Lists the deleted conversations that can be brought back, the most recently deleted first."""
+        return cast("ListTrashResponse", self._client.call("History/ListTrash", request, idempotent=True))
+
+    def restore_from_trash(self, **request: Unpack[RestoreFromTrashRequest]) -> Stream[RestoreFromTrashResponse]:
+        """Brings conversations back as they were just before they were deleted."""
+        return self._client.stream("History/RestoreFromTrash", request)
+
+    def empty_trash(self, **request: Unpack[EmptyTrashRequest]) -> Stream[EmptyTrashResponse]:
+        """Removes conversations from the trash for good."""
+        return self._client.stream("History/EmptyTrash", request)
+
+    def restore_to_time(self, **request: Unpack[RestoreToTimeRequest]) -> Stream[RestoreToTimeResponse]:
+        """Puts conversations back as they were at a moment. Those begun since go to the trash."""
+        return self._client.stream("History/RestoreToTime", request)
+
+    def erase_secret(self, **request: Unpack[EraseSecretRequest]) -> Stream[EraseSecretResponse]:
+        """Masks a secret wherever the daemon keeps it, and then searches for it again."""
+        return self._client.stream("History/EraseSecret", request)
 
 
 class LeasesService:
@@ -1958,6 +2105,7 @@ class Api:
         self.cron = CronService(client)
         self.daemon = DaemonService(client)
         self.doctor = DoctorService(client)
+        self.history = HistoryService(client)
         self.leases = LeasesService(client)
         self.maintenance = MaintenanceService(client)
         self.profiles = ProfilesService(client)

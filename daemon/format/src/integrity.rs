@@ -7,7 +7,7 @@ use std::fmt;
 use rusqlite::{Connection, ErrorCode, Result, ffi};
 
 use crate::fts::merge::Structure;
-use crate::fts::{Family, Index, trash};
+use crate::fts::{Family, Index, old_indexes};
 use crate::schema::quoted;
 use crate::trigram;
 
@@ -62,7 +62,7 @@ impl Problem {
     /// may be half-way through filling it.
     pub fn is_in_live_search_index(&self) -> bool {
         self.provenance == Provenance::SearchIndex
-            && !self.object.starts_with(trash::PREFIX)
+            && !self.object.starts_with(old_indexes::PREFIX)
             && !self.detail.contains(INCOMPLETE)
     }
 

@@ -13,6 +13,7 @@ pub mod python_json;
 pub mod redact;
 pub mod salvage;
 pub mod schema;
+pub mod secret;
 pub mod trigram;
 pub mod value;
 

@@ -8,9 +8,11 @@
 //! - One short write: `edit` and `append`.
 //! - Many short writes: `delete`, `prune` and `import`. `bulk` runs them, and `pending` hides what they
 //!   have half done.
+//! - Exact copies, for the history and for restores: `snapshot` reads one, and `apply` puts it back.
 //! - Only for schema 32 and later: `local_chat` and `tombstones`.
 
 pub mod append;
+pub mod apply;
 pub mod bulk;
 mod compaction;
 mod decode;
@@ -37,6 +39,7 @@ mod record;
 pub mod search;
 pub mod session;
 mod session_files;
+pub mod snapshot;
 pub mod source;
 pub mod tables;
 mod title;

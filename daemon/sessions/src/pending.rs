@@ -68,6 +68,14 @@ pub fn holds(conn: &Connection, id: &str, token: &str) -> Result<bool> {
     Ok(is_marked(conn, id, token)? && conn.prepare_cached(sql)?.exists([id])?)
 }
 
+/// The token under which a session is parked, if it is.
+pub fn token_of(conn: &Connection, id: &str) -> Result<Option<String>> {
+    match meta::get(conn, &key(id))? {
+        Some(token) if holds(conn, id, &token)? => Ok(Some(token)),
+        _ => Ok(None),
+    }
+}
+
 fn is_marked(conn: &Connection, id: &str, token: &str) -> Result<bool> {
     Ok(meta::get(conn, &key(id))?.is_some_and(|marked| marked == token))
 }

@@ -41,6 +41,20 @@ impl Value {
     }
 }
 
+impl From<ValueRef<'_>> for Value {
+    fn from(value: ValueRef<'_>) -> Self {
+        match value {
+            ValueRef::Null => Self::Null,
+            ValueRef::Integer(number) => Self::Integer(number),
+            ValueRef::Real(number) => Self::Real(number),
+            ValueRef::Text(bytes) => {
+                str::from_utf8(bytes).map_or_else(|_| Self::BrokenText(bytes.to_vec()), Self::text)
+            }
+            ValueRef::Blob(bytes) => Self::Blob(bytes.to_vec()),
+        }
+    }
+}
+
 impl ToSql for Value {
     fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
         let value = match self {

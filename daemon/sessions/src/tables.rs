@@ -65,6 +65,8 @@ pub struct Column {
     pub kind: ColumnKind,
     pub not_null: bool,
     pub has_default: bool,
+    /// What a row gets that gives no value, if that is a whole number.
+    pub default_number: Option<i64>,
 }
 
 impl Column {
@@ -75,6 +77,7 @@ impl Column {
             kind: ColumnKind::of(&name, declared),
             not_null,
             has_default,
+            default_number: None,
             name,
         }
     }
@@ -89,11 +92,12 @@ pub struct Table {
 
 impl Table {
     fn read(conn: &Connection, name: &'static str) -> Result<Self> {
-        let mut statement = conn.prepare(
-            r#"SELECT name, type, "notnull", dflt_value IS NOT NULL FROM pragma_table_info(?1)"#,
-        )?;
+        let mut statement =
+            conn.prepare(r#"SELECT name, type, "notnull", dflt_value FROM pragma_table_info(?1)"#)?;
         let columns = statement.query_map([name], |row| {
-            Ok(Column::new(row.get(0)?, &row.get::<_, String>(1)?, row.get(2)?, row.get(3)?))
+            let (declared, default): (String, Option<String>) = (row.get(1)?, row.get(3)?);
+            let column = Column::new(row.get(0)?, &declared, row.get(2)?, default.is_some());
+            Ok(Column { default_number: default.and_then(|text| text.parse().ok()), ..column })
         })?;
         Ok(Self { name, columns: columns.collect::<Result<_, _>>()? })
     }

@@ -38,6 +38,20 @@ pub fn holder(conn: &Connection, title: &str) -> Result<Option<String>> {
         .optional()?)
 }
 
+/// `TITLE (word)`, or another that nobody has. Not `TITLE #2`: Hermes would resume that one when asked
+/// for `TITLE`.
+pub fn with_suffix(conn: &Connection, wanted: &str, word: &str) -> Result<String> {
+    let mut suffix = format!(" ({word})");
+    loop {
+        let title: String =
+            wanted.chars().take(MAX_CHARS - suffix.len()).chain(suffix.chars()).collect();
+        if holder(conn, &title)?.is_none() {
+            return Ok(title);
+        }
+        suffix = format!(" ({word}) {}", hex::encode(&uuid::Uuid::new_v4().as_bytes()[..3]));
+    }
+}
+
 /// Gives `session` a title; an empty one clears it.
 pub fn set(conn: &Connection, tables: &Tables, session: &Session, title: &str) -> Result<()> {
     let title = clean(title)?;

@@ -191,6 +191,7 @@ impl Transactions {
             Verb::Commit | Verb::Release => {
                 // A RELEASE commits if a savepoint began the transaction. If not, this does no harm.
                 if compiled.verb == Verb::Commit || self.savepoint(&compiled.sql) == Some(0) {
+                    self.txn().map(Txn::before_commit).transpose()?;
                     self.write_receipt(call.progress)?;
                 }
                 read(&mut compiled.statement)

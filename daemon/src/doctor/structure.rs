@@ -47,11 +47,11 @@ pub fn examine(store: &Arc<Store>, cancel: &Cancel, diagnosis: &mut Diagnosis) -
     } else {
         Condition::default()
     };
-    if condition.trash {
+    if condition.old_indexes {
         // What is wrong with a discarded index is being dealt with.
         problems.retain(|problem| {
             problem.provenance != Provenance::FreeSpace
-                && !problem.object.starts_with(fts::trash::PREFIX)
+                && !problem.object.starts_with(fts::old_indexes::PREFIX)
         });
     }
 

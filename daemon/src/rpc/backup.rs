@@ -234,12 +234,12 @@ fn address(target: String) -> Result<Option<Address>> {
 }
 
 fn source_of(source: Option<pb::BackupSource>) -> Result<Source> {
-    let pb::BackupSource { name, target, identity_file } = source.unwrap_or_default();
+    let pb::BackupSource { name, target, identity_file, as_taken } = source.unwrap_or_default();
     let identity_file = (!identity_file.is_empty()).then(|| PathBuf::from(identity_file));
     if identity_file.as_ref().is_some_and(|file| file.is_relative()) {
         return Err(Error::invalid("the identity file's path must be absolute"));
     }
-    Ok(Source { name, target: address(target)?, identity_file })
+    Ok(Source { name, target: address(target)?, identity_file, as_taken })
 }
 
 fn listed(profile: &str, catalog: &Catalog) -> Vec<pb::Backup> {

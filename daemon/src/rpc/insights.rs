@@ -4,17 +4,17 @@ use std::cmp::{Ordering, Reverse};
 
 use base::clock;
 use hermesd_proto::v1 as pb;
-use sessions::Sessions;
 use sessions::insights::{self, Report};
 use tonic::{Request, Response, Status};
 
 use super::Rpc;
+use crate::rpc::session_parts::SessionParts;
 
 const DEFAULT_DAYS: u32 = 30;
 const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 
 pub async fn get_stats(
-    rpc: &Rpc<Sessions>,
+    rpc: &Rpc<SessionParts>,
     request: Request<pb::GetStatsRequest>,
 ) -> Result<Response<pb::GetStatsResponse>, Status> {
     rpc.blocking(move |sessions, cancel| {
@@ -32,7 +32,7 @@ pub async fn get_stats(
 }
 
 pub async fn get_insights(
-    rpc: &Rpc<Sessions>,
+    rpc: &Rpc<SessionParts>,
     request: Request<pb::GetInsightsRequest>,
 ) -> Result<Response<pb::GetInsightsResponse>, Status> {
     let pb::GetInsightsRequest { profile, days, source, time_zone } = request.into_inner();

@@ -7,11 +7,13 @@ mod cron;
 mod daemon;
 mod doctor;
 mod error;
+mod history;
 mod insights;
 mod leases;
 mod maintenance;
 mod profiles;
 mod search;
+mod session_parts;
 mod sessions;
 mod sql;
 mod status;
@@ -25,6 +27,7 @@ use layout::limits::MAX_FRAME_BYTES;
 use tonic::service::{Routes, RoutesBuilder};
 
 pub use self::call::{Replies, ReplyStream, Rpc, peer_pid, who};
+use self::session_parts::SessionParts;
 use crate::app::App;
 
 pub async fn routes(app: &Arc<App>) -> Result<Routes> {
@@ -41,13 +44,18 @@ pub async fn routes(app: &Arc<App>) -> Result<Routes> {
     serve!(pb::cron_server::CronServer<_>, &app.cron);
     serve!(pb::daemon_server::DaemonServer<_>, app);
     serve!(pb::doctor_server::DoctorServer<_>, &app.doctor);
+    let (log, recovery) = (Arc::clone(&app.history), Arc::clone(&app.recovery));
+    serve!(
+        pb::history_server::HistoryServer<_>,
+        &Arc::new(history::Parts { history: log, recovery })
+    );
     serve!(pb::leases_server::LeasesServer<_>, &app.leases);
     serve!(
         pb::maintenance_server::MaintenanceServer<_>,
         &Arc::new(maintenance::Parts { upkeep, sql, cron })
     );
     serve!(pb::profiles_server::ProfilesServer<_>, &app.profiles);
-    serve!(pb::sessions_server::SessionsServer<_>, &app.sessions);
+    serve!(pb::sessions_server::SessionsServer<_>, &Arc::new(SessionParts::of(app)));
     serve!(pb::sql_server::SqlServer<_>, &app.sql);
     serve!(pb::status_server::StatusServer<_>, &app.gateways);
     serve!(pb::watch_server::WatchServer<_>, &app.profiles);

@@ -1,15 +1,15 @@
 //! `Sessions.SearchMessages`.
 
 use hermesd_proto::v1 as pb;
-use sessions::Sessions;
 use sessions::search::{self, Filter, Hit, Mode, Order};
 use tonic::{Request, Response, Status};
 
 use super::Rpc;
 use super::common::{Convert, ConvertFrom};
+use crate::rpc::session_parts::SessionParts;
 
 pub async fn search_messages(
-    rpc: &Rpc<Sessions>,
+    rpc: &Rpc<SessionParts>,
     request: Request<pb::SearchMessagesRequest>,
 ) -> Result<Response<pb::SearchMessagesResponse>, Status> {
     let mut request = request.into_inner();

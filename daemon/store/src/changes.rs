@@ -4,6 +4,7 @@
 //! SQLite's update hook they see the keys of deleted rows, REPLACE and delete-all.
 
 mod open_sessions;
+mod touches;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
 
 pub use self::open_sessions::OpenSessions;
+pub use self::touches::TouchRecorder;
 
 /// A transaction that changes more rows is published as one change of the whole store.
 const MAX_CHANGES: usize = 2048;
@@ -118,7 +120,19 @@ pub fn install_triggers(conn: &Connection) -> Result<()> {
             let parent = parent.map_or("NULL".to_owned(), |column| format!("{row}.{column}"));
             conn.execute_batch(&format!(
                 "CREATE TEMP TRIGGER IF NOT EXISTS hermesd_{table}_{verb} AFTER {verb} ON main.{table}
-                 BEGIN SELECT hermesd_changed({table_index}, {op_index}, {row}.id, {parent}); END"
+                 BEGIN SELECT hermesd_changed({table_index}, {op_index}, {row}.id, {parent}); {} END",
+                touches::trigger_body(table, verb)
+            ))?;
+        }
+    }
+    // The feed has no topic for these rows.
+    let table = "session_model_usage";
+    if has_column.exists([table, "session_id"])? {
+        for (verb, ..) in OPS {
+            conn.execute_batch(&format!(
+                "CREATE TEMP TRIGGER IF NOT EXISTS hermesd_{table}_{verb} AFTER {verb} ON main.{table}
+                 BEGIN {} END",
+                touches::trigger_body(table, verb)
             ))?;
         }
     }

@@ -65,6 +65,10 @@ impl Conn {
         &self.store
     }
 
+    pub fn who(&self) -> &Who {
+        &self.who
+    }
+
     pub fn journal_mode(&self) -> JournalMode {
         self.live.mode
     }

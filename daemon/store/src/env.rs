@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use base::{Result, Services};
 use parking_lot::Mutex;
 
-use crate::Store;
+use crate::{Observer, Store};
 
 pub struct Env {
     pub services: Arc<Services>,
@@ -41,6 +41,9 @@ pub trait Hooks: Send + Sync {
 
     /// Called with the write slot held, just before such a Hermes may write to sessions that have a WAL.
     fn before_sharing(&self, store: &Arc<Store>) -> Result<()>;
+
+    /// Who follows the commits to this store, which is about to be opened for the first time.
+    fn observer(&self, store: &Arc<Store>) -> Option<Arc<dyn Observer>>;
 
     /// The folder of this profile has gone.
     fn profile_removed(&self, name: &str);

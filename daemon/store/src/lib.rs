@@ -22,6 +22,7 @@ mod lifecycle;
 mod live;
 mod locks;
 mod markers;
+mod observer;
 mod opener;
 mod outsiders;
 pub mod profiles;
@@ -41,16 +42,17 @@ mod writer;
 
 use std::borrow::Cow;
 use std::fmt;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base::findings::{Finding, Severity};
 use base::sys::{self, Filesystem};
 use base::watch::{Change, Op, Topic};
-use base::{Cancel, Error, Reason, Services, files};
+use base::{Cancel, Error, Reason, Result, Services, files};
 pub use layout::databases::{Kind, StoreId};
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -64,6 +66,7 @@ pub use self::gate::{Reservation, SlotHolder, Wait};
 pub use self::health::without_triage;
 use self::keeper::Keeper;
 use self::lifecycle::Lifecycle;
+pub use self::observer::{Observer, Operation, Purpose, Touch, Touches};
 pub use self::opener::{OUTSIDE_LOCK_WAIT, PROGRESS_STEPS, open_plain};
 use self::outsiders::Outsiders;
 pub use self::outsiders::Settings;
@@ -111,6 +114,7 @@ pub struct Who {
     pub pid: Option<u32>,
     /// What is being done, in a few words and with no content.
     pub what: Cow<'static, str>,
+    pub operation: Option<Operation>,
     cancel: Option<Cancel>,
 }
 
@@ -120,7 +124,11 @@ impl Who {
     }
 
     pub fn client(pid: Option<u32>, what: impl Into<Cow<'static, str>>) -> Self {
-        Self { pid, what: what.into(), cancel: None }
+        Self { pid, what: what.into(), operation: None, cancel: None }
+    }
+
+    pub fn doing(self, operation: Operation) -> Self {
+        Self { operation: Some(operation), ..self }
     }
 
     /// Once `cancel` fires, this caller stops waiting for the store, and a write of its that has not
@@ -185,6 +193,7 @@ pub struct Store {
     /// Counts the writes that have asked for the slot, other than slices.
     writes_asked: AtomicU64,
     keeper: Arc<Keeper>,
+    observer: OnceLock<Arc<dyn Observer>>,
 }
 
 impl Store {
@@ -215,6 +224,7 @@ impl Store {
             queue: Queue::default(),
             writes_asked: AtomicU64::default(),
             keeper: Arc::new(Keeper::new(store.clone())),
+            observer: OnceLock::new(),
         })
     }
 
@@ -254,6 +264,11 @@ impl Store {
         identity(path).is_some_and(|file| Some(file) == *self.file.lock())
     }
 
+    /// The main file, for reading its bytes. Opening and closing it again would drop SQLite's locks.
+    pub fn with_main_file<T>(&self, read: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+        read(&self.live(None)?.fence.main)
+    }
+
     /// The other processes that have the files open or locked.
     pub fn holders(&self) -> Vec<sys::Holder> {
         sys::holders(&self.real_path())
@@ -286,6 +301,11 @@ impl Store {
 
     /// Tells watchers and caches to read again whatever came from this store.
     pub fn announce(&self, op: Op) {
+        self.tell_observer(|it| if op == Op::Deleted { it.closed() } else { it.changed_unseen() });
+        self.announce_to_feed(op);
+    }
+
+    fn announce_to_feed(&self, op: Op) {
         self.services.feed.publish(&self.profile, Change::new(Topic::Store, op, &self.name));
     }
 }

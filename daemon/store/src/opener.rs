@@ -13,7 +13,7 @@ use format::{cjk, schema, trigram};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::changes::{self, OpenSessions, Recorder};
+use crate::changes::{self, OpenSessions, Recorder, TouchRecorder};
 use crate::locks::{FileLocks, Locks, Permit};
 use crate::{JournalMode, vfs};
 
@@ -43,6 +43,7 @@ pub struct Opener {
 pub struct Handle {
     pub sqlite: Connection,
     pub changes: Recorder,
+    pub touches: TouchRecorder,
     pub permit: Arc<Permit>,
     /// The schema version that the temporary triggers were made for.
     triggers_for: Cell<Option<i64>>,
@@ -103,7 +104,8 @@ impl Opener {
 pub fn prepare_for_writing(conn: &Connection, mode: JournalMode) -> Result<()> {
     let durability = match mode {
         JournalMode::Wal => "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0",
-        JournalMode::Delete => "PRAGMA synchronous = EXTRA",
+        // Until it spills pages into the file, a transaction lets the observer read what it replaces.
+        JournalMode::Delete => "PRAGMA synchronous = EXTRA; PRAGMA cache_spill = 16384",
     };
     Ok(conn.execute_batch(&format!(
         "{durability}; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_SIZE_LIMIT};
@@ -134,6 +136,7 @@ impl Handle {
         }
         let handle = Self {
             changes: Recorder::attach(&mut sqlite)?,
+            touches: TouchRecorder::attach(&mut sqlite)?,
             sqlite,
             permit,
             triggers_for: Cell::new(None),

@@ -1,6 +1,7 @@
 //! The one way to write to a store: a transaction that owns the write slot.
 
 use std::borrow::Borrow;
+use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,6 +21,8 @@ pub struct Txn<C: Borrow<Conn> = Conn> {
     /// Before `slot`, so that a connection that could not roll back closes while the slot is held.
     conn: C,
     slot: Slot,
+    /// Whether the store's observer has seen the transaction.
+    observed: Cell<bool>,
 }
 
 impl Store {
@@ -65,8 +68,9 @@ impl<C: Borrow<Conn>> Txn<C> {
         }
         handle.follow_schema()?;
         handle.changes.rewind(0);
+        handle.touches.take();
         handle.permit.granted.store(true, Relaxed);
-        Ok(Self { conn, slot })
+        Ok(Self { conn, slot, observed: Cell::new(false) })
     }
 
     /// Begins SQLite's transaction. A vacuum, a copy of pages and a client's SQL begin their own.
@@ -74,17 +78,39 @@ impl<C: Borrow<Conn>> Txn<C> {
         Ok(self.prepare_cached("BEGIN IMMEDIATE")?.execute([]).map(drop)?)
     }
 
+    /// Shows the transaction to the store's observer, which may refuse it. Call it before a client's
+    /// own `COMMIT`.
+    pub fn before_commit(&self) -> Result<()> {
+        let touches = self.handle.touches.get();
+        if let Some(observer) = self.store.observer.get().filter(|_| !touches.is_empty()) {
+            observer.committing(self, &touches)?;
+            self.observed.set(true);
+        }
+        Ok(())
+    }
+
+    /// Call it before the whole database is replaced.
+    pub fn before_replacing(&self) {
+        self.store.tell_observer(|observer| observer.replacing());
+    }
+
     /// Commits, unless a client's own `COMMIT` just has, and gives up the slot. Acknowledge nothing until
     /// the ticket has been waited for.
     pub fn commit(self) -> Result<Ticket> {
         if !self.is_autocommit() {
+            self.before_commit()?;
             self.prepare_cached("COMMIT")?.execute([])?;
         }
         Ok(self.finish())
     }
 
-    /// Ends a vacuum or a restore, which SQLite has committed by itself, and of which the change feed has
-    /// seen no row.
+    /// Ends a vacuum, which SQLite has committed by itself. It may have renumbered rows.
+    pub fn vacuumed(self) -> Ticket {
+        self.store.announce_to_feed(Op::Updated);
+        self.finish()
+    }
+
+    /// Ends a restore, which SQLite has committed by itself, and of which the change feed has seen no row.
     pub fn replaced_everything(self) -> Ticket {
         self.store.announce(Op::Updated);
         self.finish()
@@ -94,6 +120,11 @@ impl<C: Borrow<Conn>> Txn<C> {
         let Conn { handle, store, live, .. } = &*self;
         store.latencies.commit.observe(self.slot.held_for().as_secs_f64());
         store.keeper.wrote(live.opener.wal_frames.load(Relaxed));
+        match (handle.touches.take().is_empty(), self.observed.get()) {
+            (true, _) => {}
+            (false, true) => store.tell_observer(|observer| observer.committed()),
+            (false, false) => store.tell_observer(|observer| observer.changed_unseen()),
+        }
         let changes = handle.changes.take(&store.name);
         if changes::remove_text(&changes) {
             store.keeper.removed_text();

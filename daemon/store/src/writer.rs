@@ -174,9 +174,13 @@ impl Store {
         Ok(handle)
     }
 
-    fn run_batch(&self, conn: &Conn, batch: &mut Vec<QueuedWrite>) -> Result<()> {
+    fn run_batch(&self, conn: &Txn<&Conn>, batch: &mut Vec<QueuedWrite>) -> Result<()> {
         let began = Instant::now();
         batch[0].run(conn)?;
+        // Only a slice deletes sessions. If that is refused, no other write has joined it yet.
+        if batch[0].is_slice {
+            conn.before_commit()?;
+        }
         while batch.len() < MAX_BATCH
             && began.elapsed() < BATCH_TIME
             && let Some(mut write) = self.queue.pop_short()

@@ -12,9 +12,9 @@ const LISTED = 8;
 
 /** @param {ListBackupsResponse} answer */
 function listing({ backups, target_error }) {
-  const rows = backups.slice(0, LISTED).map(({ id, created_at, kind, label, encrypted, sessions, size_bytes, notes }) => [
+  const rows = backups.slice(0, LISTED).map(({ id, created_at, kind, label, encrypted, of_another_home, sessions, size_bytes, notes }) => [
     h("span", { title: id }, moment(created_at)),
-    h("span", { title: notes.join(" ") }, [kind, label, encrypted && "encrypted"].filter(Boolean).join(", "), " ", notes.length > 0 && badge("had faults", "warn")),
+    h("span", { title: notes.join(" ") }, [kind, label, encrypted && "encrypted", of_another_home && "of another home"].filter(Boolean).join(", "), " ", notes.length > 0 && badge("had faults", "warn")),
     sessions === undefined ? "" : whole(sessions),
     size(size_bytes),
   ]);

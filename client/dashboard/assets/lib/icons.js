@@ -26,6 +26,7 @@ const PATHS = {
   search: "M9 3a6 6 0 1 0 0 12A6 6 0 0 0 9 3zM13.5 13.5L17 17",
   sessions: "M3 4h14v10H9l-4 3v-3H3z",
   theme: "M10 3a7 7 0 1 0 0 14 7 7 0 0 0 0-14zM10 3v14M10 7h6M10 10h7M10 13h6",
+  trash: "M3 6h14M8 6V3.5h4V6M5 6l1 11h8l1-11M10 14V9M8 11l2-2 2 2",
   up: "M10 16V4M5 9l5-5 5 5",
   warning: "M10 3l8 14H2zM10 8.5v3.5M10 14.5h.01",
 };

@@ -5,7 +5,8 @@ import { h } from "./dom.js";
 
 /** @type {[keys: string[], meaning: string][]} */
 const SHORTCUTS = [
-  [["1", "2", "3", "4"], "Sessions, Cron, Insights, Health"],
+  [["z"], "Undo a delete"],
+  [["1", "2", "3", "4", "5"], "Sessions, Cron, Insights, Health, Trash"],
   [["/"], "Search"],
   [["j", "k"], "Next or previous in the list"],
   [["Home", "End"], "First or latest message"],

@@ -1,7 +1,7 @@
 // The address is the page's whole state, so any view can be bookmarked:
 // #/<view>[/<id>][?<parameters>]
 
-export const VIEWS = /** @type {const} */ (["sessions", "cron", "insights", "health"]);
+export const VIEWS = /** @type {const} */ (["sessions", "cron", "insights", "health", "trash"]);
 
 /** @typedef {(typeof VIEWS)[number]} ViewName */
 /** @typedef {{ view: ViewName, id: string, params: Record<string, string | undefined> }} Route */

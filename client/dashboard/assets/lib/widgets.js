@@ -15,11 +15,12 @@ document.body.append(toasts);
 /**
  * @param {string} text
  * @param {Tone} [tone]
+ * @param {HTMLButtonElement} [action]
  */
-export function toast(text, tone = "plain") {
-  const note = h("div", { class: `toast ${tone}` }, prose(text));
+export function toast(text, tone = "plain", action) {
+  const note = h("div", { class: `toast ${tone}` }, prose(text), action);
   toasts.replaceChildren(note);
-  setTimeout(note.remove.bind(note), tone === "bad" ? 10000 : 3000);
+  setTimeout(note.remove.bind(note), tone === "bad" || action ? 10000 : 3000);
 }
 
 /**

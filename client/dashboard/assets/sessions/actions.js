@@ -6,6 +6,7 @@ import { h } from "../lib/dom.js";
 import { counted, whole } from "../lib/format.js";
 import { isRaw, switchRaw } from "../lib/markdown.js";
 import { button, copy, toast } from "../lib/widgets.js";
+import { restore } from "../trash/restore.js";
 
 /** @import { IconName } from "../lib/icons.js" */
 
@@ -69,13 +70,16 @@ async function remove({ profile, tip, name, pinned }, close) {
   if (!removed) throw new Error("The daemon did not say what would be deleted");
   const run = async () => {
     // What was agreed to is all that may go, even if the conversation has grown since.
-    await call("Sessions/DeleteSessions", { ...target, expected_messages: removed.messages });
+    const { batch } = await call("Sessions/DeleteSessions", { ...target, expected_messages: removed.messages });
     close();
-    toast("Deleted");
+    const undo = () => restore(profile, { sessions: [], batch, all: false });
+    toast("Deleted", "plain", batch ? button("Undo", undo, { props: { "data-key": "z" } }) : undefined);
   };
   const shown = removed.transcript_messages ?? removed.messages;
   const extent = counted(shown, "message") + (removed.messages > shown ? `, and ${whole(removed.messages - shown)} more in copies, undone turns or subagent runs` : "");
-  const warning = h("p", {}, h("strong", {}, name), pinned && ", which is pinned,", ` goes for good, with its ${extent}. Only a backup can bring it back.`);
+  const hasTrash = await call("History/ListTrash", { profile, limit: 1 }).then(Boolean, () => false);
+  const fate = hasTrash ? ` goes to the trash, with its ${extent}.` : ` goes, with its ${extent}. The trash is not available, so only a backup may bring it back.`;
+  const warning = h("p", {}, h("strong", {}, name), pinned && ", which is pinned,", fate);
   dialog("Delete this session?", warning, { label: "Delete", danger: true, run });
 }
 

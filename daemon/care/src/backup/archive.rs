@@ -4,16 +4,15 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 
-use base::{At, Error, Reason, Result};
+use base::{At, Result};
 use sha2::{Digest, Sha256};
 
 use super::BackupTask;
-use super::keys::{self, Identity, Recipient};
+use super::keys::{self, AGE_MAGIC, Identity, Recipient};
 use super::manifest::{self, Manifest, damaged};
 use super::part::Part;
 use super::stream::{self, Output};
 
-const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 const MAX_MANIFEST: u64 = 1 << 20;
 const TAR_BLOCK: u64 = 512;
@@ -100,19 +99,7 @@ pub fn unpack(
 ) -> Result<Manifest> {
     let mut file = BufReader::new(File::open(archive).at(archive)?);
     let plain: Box<dyn Read> = if file.fill_buf().at(archive)?.starts_with(AGE_MAGIC) {
-        let identities = identities()?;
-        let keys = identities.iter().map(|identity| identity.as_ref() as &dyn age::Identity);
-        let opened =
-            age::Decryptor::new_buffered(file).and_then(|decryptor| decryptor.decrypt(keys));
-        Box::new(opened.map_err(|error| {
-            match error {
-                age::DecryptError::NoMatchingKeys => {
-                    Error::new(Reason::InvalidArgument, "the backup is encrypted to another key")
-                        .remedy("Pass the right key with `--identity FILE`.")
-                }
-                other => damaged(other),
-            }
-        })?)
+        Box::new(keys::decrypt(file, &identities()?)?)
     } else {
         Box::new(file)
     };

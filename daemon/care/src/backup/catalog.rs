@@ -12,7 +12,7 @@ use super::settings::{Address, Settings};
 use super::target::{Stored, Target, sort_newest_first};
 
 pub struct Catalog {
-    pub(super) owner: Owner,
+    pub(crate) owner: Owner,
     /// True if the user named the target, as on a new machine.
     latest_may_be_anothers: bool,
     /// Newest first.

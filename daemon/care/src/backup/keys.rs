@@ -3,12 +3,18 @@
 // age deprecates classic keys, which are what `age-keygen` makes unless given `-pq`.
 #![allow(deprecated)]
 
+use std::io::{BufRead, Read};
 use std::path::Path;
 use std::{fmt, fs};
 
 use age::{pq, x25519};
 use base::{At, Error, Result};
 use serde::Deserialize;
+
+use super::manifest::damaged;
+
+/// Starts an encrypted file.
+pub const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 
 /// An identity file holds a few lines; anything larger is some other file.
 const MAX_IDENTITY_FILE: u64 = 1 << 20;
@@ -68,7 +74,29 @@ pub fn encryptor(recipients: &[Recipient]) -> Result<(age::Encryptor, Identity)>
 
 pub type Identity = Box<dyn age::Identity + Send + Sync>;
 
-pub fn read_identities(path: &Path) -> Result<Vec<Identity>> {
+/// Those in the given file, or else in the configured one.
+pub fn identities(file: Option<&Path>, configured: Option<&Path>) -> Result<Vec<Identity>> {
+    match file.or(configured) {
+        Some(file) => read_identities(file),
+        None => Err(Error::invalid("the backup is encrypted, and no key was given")
+            .remedy("Pass `--identity FILE`, or set backup.identity_file in hermesd/config.toml.")),
+    }
+}
+
+pub fn decrypt<R: BufRead>(encrypted: R, identities: &[Identity]) -> Result<impl Read + use<R>> {
+    let keys = identities.iter().map(|identity| identity.as_ref() as &dyn age::Identity);
+    let opened =
+        age::Decryptor::new_buffered(encrypted).and_then(|decryptor| decryptor.decrypt(keys));
+    opened.map_err(|error| match error {
+        age::DecryptError::NoMatchingKeys => {
+            Error::invalid("the backup is encrypted to another key")
+                .remedy("Pass the right key with `--identity FILE`.")
+        }
+        other => damaged(other),
+    })
+}
+
+fn read_identities(path: &Path) -> Result<Vec<Identity>> {
     let invalid = || {
         Error::invalid(format!("{} is not an age identity file", path.display()))
             .remedy("Give the file that `age-keygen` wrote.")

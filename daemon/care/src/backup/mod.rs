@@ -2,12 +2,13 @@
 //!
 //! `create` takes one, for `schedule`, `safety`, `once` or a user, and stores it in a `target`.
 //! `catalog` finds backups again, and `source` unpacks and checks one for a restore. `inventory` finds
-//! what a home has beside the owned databases, by `rules`.
+//! what a home has beside the owned databases, by `rules`. `changes` keeps the newest backup up to date.
 
 pub(crate) mod admissions;
-mod archive;
+pub(crate) mod archive;
 pub(crate) mod area;
 pub(crate) mod catalog;
+pub(crate) mod changes;
 pub(crate) mod contents;
 pub mod create;
 pub(crate) mod dbfile;
@@ -18,7 +19,7 @@ pub(crate) mod foreign;
 pub(crate) mod home_files;
 mod inventory;
 pub(crate) mod kept;
-mod keys;
+pub(crate) mod keys;
 pub(crate) mod manifest;
 pub(crate) mod masking;
 mod names;
@@ -78,6 +79,7 @@ pub struct Backups {
     checked_at: Mutex<HashMap<String, f64>>,
     /// Held while a safety copy is looked for and taken.
     safety: Mutex<()>,
+    pub(crate) changes: changes::Sender,
 }
 
 impl Backups {
@@ -93,6 +95,7 @@ impl Backups {
             thread,
             checked_at,
             safety,
+            changes: changes::Sender::default(),
         }))
     }
 
@@ -103,6 +106,12 @@ impl Backups {
     pub fn reload(&self, settings: &Arc<Settings>) {
         *self.settings.lock() = Arc::clone(settings);
         self.alarm.wake();
+        self.changes.wake();
+    }
+
+    /// The time by which things are deleted for their age.
+    pub fn trusted_now(&self) -> f64 {
+        self.clock.now()
     }
 
     pub fn task<'a>(&self, task: &Task<'a>) -> BackupTask<'a> {
@@ -155,7 +164,10 @@ impl Backups {
             clock: &self.clock,
             snapshot: &snapshot,
         };
+        let is_followed = state.is_none() && task.settings.target.as_ref() == Some(&request.target);
+        let position = is_followed.then(|| self.changes.position(&profile.name));
         let outcome = create::run(lock, &subject, request, task);
+        position.inspect(|&position| self.changes.follow(&profile.name, &outcome, position));
         findings::record_faults(self, profile, lock, request.kind, &outcome, task);
         // A backup to somewhere else says nothing about the regular ones.
         if request.target == self.target() {

@@ -1,6 +1,7 @@
 //! The thread that takes scheduled backups. It sleeps until the next one is due.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -48,7 +49,8 @@ fn run(backups: &Backups) {
         let settings = backups.settings();
         let interval = settings.interval_hours.0;
         let wait = settings.enabled.then(|| {
-            START_DELAY.min(interval).checked_sub(started.elapsed()).unwrap_or_else(|| {
+            let delay = START_DELAY.min(interval).checked_sub(started.elapsed());
+            delay.filter(|_| !backups.changes.needs_a_backup.load(Relaxed)).unwrap_or_else(|| {
                 let waits = backups
                     .profiles
                     .all()

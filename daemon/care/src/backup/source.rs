@@ -27,6 +27,8 @@ pub struct Source {
     pub name: String,
     pub target: Option<Address>,
     pub identity_file: Option<PathBuf>,
+    /// Leave out the changes that were sent to the target after the backup.
+    pub as_taken: bool,
 }
 
 /// A source's files in scratch space.
@@ -147,11 +149,7 @@ fn unpack_archive(
     identity_file: Option<&Path>,
     task: &BackupTask,
 ) -> Result<Manifest> {
-    let identities = || match identity_file.or(task.settings.identity_file.as_deref()) {
-        Some(file) => keys::read_identities(file),
-        None => Err(Error::invalid("the backup is encrypted, and no key was given")
-            .remedy("Pass `--identity FILE`, or set backup.identity_file in hermesd/config.toml.")),
-    };
+    let identities = || keys::identities(identity_file, task.settings.identity_file.as_deref());
     archive::unpack(path, Some(into), identities, task)
 }
 

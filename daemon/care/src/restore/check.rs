@@ -21,6 +21,7 @@ use crate::backup::{BackupTask, Part, contents, foreign, manifest};
 
 /// Unpacks what is wanted of a source, and returns it ready to be put in place, with what it holds.
 pub fn source(
+    recovery: &Recovery,
     lock: &AreaLock,
     profile: &str,
     source: &Source,
@@ -54,6 +55,9 @@ pub fn source(
         ..Restored::default()
     };
     report.replaced.counts = Some(Counts::default());
+    let replayed =
+        recovery.backups.replay_changes(profile, source, &unpacked, &mut report.restored, task)?;
+    report.notes.extend(replayed);
     Ok((unpacked, report))
 }
 

@@ -60,7 +60,8 @@ pub fn run(
     let (scope, source) =
         scope::settle(lock, name, existing.as_deref(), &request.scope, &request.source, task)?;
     let request = &Request { source, scope, dry_run: request.dry_run };
-    let (unpacked, mut report) = check::source(lock, name, &request.source, request, task)?;
+    let (unpacked, mut report) =
+        check::source(recovery, lock, name, &request.source, request, task)?;
     let (root, origin) = (&recovery.services.root, lock.area.memory().origin);
     report.files =
         select::by_home(&unpacked, root, name, &request.scope, &origin, &mut report.notes, task)?;

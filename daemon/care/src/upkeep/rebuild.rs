@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use base::findings::Severity;
 use base::{Result, hermes_config};
 use format::fts::merge::{self, Goal, Structure};
-use format::fts::{Condition, automerge, backfill, reset, trash};
+use format::fts::{Condition, automerge, backfill, old_indexes, reset};
 use format::integrity::{self, Depth};
 use rusqlite::Connection;
 use store::checks::{self, long_read};
@@ -66,7 +66,7 @@ pub fn resume(task: &UpkeepTask<'_>) -> Result<()> {
     loop {
         let condition = task.read(Condition::of)?;
         // The old pages go first, so that the new index fits in them and the file does not grow.
-        if condition.trash {
+        if condition.old_indexes {
             free_old_pages(task)?;
         } else if condition.backfill.is_some() {
             merging_alone(task, fill)?;
@@ -81,13 +81,13 @@ fn free_old_pages(task: &UpkeepTask<'_>) -> Result<()> {
     let store = task.store;
     task.report("Checking the old index", 0, 0);
     let (tables, problems, pages) = long_read(store, WHAT, task.cancel(), |conn| {
-        Ok((trash::tables(conn)?, integrity::check(conn, Depth::Full)?, Pages::of(conn)?))
+        Ok((old_indexes::tables(conn)?, integrity::check(conn, Depth::Full)?, Pages::of(conn)?))
     })?;
     checks::stop_writes_if_endangered(store, &problems)?;
     if tables.is_empty() || problems.iter().any(|problem| tables.contains(&problem.object)) {
         return abandon(task);
     }
-    let step = move |conn: &Connection, budget| trash::step(conn, &tables, budget);
+    let step = move |conn: &Connection, budget| old_indexes::step(conn, &tables, budget);
     while task.slice(step.clone())? {
         let freed = task.read(Pages::of)?.free_bytes.saturating_sub(pages.free_bytes);
         task.report("Freeing the old index", freed, 0);
@@ -98,11 +98,11 @@ fn free_old_pages(task: &UpkeepTask<'_>) -> Result<()> {
 /// Only a vacuum can safely take back the pages of a broken tree. Now is its cheapest moment, with
 /// the index, which is most of the file, left out.
 fn abandon(task: &UpkeepTask<'_>) -> Result<()> {
-    let bytes = long_read(task.store, WHAT, task.cancel(), trash::bytes_outside)?;
+    let bytes = long_read(task.store, WHAT, task.cancel(), old_indexes::bytes_outside)?;
     room::for_vacuum(task.store, bytes)?;
     let txn = task.store.txn(WHAT, task.cancel())?;
     txn.begin()?;
-    trash::abandon(&txn)?;
+    old_indexes::abandon(&txn)?;
     txn.commit()?.wait()?;
     vacuum::unchecked(task, bytes)
 }

@@ -217,7 +217,8 @@ fn remove(upkeep: &Arc<Upkeep>, store: &Arc<Store>, rule: Rule, prune: &Prune) -
         return Err(error.clone().context("retention deletes nothing until it has a backup"));
     }
     let only = matches.into_iter().map(|found| found.tip_id).collect();
-    let (who, prune) = (Who::daemon("retention"), Prune { only, ..prune.clone() });
+    let who = Who::daemon("retention").doing(store::Operation::new(store::Purpose::Retention));
+    let prune = Prune { only, ..prune.clone() };
     let removed = prune::run(&upkeep.sessions, store, who, &prune, &Task::quiet(cancel))?.removed;
     deletion.report(store, removed.sessions, removed.messages)?;
     Ok(removed.sessions)

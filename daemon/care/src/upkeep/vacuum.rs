@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use base::{Error, Reason, Result, files};
-use format::fts::trash;
+use format::fts::old_indexes;
 use format::integrity::{self, Depth, Provenance};
 use store::checks::{self, long_read};
 use store::{Checkpoint, Conn, JournalMode};
@@ -51,8 +51,8 @@ pub fn unchecked(task: &UpkeepTask<'_>, bytes: u64) -> Result<()> {
     txn.expect_long_work();
     // The last phase runs no SQL, so the watchdog would take it for a hang.
     txn.set_watched(false);
-    let outcome = supervise(task, &mut txn, bytes).and_then(|()| Ok(trash::reclaimed(&txn)?));
-    let outcome = outcome.and_then(|()| txn.replaced_everything().wait()).map_err(|error| {
+    let outcome = supervise(task, &mut txn, bytes).and_then(|()| Ok(old_indexes::reclaimed(&txn)?));
+    let outcome = outcome.and_then(|()| txn.vacuumed().wait()).map_err(|error| {
         store.observe(&error);
         error.context(&store.name)
     });

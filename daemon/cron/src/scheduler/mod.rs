@@ -11,6 +11,7 @@ mod findings;
 mod finish;
 mod gateways;
 mod job_status;
+mod mask;
 mod placement;
 mod requests;
 mod restore;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use rusqlite::{Connection, Result};
 
-use super::trash;
+use super::old_indexes;
 use crate::meta;
 use crate::schema::{exists, sql_of};
 
@@ -38,7 +38,7 @@ impl Family {
 
     /// Whether a schema object is part of a search index, or of a discarded one.
     pub fn owns(object: &str) -> bool {
-        object.starts_with(trash::PREFIX)
+        object.starts_with(old_indexes::PREFIX)
             || Self::ALL.iter().any(|family| {
                 object == family.table() || family.shadows().iter().any(|name| name == object)
             })
@@ -193,7 +193,7 @@ pub struct Condition {
     /// Ids indexed so far, and ids to index, of a rebuild under way.
     pub backfill: Option<(i64, i64)>,
     /// Pages of a discarded index have yet to be freed.
-    pub trash: bool,
+    pub old_indexes: bool,
 }
 
 impl Condition {
@@ -202,8 +202,8 @@ impl Condition {
             stale: meta::number(conn, STALE)?.is_some(),
             cjk_stale: meta::number(conn, CJK_STALE)?.is_some()
                 && exists(conn, Family::Cjk.table())?,
-            trash: !trash::tables(conn)?.is_empty()
-                || meta::number(conn, trash::ABANDONED)?.is_some(),
+            old_indexes: !old_indexes::tables(conn)?.is_empty()
+                || meta::number(conn, old_indexes::ABANDONED)?.is_some(),
             ..Self::default()
         };
         for family in Family::ALL {
@@ -234,6 +234,6 @@ impl Condition {
     }
 
     pub fn is_rebuilding(&self) -> bool {
-        self.backfill.is_some() || self.trash
+        self.backfill.is_some() || self.old_indexes
     }
 }

@@ -4,7 +4,7 @@
 //! An index has one of four layouts. In 0 it stores its own copy of the text ("inline"). In 1 and 2 it
 //! reads `messages`. In 3 ("compact") it reads a view that cuts tool results short.
 //!
-//! A rebuild has three stages: [`reset`] swaps the indexes for empty ones, [`trash`] frees the old
+//! A rebuild has three stages: [`reset`] swaps the indexes for empty ones, [`old_indexes`] frees the old
 //! pages, and [`backfill`] indexes the messages. Each step is one transaction and leaves a store
 //! that stock Hermes can open and write: all triggers exist, and they know which rows are indexed.
 //! The state of a rebuild is in the database alone, so it resumes after a crash.
@@ -14,10 +14,10 @@ pub mod backfill;
 mod catalog;
 mod ddl;
 pub mod merge;
+pub mod old_indexes;
 pub mod reset;
 #[cfg(test)]
 pub(crate) mod tests;
-pub mod trash;
 pub mod usable;
 
 use std::time::Duration;
@@ -31,10 +31,10 @@ pub use self::ddl::{is_costly, skip_attachments};
 pub fn rebuild_offline(conn: &Connection) -> Result<()> {
     let transaction = conn.unchecked_transaction()?;
     reset::run(conn, reset::Plan::default())?;
-    trash::abandon(conn)?;
+    old_indexes::abandon(conn)?;
     transaction.commit()?;
     conn.execute_batch("VACUUM")?;
-    trash::reclaimed(conn)?;
+    old_indexes::reclaimed(conn)?;
     loop {
         let transaction = conn.unchecked_transaction()?;
         let more = backfill::step(conn, Duration::from_secs(5))?.is_some();

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Result};
 
 use super::catalog::{CJK_STALE, Family, Index, Markers, STALE};
 use super::ddl::{self, Selection};
-use super::{editing_schema, trash};
+use super::{editing_schema, old_indexes};
 use crate::meta;
 use crate::schema::exists;
 
@@ -86,7 +86,7 @@ fn replacement(
     Ok(Replacement { index, selection, keep_triggers, attach })
 }
 
-/// Takes a family out of the schema, leaving its pages to tables with the trash prefix.
+/// Takes a family out of the schema, leaving its pages to tables with the prefix of old indexes.
 fn discard(conn: &Connection, replacement: &Replacement) -> Result<()> {
     let family = replacement.index.family;
     let remove = |name: &str| conn.execute("DELETE FROM sqlite_master WHERE name = ?1", [name]);
@@ -112,7 +112,7 @@ fn discard(conn: &Connection, replacement: &Replacement) -> Result<()> {
             "UPDATE sqlite_master SET name = ?2 || rootpage, tbl_name = ?2 || rootpage,
                  sql = replace(sql, ?1, ?2 || rootpage)
              WHERE type = 'table' AND name = ?1",
-            [&name, &format!("{}{name}_{batch:x}_", trash::PREFIX)],
+            [&name, &format!("{}{name}_{batch:x}_", old_indexes::PREFIX)],
         )?;
     }
     Ok(())

@@ -77,7 +77,8 @@ fn count(conn: &Connection, query: &str) -> i64 {
 
 fn slice(conn: &Connection) -> bool {
     let transaction = conn.unchecked_transaction().unwrap();
-    let more = trash::step(conn, &trash::tables(conn).unwrap(), Duration::ZERO).unwrap()
+    let more = old_indexes::step(conn, &old_indexes::tables(conn).unwrap(), Duration::ZERO)
+        .unwrap()
         || backfill::step(conn, Duration::ZERO).unwrap().is_some();
     transaction.commit().unwrap();
     more

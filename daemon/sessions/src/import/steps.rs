@@ -179,7 +179,7 @@ fn show(conn: &Connection, tables: &Tables, head: &Head, notes: &mut Notes) -> R
     if let Some(wanted) = row.text(table, "title")
         && title::holder(conn, wanted)?.is_some()
     {
-        let free = free_title(conn, wanted)?;
+        let free = title::with_suffix(conn, wanted, "imported")?;
         row.set(table, "title", Value::text(free));
         notes.add(
             head.line,
@@ -195,17 +195,4 @@ fn show(conn: &Connection, tables: &Tables, head: &Head, notes: &mut Notes) -> R
     }
     tombstones::unmark(conn, &head.id)?;
     pending::release(conn, &head.id)
-}
-
-/// Not `TITLE #2`: Hermes would resume that one when asked for `TITLE`.
-fn free_title(conn: &Connection, wanted: &str) -> Result<String> {
-    let mut suffix = " (imported)".to_owned();
-    loop {
-        let title: String =
-            wanted.chars().take(title::MAX_CHARS - suffix.len()).chain(suffix.chars()).collect();
-        if title::holder(conn, &title)?.is_none() {
-            return Ok(title);
-        }
-        suffix = format!(" (imported) {}", hex::encode(&uuid::Uuid::new_v4().as_bytes()[..3]));
-    }
 }

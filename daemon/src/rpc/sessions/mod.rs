@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use sessions::append::Batch;
 use sessions::edit::{self, Flag};
 use sessions::get::{self, SessionDetails};
-use sessions::{Sessions, messages};
+use sessions::messages;
 use store::Who;
 use store::receipts::Once;
 use tonic::{Request, Response, Status, Streaming};
@@ -19,6 +19,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::common::{Convert, ConvertFrom};
 use super::error::to_status;
 use super::{ReplyStream, Rpc, insights, search, who};
+use crate::rpc::session_parts::SessionParts;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -60,7 +61,7 @@ macro_rules! target {
     };
 }
 
-impl Rpc<Sessions> {
+impl Rpc<SessionParts> {
     /// Makes one write to a profile's store. `write` is given the profile's name.
     async fn write<T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
@@ -95,7 +96,7 @@ impl Rpc<Sessions> {
 }
 
 #[tonic::async_trait]
-impl pb::sessions_server::Sessions for Rpc<Sessions> {
+impl pb::sessions_server::Sessions for Rpc<SessionParts> {
     type MatchSessionsStream = ReplyStream<pb::MatchSessionsResponse>;
     type DeleteSessionsStream = ReplyStream<pb::DeleteSessionsResponse>;
     type PruneSessionsStream = ReplyStream<pb::PruneSessionsResponse>;

@@ -15,11 +15,12 @@ use sessions::export::{self, Export};
 use sessions::filter::{self, Selection};
 use sessions::import::{self, Import};
 use sessions::prune::{self, Prune};
-use store::Who;
+use store::{Purpose, Who};
 use tonic::Streaming;
 
 use super::{Reply, convert};
 use crate::rpc::common::{Convert, ConvertFrom};
+use crate::rpc::session_parts::{SessionParts, deletion};
 use crate::rpc::{ReplyStream, Rpc};
 
 const MATCHES_PER_REPLY: usize = 1000;
@@ -41,7 +42,7 @@ fn send_selection(
 }
 
 pub fn match_sessions(
-    rpc: &Rpc<Sessions>,
+    rpc: &Rpc<SessionParts>,
     request: pb::MatchSessionsRequest,
 ) -> Reply<ReplyStream<pb::MatchSessionsResponse>> {
     rpc.streaming(move |sessions, cancel, replies| {
@@ -57,14 +58,25 @@ pub fn match_sessions(
 }
 
 pub fn delete(
-    rpc: &Rpc<Sessions>,
+    rpc: &Rpc<SessionParts>,
     who: Who,
     request: pb::DeleteSessionsRequest,
 ) -> Reply<ReplyStream<pb::DeleteSessionsResponse>> {
-    let pb::DeleteSessionsRequest { profile, request_id, session_ids, dry_run, expected_messages } =
-        request;
+    let pb::DeleteSessionsRequest {
+        profile,
+        request_id,
+        session_ids,
+        dry_run,
+        expected_messages,
+        forever,
+    } = request;
+    let operation = deletion(Purpose::Delete, forever, &request_id);
     let request = Delete { request_id, session_ids, expected_messages };
-    let reply = |event, session_ids| pb::DeleteSessionsResponse { event: Some(event), session_ids };
+    let reply = |event, session_ids| pb::DeleteSessionsResponse {
+        event: Some(event),
+        session_ids,
+        batch: String::new(),
+    };
     let progress = move |progress| reply(DeleteEvent::Progress(progress), Vec::new());
     rpc.task(progress, move |sessions, task, replies| {
         let store = sessions.store(&profile)?;
@@ -73,13 +85,17 @@ pub fn delete(
             return replies
                 .send(reply(DeleteEvent::Removed(plan.totals.convert()), plan.session_ids));
         }
-        let removed = delete::run(sessions, &store, who, &request, task)?;
-        replies.send(reply(DeleteEvent::Removed(removed.convert()), Vec::new()))
+        let removed = delete::run(sessions, &store, who.doing(operation), &request, task)?;
+        let batch = sessions.after_deleting(&store, operation, removed.sessions, task)?;
+        replies.send(pb::DeleteSessionsResponse {
+            batch,
+            ..reply(DeleteEvent::Removed(removed.convert()), Vec::new())
+        })
     })
 }
 
 pub fn prune(
-    rpc: &Rpc<Sessions>,
+    rpc: &Rpc<SessionParts>,
     who: Who,
     request: pb::PruneSessionsRequest,
 ) -> Reply<ReplyStream<pb::PruneSessionsResponse>> {
@@ -94,22 +110,28 @@ pub fn prune(
     let progress = move |progress| reply(PruneEvent::Progress(progress));
     rpc.task(progress, move |sessions, task, replies| {
         let store = sessions.store(&request.profile)?;
+        let mut batch = String::new();
         let (selection, removed) = if request.dry_run {
             let plan = prune::plan(sessions, &store, &prune, task.cancel())?;
             (plan.selection, plan.totals)
         } else {
-            let outcome = prune::run(sessions, &store, who, &prune, task)?;
+            let operation = deletion(Purpose::Prune, request.forever, "");
+            let outcome = prune::run(sessions, &store, who.doing(operation), &prune, task)?;
+            batch = sessions.after_deleting(&store, operation, outcome.removed.sessions, task)?;
             (Selection { matches: Vec::new(), spared: outcome.spared }, outcome.removed)
         };
         send_selection(selection, |sessions, spared| {
-            replies.send(pb::PruneSessionsResponse { sessions, spared, event: None })
+            replies.send(pb::PruneSessionsResponse { sessions, spared, ..Default::default() })
         })?;
-        replies.send(reply(PruneEvent::Removed(removed.convert())))
+        replies.send(pb::PruneSessionsResponse {
+            batch,
+            ..reply(PruneEvent::Removed(removed.convert()))
+        })
     })
 }
 
 pub fn export(
-    rpc: &Rpc<Sessions>,
+    rpc: &Rpc<SessionParts>,
     request: pb::ExportSessionsRequest,
 ) -> Reply<ReplyStream<pb::ExportSessionsResponse>> {
     let as_records = request.encoding() == pb::ExportEncoding::Records;
@@ -126,7 +148,7 @@ pub fn export(
 }
 
 pub fn import(
-    rpc: &Rpc<Sessions>,
+    rpc: &Rpc<SessionParts>,
     who: Who,
     mut upload: Streaming<pb::ImportSessionsRequest>,
 ) -> Reply<ReplyStream<pb::ImportSessionsResponse>> {

@@ -84,6 +84,7 @@ impl Profile {
         stores.insert(store.id.clone(), Arc::clone(store));
         drop(guard);
         listed(store);
+        store.attach_observer();
         exclusive.open(store.recall_damage());
         Ok(Arc::clone(store))
     }

@@ -4,6 +4,7 @@ mod create;
 mod delete;
 mod list;
 mod restore;
+mod rewind;
 mod verify;
 
 use std::path::{self, Path, PathBuf};
@@ -39,7 +40,7 @@ enum Command {
     List(list::Args),
     /// Check that a backup can be restored
     Verify(verify::Args),
-    /// Bring back a backup, or some sessions from it, keeping a copy of what it replaces
+    /// Bring back a backup, some sessions from it, or the conversations of a moment; it can be undone
     Restore(restore::Args),
     /// Delete backups for good
     #[command(visible_alias = "rm")]
@@ -177,12 +178,13 @@ impl Source {
             name: if is_path { absolute(path)? } else { self.name.clone() },
             target: self.target.for_daemon()?,
             identity_file: self.identity.as_deref().map(absolute).transpose()?.unwrap_or_default(),
+            as_taken: false,
         })
     }
 }
 
 /// The daemon has another working folder.
-fn absolute(path: &Path) -> Result<String> {
+pub(super) fn absolute(path: &Path) -> Result<String> {
     let text = path::absolute(path)?.into_os_string().into_string();
     text.map_err(|_| exit::usage(format!("{} is not valid UTF-8", path.display()), "Rename it."))
 }

@@ -21,6 +21,13 @@ pub struct Args {
     /// the newest backup that has it unless one is named; may be repeated
     #[arg(long = "session", visible_alias = "session-id", value_name = "SESSION", conflicts_with_all = ["only", "all_profiles"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
     sessions: Vec<String>,
+    /// Use no backup, and put conversations back as they were at this moment of the last 30 days: 10m,
+    /// 2h, 14:30, "2026-07-05 14:30" or Unix seconds
+    #[arg(long, value_name = "TIME", value_parser = crate::commands::sessions::when::moment, conflicts_with_all = ["name", "target", "identity", "all_profiles", "only", "as_taken"])]
+    at: Option<f64>,
+    /// Leave out the changes that were sent to the target after the backup
+    #[arg(long)]
+    as_taken: bool,
     /// Restore only this: sessions, cron, boards, board:NAME, files, a path in the home, or all
     /// [default: all, or what is damaged if a database is]
     #[arg(long, value_name = "PART", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -34,8 +41,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
+    if let Some(time) = args.at {
+        let (profile, sessions, dry_run) = (context.profile.clone(), args.sessions, args.dry_run);
+        let request = v1::RestoreToTimeRequest { profile, time, sessions, dry_run };
+        return super::rewind::run(context, request, args.yes).await;
+    }
     let request = v1::RestoreBackupRequest {
-        source: Some(args.source.for_daemon()?),
+        source: Some(v1::BackupSource { as_taken: args.as_taken, ..args.source.for_daemon()? }),
         sessions: args.sessions,
         or_older: args.source.name == "latest",
         only: args.only.unwrap_or_default(),

@@ -61,6 +61,8 @@ const FILES: &[(&str, &str)] = files![
     "styles/pages.css",
     "styles/sessions.css",
     "styles/transcript.css",
+    "trash/restore.js",
+    "trash/view.js",
 ];
 
 pub fn find(path: &str) -> Option<Reply> {

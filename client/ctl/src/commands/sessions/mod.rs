@@ -21,7 +21,7 @@ mod repair;
 mod search;
 mod show;
 mod stats;
-mod when;
+pub mod when;
 
 use anyhow::Result;
 pub use common::counted;

@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 
 use super::{
     common::sessions,
-    delete::{describe, removed_json},
+    delete::{describe, for_good, removed_json},
     filters::{Filters, SHOWN_BEFORE_ASKING, matches_json, print_matches, warn_spared},
 };
 use crate::{
+    commands::trash,
     context::Context,
     output::{self, say},
 };
@@ -28,6 +29,9 @@ pub struct Args {
     /// Only those runs, and nothing that has ended
     #[arg(long)]
     only_abandoned: bool,
+    /// Keep no copy in the trash or the history. It rewrites the store, so it takes longer
+    #[arg(long)]
+    forever: bool,
     /// Show what would go, and delete nothing
     #[arg(long)]
     dry_run: bool,
@@ -43,6 +47,7 @@ struct Pruned {
     matches: Vec<v1::MatchedSession>,
     spared: Vec<v1::SparedSession>,
     removed: v1::RemovedSessions,
+    batch: String,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
@@ -58,6 +63,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         include_abandoned: args.include_abandoned,
         only_abandoned: args.only_abandoned,
         dry_run: true,
+        forever: args.forever,
         only_session_ids: Vec::new(),
     };
     let mut pruned = call(&client, request.clone()).await?;
@@ -70,7 +76,10 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     }
     let anything = !pruned.matches.is_empty();
     if anything && !args.dry_run {
-        output::confirm(&format!("Delete {}?", describe(&pruned.removed)), args.yes)?;
+        output::confirm(
+            &format!("Delete {}{}?", describe(&pruned.removed), for_good(args.forever)),
+            args.yes,
+        )?;
         // Only what was shown goes, however long the answer took.
         request.only_session_ids = pruned.matches.iter().map(|found| found.id.clone()).collect();
         let done = call(&client, v1::PruneSessionsRequest { dry_run: false, ..request }).await?;
@@ -79,7 +88,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             !done.spared.iter().any(|spared| found.session_ids.contains(&spared.id))
         });
         pruned.spared.extend(done.spared);
-        pruned.removed = done.removed;
+        (pruned.removed, pruned.batch) = (done.removed, done.batch);
     }
     if context.json {
         let spared: Value = pruned
@@ -89,7 +98,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             .collect();
         let (removed, sessions) = (removed_json(&pruned.removed), matches_json(&pruned.matches));
         return output::json(
-            &json!({ "dry_run": args.dry_run, "removed": removed, "sessions": sessions, "spared": spared }),
+            &json!({ "dry_run": args.dry_run, "removed": removed, "sessions": sessions, "spared": spared, "batch": Some(pruned.batch).filter(|it| !it.is_empty()) }),
         );
     }
     if anything {
@@ -97,6 +106,12 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             "{} {}.",
             if args.dry_run { "Would delete" } else { "Deleted" },
             describe(&pruned.removed)
+        );
+        trash::say_after_deleting(
+            context,
+            &context.profile,
+            &pruned.batch,
+            args.forever && !args.dry_run,
         );
     }
     Ok(())
@@ -110,7 +125,9 @@ async fn call(client: &Client, request: v1::PruneSessionsRequest) -> Result<Prun
         pruned.matches.append(&mut reply.sessions);
         pruned.spared.append(&mut reply.spared);
         match reply.event {
-            Some(Event::Removed(removed)) => return Ok(Pruned { removed, ..pruned }),
+            Some(Event::Removed(removed)) => {
+                return Ok(Pruned { removed, batch: reply.batch, ..pruned });
+            }
             Some(Event::Progress(step)) => progress.update(&step),
             None => {}
         }

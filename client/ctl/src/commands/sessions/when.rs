@@ -1,6 +1,10 @@
 //! Points in time as Hermes's flags spell them.
 
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::{
+    Timestamp,
+    civil::{Date, DateTime},
+    tz::TimeZone,
+};
 
 use crate::output;
 
@@ -24,6 +28,26 @@ pub fn ago_or_at(text: &str) -> Result<f64, String> {
         _ => return iso(text).ok_or_else(|| "use 30m, 5h, 2d, 1w, a number of days, or a date such as 2026-07-05 or \"2026-07-05 14:30\"".to_owned()),
     };
     Ok(output::now() - seconds)
+}
+
+/// As [`ago_or_at`], and also Unix seconds, `10m ago`, and a time of day such as `14:30`: the last one that has come.
+pub fn moment(text: &str) -> Result<f64, String> {
+    let text = text.trim();
+    let text = text.strip_suffix("ago").unwrap_or(text);
+    let seconds = text.trim_start_matches('@').parse().ok().filter(|number| *number >= 1e9);
+    let of_day = || {
+        let is_time = text.contains(':') && !text.contains('-');
+        let time = format!("{}{text}", if text.find(':') == Some(1) { "0" } else { "" });
+        let (time, now) = (time.parse().ok().filter(|_| is_time)?, Timestamp::now());
+        let today = TimeZone::system().to_datetime(now).date();
+        let on = |date: Date| {
+            Some(date.to_datetime(time).to_zoned_datetime(TimeZone::system()).ok()?.timestamp())
+        };
+        on(today).filter(|it| *it <= now).or_else(|| on(today.yesterday().ok()?))
+    };
+    seconds
+        .or_else(|| Some(of_day()?.as_duration().as_secs_f64()))
+        .map_or_else(|| ago_or_at(text), Ok)
 }
 
 /// Unix seconds, or an ISO date or time.

@@ -3,6 +3,7 @@
 //! A backup is `<id>.tar.zst[.age]` and its description `<id>.json`. The description is written
 //! first and removed last, so a backup exists exactly when its archive does.
 
+pub mod changes;
 mod folder;
 mod s3;
 
@@ -66,6 +67,7 @@ impl Stored {
     }
 
     pub(crate) fn remove(&self, settings: &Settings) -> Result<()> {
+        changes::ChangeFiles::beside(self, settings)?.remove_all()?;
         self.target(settings)?.remove(self)
     }
 
@@ -209,6 +211,23 @@ impl Target {
             tracing::warn!("could not remove the unfinished backup {}: {error}", stored.location());
         }
         result.map(|()| stored)
+    }
+
+    /// Puts another archive in the place of a backup's, in one step, and reads it back.
+    pub fn replace(
+        &self,
+        backup: &Stored,
+        archive: &Path,
+        description: Description,
+        task: &BackupTask,
+    ) -> Result<()> {
+        self.files.upload(&archive_name(&backup.id, backup.encrypted), archive, task)?;
+        // One that the user put there without a description stays out of rotation.
+        backup.description.as_ref().map(|_| self.describe(&description)).transpose()?;
+        let stored = Stored { description: Some(description), ..backup.clone() };
+        let differs =
+            || Error::new(Reason::Io, format!("{} reads back changed", stored.location()));
+        self.is_intact(&stored, task)?.then_some(()).ok_or_else(differs)
     }
 
     /// Whether the archive's bytes are those that its description lists.

@@ -59,6 +59,7 @@ pub fn in_transaction(
     let mut live = take_slot(store, task)?;
     copy::database(&live, part, journal, task)?;
     let replaced = Counts::of(&live)?;
+    live.before_replacing();
     inherit::from_live(&new, &live)?;
     if store.kind.is_auxiliary() {
         inherit::sequences(&new, &live)?;

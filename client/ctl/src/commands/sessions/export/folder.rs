@@ -54,7 +54,7 @@ pub async fn write(
             session_ids: vec![document.subject.clone()],
             ..Default::default()
         };
-        let (totals, ids) =
+        let delete::Deleted { removed: totals, session_ids: ids, .. } =
             delete::call(client, v1::DeleteSessionsRequest { dry_run: true, ..request.clone() })
                 .await?;
         let copy = if source.redact { " with secrets masked" } else { "" };
@@ -101,7 +101,7 @@ pub async fn write(
                 delete::call(client, request)
                     .await
                     .with_context(|| format!("exported to {}", file.path.display()))?
-                    .0,
+                    .removed,
             )
         }
         _ => None,

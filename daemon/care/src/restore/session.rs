@@ -1,16 +1,15 @@
 //! `--session`: the steps of a restore for single sessions, which are swapped in one transaction.
 
-mod rows;
-
 use std::collections::HashSet;
 
 use base::{Error, Reason, Result};
 use rusqlite::Connection;
+use sessions::apply::{self, Wanted};
 use sessions::session::{self, Session};
+use sessions::snapshot::{self, ALL_IDS, Row};
 use sessions::tables::Tables;
 use sessions::{get, local_chat};
 
-use self::rows::Copier;
 use super::journal::Journal;
 use super::swap::{self, database};
 use super::{Context, Request, Restored, check, copy, resume};
@@ -71,15 +70,27 @@ pub fn run(
         task.step("Restoring the session", 0, 0)?;
         live.begin()?;
         for &(backup, id) in &chosen {
-            report.notes.extend(Copier { backup, live: &live }.session(id)?);
+            report.notes.extend(put_back(backup, &live, id)?);
         }
         for &(backup, id) in &chosen {
-            Copier { backup, live: &live }.link(id)?;
+            let children = session::children(backup, &*Tables::of(backup)?, id)?.into_iter();
+            apply::link(&live, id, &children.map(|child| child.id).collect::<Vec<_>>())?;
         }
         live.commit()?.wait()
     });
     report.replaced.backup = swap::close(context, journal, work)?;
     Ok(report)
+}
+
+/// Returns a note if another session has its title now.
+fn put_back(backup: &Connection, live: &Connection, id: &str) -> Result<Option<String>> {
+    let tables = &*Tables::of(backup)?;
+    let head = &snapshot::head(backup, tables, id)?.ok_or_else(|| session::not_found(id))?;
+    let messages = &|visit: &mut dyn FnMut(Row) -> Result<()>| {
+        let ids = snapshot::message_ids(backup, id, ALL_IDS, 0)?;
+        ids.into_iter().try_for_each(|id| visit(snapshot::message(backup, tables, id)?))
+    };
+    apply::apply(live, &Wanted { id, head, keep: 0, messages }, &|_| false)
 }
 
 /// Finds each wanted session in the newest backup that has it. Fails unless all are found.
@@ -90,13 +101,13 @@ fn search(
     or_older: bool,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Found>> {
-    let Context { profile, lock, task, .. } = context;
+    let Context { recovery, profile, lock, task } = context;
     let sources = request.source.with_older(or_older, lock, &profile.name, task)?;
     let (mut missing, mut found) = (wanted.to_vec(), Vec::new());
     for source in &sources {
         let unusable =
             |error: &Error| error.name() == manifest::DAMAGED || error.reason == Reason::NotFound;
-        let unpacked = match check::source(lock, &profile.name, source, request, task) {
+        let unpacked = match check::source(recovery, lock, &profile.name, source, request, task) {
             Err(error) if sources.len() > 1 && unusable(&error) => {
                 notes.push(format!("Backup {} was passed over: {error}.", source.name));
                 continue;

@@ -1,0 +1,539 @@
+//! Follows one store, and keeps its log.
+//!
+//! Locks are taken in this order: [`Recorder::work`], the store's write slot, the log, the queue.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use base::findings::Severity;
+use base::wakeup::Wakeup;
+use base::{Cancel, Error, Reason, Result, Services, Task, clock, files, pulse, sys};
+use parking_lot::{Mutex, MutexGuard};
+use rusqlite::Connection;
+use sessions::snapshot::{self, ALL_IDS};
+use sha2::{Digest, Sha256};
+use store::{Conn, Observer, Store, Touches};
+
+use crate::compare::{Comparison, FROM_STORE, from_store};
+use crate::folder;
+use crate::log::Log;
+use crate::queue::{Commit, GATHER, Queue, Unseen};
+use crate::revision::Cause;
+
+const FAILING: &str = "history_failing";
+const DAMAGED: &str = "history_damaged";
+
+/// In the log's notes: the store's files when it was last closed with nothing left to record.
+const STAMP: &str = "stamp";
+
+/// No further session joins a transaction of the log that has been open this long.
+const BATCH_TIME: Duration = Duration::from_millis(40);
+
+/// How long a commit waits for the log, if it deletes a session and if it only changes messages.
+const DELETE_PATIENCE: Duration = Duration::from_secs(30);
+const REWRITE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// How long others wait for the log.
+const PATIENCE: Duration = Duration::from_secs(600);
+const LOCK_CHECK: Duration = Duration::from_millis(100);
+
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+/// What all recorders of a daemon share.
+pub(crate) struct Shared {
+    pub services: Arc<Services>,
+    pub days: AtomicU32,
+    pub trusted_now: Box<dyn Fn() -> f64 + Send + Sync>,
+    /// Of the thread that tends every log.
+    pub wakeup: Wakeup,
+    pub listeners: Mutex<Vec<Box<dyn Fn() + Send + Sync>>>,
+    machine: String,
+}
+
+impl Shared {
+    pub fn new(
+        services: &Arc<Services>,
+        days: u32,
+        trusted_now: Box<dyn Fn() -> f64 + Send + Sync>,
+    ) -> Arc<Self> {
+        let named = std::env::var_os("HERMESD_MACHINE").filter(|name| !name.is_empty());
+        let mut hash = Sha256::new();
+        hash.update(
+            named.map(|it| it.into_encoded_bytes()).or_else(sys::machine_id).unwrap_or_default(),
+        );
+        hash.update(services.root.fingerprint());
+        Arc::new(Self {
+            services: Arc::clone(services),
+            days: days.into(),
+            trusted_now,
+            wakeup: Wakeup::default(),
+            listeners: Mutex::default(),
+            machine: hex::encode(&hash.finalize()[..6]),
+        })
+    }
+}
+
+#[derive(Default)]
+enum File {
+    #[default]
+    Unopened,
+    Open(Box<Log>),
+    /// Its store has been closed.
+    Closed,
+}
+
+/// When the thread has something to do for a log, beside the queue's commits.
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub sweep: Option<Instant>,
+    /// Sweeps of a store that others keep writing take a small share of the time.
+    pub no_sweep_before: Option<Instant>,
+    pub expiry: Option<Instant>,
+    /// Set after a failure.
+    retry: Option<Instant>,
+    has_opened: bool,
+    /// The store's files as they were found, until the log has been asked whether it knows them.
+    first_stamp: Option<String>,
+}
+
+pub struct Recorder {
+    pub profile: String,
+    store: Weak<Store>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) folder: PathBuf,
+    /// Held by whoever removes or rewrites revisions, or relies on their staying as they are.
+    work: Mutex<()>,
+    file: Mutex<File>,
+    pub(crate) queue: Mutex<Queue>,
+    pub(crate) plan: Mutex<Plan>,
+}
+
+impl Recorder {
+    pub(crate) fn new(shared: &Arc<Shared>, store: &Arc<Store>) -> Self {
+        let (work, file, queue, plan) = Default::default();
+        let (profile, folder) =
+            (store.profile.clone(), folder::of(&shared.services.root, &store.profile));
+        let (shared, store) = (Arc::clone(shared), Arc::downgrade(store));
+        Self { profile, store, shared, folder, work, file, queue, plan }
+    }
+
+    pub fn store(&self) -> Result<Arc<Store>> {
+        self.store.upgrade().filter(|store| !store.is_closed()).ok_or_else(closed)
+    }
+
+    fn is_on(&self) -> bool {
+        self.shared.days.load(Relaxed) > 0
+    }
+
+    /// Until the guard is dropped, no revision is folded, forgotten or masked by anyone else.
+    pub fn work(&self, task: &Task) -> Result<MutexGuard<'_, ()>> {
+        loop {
+            match self.work.try_lock_for(LOCK_CHECK) {
+                Some(guard) => return Ok(guard),
+                None => task.step("Waiting for other work on the history", 0, 0)?,
+            }
+        }
+    }
+
+    pub(crate) fn try_work(&self) -> Option<MutexGuard<'_, ()>> {
+        self.work.try_lock()
+    }
+
+    /// Lends the log. Keep it short: a delete may be waiting. A log that proves damaged is set aside.
+    pub fn with_log<T>(&self, work: impl FnOnce(&Log) -> Result<T>) -> Result<T> {
+        self.with_log_within(PATIENCE, work)
+    }
+
+    fn with_log_within<T>(
+        &self,
+        patience: Duration,
+        work: impl FnOnce(&Log) -> Result<T>,
+    ) -> Result<T> {
+        let began = Instant::now();
+        let mut file = loop {
+            match self.file.try_lock_for(LOCK_CHECK) {
+                Some(file) => break file,
+                None if began.elapsed() < patience => pulse::beat(),
+                None => return Err(Error::new(Reason::Busy, "the history is busy")),
+            }
+        };
+        let is_damage = |error: &Error| {
+            matches!(error.reason, Reason::StoreDamaged | Reason::NotADatabase)
+                && error.name() != FROM_STORE
+        };
+        let mut opened = self.open(&mut file);
+        if let Some(error) = opened.as_ref().err().filter(|error| is_damage(error)) {
+            opened = self.set_aside(&mut file, error).and_then(|()| self.open(&mut file));
+        }
+        let outcome = opened.and_then(|()| match &*file {
+            File::Open(log) => work(log),
+            _ => Err(closed()),
+        });
+        let outcome = outcome.map_err(|mut error| {
+            if is_damage(&error) {
+                let moved = self.set_aside(&mut file, &error);
+                let remedy = "What it held may be in a backup: see `hermesctl backup list`.";
+                let damaged =
+                    Error::new(Reason::Conflict, "the history was damaged, and starts anew");
+                return moved.err().unwrap_or(damaged.named("HISTORY_DAMAGED").remedy(remedy));
+            }
+            // With a code, whoever sees the error would take it for the store's.
+            error.sqlite_code = None;
+            error
+        });
+        MutexGuard::unlock_fair(file);
+        outcome
+    }
+
+    fn open(&self, file: &mut File) -> Result<()> {
+        if !self.is_on() {
+            return Err(Error::new(Reason::Unavailable, "the history is turned off"));
+        }
+        if !matches!(file, File::Unopened) {
+            return Ok(());
+        }
+        folder::claim(&self.shared.services.root, &self.profile)?;
+        let unseen = self.queue.lock().unseen;
+        let begins = unseen.map_or_else(clock::now, |unseen| unseen.since);
+        let log = Log::open(&self.folder.join(folder::LOG), &self.shared.machine, begins)?;
+        let stamp = log.note(STAMP)?;
+        let mut queue = self.queue.lock();
+        if self.plan.lock().first_stamp.take().is_some_and(|first| Some(first) == stamp) {
+            queue.set_unseen(None);
+        }
+        *file = File::Open(Box::new(log));
+        Ok(())
+    }
+
+    fn set_aside(&self, file: &mut File, cause: &Error) -> Result<()> {
+        *file = File::Unopened;
+        folder::set_aside(&self.folder)?;
+        self.changed_unseen();
+        let message = format!(
+            "its history was damaged ({cause}) and starts anew, so its trash is empty. No stored conversation is affected"
+        );
+        let store = self.store()?;
+        let remedy = format!(
+            "For what was deleted or changed before, use `{} backup restore --session`. Check the disk.",
+            store.hermesctl()
+        );
+        let finding = store.finding(DAMAGED, Severity::Warning, message).remedy(remedy);
+        self.shared.services.findings.raise(finding.until_dismissed());
+        Ok(())
+    }
+
+    /// Deletes the log, now that the history is off.
+    pub(crate) fn discard(&self) {
+        let mut file = self.file.lock();
+        if matches!(*file, File::Closed) || self.is_on() {
+            return;
+        }
+        *file = File::Unopened;
+        self.queue.lock().clear();
+        self.conclude(&folder::remove(&self.folder));
+    }
+
+    /// Reads the store. Damage that this meets is left for the store's own checks, which cannot run
+    /// under the write slot that the caller may hold.
+    pub(crate) fn read<T>(
+        &self,
+        cancel: &Cancel,
+        read: impl FnOnce(&Connection) -> Result<T>,
+    ) -> Result<T> {
+        from_store(self.store()?.read(cancel, |conn| Ok(read(conn))))?
+    }
+
+    /// Records the backlogs of some of these sessions, at least the first. Returns of how many.
+    pub(crate) fn record_some(
+        &self,
+        ids: &[String],
+        patience: Duration,
+        cancel: &Cancel,
+    ) -> Result<usize> {
+        let (count, is_new) = self.with_log_within(patience, |log| {
+            let (began, position, mut done) = (Instant::now(), log.position()?, Vec::new());
+            log.transaction(|| {
+                for id in ids {
+                    // The backlog is taken before the snapshot, and the touches after.
+                    let backlog = self.queue.lock().backlog(id);
+                    let mut unreadable = None;
+                    if !backlog.commits.is_empty() || backlog.unseen.is_some() {
+                        let outcome = self.read(cancel, |store| {
+                            from_store(snapshot::last_message_id(store))?;
+                            let touches = self.queue.lock().touches(id);
+                            log.transaction(|| Comparison { log, store, id }.record(&backlog, &touches))
+                        });
+                        match outcome {
+                            Err(error) if is_unreadable(&error) => {
+                                tracing::warn!(profile = self.profile, session = id, %error, "the history cannot read a session");
+                                unreadable = Some(backlog.unseen.unwrap_or_else(|| unseen_at(clock::now())));
+                            }
+                            outcome => outcome?,
+                        }
+                    }
+                    done.push((id, backlog, unreadable));
+                    pulse::beat();
+                    if began.elapsed() >= BATCH_TIME {
+                        break;
+                    }
+                }
+                Ok(())
+            })?;
+            let mut queue = self.queue.lock();
+            done.iter().for_each(|(id, backlog, unreadable)| queue.recorded(id, backlog, *unreadable));
+            drop(queue);
+            Ok((done.len(), log.position()? > position))
+        })?;
+        if is_new {
+            if self.plan.lock().expiry.is_none() {
+                self.reconsider_expiry();
+            }
+            self.shared.listeners.lock().iter().for_each(|listener| listener());
+        }
+        Ok(count)
+    }
+
+    fn record_all(&self, mut ids: &[String], patience: Duration, cancel: &Cancel) -> Result<()> {
+        while !ids.is_empty() {
+            ids = &ids[self.record_some(ids, patience, cancel)?..];
+        }
+        Ok(())
+    }
+
+    /// Records every commit that has been acknowledged.
+    pub fn record_commits(&self, cancel: &Cancel) -> Result<()> {
+        self.record_waiting(PATIENCE, cancel)
+    }
+
+    fn record_waiting(&self, patience: Duration, cancel: &Cancel) -> Result<()> {
+        let ids = self.queue.lock().waiting_sessions();
+        self.record_all(&ids, patience, cancel)
+    }
+
+    pub(crate) fn record_if_due(&self, cancel: &Cancel) -> Result<()> {
+        let due = self.queue.lock().due.take_if(|due| *due <= Instant::now());
+        let Some(due) = due else { return Ok(()) };
+        self.record_commits(cancel).inspect_err(|_| self.queue.lock().due = Some(due))
+    }
+
+    pub(crate) fn record_before_stopping(&self, cancel: &Cancel) {
+        // A store that is offline would keep the stop waiting.
+        if self.store().is_ok_and(|store| store.info().journal_mode.is_some())
+            && let Err(error) = self.record_waiting(REWRITE_PATIENCE, cancel)
+        {
+            tracing::warn!(profile = self.profile, %error, "the history lacks the last changes until the next start");
+        }
+    }
+
+    pub(crate) fn reconsider_expiry(&self) {
+        self.plan.lock().expiry = Some(Instant::now() + GATHER);
+        self.shared.wakeup.wake();
+    }
+
+    pub(crate) fn next_due(&self) -> Option<Instant> {
+        // A damaged store is reopened when it has been mended, which wakes the thread.
+        self.store().ok().filter(|store| store.info().problem.is_none())?;
+        let commits = self.queue.lock().due;
+        let plan = self.plan.lock();
+        let first = [commits, plan.sweep, plan.expiry].into_iter().flatten().min()?;
+        Some(plan.retry.map_or(first, |retry| retry.max(first)))
+    }
+
+    /// Raises or clears the finding, after the thread has worked on this log.
+    pub(crate) fn conclude(&self, outcome: &Result<()>) {
+        self.plan.lock().retry = outcome.is_err().then(|| Instant::now() + RETRY_AFTER);
+        let Ok(store) = self.store() else { return };
+        match outcome {
+            Ok(()) => self.shared.services.findings.clear(FAILING, &store.name),
+            Err(error) => self.report_failure(&store, error),
+        }
+        if let Some(File::Open(log)) = self.file.try_lock().as_deref() {
+            _ = log.conn.release_memory();
+        }
+    }
+
+    fn report_failure(&self, store: &Store, error: &Error) {
+        // The store reports its own troubles, and a damaged log has had its finding.
+        if [FROM_STORE, "HISTORY_DAMAGED"].contains(&error.name())
+            || matches!(error.reason, Reason::Cancelled | Reason::Unavailable | Reason::Busy)
+        {
+            return;
+        }
+        let cause = if error.reason == Reason::DiskFull {
+            "its disk is nearly full"
+        } else {
+            &error.message
+        };
+        let message = format!(
+            "its history is not being recorded: {cause}. Turns are saved, but the latest changes cannot be undone"
+        );
+        let remedy = format!(
+            "Make sure that {} is writable and has room. The history then catches up by itself.",
+            self.folder.display()
+        );
+        self.shared
+            .services
+            .findings
+            .raise(store.finding(FAILING, Severity::Warning, message).remedy(remedy));
+    }
+
+    /// Has the log take in what a transaction is about to destroy. Only the deletion of a session with
+    /// messages is refused if that fails: a turn may rewrite messages.
+    fn record_first(&self, conn: &Conn, rewritten: &[String], removed: &[String]) -> Result<()> {
+        let cancel = conn.revoked();
+        _ = self.record_all(rewritten, REWRITE_PATIENCE, cancel);
+        let outcome =
+            self.record_all(removed, DELETE_PATIENCE, cancel).or_else(|error| match error.name() {
+                "HISTORY_DAMAGED" => self.record_all(removed, DELETE_PATIENCE, cancel),
+                _ => Err(error),
+            });
+        if let Err(error) = &outcome {
+            tracing::warn!(profile = self.profile, %error, "the history cannot keep what is being deleted");
+            self.report_failure(conn.store(), error);
+        }
+        let is_empty = |id: &str| {
+            self.read(cancel, |store| snapshot::message_ids(store, id, ALL_IDS, 0))
+                .is_ok_and(|ids| ids.is_empty())
+        };
+        for id in removed {
+            let is_behind = self.queue.lock().is_behind(id);
+            if is_behind && !is_empty(id) {
+                // Hermes gives up on its store at certain words in an error, so the cause is left out.
+                let hermesctl = conn.store().hermesctl();
+                let message =
+                    format!("session '{id}' was not deleted, because the trash cannot take it");
+                return Err(Error::new(Reason::Conflict, message).named("TRASH_UNAVAILABLE").remedy(format!(
+                    "`{hermesctl} doctor` says why. To delete it with no way back, pass --forever to \
+                     `{hermesctl} sessions delete` or `prune`."
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Observer for Recorder {
+    fn committing(&self, conn: &Conn, touches: &Touches) -> Result<()> {
+        if !self.is_on() {
+            return Ok(());
+        }
+        let operation = conn.who().operation;
+        let mut batch = operation.map(|operation| operation.id);
+        let staged = snapshot::last_message_id(conn).and_then(|last_message_id| {
+            let commits = touches.iter().map(|(id, &touch)| {
+                let head = snapshot::bare_head(conn, id)?;
+                let cause = Cause::of(operation, head.is_none());
+                let batch = if head.is_none() { *batch.get_or_insert_with(random) } else { 0 };
+                Ok((id.clone(), Commit { time: 0.0, cause, batch, touch, head, last_message_id }))
+            });
+            commits.collect::<Result<Vec<_>>>()
+        });
+        // In the middle of a migration, the tables can be in any state. `committed` then asks for a sweep.
+        let staged = staged.unwrap_or_default();
+        let (mut rewritten, mut removed) = (Vec::new(), Vec::new());
+        let mut queue = self.queue.lock();
+        queue.staged.clear();
+        for (id, commit) in &staged {
+            let list = match commit {
+                Commit { cause: Cause::DeleteForever, .. } => continue,
+                Commit { head: None, .. } => &mut removed,
+                Commit { touch, .. } if touch.rewritten_from.is_some() => &mut rewritten,
+                _ => continue,
+            };
+            list.extend(queue.is_behind(id).then(|| id.clone()));
+        }
+        if !rewritten.is_empty() || !removed.is_empty() {
+            MutexGuard::unlocked(&mut queue, || self.record_first(conn, &rewritten, &removed))?;
+        }
+        queue.staged = staged;
+        Ok(())
+    }
+
+    fn committed(&self) {
+        if !self.is_on() {
+            return;
+        }
+        let mut queue = self.queue.lock();
+        let due = queue.due;
+        let is_kept = !queue.staged.is_empty() && queue.commit(clock::now());
+        let is_sooner = queue.due != due;
+        drop(queue);
+        if !is_kept {
+            self.changed_unseen();
+        } else if is_sooner {
+            self.shared.wakeup.wake();
+        }
+    }
+
+    fn replacing(&self) {
+        // If it fails, the restore keeps a backup of what it replaces all the same.
+        _ = self.record_waiting(DELETE_PATIENCE, &self.shared.services.shutdown);
+    }
+
+    fn changed_unseen(&self) {
+        let Some(store) = self.store.upgrade() else { return };
+        let (stamp, written_at) = stamp(&store);
+        let mut queue = self.queue.lock();
+        queue.set_unseen(Some(unseen_at(written_at)));
+        let mut plan = self.plan.lock();
+        plan.first_stamp = (!std::mem::replace(&mut plan.has_opened, true)).then_some(stamp);
+        let soon = Instant::now() + GATHER;
+        let due = plan.no_sweep_before.map_or(soon, |pause| pause.max(soon));
+        plan.sweep.get_or_insert(due);
+        plan.expiry.get_or_insert(soon);
+        self.shared.wakeup.wake();
+    }
+
+    fn closed(&self) {
+        let Some(mut file) = self.file.try_lock_for(REWRITE_PATIENCE) else { return };
+        if let (File::Open(log), Some(store)) =
+            (std::mem::replace(&mut *file, File::Closed), self.store.upgrade())
+            && self.queue.lock().is_empty()
+            && let Err(error) = log.set_note(STAMP, &stamp(&store).0)
+        {
+            tracing::debug!(profile = self.profile, %error, "the next start compares every session");
+        }
+    }
+}
+
+/// The identities, sizes and times of a store's files, and when it was last written.
+fn stamp(store: &Store) -> (String, f64) {
+    let (mut stamp, mut written_at) = (String::new(), 0.0_f64);
+    for path in
+        [store.path.clone(), store.sidecar("-wal")].iter().filter(|path| files::size(path) > 0)
+    {
+        if let Ok(file) = path.metadata() {
+            // Unlike the time of modification, this one cannot be set back by a copy.
+            let (seconds, nanoseconds) = (file.ctime(), file.ctime_nsec());
+            stamp += &format!("{} {} {seconds}.{nanoseconds};", file.ino(), file.len());
+            // SQLite sets the owner of a WAL whenever root opens it.
+            let is_main = *path == store.path;
+            let (seconds, nanoseconds) =
+                if is_main { (seconds, nanoseconds) } else { (file.mtime(), file.mtime_nsec()) };
+            written_at = written_at.max(seconds as f64 + nanoseconds as f64 / 1e9);
+        }
+    }
+    (stamp, written_at.min(clock::now()))
+}
+
+fn unseen_at(since: f64) -> Unseen {
+    Unseen { since, id: random() }
+}
+
+fn random() -> u32 {
+    uuid::Uuid::new_v4().as_fields().0
+}
+
+/// Whether an error says that some of the store cannot be read, and will not be on another try.
+pub(crate) fn is_unreadable(error: &Error) -> bool {
+    error.name() == FROM_STORE
+        && matches!(error.reason, Reason::StoreDamaged | Reason::NotADatabase | Reason::Internal)
+}
+
+fn closed() -> Error {
+    Error::new(Reason::Unavailable, "the store has been closed")
+}
