@@ -13,14 +13,17 @@ import json
 import os
 import shutil
 import socket
+import statistics
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import history_costs
+from history_costs import settled
 from make_corpus import CJK_PHRASE, COMMON_WORD, Author
-from measure import copy_into_cache, elapsed_ms, median_ms, resident_mb, run_quietly, wakeups, write_calls
+from measure import copy_into_cache, elapsed_ms, median_ms, resident_mb, row, run_quietly, wakeups, write_calls
 
 from harness import BIN, CACHE, environment
 from harness.daemon import Daemon
@@ -28,17 +31,11 @@ from harness.hermes import NO_NETWORK, hermes
 from harness.writes import append, create
 
 HERE = Path(__file__).parent
-PARTS = ("reads", "export", "footprint", "load", "solo", "typed", "upkeep", "rebuild")
+PARTS = ("reads", "export", "footprint", "load", "solo", "typed", "kanban", "history", "history_appends", "upkeep", "rebuild")
 LONG = 24 * 3600
 
 # A daily backup of the corpus would start in the middle of a measurement.
 SETTINGS = "[backup]\nenabled = false\n"
-
-
-def row(measure, ours, peer=None, unit="ms", higher_is_better=False):
-    ratio = "" if peer is None else f"{ours / peer if higher_is_better else peer / ours:.2f}×"
-    peer = "" if peer is None else f"{peer:,.1f} {unit}"
-    print(f"| {measure} | {ours:,.1f} {unit} | {peer} | {ratio} |", flush=True)
 
 
 def last_json(hermes_release, home, script, *args):
@@ -87,7 +84,7 @@ class Comparison:
             "search_cjk_two_characters": ("SearchMessages", {"query": CJK_PHRASE[:2]}),
         }
         with Daemon(self.home_to_read()) as daemon:
-            create(daemon.start())
+            create(settled(daemon.start()))
             write = functools.partial(append, daemon, "a store in use keeps changing")
             for command, peer in zip(commands, whole, strict=True):
                 run = functools.partial(run_quietly, daemon.command(*command), daemon.env)
@@ -110,7 +107,7 @@ class Comparison:
         peer = time.perf_counter() - began
         target.unlink()
         with Daemon(self.home_to_read()) as daemon:
-            daemon.start()
+            settled(daemon.start()).restart()
             began, client_mb = time.perf_counter(), 0.0
             command = daemon.command("sessions", "export", target)
             with subprocess.Popen(command, env=daemon.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
@@ -125,6 +122,7 @@ class Comparison:
     def footprint(self):
         home = self.home_to_read()
         with Daemon(home) as daemon, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            settled(daemon.start()).stop()
             manager.bind(str(self.scratch / "notify"))
             times = []
             for _ in range(5):
@@ -153,7 +151,7 @@ class Comparison:
         with self.home_to_write(empty) as home:
             peer = last_json(hermes(), home, *args)
         with self.home_to_write(empty) as home, Daemon(home) as daemon:
-            ours = last_json(hermes().bridged(), daemon.start().home, *args)
+            ours = last_json(hermes().bridged(), settled(daemon.start()).home, *args)
         assert ours["acknowledged_but_missing"] == 0
         row(f"{label}: appends", ours["appends_per_s"], peer["appends_per_s"], "/s", higher_is_better=True)
         for rank in ("p99", "max"):
@@ -178,7 +176,37 @@ class Comparison:
         with self.home_to_write() as home:
             bare = rate("bare", home)
         with self.home_to_write() as home, Daemon(home) as daemon:
-            row("Typed appends, 16 writers; peer: bare SQLite", rate("typed", daemon.start().home), bare, "/s", True)
+            ours = rate("typed", settled(daemon.start()).home)
+        row("Typed appends, 16 writers; peer: bare SQLite", ours, bare, "/s", True)
+
+    def kanban(self):
+        with self.home_to_write(empty=True) as home:
+            peer = last_json(hermes(), home, "kanban_load.py")
+        with self.home_to_write(empty=True) as home, Daemon(home) as daemon:
+            ours = last_json(hermes().bridged(), daemon.start().home, "kanban_load.py")
+        row("Kanban, 30 workers: tasks", ours["tasks_per_s"], peer["tasks_per_s"], "/s", higher_is_better=True)
+        for rank in ("p99", "max"):
+            row(f"Kanban: {rank}", ours[f"{rank}_ms"], peer[f"{rank}_ms"])
+        print(f"| Kanban: errors | {sum(ours['errors'].values())} | {sum(peer['errors'].values())} | |")
+
+    def history(self):
+        with self.home_to_write() as home, Daemon(home) as daemon:
+            history_costs.fill(daemon)
+            history_costs.undo(daemon)
+            history_costs.long_session(daemon)
+            history_costs.erase(daemon)
+
+    def history_appends(self):
+        """Two daemons take turns in short runs, since the machine's speed drifts by more than the difference."""
+        with self.home_to_write() as on, self.home_to_write() as off, Daemon(on) as first, Daemon(off) as second:
+            (off / "hermesd/config.toml").write_text(SETTINGS + "[history]\ndays = 0\n")
+            settled(first.start())
+            second.start()
+            rates = {on: [], off: []}
+            for home in [on, off, off, on] * 3:
+                load = ["hermes_load.py", "--writers", 16, "--seconds", self.seconds / 6]
+                rates[home].append(last_json(hermes().bridged(), home, *load)["appends_per_s"])
+            row("16 bridged writers; peer: the history off", *map(statistics.mean, rates.values()), "/s", True)
 
     def upkeep(self):
         self.appends_during(["sessions", "prune", "--older-than", "300", "--yes"], ["sessions", "optimize"])
@@ -188,7 +216,7 @@ class Comparison:
 
     def appends_during(self, *jobs):
         with self.home_to_write() as home, Daemon(home) as daemon:
-            create(daemon.start())
+            create(settled(daemon.start()))
             for job in jobs:
                 with subprocess.Popen(
                     daemon.command(*job), env=daemon.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL

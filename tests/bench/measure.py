@@ -7,6 +7,12 @@ import time
 from pathlib import Path
 
 
+def row(measure, ours, peer=None, unit="ms", higher_is_better=False):
+    ratio = "" if peer is None else f"{ours / peer if higher_is_better else peer / ours:.2f}×"
+    peer = "" if peer is None else f"{peer:,.1f} {unit}"
+    print(f"| {measure} | {ours:,.1f} {unit} | {peer} | {ratio} |", flush=True)
+
+
 def elapsed_ms(action):
     began = time.perf_counter()
     action()
@@ -61,3 +67,10 @@ def wakeups(pid):
 
 def write_calls(pid):
     return int(Path(f"/proc/{pid}/io").read_text().split("syscw:")[1].split()[0])
+
+
+def thread_cpu_ms(pid, name):
+    """The processor time that the process's threads of this name have had."""
+    tasks = [task for task in Path(f"/proc/{pid}/task").iterdir() if (task / "comm").read_text().strip() == name]
+    assert tasks, name
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e6

@@ -60,6 +60,9 @@ def test_a_secret_goes_from_everywhere_and_the_rest_stays(stopped, home, version
     daemon.ctl("backup", "restore", "--only", "sessions", "--yes")
     assert texts(daemon, "s")[0] == "my key is [erased], keep it safe"
     assert hermes(version).bridged().db(home, "result = db.get_session('old')['system_prompt']") == "use [erased] always"
+    [job] = daemon.json("cron", "list")
+    assert job["prompt"] == "poll with [erased]"
+    daemon.ctl("cron", "pause", job["id"])
     daemon.ctl("doctor", "--deep")
 
 

@@ -4,8 +4,8 @@
 //! [`Revision`]s, each of which deletes one session or says: set these cells, keep the first messages, and
 //! add these.
 //!
-//! - Writing: a [`Recorder`] observes one store. It puts each commit in its `queue`, and a second later
-//!   has `compare` turn the commits into revisions. A `sweep` finds what it did not see happen.
+//! - Writing: a [`Recorder`] follows one store. `observer` puts each commit in its `queue`, and a second later
+//!   it has `compare` turn the commits into revisions. A `sweep` finds what it did not see happen.
 //! - The file: `log` and `version` read and write it, in the encoding of `body`. `expire` keeps it short.
 //! - Undoing: `trash` and `rewind` choose versions, and `restore` applies them with `sessions::apply`.
 //! - For others: `changes` packs what is new for a backup target, and `mask` takes a secret out.
@@ -18,6 +18,7 @@ mod expire;
 mod folder;
 mod log;
 pub mod mask;
+mod observer;
 mod queue;
 mod recorder;
 pub mod restore;

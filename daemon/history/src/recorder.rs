@@ -2,7 +2,6 @@
 //!
 //! Locks are taken in this order: [`Recorder::work`], the store's write slot, the log, the queue.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,31 +10,29 @@ use std::time::{Duration, Instant};
 
 use base::findings::Severity;
 use base::wakeup::Wakeup;
-use base::{Cancel, Error, Reason, Result, Services, Task, clock, files, pulse, sys};
+use base::{Cancel, Error, Reason, Result, Services, Task, clock, pulse, sys};
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::Connection;
-use sessions::snapshot::{self, ALL_IDS};
+use sessions::snapshot;
 use sha2::{Digest, Sha256};
-use store::{Conn, Observer, Store, Touches};
+use store::{Observer, Store};
 
 use crate::compare::{Comparison, FROM_STORE, from_store};
 use crate::folder;
 use crate::log::Log;
-use crate::queue::{Commit, GATHER, Queue, Unseen};
-use crate::revision::Cause;
+use crate::queue::{GATHER, Queue, Unseen};
 
 const FAILING: &str = "history_failing";
 const DAMAGED: &str = "history_damaged";
 
 /// In the log's notes: the store's files when it was last closed with nothing left to record.
-const STAMP: &str = "stamp";
+pub(crate) const STAMP: &str = "stamp";
 
 /// No further session joins a transaction of the log that has been open this long.
 const BATCH_TIME: Duration = Duration::from_millis(40);
 
-/// How long a commit waits for the log, if it deletes a session and if it only changes messages.
-const DELETE_PATIENCE: Duration = Duration::from_secs(30);
-const REWRITE_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a commit that changes messages waits for the log.
+pub(crate) const REWRITE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// How long others wait for the log.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -78,7 +75,7 @@ impl Shared {
 }
 
 #[derive(Default)]
-enum File {
+pub(crate) enum File {
     #[default]
     Unopened,
     Open(Box<Log>),
@@ -95,19 +92,19 @@ pub(crate) struct Plan {
     pub expiry: Option<Instant>,
     /// Set after a failure.
     retry: Option<Instant>,
-    has_opened: bool,
+    pub has_opened: bool,
     /// The store's files as they were found, until the log has been asked whether it knows them.
-    first_stamp: Option<String>,
+    pub first_stamp: Option<String>,
 }
 
 pub struct Recorder {
     pub profile: String,
-    store: Weak<Store>,
+    pub(crate) store: Weak<Store>,
     pub(crate) shared: Arc<Shared>,
     pub(crate) folder: PathBuf,
     /// Held by whoever removes or rewrites revisions, or relies on their staying as they are.
     work: Mutex<()>,
-    file: Mutex<File>,
+    pub(crate) file: Mutex<File>,
     pub(crate) queue: Mutex<Queue>,
     pub(crate) plan: Mutex<Plan>,
 }
@@ -125,7 +122,7 @@ impl Recorder {
         self.store.upgrade().filter(|store| !store.is_closed()).ok_or_else(closed)
     }
 
-    fn is_on(&self) -> bool {
+    pub(crate) fn is_on(&self) -> bool {
         self.shared.days.load(Relaxed) > 0
     }
 
@@ -297,7 +294,7 @@ impl Recorder {
         Ok(count)
     }
 
-    fn record_all(&self, mut ids: &[String], patience: Duration, cancel: &Cancel) -> Result<()> {
+    pub(crate) fn record_all(&self, mut ids: &[String], patience: Duration, cancel: &Cancel) -> Result<()> {
         while !ids.is_empty() {
             ids = &ids[self.record_some(ids, patience, cancel)?..];
         }
@@ -309,7 +306,7 @@ impl Recorder {
         self.record_waiting(PATIENCE, cancel)
     }
 
-    fn record_waiting(&self, patience: Duration, cancel: &Cancel) -> Result<()> {
+    pub(crate) fn record_waiting(&self, patience: Duration, cancel: &Cancel) -> Result<()> {
         let ids = self.queue.lock().waiting_sessions();
         self.record_all(&ids, patience, cancel)
     }
@@ -356,7 +353,7 @@ impl Recorder {
         }
     }
 
-    fn report_failure(&self, store: &Store, error: &Error) {
+    pub(crate) fn report_failure(&self, store: &Store, error: &Error) {
         // The store reports its own troubles, and a damaged log has had its finding.
         if [FROM_STORE, "HISTORY_DAMAGED"].contains(&error.name())
             || matches!(error.reason, Reason::Cancelled | Reason::Unavailable | Reason::Busy)
@@ -380,151 +377,13 @@ impl Recorder {
             .findings
             .raise(store.finding(FAILING, Severity::Warning, message).remedy(remedy));
     }
-
-    /// Has the log take in what a transaction is about to destroy. Only the deletion of a session with
-    /// messages is refused if that fails: a turn may rewrite messages.
-    fn record_first(&self, conn: &Conn, rewritten: &[String], removed: &[String]) -> Result<()> {
-        let cancel = conn.revoked();
-        _ = self.record_all(rewritten, REWRITE_PATIENCE, cancel);
-        let outcome =
-            self.record_all(removed, DELETE_PATIENCE, cancel).or_else(|error| match error.name() {
-                "HISTORY_DAMAGED" => self.record_all(removed, DELETE_PATIENCE, cancel),
-                _ => Err(error),
-            });
-        if let Err(error) = &outcome {
-            tracing::warn!(profile = self.profile, %error, "the history cannot keep what is being deleted");
-            self.report_failure(conn.store(), error);
-        }
-        let is_empty = |id: &str| {
-            self.read(cancel, |store| snapshot::message_ids(store, id, ALL_IDS, 0))
-                .is_ok_and(|ids| ids.is_empty())
-        };
-        for id in removed {
-            let is_behind = self.queue.lock().is_behind(id);
-            if is_behind && !is_empty(id) {
-                // Hermes gives up on its store at certain words in an error, so the cause is left out.
-                let hermesctl = conn.store().hermesctl();
-                let message =
-                    format!("session '{id}' was not deleted, because the trash cannot take it");
-                return Err(Error::new(Reason::Conflict, message).named("TRASH_UNAVAILABLE").remedy(format!(
-                    "`{hermesctl} doctor` says why. To delete it with no way back, pass --forever to \
-                     `{hermesctl} sessions delete` or `prune`."
-                )));
-            }
-        }
-        Ok(())
-    }
 }
 
-impl Observer for Recorder {
-    fn committing(&self, conn: &Conn, touches: &Touches) -> Result<()> {
-        if !self.is_on() {
-            return Ok(());
-        }
-        let operation = conn.who().operation;
-        let mut batch = operation.map(|operation| operation.id);
-        let staged = snapshot::last_message_id(conn).and_then(|last_message_id| {
-            let commits = touches.iter().map(|(id, &touch)| {
-                let head = snapshot::bare_head(conn, id)?;
-                let cause = Cause::of(operation, head.is_none());
-                let batch = if head.is_none() { *batch.get_or_insert_with(random) } else { 0 };
-                Ok((id.clone(), Commit { time: 0.0, cause, batch, touch, head, last_message_id }))
-            });
-            commits.collect::<Result<Vec<_>>>()
-        });
-        // In the middle of a migration, the tables can be in any state. `committed` then asks for a sweep.
-        let staged = staged.unwrap_or_default();
-        let (mut rewritten, mut removed) = (Vec::new(), Vec::new());
-        let mut queue = self.queue.lock();
-        queue.staged.clear();
-        for (id, commit) in &staged {
-            let list = match commit {
-                Commit { cause: Cause::DeleteForever, .. } => continue,
-                Commit { head: None, .. } => &mut removed,
-                Commit { touch, .. } if touch.rewritten_from.is_some() => &mut rewritten,
-                _ => continue,
-            };
-            list.extend(queue.is_behind(id).then(|| id.clone()));
-        }
-        if !rewritten.is_empty() || !removed.is_empty() {
-            MutexGuard::unlocked(&mut queue, || self.record_first(conn, &rewritten, &removed))?;
-        }
-        queue.staged = staged;
-        Ok(())
-    }
-
-    fn committed(&self) {
-        if !self.is_on() {
-            return;
-        }
-        let mut queue = self.queue.lock();
-        let due = queue.due;
-        let is_kept = !queue.staged.is_empty() && queue.commit(clock::now());
-        let is_sooner = queue.due != due;
-        drop(queue);
-        if !is_kept {
-            self.changed_unseen();
-        } else if is_sooner {
-            self.shared.wakeup.wake();
-        }
-    }
-
-    fn replacing(&self) {
-        // If it fails, the restore keeps a backup of what it replaces all the same.
-        _ = self.record_waiting(DELETE_PATIENCE, &self.shared.services.shutdown);
-    }
-
-    fn changed_unseen(&self) {
-        let Some(store) = self.store.upgrade() else { return };
-        let (stamp, written_at) = stamp(&store);
-        let mut queue = self.queue.lock();
-        queue.set_unseen(Some(unseen_at(written_at)));
-        let mut plan = self.plan.lock();
-        plan.first_stamp = (!std::mem::replace(&mut plan.has_opened, true)).then_some(stamp);
-        let soon = Instant::now() + GATHER;
-        let due = plan.no_sweep_before.map_or(soon, |pause| pause.max(soon));
-        plan.sweep.get_or_insert(due);
-        plan.expiry.get_or_insert(soon);
-        self.shared.wakeup.wake();
-    }
-
-    fn closed(&self) {
-        let Some(mut file) = self.file.try_lock_for(REWRITE_PATIENCE) else { return };
-        if let (File::Open(log), Some(store)) =
-            (std::mem::replace(&mut *file, File::Closed), self.store.upgrade())
-            && self.queue.lock().is_empty()
-            && let Err(error) = log.set_note(STAMP, &stamp(&store).0)
-        {
-            tracing::debug!(profile = self.profile, %error, "the next start compares every session");
-        }
-    }
-}
-
-/// The identities, sizes and times of a store's files, and when it was last written.
-fn stamp(store: &Store) -> (String, f64) {
-    let (mut stamp, mut written_at) = (String::new(), 0.0_f64);
-    for path in
-        [store.path.clone(), store.sidecar("-wal")].iter().filter(|path| files::size(path) > 0)
-    {
-        if let Ok(file) = path.metadata() {
-            // Unlike the time of modification, this one cannot be set back by a copy.
-            let (seconds, nanoseconds) = (file.ctime(), file.ctime_nsec());
-            stamp += &format!("{} {} {seconds}.{nanoseconds};", file.ino(), file.len());
-            // SQLite sets the owner of a WAL whenever root opens it.
-            let is_main = *path == store.path;
-            let (seconds, nanoseconds) =
-                if is_main { (seconds, nanoseconds) } else { (file.mtime(), file.mtime_nsec()) };
-            written_at = written_at.max(seconds as f64 + nanoseconds as f64 / 1e9);
-        }
-    }
-    (stamp, written_at.min(clock::now()))
-}
-
-fn unseen_at(since: f64) -> Unseen {
+pub(crate) fn unseen_at(since: f64) -> Unseen {
     Unseen { since, id: random() }
 }
 
-fn random() -> u32 {
+pub(crate) fn random() -> u32 {
     uuid::Uuid::new_v4().as_fields().0
 }
 

@@ -20,6 +20,7 @@ from hermesd.errors import Error, Unavailable
 from hermesd.sqlite import failures, replay, waiting
 
 _SENDS = 5  # a request that takes the daemon down with it must not do so for ever
+_SENDS_OF_BEGIN = 100  # it only waits its turn, so with many writers every crash finds it unanswered
 _REPLAYS = 20
 _SIGNAL_INTERVAL = 0.1
 _PROGRESS_INTERVAL = 0.005
@@ -205,7 +206,7 @@ class Session:
         try:
             if self._link is not None and time.monotonic() - self._last_heard > _STALE and not self._link.is_alive():
                 self._disconnect()
-            for _ in range(_SENDS):
+            for _ in range(_SENDS_OF_BEGIN if request.sql == BEGIN_IMMEDIATE else _SENDS):
                 link = self._link or self._open(0 if first_sent is None else self._sequence)
                 if first_sent is None:
                     first_sent = time.time()
