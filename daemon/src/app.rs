@@ -1,7 +1,7 @@
 //! Builds the daemon's parts from each other, and starts and stops them in order.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use base::findings::{Finding, Severity};
 use base::{Result, Services};
@@ -16,6 +16,7 @@ use sessions::Sessions;
 use sql::Sql;
 use store::Store;
 use store::profiles::Profiles;
+use sync::Sync;
 
 use crate::alerts::Alerts;
 use crate::doctor::Doctor;
@@ -38,6 +39,7 @@ pub struct App {
     pub upkeep: Arc<Upkeep>,
     pub recovery: Arc<Recovery>,
     pub sql: Arc<Sql>,
+    pub sync: Arc<Sync>,
     pub alerts: Arc<Alerts>,
     pub doctor: Arc<Doctor>,
     backups: Arc<Backups>,
@@ -60,8 +62,10 @@ impl App {
         let history = History::new(&sessions, &settings.history, move || clock.trusted_now());
         let upkeep = Upkeep::new(&backups, &sessions, &cron, &settings.upkeep);
         let (sql, install) = (Sql::new(&upkeep), Install::new(&services));
+        let recovery = Recovery::new(&upkeep, &cron, &gateways);
         Ok(Arc::new(Self {
-            recovery: Recovery::new(&upkeep, &cron, &gateways),
+            sync: Sync::new(&history, &recovery),
+            recovery,
             alerts: Alerts::new(&profiles, &cron, &settings.alerts),
             doctor: Doctor::new(&sql, &cron, &install),
             services,
@@ -83,7 +87,12 @@ impl App {
     pub fn start(&self) -> Result<()> {
         store::temporary::prefer_if_larger(&self.services.root.daemon_dir())?;
         let (upkeep, install) = (Arc::clone(&self.upkeep), Arc::clone(&self.install));
-        self.profiles.start(StoreHooks { upkeep, install, history: Arc::clone(&self.history) })?;
+        self.profiles.start(StoreHooks {
+            upkeep,
+            install,
+            history: Arc::clone(&self.history),
+            sync: Arc::downgrade(&self.sync),
+        })?;
         // An interrupted restore is finished before anything else looks at the stores.
         self.recovery.start();
         self.history.start()?;
@@ -94,6 +103,7 @@ impl App {
         self.gateways.start();
         self.leases.start();
         self.cron.start();
+        self.sync.start();
         self.alerts.start()?;
         self.install.start()
     }
@@ -102,6 +112,7 @@ impl App {
     pub fn stop(&self) {
         self.alerts.stop();
         self.install.stop();
+        self.sync.stop();
         self.cron.stop();
         self.leases.stop();
         self.gateways.flush();
@@ -143,6 +154,7 @@ struct StoreHooks {
     upkeep: Arc<Upkeep>,
     install: Arc<Install>,
     history: Arc<History>,
+    sync: Weak<Sync>,
 }
 
 impl store::Hooks for StoreHooks {
@@ -168,6 +180,8 @@ impl store::Hooks for StoreHooks {
 
     fn profile_removed(&self, name: &str) {
         self.history.profile_removed(name);
+        // A renamed profile has its link only now.
+        self.sync.upgrade().inspect(|sync| sync.follow_profiles());
         backup::delete::profile_removed(&self.upkeep.backups, name);
     }
 }

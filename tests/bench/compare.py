@@ -31,7 +31,19 @@ from harness.hermes import NO_NETWORK, hermes
 from harness.writes import append, create
 
 HERE = Path(__file__).parent
-PARTS = ("reads", "export", "footprint", "load", "solo", "typed", "kanban", "history", "history_appends", "upkeep", "rebuild")
+PARTS = (
+    "reads",
+    "export",
+    "footprint",
+    "load",
+    "solo",
+    "typed",
+    "kanban",
+    "history",
+    "history_appends",
+    "upkeep",
+    "rebuild",
+)
 LONG = 24 * 3600
 
 # A daily backup of the corpus would start in the middle of a measurement.

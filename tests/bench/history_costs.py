@@ -64,4 +64,8 @@ def long_session(daemon):
 def erase(daemon):
     secret = "sk-Bench4fK2xQ7vLm4ZpR8tWb3Yc"
     append(daemon, f"my key is {secret}", session="short")
-    row("`erase`, with no backup", elapsed_ms(lambda: daemon.ctl("erase", "--yes", input=secret, timeout=LONG)) / 1000, unit="s")
+    row(
+        "`erase`, with no backup",
+        elapsed_ms(lambda: daemon.ctl("erase", "--yes", input=secret, timeout=LONG)) / 1000,
+        unit="s",
+    )

@@ -6,11 +6,11 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from undo import configure, files_with, moment, texts
 
 from harness import needs, query
 from harness.dashboard import append, converse, tool_use
 from harness.hermes import hermes
+from harness.history import configure, files_with, moment, texts
 from harness.terminal import Terminal
 
 SECRET = "sk-Live9fK2xQ7vLm4ZpR8tWb3Yc"
@@ -59,7 +59,9 @@ def test_a_secret_goes_from_everywhere_and_the_rest_stays(stopped, home, version
     daemon.ctl("backup", "restore", "--at", then, "--yes")
     daemon.ctl("backup", "restore", "--only", "sessions", "--yes")
     assert texts(daemon, "s")[0] == "my key is [erased], keep it safe"
-    assert hermes(version).bridged().db(home, "result = db.get_session('old')['system_prompt']") == "use [erased] always"
+    assert (
+        hermes(version).bridged().db(home, "result = db.get_session('old')['system_prompt']") == "use [erased] always"
+    )
     [job] = daemon.json("cron", "list")
     assert job["prompt"] == "poll with [erased]"
     daemon.ctl("cron", "pause", job["id"])

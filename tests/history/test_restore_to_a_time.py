@@ -5,12 +5,12 @@ import random
 import subprocess
 
 import pytest
-from undo import configure, held, log_file, moment, texts, trashed
 
 from harness import query, wait_for
 from harness.daemon import Daemon
 from harness.dashboard import append, converse
 from harness.hermes import hermes
+from harness.history import configure, held, log_file, moment, texts, trashed
 
 # Carries out one seeded operation for each line of input.
 ACTOR = """
@@ -124,9 +124,12 @@ def test_a_time_outside_the_history_is_refused(daemon):
 
 
 def test_a_running_hermes_goes_on_after_a_restore(daemon, home):
-    result = hermes().bridged().db(
-        home,
-        f"""
+    result = (
+        hermes()
+        .bridged()
+        .db(
+            home,
+            f"""
         import subprocess, time
         db.create_session("s", "cli")
         db.append_message("s", "user", "kept")
@@ -137,6 +140,7 @@ def test_a_running_hermes_goes_on_after_a_restore(daemon, home):
         db.append_message("s", "assistant", "afterwards")
         result = [message["content"] for message in db.get_messages("s")]
         """,
+        )
     )
     assert result == ["kept", "afterwards"]
 

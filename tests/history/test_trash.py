@@ -6,13 +6,13 @@ import time
 from contextlib import closing
 
 import pytest
-from undo import configure, files_with, held, log_file, texts, trashed
 
 from harness import needs_root, query, wait_for
 from harness.clock import LIBRARY, FakeClock
 from harness.dashboard import append, converse
 from harness.disk import fill, small_disk
 from harness.hermes import hermes
+from harness.history import configure, files_with, held, log_file, texts, trashed
 
 
 @pytest.mark.parametrize("version", ["0.13.0", "0.19.0", "schema31"])
@@ -54,7 +54,9 @@ def test_one_command_undoes_a_prune(daemon):
     daemon.ctl("sessions", "delete", "other", "--yes")
     before = held(daemon.db)
 
-    undo = daemon.ctl("sessions", "prune", "--source", "cron", "--older-than", "0", "--yes").stderr.split("To undo: ")[1]
+    undo = daemon.ctl("sessions", "prune", "--source", "cron", "--older-than", "0", "--yes").stderr.split("To undo: ")[
+        1
+    ]
     assert held(daemon.db) == {} and trashed(daemon) == ["other", "s1", "s2", "s3", "s4", "tip"]
     daemon.ctl(*undo.split()[1:])
     assert held(daemon.db) == before and trashed(daemon) == ["other"]

@@ -84,6 +84,8 @@ commands! {
     Dump => dump,
     /// Create, list, verify and restore backups
     Backup => backup,
+    /// Keep the same conversations on several machines, through PostgreSQL
+    Sync => sync,
     /// Inspect and maintain the database file
     Db => db,
     /// Run a SQL statement through the daemon

@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod context;
 mod exit;
+mod hidden_input;
 mod output;
 
 use std::{env, process::ExitCode};

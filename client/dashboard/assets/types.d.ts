@@ -32,6 +32,7 @@ interface Services {
   Profiles: v1.Profiles;
   Sessions: v1.Sessions;
   Status: v1.Status;
+  Sync: v1.Sync;
   Watch: v1.Watch;
 }
 

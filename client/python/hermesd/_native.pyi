@@ -35,8 +35,11 @@ class Link:
     """One `Sql` stream. In a forked child it is dead, and leaves the parent's alone."""
 
     def __new__(cls, root: str) -> Link: ...
-    def send(self, request: Request, sequence: int, impatient: bool, trace: bool, seconds: float) -> Reply | None:
-        """The reply, or None if the time runs out: then `receive` goes on waiting for it."""
+    def send(self, request: Request, sequence: int, flags: tuple[bool, bool, bool], seconds: float) -> Reply | None:
+        """The reply, or None if the time runs out: then `receive` goes on waiting for it.
+
+        `flags` is impatient, trace and deletes_on_request.
+        """
     def receive(self, seconds: float) -> Reply | None: ...
     def interrupt(self, sequence: int) -> None: ...
     def close_cursor(self, cursor: int) -> None: ...

@@ -26,6 +26,7 @@ class AdoptJobsRequest(TypedDict, total=False):
     jobs: list[str]
     all: bool
     without_clones: bool
+    force: bool
 
 
 class AppendMessagesRequest(TypedDict, total=False):
@@ -161,6 +162,11 @@ class FlushGatewayRequest(TypedDict, total=False):
     timeout_seconds: float
 
 
+class ForgetMachineRequest(TypedDict, total=False):
+    profile: str
+    machine: str
+
+
 class GetCronStatusRequest(TypedDict, total=False):
     profile: str
 
@@ -215,9 +221,32 @@ class GetStatsRequest(TypedDict, total=False):
     profile: str
 
 
+class GetSyncKeyRequest(TypedDict, total=False):
+    profile: str
+
+
+class GetSyncStatusRequest(TypedDict, total=False):
+    profile: str
+
+
+class InitSyncRequest(TypedDict, total=False):
+    profile: str
+    server: SyncServerInput
+
+
 class JobRecordChangeInput(TypedDict, total=False):
     before_json: str
     after_json: str
+
+
+class JoinSyncRequest(TypedDict, total=False):
+    profile: str
+    server: SyncServerInput
+    key: str
+
+
+class LeaveSyncRequest(TypedDict, total=False):
+    profile: str
 
 
 class ListBackupsRequest(TypedDict, total=False):
@@ -574,6 +603,17 @@ class SetJournalModeRequest(TypedDict, total=False):
 
 class StopDaemonRequest(TypedDict, total=False):
     pass
+
+
+class SyncNowRequest(TypedDict, total=False):
+    profile: str
+    resend: bool
+
+
+class SyncServerInput(TypedDict, total=False):
+    url: str
+    password: str
+    machine_name: str
 
 
 class TakeRunRequest(TypedDict, total=False):
@@ -954,6 +994,10 @@ class FlushGatewayResponse(TypedDict):
     flushed: bool
 
 
+class ForgetMachineResponse(TypedDict):
+    name: str
+
+
 class Gateway(TypedDict):
     state: str
     recorded_state: str
@@ -1068,9 +1112,22 @@ class GetStatsResponse(TypedDict):
     size_bytes: int
 
 
+class GetSyncKeyResponse(TypedDict):
+    key: str
+
+
+class HeldSession(TypedDict):
+    session: str
+    why: str
+
+
 class HourCount(TypedDict):
     hour: int
     count: int
+
+
+class InitSyncResponse(TypedDict):
+    key: str
 
 
 class InsightsOverview(TypedDict):
@@ -1097,6 +1154,10 @@ class InsightsOverview(TypedDict):
     unbilled_cost_usd: float
 
 
+class JoinSyncResponse(TypedDict):
+    pass
+
+
 class Lease(TypedDict):
     lease_id: str
     session_id: str
@@ -1108,6 +1169,10 @@ class Lease(TypedDict):
     updated_at: NotRequired[float]
     expires_at: NotRequired[float]
     metadata_json: str
+
+
+class LeaveSyncResponse(TypedDict):
+    server_error: str
 
 
 class LeftOut(TypedDict):
@@ -1637,6 +1702,40 @@ class StoreInfo(TypedDict):
     problem: str
 
 
+class SyncConflict(TypedDict):
+    session: str
+    branch: str
+    title: str
+
+
+class SyncMachine(TypedDict):
+    id: str
+    name: str
+    is_this: bool
+    seen_at: float
+    behind: int
+    lag_seconds: float
+    has_erasure_left: bool
+
+
+class SyncNowResponse(TypedDict):
+    progress: NotRequired[Progress]
+    result: NotRequired[SyncStatus]
+
+
+class SyncStatus(TypedDict):
+    enabled: bool
+    server: str
+    error: str
+    remedy: str
+    machines: list[SyncMachine]
+    to_send: int
+    to_fetch: int
+    waiting: list[str]
+    held: list[HeldSession]
+    conflicts: list[SyncConflict]
+
+
 class TakeRunResponse(TypedDict):
     job_json: str
 
@@ -2086,6 +2185,40 @@ class StatusService:
         return cast("ListClientsResponse", self._client.call("Status/ListClients", request, idempotent=True))
 
 
+class SyncService:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def init_sync(self, **request: Unpack[InitSyncRequest]) -> InitSyncResponse:
+        """Makes the server's tables and starts to sync. A profile that has synced before keeps its key."""
+        return cast("InitSyncResponse", self._client.call("Sync/InitSync", request))
+
+    def join_sync(self, **request: Unpack[JoinSyncRequest]) -> JoinSyncResponse:
+        """Starts to sync with the machines that have this key. Joining again changes the URL or the password."""
+        return cast("JoinSyncResponse", self._client.call("Sync/JoinSync", request))
+
+    def sync_now(self, **request: Unpack[SyncNowRequest]) -> Stream[SyncNowResponse]:
+        """Ends once this machine has sent all that it had, and fetched all that the server had. Dropping it stops
+        nothing."""
+        return self._client.stream("Sync/SyncNow", request)
+
+    def get_sync_status(self, **request: Unpack[GetSyncStatusRequest]) -> SyncStatus:
+        """Answers also if the server cannot be reached."""
+        return cast("SyncStatus", self._client.call("Sync/GetSyncStatus", request, idempotent=True))
+
+    def get_sync_key(self, **request: Unpack[GetSyncKeyRequest]) -> GetSyncKeyResponse:
+        """Gives the key that another machine needs to join."""
+        return cast("GetSyncKeyResponse", self._client.call("Sync/GetSyncKey", request, idempotent=True))
+
+    def leave_sync(self, **request: Unpack[LeaveSyncRequest]) -> LeaveSyncResponse:
+        """Stops syncing and forgets the key. The conversations stay, here and on the server."""
+        return cast("LeaveSyncResponse", self._client.call("Sync/LeaveSync", request))
+
+    def forget_machine(self, **request: Unpack[ForgetMachineRequest]) -> ForgetMachineResponse:
+        """Removes a lost machine, so that no erasure waits for it and its jobs are free."""
+        return cast("ForgetMachineResponse", self._client.call("Sync/ForgetMachine", request))
+
+
 class WatchService:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -2112,4 +2245,5 @@ class Api:
         self.sessions = SessionsService(client)
         self.sql = SqlService(client)
         self.status = StatusService(client)
+        self.sync = SyncService(client)
         self.watch = WatchService(client)

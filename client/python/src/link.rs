@@ -48,12 +48,17 @@ impl Link {
         py: Python<'_>,
         request: &Request,
         sequence: u64,
-        impatient: bool,
-        trace: bool,
+        flags: (bool, bool, bool),
         seconds: f64,
     ) -> PyResult<Option<Reply>> {
-        let request =
-            RunSqlRequest { sequence, impatient, trace, ..message(request.action.clone()) };
+        let (impatient, trace, deletes_on_request) = flags;
+        let request = RunSqlRequest {
+            sequence,
+            impatient,
+            trace,
+            deletes_on_request,
+            ..message(request.action.clone())
+        };
         // If the call has ended, the reason is waiting to be received.
         if let Err(mpsc::error::TrySendError::Full(_)) = self.requests.try_send(request) {
             return Err(lost());

@@ -97,7 +97,7 @@ impl Comparison<'_> {
             let times = (commit.time, commit.time);
             self.log.add_revision(&entry, times, commit.cause, commit.batch, None)?;
         }
-        if commit.cause == Cause::DeleteForever { self.log.forget(self.id) } else { Ok(()) }
+        if commit.cause.keeps_no_copy() { self.log.forget(self.id) } else { Ok(()) }
     }
 
     /// Makes one revision of commits that leave the session in place, unless they have changed nothing.

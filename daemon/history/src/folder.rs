@@ -69,7 +69,18 @@ pub fn follow_or_remove(root: &Root, profile: &str) -> Result<()> {
     }
 }
 
-pub fn remove(folder: &Path) -> Result<()> {
+/// The folder stays if sync has its link there.
+pub fn remove_log(folder: &Path) -> Result<()> {
+    for name in [LOG, DAMAGED_LOG] {
+        for suffix in ["-wal", "-journal", ""] {
+            files::remove(&files::sidecar(&folder.join(name), suffix))?;
+        }
+    }
+    _ = fs::remove_dir(folder);
+    Ok(())
+}
+
+fn remove(folder: &Path) -> Result<()> {
     match fs::remove_dir_all(folder) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error).at(folder),
         _ => Ok(()),

@@ -8,9 +8,10 @@
 //!   it has `compare` turn the commits into revisions. A `sweep` finds what it did not see happen.
 //! - The file: `log` and `version` read and write it, in the encoding of `body`. `expire` keeps it short.
 //! - Undoing: `trash` and `rewind` choose versions, and `restore` applies them with `sessions::apply`.
-//! - For others: `changes` packs what is new for a backup target, and `mask` takes a secret out.
+//! - For others: `changes` packs what is new for a backup target, and `mask` takes a secret out. Sync reads
+//!   the [`Log`], and keeps its own table in it.
 
-mod body;
+pub mod body;
 pub mod changes;
 mod compare;
 mod conversation;
@@ -28,6 +29,7 @@ mod sweep;
 pub mod trash;
 mod version;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -38,7 +40,7 @@ use serde::Deserialize;
 use sessions::Sessions;
 use store::{Observer, Store};
 
-pub use self::log::Log;
+pub use self::log::{Entry, Label, Log, State};
 pub use self::recorder::Recorder;
 use self::recorder::Shared;
 pub use self::revision::{Cause, Revision};
@@ -92,6 +94,11 @@ impl History {
         if let Err(error) = folder::follow_or_remove(&self.shared.services.root, profile) {
             tracing::warn!(profile, %error, "cannot move or remove the profile's history");
         }
+    }
+
+    /// Holds the profile's log, and follows the profile.
+    pub fn folder(&self, profile: &str) -> PathBuf {
+        folder::of(&self.shared.services.root, profile)
     }
 
     pub fn days(&self) -> u32 {

@@ -27,7 +27,7 @@ const SPARE_BYTES: u64 = 256 << 20;
 const BEGINS: &str = "begins";
 
 pub struct Log {
-    pub(crate) conn: Connection,
+    pub conn: Connection,
     path: PathBuf,
     machine: String,
 }
@@ -148,7 +148,7 @@ impl Log {
     }
 
     /// Runs `work` all or not at all. It can be nested, and the outermost is synced.
-    pub(crate) fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let is_outermost = self.conn.is_autocommit();
         self.run("SAVEPOINT work", [])?;
         let outcome = work().and_then(|value| self.run("RELEASE work", []).map(|()| value));
@@ -159,7 +159,7 @@ impl Log {
         outcome
     }
 
-    pub(crate) fn run(&self, sql: &str, params: impl Params) -> Result<()> {
+    pub fn run(&self, sql: &str, params: impl Params) -> Result<()> {
         Ok(self.conn.prepare_cached(sql)?.execute(params).map(drop)?)
     }
 
@@ -216,8 +216,26 @@ impl Log {
         Ok(select.query_map(params, Revision::read)?.collect::<Result<_, _>>()?)
     }
 
-    pub(crate) fn entry(&self, id: &str) -> Result<Option<Entry>> {
+    pub fn entry(&self, id: &str) -> Result<Option<Entry>> {
         Ok(self.entries("id = ?1", [id])?.pop())
+    }
+
+    /// The stored sessions whose parent this is.
+    pub fn children(&self, id: &str) -> Result<Vec<Entry>> {
+        self.entries("parent = ?1 AND state = 0", [id])
+    }
+
+    /// A session's revisions, from the one with this number on.
+    pub fn revisions_from(&self, entry: &Entry, number: i64) -> Result<Vec<Revision>> {
+        self.revisions("r.session = ?1 AND r.number >= ?2 ORDER BY r.number", [entry.key, number])
+    }
+
+    /// A digest of each message of the session's latest revision.
+    pub fn message_digests(&self, entry: &Entry) -> Result<Vec<i64>> {
+        let mut select = self
+            .conn
+            .prepare_cached("SELECT digest FROM digests WHERE session = ?1 ORDER BY message")?;
+        Ok(select.query_map([entry.key], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
     pub(crate) fn entries(&self, condition: &str, params: impl Params) -> Result<Vec<Entry>> {

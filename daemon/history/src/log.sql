@@ -22,3 +22,12 @@ CREATE TABLE parts (session INTEGER NOT NULL, number INTEGER NOT NULL, part INTE
 -- Each message of the latest revision: its id in this machine's store, and its place in the session.
 CREATE TABLE digests (session INTEGER NOT NULL, message INTEGER NOT NULL, place INTEGER NOT NULL,
     digest INTEGER NOT NULL, PRIMARY KEY (session, message)) WITHOUT ROWID;
+
+-- For a profile that syncs: each session under its key on the server, with the `base` that both sides last agreed on.
+-- `to_send` and `to_fetch` order the work that is left. `held` says why a session is left alone.
+CREATE TABLE synced (key BLOB PRIMARY KEY, id TEXT UNIQUE, version INTEGER, parent TEXT, bytes INTEGER NOT NULL DEFAULT 0,
+    to_send INTEGER, to_fetch INTEGER, verify INTEGER NOT NULL DEFAULT 0, held TEXT, base BLOB);
+CREATE INDEX synced_by_parent ON synced (parent) WHERE parent NOT NULL;
+CREATE INDEX synced_to_send ON synced (to_send, key) WHERE to_send NOT NULL;
+CREATE INDEX synced_to_fetch ON synced (to_fetch, key) WHERE to_fetch NOT NULL;
+CREATE INDEX synced_held ON synced (key) WHERE held NOT NULL;

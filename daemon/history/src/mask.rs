@@ -15,7 +15,7 @@ use crate::recorder::Recorder;
 /// The log is lent for this many parts at a time.
 const PARTS_PER_LOAN: usize = 64;
 
-pub(crate) fn cells(cells: &mut Cells, secret: &Secret) {
+pub fn cells(cells: &mut Cells, secret: &Secret) {
     for bytes in cells.contents() {
         if let Some(masked) = secret.mask(bytes) {
             *bytes = masked;

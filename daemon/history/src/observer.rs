@@ -56,7 +56,7 @@ impl Observer for Recorder {
         if !self.is_on() {
             return Ok(());
         }
-        let operation = conn.who().operation;
+        let operation = conn.operation();
         let mut batch = operation.map(|operation| operation.id);
         let staged = snapshot::last_message_id(conn).and_then(|last_message_id| {
             let commits = touches.iter().map(|(id, &touch)| {
@@ -74,7 +74,7 @@ impl Observer for Recorder {
         queue.staged.clear();
         for (id, commit) in &staged {
             let list = match commit {
-                Commit { cause: Cause::DeleteForever, .. } => continue,
+                Commit { cause, .. } if cause.keeps_no_copy() => continue,
                 Commit { head: None, .. } => &mut removed,
                 Commit { touch, .. } if touch.rewritten_from.is_some() => &mut rewritten,
                 _ => continue,

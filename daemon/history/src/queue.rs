@@ -113,6 +113,18 @@ impl Queue {
         self.unseen_for(id).is_some() || commits.any(|commit| commit.head.is_some())
     }
 
+    pub fn has_commits(&self, id: &str) -> bool {
+        self.waiting.contains_key(id)
+    }
+
+    pub fn has_backlog(&self, id: &str) -> bool {
+        self.has_commits(id) || self.unseen_for(id).is_some()
+    }
+
+    pub fn is_unreadable(&self, id: &str) -> bool {
+        self.unreadable.contains_key(id)
+    }
+
     /// It stays in the queue until [`Queue::recorded`].
     pub fn backlog(&self, id: &str) -> Backlog {
         let commits = self.waiting.get(id).cloned().unwrap_or_default();

@@ -231,7 +231,7 @@ impl Recorder {
         }
         *file = File::Unopened;
         self.queue.lock().clear();
-        self.conclude(&folder::remove(&self.folder));
+        self.conclude(&folder::remove_log(&self.folder));
     }
 
     /// Reads the store. Damage that this meets is left for the store's own checks, which cannot run
@@ -294,11 +294,32 @@ impl Recorder {
         Ok(count)
     }
 
-    pub(crate) fn record_all(&self, mut ids: &[String], patience: Duration, cancel: &Cancel) -> Result<()> {
+    pub(crate) fn record_all(
+        &self,
+        mut ids: &[String],
+        patience: Duration,
+        cancel: &Cancel,
+    ) -> Result<()> {
         while !ids.is_empty() {
             ids = &ids[self.record_some(ids, patience, cancel)?..];
         }
         Ok(())
+    }
+
+    /// Brings one session up to date, also with what has changed unseen.
+    pub fn record_session(&self, id: &str, cancel: &Cancel) -> Result<()> {
+        if !self.queue.lock().has_backlog(id) {
+            return Ok(());
+        }
+        self.record_some(&[id.to_owned()], PATIENCE, cancel)?;
+        match self.queue.lock().is_unreadable(id) {
+            true => Err(Error::new(Reason::Conflict, "it cannot be read from the store")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn has_unrecorded_commits(&self, id: &str) -> bool {
+        self.queue.lock().has_commits(id)
     }
 
     /// Records every commit that has been acknowledged.

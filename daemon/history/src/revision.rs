@@ -5,25 +5,30 @@ use store::{Operation, Purpose};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// A client's own write. For a deletion, nothing tells whether a person or Hermes's prune wanted it.
+    /// A client's own write. For a deletion: Hermes's prune, or other SQL.
     Client,
     Delete,
     Prune,
     Retention,
     DeleteForever,
+    PruneForever,
     Restore,
     Erase,
+    /// It came from another machine.
+    Sync,
     /// Nobody saw it happen: a sweep found the session so.
     Sweep,
 }
 
 impl Cause {
-    const NAMES: [(Self, &str); 8] = [
+    const NAMES: [(Self, &str); 10] = [
         (Self::Client, "client"),
         (Self::Delete, "delete"),
         (Self::Prune, "prune"),
         (Self::Retention, "retention"),
         (Self::DeleteForever, "forever"),
+        (Self::PruneForever, "prune_forever"),
+        (Self::Sync, "sync"),
         (Self::Restore, "restore"),
         (Self::Erase, "erase"),
         (Self::Sweep, "sweep"),
@@ -43,12 +48,18 @@ impl Cause {
         match (operation.map(|operation| operation.purpose), removes) {
             (Some(Purpose::Restore), _) => Self::Restore,
             (Some(Purpose::Erase), _) => Self::Erase,
+            (Some(Purpose::Sync), _) => Self::Sync,
             (None, _) | (_, false) => Self::Client,
             (Some(Purpose::Delete), _) => Self::Delete,
             (Some(Purpose::Prune), _) => Self::Prune,
             (Some(Purpose::Retention), _) => Self::Retention,
             (Some(Purpose::DeleteForever), _) => Self::DeleteForever,
+            (Some(Purpose::PruneForever), _) => Self::PruneForever,
         }
+    }
+
+    pub(crate) fn keeps_no_copy(self) -> bool {
+        matches!(self, Self::DeleteForever | Self::PruneForever)
     }
 }
 

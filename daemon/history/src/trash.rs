@@ -192,7 +192,7 @@ pub fn empty(
     Ok(emptied)
 }
 
-/// For the end of a delete with [`store::Purpose::DeleteForever`]. The log forgets such sessions as it
+/// For the end of a delete or a prune with `--forever`. The log forgets such sessions as it
 /// records their deletion.
 pub fn after_deleting_forever(history: &History, profile: &str, task: &Task) -> Result<()> {
     if history.days() == 0 {

@@ -113,6 +113,30 @@ impl Version {
 }
 
 impl Log {
+    /// A version's messages, from this place on.
+    pub fn rows_from(&self, version: &Version, mut place: u64) -> Result<Vec<Row>> {
+        let mut pieces = &version.pieces[..];
+        while let Some(((_, count), rest)) =
+            pieces.split_first().filter(|((_, count), _)| *count <= place)
+        {
+            (place, pieces) = (place - count, rest);
+        }
+        let rest =
+            Version { session: version.session, pieces: pieces.to_vec(), ..Version::default() };
+        let mut rows = Vec::new();
+        rest.each_message(
+            |session, number, part| self.messages(session, number, part),
+            |message| {
+                match place.checked_sub(1) {
+                    Some(left) => place = left,
+                    None => rows.push(message.into_row()),
+                }
+                Ok(true)
+            },
+        )?;
+        Ok(rows)
+    }
+
     pub(crate) fn messages(&self, session: i64, number: i64, part: i64) -> Result<Messages> {
         body::unpack(&self.part(session, number, part)?)
     }

@@ -42,7 +42,7 @@ mod session_files;
 pub mod snapshot;
 pub mod source;
 pub mod tables;
-mod title;
+pub mod title;
 pub mod tombstones;
 
 use std::collections::HashSet;

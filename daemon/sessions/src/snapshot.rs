@@ -214,7 +214,7 @@ fn is_part_of_message(column: &Column, value: &Value) -> bool {
 }
 
 /// A message from anywhere, as [`message`] would read it back from a store with this table.
-pub(crate) fn fit_message(table: &Table, mut message: Row) -> Row {
+pub fn fit_message(table: &Table, mut message: Row) -> Row {
     message.retain(|name, value| {
         table.index(name).is_some_and(|index| is_part_of_message(&table.columns[index], value))
     });

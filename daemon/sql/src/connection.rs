@@ -9,7 +9,7 @@ use base::{Cancel, Error, Reason, Result};
 use care::backup::safety::Safety;
 use care::upkeep::Upkeep;
 use rusqlite::ffi;
-use store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Txn, without_triage};
+use store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Operation, Purpose, Txn, without_triage};
 
 use crate::compiler::{Compiled, Compiler};
 use crate::interrupted::Writer;
@@ -123,7 +123,8 @@ impl ClientConnection {
 
     /// `None` if the connection is finished, and the client has to send the request on another.
     pub fn serve(&mut self, request: Request, cancel: Cancel) -> Option<Reply> {
-        let Request { sequence, impatient, trace, action } = request;
+        let Request { sequence, impatient, trace, deletes_on_request, action } = request;
+        self.conn.set_operation(deletes_on_request.then(|| Operation::new(Purpose::Delete)));
         let patience = impatient.then(|| Duration::from_millis(self.busy_timeout_ms.into()));
         let committed_before = self
             .committed_before

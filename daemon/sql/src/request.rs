@@ -40,6 +40,7 @@ pub struct Request {
     pub sequence: u64,
     pub impatient: bool,
     pub trace: bool,
+    pub deletes_on_request: bool,
     pub action: Action,
 }
 

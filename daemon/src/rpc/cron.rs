@@ -17,6 +17,7 @@ use tonic::{Request, Response, Status};
 use super::common::Convert;
 use super::error::to_status;
 use super::{ReplyStream, Rpc, peer_pid};
+use crate::app::App;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -42,8 +43,27 @@ fn visible_pid<T>(request: &Request<T>) -> Result<u32> {
     })
 }
 
+pub struct Parts {
+    cron: Arc<Cron>,
+    sync: Arc<sync::Sync>,
+}
+
+impl Parts {
+    pub fn of(app: &App) -> Self {
+        Self { cron: Arc::clone(&app.cron), sync: Arc::clone(&app.sync) }
+    }
+}
+
+impl std::ops::Deref for Parts {
+    type Target = Arc<Cron>;
+
+    fn deref(&self) -> &Arc<Cron> {
+        &self.cron
+    }
+}
+
 #[tonic::async_trait]
-impl pb::cron_server::Cron for Rpc<Cron> {
+impl pb::cron_server::Cron for Rpc<Parts> {
     async fn list_jobs(
         &self,
         request: Request<pb::ListJobsRequest>,
@@ -134,12 +154,20 @@ impl pb::cron_server::Cron for Rpc<Cron> {
         &self,
         request: Request<pb::AdoptJobsRequest>,
     ) -> Reply<pb::AdoptJobsResponse> {
-        with_scheduler!(self, request, |cron| {
+        let request = request.into_inner();
+        self.blocking(move |parts, cancel| {
+            let cron = parts.scheduler(&request.profile)?;
             let adoption = match (&request.jobs[..], request.all) {
                 ([], true) => Adoption::All { with_clones: !request.without_clones },
                 (jobs @ [_, ..], false) => Adoption::Named(jobs),
                 _ => return Err(Error::invalid("give either `jobs` or `all`")),
             };
+            parts.sync.take_jobs(
+                &request.profile,
+                &cron.adoptable(adoption)?,
+                request.force,
+                cancel,
+            )?;
             let adopted = cron.adopt(adoption)?;
             Ok(pb::AdoptJobsResponse {
                 count: adopted.len() as u32,
@@ -151,6 +179,7 @@ impl pb::cron_server::Cron for Rpc<Cron> {
                 health: Some(convert::health(&cron.status())),
             })
         })
+        .await
     }
 
     async fn run_job(&self, request: Request<pb::RunJobRequest>) -> Reply<pb::RunJobResponse> {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use base::{Error, Result, Task};
 use care::erase::{self, Kind, Place};
-use care::restore::Recovery;
 use format::secret::Secret;
 use hermesd_proto::v1 as pb;
 use history::restore::{Action, Restored};
 use history::trash::{self, Selection, Trashed};
 use history::{History, rewind};
+use sync::Sync;
 use tonic::{Request, Response, Status};
 
 use super::{ReplyStream, Rpc, who};
@@ -21,7 +21,7 @@ type Streamed<T> = Result<Response<ReplyStream<T>>, Status>;
 
 pub struct Parts {
     pub history: Arc<History>,
-    pub recovery: Arc<Recovery>,
+    pub sync: Arc<Sync>,
 }
 
 #[tonic::async_trait]
@@ -121,7 +121,7 @@ impl pb::history_server::History for Rpc<Parts> {
         self.task(
             move |progress| reply(Event::Progress(progress)),
             move |parts, task, replies| {
-                let Parts { history, recovery } = &**parts;
+                let text = request.secret;
                 let identity_file = Some(PathBuf::from(request.identity_file))
                     .filter(|it| !it.as_os_str().is_empty());
                 if identity_file.as_ref().is_some_and(|file| file.is_relative()) {
@@ -129,13 +129,20 @@ impl pb::history_server::History for Rpc<Parts> {
                 }
                 let request = erase::Request {
                     profile: (!request.all_profiles).then_some(request.profile),
-                    secret: Secret::new(&request.secret, request.force)?,
+                    secret: Secret::new(&text, request.force)?,
                     dry_run: request.dry_run,
                     identity_file,
                     delete_unreadable: request.delete_unreadable,
                 };
-                let report = erase::run(recovery, history, &request, &recovery.backups.task(task))?;
-                let pids = recovery.services.clients.all().into_iter().filter_map(|peer| peer.pid);
+                let report = parts.sync.erase(&request, &text, task)?;
+                let pids = parts
+                    .history
+                    .sessions
+                    .services
+                    .clients
+                    .all()
+                    .into_iter()
+                    .filter_map(|peer| peer.pid);
                 let pids: std::collections::BTreeSet<_> =
                     pids.filter(|pid| Some(*pid) != caller).collect();
                 replies.send(reply(Event::Result(pb::ErasedSecret {
@@ -218,6 +225,7 @@ fn places(places: Vec<Place>) -> Vec<pb::SecretPlace> {
             Kind::History => "history",
             Kind::File => "file",
             Kind::Backup => "backup",
+            Kind::Sync => "sync",
         };
         pb::SecretPlace { profile, kind: kind.to_owned(), name, detail }
     };

@@ -17,6 +17,7 @@ mod session_parts;
 mod sessions;
 mod sql;
 mod status;
+mod sync;
 mod watch;
 
 use std::sync::Arc;
@@ -41,14 +42,11 @@ pub async fn routes(app: &Arc<App>) -> Result<Routes> {
     let (upkeep, sql, cron) =
         (Arc::clone(&app.upkeep), Arc::clone(&app.sql), Arc::clone(&app.cron));
     serve!(pb::backups_server::BackupsServer<_>, &app.recovery);
-    serve!(pb::cron_server::CronServer<_>, &app.cron);
+    serve!(pb::cron_server::CronServer<_>, &Arc::new(cron::Parts::of(app)));
     serve!(pb::daemon_server::DaemonServer<_>, app);
     serve!(pb::doctor_server::DoctorServer<_>, &app.doctor);
-    let (log, recovery) = (Arc::clone(&app.history), Arc::clone(&app.recovery));
-    serve!(
-        pb::history_server::HistoryServer<_>,
-        &Arc::new(history::Parts { history: log, recovery })
-    );
+    let (log, sync) = (Arc::clone(&app.history), Arc::clone(&app.sync));
+    serve!(pb::history_server::HistoryServer<_>, &Arc::new(history::Parts { history: log, sync }));
     serve!(pb::leases_server::LeasesServer<_>, &app.leases);
     serve!(
         pb::maintenance_server::MaintenanceServer<_>,
@@ -58,6 +56,7 @@ pub async fn routes(app: &Arc<App>) -> Result<Routes> {
     serve!(pb::sessions_server::SessionsServer<_>, &Arc::new(SessionParts::of(app)));
     serve!(pb::sql_server::SqlServer<_>, &app.sql);
     serve!(pb::status_server::StatusServer<_>, &app.gateways);
+    serve!(pb::sync_server::SyncServer<_>, &app.sync);
     serve!(pb::watch_server::WatchServer<_>, &app.profiles);
 
     let (health, health_service) = tonic_health::server::health_reporter();

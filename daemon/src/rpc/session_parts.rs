@@ -29,7 +29,11 @@ impl Deref for SessionParts {
 
 /// A delete or a prune. The retry of a request is the same operation.
 pub fn deletion(purpose: Purpose, forever: bool, request_id: &str) -> Operation {
-    let mut operation = Operation::new(if forever { Purpose::DeleteForever } else { purpose });
+    let mut operation = Operation::new(match purpose {
+        Purpose::Delete if forever => Purpose::DeleteForever,
+        _ if forever => Purpose::PruneForever,
+        _ => purpose,
+    });
     if !request_id.is_empty() {
         let mut hasher = DefaultHasher::new();
         request_id.hash(&mut hasher);
@@ -55,7 +59,7 @@ impl SessionParts {
         if sessions == 0 {
             return Ok(String::new());
         }
-        if operation.purpose != Purpose::DeleteForever {
+        if !matches!(operation.purpose, Purpose::DeleteForever | Purpose::PruneForever) {
             let Ok(recorder) = self.history.of(&store.profile) else { return Ok(String::new()) };
             // The log has their content already. A failure to note the deletion has a finding.
             _ = recorder.record_commits(task.cancel());

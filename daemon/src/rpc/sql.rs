@@ -122,7 +122,7 @@ async fn relay(
 }
 
 fn pass_on(stream: &mut Stream, request: pb::RunSqlRequest) -> base::Result<()> {
-    let pb::RunSqlRequest { sequence, impatient, trace, action, .. } = request;
+    let pb::RunSqlRequest { sequence, impatient, trace, deletes_on_request, action, .. } = request;
     let action = match action {
         Some(Wire::Execute(execute)) => Action::Execute(Execute {
             sql: execute.sql,
@@ -141,7 +141,7 @@ fn pass_on(stream: &mut Stream, request: pb::RunSqlRequest) -> base::Result<()> 
             return Err(Error::invalid("the stream is open, and expects a statement"));
         }
     };
-    stream.request(request::Request { sequence, impatient, trace, action })
+    stream.request(request::Request { sequence, impatient, trace, deletes_on_request, action })
 }
 
 fn open(profile: String, open: pb::SqlOpen) -> base::Result<Open> {

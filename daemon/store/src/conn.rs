@@ -1,5 +1,6 @@
 //! A read-write connection that belongs to one caller.
 
+use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::thread;
@@ -10,7 +11,7 @@ use rusqlite::Connection;
 
 use crate::live::Live;
 use crate::opener::Handle;
-use crate::{JournalMode, Store, Who, reopening};
+use crate::{JournalMode, Operation, Store, Who, reopening};
 
 /// How long a writer that found the files tampered with gives the keeper to take them away.
 const RESCUE_WAIT: Duration = Duration::from_secs(5);
@@ -24,6 +25,7 @@ pub struct Conn {
     pub(crate) live: Arc<Live>,
     pub(crate) store: Arc<Store>,
     pub(crate) who: Who,
+    operation: Cell<Option<Operation>>,
 }
 
 impl Store {
@@ -31,7 +33,7 @@ impl Store {
     pub fn connect(self: &Arc<Self>, who: Who) -> Result<Conn> {
         let live = self.live(who.cancel.as_ref())?;
         let handle = self.open_in(&live, || Handle::open(&live.opener, live.mode))?;
-        Ok(Conn { handle, live, store: Arc::clone(self), who })
+        Ok(Conn::new(handle, live, self, who))
     }
 
     /// Every connection that serves a caller is made through this, by an `open` that also reads.
@@ -57,6 +59,19 @@ impl Store {
 }
 
 impl Conn {
+    pub(crate) fn new(handle: Handle, live: Arc<Live>, store: &Arc<Store>, who: Who) -> Self {
+        Self { handle, live, store: Arc::clone(store), operation: Cell::new(who.operation), who }
+    }
+
+    /// What its commits are part of.
+    pub fn operation(&self) -> Option<Operation> {
+        self.operation.get()
+    }
+
+    pub fn set_operation(&self, operation: Option<Operation>) {
+        self.operation.set(operation);
+    }
+
     pub fn revoked(&self) -> &Cancel {
         &self.live.opener.revoked
     }

@@ -219,7 +219,7 @@ impl Keeper {
 impl Store {
     /// For the time between two slices. What they wrote during a checkpoint would be left for the part
     /// that holds the write slot, and clients would wait for that.
-    pub(super) fn let_checkpoint_finish(&self) {
+    pub fn let_checkpoint_finish(&self) {
         let mut due = self.keeper.due.lock();
         self.keeper.checkpointed.wait_while_for(&mut due, |due| due.wal_is_long, SLICE_PAUSE);
     }

@@ -26,10 +26,12 @@ pub enum Purpose {
     Delete,
     Prune,
     Retention,
-    /// A delete or a prune of which no copy is to be kept.
+    /// Of these no copy is to be kept.
     DeleteForever,
+    PruneForever,
     Restore,
     Erase,
+    Sync,
 }
 
 /// One piece of work, which may take many transactions.

@@ -153,8 +153,7 @@ impl Store {
         let early = (live.mode == JournalMode::Delete).then(enter).transpose()?;
         let kept = live.writer.lock().take();
         let handle = kept.map_or_else(|| self.open_writer(&live), Ok)?;
-        let conn =
-            Conn { handle, live: Arc::clone(&live), store: Arc::clone(self), who: who.clone() };
+        let conn = Conn::new(handle, Arc::clone(&live), self, who.clone());
         let outcome = early.map_or_else(enter, Ok).and_then(|slot| {
             let txn = Txn::with_slot(&conn, slot, &wait)?;
             txn.begin()?;

@@ -1,15 +1,8 @@
 //! `hermesctl erase`.
 
-use std::{
-    io::{self, IsTerminal, Read, Write},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use crossterm::{
-    event::{self, Event, KeyCode, KeyEventKind, KeyModifiers},
-    terminal,
-};
 use hermesd_client::{
     Client, stub,
     v1::{self, history_client::HistoryClient},
@@ -19,12 +12,9 @@ use serde_json::{Value, json};
 use super::backup::{absolute, next_result, no_result};
 use crate::{
     context::Context,
-    exit,
+    exit, hidden_input,
     output::{self, plain, say},
 };
-
-/// Far more than the daemon takes. It keeps a wrong file from being read whole.
-const MAX_INPUT: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "It covers every profile, or the one given with -p. \
@@ -61,7 +51,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let request = v1::EraseSecretRequest {
         profile: context.profile.clone(),
         all_profiles: !context.profile_given,
-        secret: if io::stdin().is_terminal() { ask_for_secret()? } else { read_secret()? },
+        secret: hidden_input::read("secret")?,
         force: args.force,
         dry_run: args.dry_run,
         identity_file: args.identity.as_deref().map(absolute).transpose()?.unwrap_or_default(),
@@ -93,49 +83,8 @@ async fn call(client: &Client, request: v1::EraseSecretRequest) -> Result<v1::Er
     next_result!(stream, erase_secret_response).ok_or_else(no_result)
 }
 
-fn read_secret() -> Result<String> {
-    let mut bytes = Vec::new();
-    io::stdin().take(MAX_INPUT).read_to_end(&mut bytes)?;
-    String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
-        exit::failed("the input is not UTF-8 text", "If it is UTF-16, save it as UTF-8.")
-    })
-}
-
-/// Reads a line, or a paste of several, without showing it.
-fn ask_for_secret() -> Result<String> {
-    terminal::enable_raw_mode()?;
-    let read = || -> Result<Option<String>> {
-        write!(io::stderr(), "Paste the secret and press Enter (it is not shown): ")?;
-        let mut text = String::new();
-        loop {
-            let Event::Key(key) = event::read()? else { continue };
-            match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
-                _ if key.kind == KeyEventKind::Release => {}
-                (KeyCode::Char('c' | 'd'), true) | (KeyCode::Esc, _) => return Ok(None),
-                // The rest of a paste is there at once.
-                (KeyCode::Enter, _) | (KeyCode::Char('j'), true) => {
-                    if !event::poll(std::time::Duration::from_millis(50))? {
-                        return Ok(Some(text));
-                    }
-                    text.push('\n');
-                }
-                (KeyCode::Backspace, _) => _ = text.pop(),
-                (KeyCode::Tab, _) => text.push('\t'),
-                (KeyCode::Char(letter), false) => text.push(letter),
-                _ => {}
-            }
-        }
-    };
-    let text = read();
-    terminal::disable_raw_mode()?;
-    writeln!(io::stderr())?;
-    text?.ok_or_else(|| {
-        exit::failed("nothing was changed", "Run it again when you have the secret at hand.")
-    })
-}
-
 const BEYOND: &str = "Also out of reach: old blocks of the disk, snapshots, a bucket's earlier versions, exports, \
-backups kept elsewhere, and whoever has seen it, such as the model's provider. Revoke the secret.";
+backups kept elsewhere, a sync server's own log and backups, and whoever has seen it, such as the model's provider. Revoke the secret.";
 
 fn to_json(result: &v1::ErasedSecret) -> Value {
     let places = |places: &[v1::SecretPlace]| -> Value {

@@ -17,6 +17,7 @@ pub mod sessions;
 pub mod setup;
 pub mod sql;
 pub mod status;
+pub mod sync;
 pub mod trash;
 pub mod uninstall;
 pub mod watch;

@@ -127,6 +127,7 @@ async fn list(client: &Client, context: &Context, limit: u32) -> Result<()> {
             let by = match it.cause.as_str() {
                 "client" => "Hermes or SQL",
                 "sweep" => "unknown",
+                "sync" => "another machine",
                 cause => cause,
             };
             let title = if it.title.is_empty() { &it.preview } else { &it.title };

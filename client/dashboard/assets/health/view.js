@@ -1,4 +1,4 @@
-// The Health tab: findings, who holds each database, where the bytes are, and backups.
+// The Health tab: findings, who holds each database, where the bytes are, backups and sync.
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -8,11 +8,15 @@ import { backupsPanel } from "./backups.js";
 import { drawDiagnosis } from "./diagnosis.js";
 import { drawProcesses } from "./processes.js";
 import { drawStorage } from "./storage.js";
+import { drawSync } from "./sync.js";
 
 /** @import { Change, View } from "../types.js" */
 
 /** A diagnosis looks at every process of the machine. */
 const DIAGNOSIS_REST_MS = 1000;
+
+/** The status of a sync asks its server. */
+const SYNC_REST_MS = 3000;
 
 /** @implements {View} */
 export class HealthView {
@@ -20,6 +24,7 @@ export class HealthView {
   #processes;
   #storage;
   #backups;
+  #sync;
 
   /** @param {string} profile */
   constructor(profile) {
@@ -35,15 +40,16 @@ export class HealthView {
     });
     this.#storage = new Panel({ load: (signal) => call("Maintenance/GetDatabaseUsage", { profile }, signal), draw: drawStorage });
     this.#backups = backupsPanel(profile);
+    this.#sync = new Panel({ load: (signal) => call("Sync/GetSyncStatus", { profile }, signal), draw: drawSync, rest: SYNC_REST_MS });
 
     const heading = h("div", { class: "first" }, h("h1", {}, "Health"), button("Check again", this.reload.bind(this), { icon: "refresh" }));
-    const beside = h("div", { class: "stack" }, this.#backups.element, this.#processes.element);
+    const beside = h("div", { class: "stack" }, this.#backups.element, this.#sync.element, this.#processes.element);
     const sheet = h("div", { class: "sheet" }, heading, this.#diagnosis.element, h("div", { class: "columns" }, this.#storage.element, beside));
     this.element = h("div", { class: "page scrolls" }, sheet);
   }
 
   get #panels() {
-    return [this.#diagnosis, this.#processes, this.#backups, this.#storage];
+    return [this.#diagnosis, this.#processes, this.#backups, this.#sync, this.#storage];
   }
 
   navigate() {
@@ -58,6 +64,7 @@ export class HealthView {
     const topics = new Set(changes.map(({ topic }) => topic));
     if (topics.has("TOPIC_FINDING") || topics.has("TOPIC_LEASE")) this.#diagnosis.request();
     if (topics.has("TOPIC_FINDING")) this.#backups.request();
+    if (topics.has("TOPIC_FINDING") || topics.has("TOPIC_SESSION")) this.#sync.request();
     if (topics.has("TOPIC_STATUS")) this.#processes.request();
   }
 

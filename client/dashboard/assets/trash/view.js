@@ -15,7 +15,7 @@ const LISTED = 200;
 const REST_MS = 1000;
 
 /** @type {Record<string, string | undefined>} */
-const CAUSES = { client: "Hermes or SQL", sweep: "unknown" };
+const CAUSES = { client: "Hermes or SQL", sweep: "unknown", sync: "another machine" };
 
 /** @param {TrashedConversation} conversation */
 const nameOf = ({ title, preview, id }) => title || preview || id;

@@ -50,6 +50,8 @@ class Session:
         # The threads whose BEGIN IMMEDIATE may wait for the statement after it; see `hooks/turns.py`.
         self.may_hold_begin: set[int] = set()
         self.begin_is_held = False
+        # For the threads that are deleting sessions, whether a person has asked; see `hooks/deletes.py`.
+        self.is_asked_to_delete: dict[int, bool] = {}
         self._begin_failure: BaseException | None = None
         self._root = root
         self._busy_timeout = busy_timeout
@@ -229,7 +231,8 @@ class Session:
         writer = _writers.get(self.path)
         impatient = writer is not None and writer[0] != self._receipt and writer[1] == threading.get_ident()
         interval = _SIGNAL_INTERVAL if self.progress is None else _PROGRESS_INTERVAL
-        reply = link.send(request, self._sequence, impatient, self.trace is not None, interval)
+        flags = (impatient, self.trace is not None, self.is_asked_to_delete.get(threading.get_ident(), False))
+        reply = link.send(request, self._sequence, flags, interval)
         heard = time.monotonic()
         while reply is None:
             if self._progress_says_stop():

@@ -36,6 +36,8 @@ pub enum Kind {
     History,
     File,
     Backup,
+    /// The server, or another machine.
+    Sync,
 }
 
 pub struct Place {

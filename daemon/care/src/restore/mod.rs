@@ -150,7 +150,7 @@ pub struct Recovery {
     pub profiles: Arc<Profiles>,
     pub backups: Arc<Backups>,
     pub(crate) upkeep: Arc<Upkeep>,
-    pub(crate) cron: Arc<Cron>,
+    pub cron: Arc<Cron>,
     gateways: Arc<Gateways>,
 }
 

@@ -20,6 +20,7 @@ use super::{Document, Job, set};
 const FIELD: &str = "hermesd_home";
 /// Marks a machine that the user has named with `HERMESD_MACHINE`.
 const NAMED: &str = "named-";
+const GIVEN_AWAY: &str = "sync";
 /// Two jobs that agree in these fields are one job and its copy.
 const DEFINITION: [&str; 6] = ["created_at", "schedule", "prompt", "script", "skills", "deliver"];
 
@@ -154,6 +155,18 @@ impl<'a> Home<'a> {
     fn jobs_file(&self) -> PathBuf {
         self.path.join("cron/jobs.json")
     }
+}
+
+/// The job with a stamp that no home has, for when another machine of the sync runs it.
+pub fn give_away(job: &Job, profile: &str) -> Job {
+    let [machine, path, folder] = [GIVEN_AWAY; 3].map(str::to_owned);
+    let stamp =
+        serde_json::to_value(HomeStamp { profile: profile.to_owned(), machine, path, folder });
+    job.with(|record| set(record, FIELD, stamp.unwrap_or_default())).foreign(true)
+}
+
+pub fn was_given_away(job: &Job) -> bool {
+    stamp_of(job).is_some_and(|stamp| stamp.path == GIVEN_AWAY)
 }
 
 /// The other profile that a job in `profile` was cloned from. `None` if it has always been in a

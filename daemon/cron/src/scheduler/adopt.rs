@@ -9,7 +9,7 @@ use base::findings::{Finding, Severity};
 use super::{Scheduler, Status};
 use crate::jobs::home::{self, Home};
 use crate::jobs::merge::RecordChange;
-use crate::jobs::{Job, Receipt, Write, edit};
+use crate::jobs::{Document, Job, Receipt, Write, edit};
 use crate::runs::ledger::{self, Ending};
 use crate::runs::{self, id_for};
 
@@ -34,6 +34,37 @@ impl Status {
 }
 
 impl Scheduler {
+    fn chosen(&self, document: &Document, adoption: Adoption) -> Result<Vec<usize>> {
+        let is_clone = |job| home::cloned_from(job, &self.profile.name).is_some();
+        Ok(match adoption {
+            Adoption::Named(names) => {
+                names.iter().map(|name| edit::find(document, name)).collect::<Result<_>>()?
+            }
+            Adoption::All { with_clones } => (0..document.jobs.len())
+                .filter(|at| with_clones || !is_clone(&document.jobs[*at]))
+                .collect(),
+        })
+    }
+
+    /// The jobs that [`Scheduler::adopt`] would take.
+    pub fn adoptable(&self, adoption: Adoption) -> Result<Vec<Arc<Job>>> {
+        let document = self.jobs();
+        let chosen = self.chosen(&document, adoption)?.into_iter().map(|at| &document.jobs[at]);
+        Ok(chosen.filter(|job| job.is_foreign()).cloned().collect())
+    }
+
+    /// Makes jobs rest here, because another machine runs them.
+    pub fn give_away(&self, is_meant: impl Fn(&Job) -> bool) -> Result<()> {
+        let given = self.file.write(Write::Edit, &self.zone(), |document| {
+            for job in document.jobs.iter_mut().filter(|job| !job.is_foreign() && is_meant(job)) {
+                *job = Arc::new(home::give_away(job, &self.profile.name));
+            }
+            Ok(())
+        });
+        self.wake();
+        given
+    }
+
     /// Returns the jobs that were another home's until now.
     pub fn adopt(&self, adoption: Adoption) -> Result<Vec<Arc<Job>>> {
         let home = Home::of(&self.cron.services.root, &self.profile.name);
@@ -43,17 +74,8 @@ impl Scheduler {
             return Ok(Vec::new());
         }
         let adopted = self.file.write(Write::Edit, &self.zone(), |document| {
-            let is_clone = |job| home::cloned_from(job, &self.profile.name).is_some();
-            let chosen: Vec<_> = match adoption {
-                Adoption::Named(names) => {
-                    names.iter().map(|name| edit::find(document, name)).collect::<Result<_>>()?
-                }
-                Adoption::All { with_clones } => (0..document.jobs.len())
-                    .filter(|at| with_clones || !is_clone(&document.jobs[*at]))
-                    .collect(),
-            };
             let mut adopted = Vec::new();
-            for at in chosen {
+            for at in self.chosen(document, adoption)? {
                 let job = &mut document.jobs[at];
                 if job.is_foreign() {
                     *job = Arc::new(home.adopt(job));
@@ -113,6 +135,9 @@ impl Scheduler {
         }
         let is_here = |name: &String| self.cron.services.root.home_of(name).is_dir();
         let (severity, origin) = match first.filter(is_here) {
+            _ if status.resting.iter().all(|job| home::was_given_away(job)) => {
+                (Severity::Info, "run on another machine of the sync".to_owned())
+            }
             Some(name) if status.resting.iter().all(|job| source(job).as_ref() == Some(&name)) => {
                 (Severity::Warning, format!("were cloned from the profile {name}"))
             }

@@ -8,7 +8,7 @@ use super::{Cron, view::View};
 use crate::output::{self, plain, say};
 
 #[derive(clap::Args)]
-#[group(required = true, multiple = false)]
+#[command(group = clap::ArgGroup::new("which").args(["jobs", "all", "all_profiles"]).required(true))]
 pub struct Adopt {
     /// The jobs' ids, or names that only they have
     #[arg(value_name = "JOB")]
@@ -19,6 +19,9 @@ pub struct Adopt {
     /// After moving the whole home: every profile's own jobs, but not those that it was cloned with
     #[arg(long)]
     all_profiles: bool,
+    /// With sync: take a job from a machine that does not answer
+    #[arg(long)]
+    force: bool,
 }
 
 pub async fn adopt(args: Adopt, mut cron: Cron, client: &Client) -> Result<()> {
@@ -34,6 +37,7 @@ pub async fn adopt(args: Adopt, mut cron: Cron, client: &Client) -> Result<()> {
             jobs: args.jobs.clone(),
             all: args.jobs.is_empty(),
             without_clones: args.all_profiles,
+            force: args.force,
         };
         let reply = cron.client.adopt_jobs(request).await?.into_inner();
         let view = View::new(reply.health);
@@ -67,7 +71,7 @@ pub async fn adopt(args: Adopt, mut cron: Cron, client: &Client) -> Result<()> {
     match count {
         0 => say!("There was nothing to adopt."),
         _ => output::note(
-            "If the home that they came from is still in use, pause or remove them there, or they run twice.",
+            "If the home that they came from is still in use and does not sync with this one, pause or remove them there, or they run twice.",
         ),
     }
     Ok(())

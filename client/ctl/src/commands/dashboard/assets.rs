@@ -25,6 +25,7 @@ const FILES: &[(&str, &str)] = files![
     "health/diagnosis.js",
     "health/processes.js",
     "health/storage.js",
+    "health/sync.js",
     "health/view.js",
     "icon.svg",
     "insights/chart.js",

@@ -44,6 +44,7 @@ const ALLOWED: &[&str] = &[
     "Sessions/RenameSession",
     "Sessions/SearchMessages",
     "Status/GetGateway",
+    "Sync/GetSyncStatus",
     "Watch/WatchChanges",
 ];
 

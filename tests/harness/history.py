@@ -1,10 +1,10 @@
-"""What the tests of the history share."""
+"""What the tests of the history and of sync share."""
 
 import sqlite3
 import time
 from contextlib import closing
 
-from harness import query
+from . import query
 
 # These name a message in one store, or count changes.
 LOCAL = {"id", "display_order", "display_identity", "runtime_revision", "runtime_generation", "transcript_revision"}
@@ -31,7 +31,9 @@ def held(database):
 
 
 def texts(daemon, session):
-    return [text for (text,) in query(daemon.db, "SELECT content FROM messages WHERE session_id = ? ORDER BY id", session)]
+    return [
+        text for (text,) in query(daemon.db, "SELECT content FROM messages WHERE session_id = ? ORDER BY id", session)
+    ]
 
 
 def moment():
