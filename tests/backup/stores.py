@@ -3,6 +3,7 @@
 import atexit
 import functools
 import random
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -91,6 +92,9 @@ def edit(database, script):
 
 
 def configure(home, text):
+    """With a target, a change brings on the first scheduled backup. Only a test that sets an interval wants that."""
+    if "target" in text and not re.search("enabled|interval_hours", text):
+        text = f"enabled = false\n{text}"
     (home / "hermesd").mkdir(exist_ok=True)
     (home / "hermesd/config.toml").write_text(f"[backup]\n{text}\n")
 

@@ -27,6 +27,7 @@ def test_only_writable_opens_of_owned_databases_go_to_the_daemon(daemon, python,
     home = daemon.home
     (home / "profiles/work").mkdir(parents=True)
     (home / "profiles/Not A Profile").mkdir()
+    (home / "kanban/boards/ops").mkdir(parents=True)
     (tmp_path / "elsewhere").mkdir()
     (home / "profiles/linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "alias.db").symlink_to(daemon.db)
@@ -34,8 +35,9 @@ def test_only_writable_opens_of_owned_databases_go_to_the_daemon(daemon, python,
     owned = [
         *("state.db", "shared-state.db", "cron/executions.db", "profiles/work/state.db", "profiles/../state.db"),
         *("profiles/work/cron/executions.db", "profiles/linked/state.db", "../elsewhere/state.db", "../alias.db"),
+        *("kanban.db", "kanban/boards/ops/kanban.db", "cron/notepad.db"),
     ]
-    others = ["kanban.db", "executions.db", "profiles/work/shared-state.db", "profiles/Not A Profile/state.db"]
+    others = ["projects.db", "executions.db", "profiles/work/shared-state.db", "profiles/Not A Profile/state.db"]
     run = python()
     run("def bridged(*args, **kwargs): return hasattr(sqlite3.connect(*args, **kwargs), '_bridge')")
     assert [name for name in owned + others if run(f"bridged(HOME + '/{name}')")] == owned

@@ -51,7 +51,7 @@ def test_a_double_click_or_a_held_key_counts_once(daemon, dashboard, page):
     page.keyboard.up("Enter")
 
     button(page, "Delete").evaluate(TAP_TWICE)
-    expect(page.get_by_role("dialog")).to_contain_text("hello, which is pinned, goes for good")
+    expect(page.get_by_role("dialog")).to_contain_text("hello, which is pinned, goes to the trash")
     assert page.evaluate("clicks") == ["Pause", "Pin", "Archive", "Delete"]
     assert not daemon.rpc("Cron/GetJob", job=job["id"])["job"]["enabled"]
 

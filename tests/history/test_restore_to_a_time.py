@@ -136,7 +136,8 @@ def test_a_running_hermes_goes_on_after_a_restore(daemon, home):
         time.sleep(0.01)
         then = time.time()
         db.append_message("s", "assistant", "undone")
-        subprocess.run([{json.dumps(str(daemon.command()[0]))}, "backup", "restore", "--at", str(then), "-y"], check=True)
+        hermesctl = {json.dumps(str(daemon.command()[0]))}
+        subprocess.run([hermesctl, "backup", "restore", "--at", str(then), "-y"], check=True)
         db.append_message("s", "assistant", "afterwards")
         result = [message["content"] for message in db.get_messages("s")]
         """,

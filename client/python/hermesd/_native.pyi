@@ -66,6 +66,9 @@ class Request:
     def execute(sql: str, sets: Iterable[Any], begin: str = "", many: bool = False) -> Request:
         """Takes sets until it is full, or up to one that is not a tuple or list of plain values."""
     @staticmethod
+    def batch(steps: list[tuple[str, Any, list[tuple[Any, ...]] | None]]) -> Request | None:
+        """Each step is a statement, its parameters, and the rows expected of a read. None if a value is not plain."""
+    @staticmethod
     def script(sql: str) -> Request: ...
     @staticmethod
     def fetch(cursor: int) -> Request: ...
@@ -90,3 +93,6 @@ class Reply:
     parameter_names: list[str]
     settings: list[tuple[str, str]]
     trace: list[str]
+    declined: bool
+    rows_afterwards: list[list[tuple[Any, ...]]]
+    takes_batches: bool

@@ -19,6 +19,7 @@ const MAX_ACTION_BYTES: usize = MAX_FRAME_BYTES - 1024;
 
 pyo3::import_exception!(sqlite3, DataError);
 
+type Step<'py> = (String, Bound<'py, PyAny>, Option<Vec<Bound<'py, PyAny>>>);
 type Resume = (bool, u64, Vec<(String, String)>, i64, i64);
 
 #[pyclass(frozen, module = "hermesd._native")]
@@ -82,6 +83,22 @@ impl Request {
         }
         let count = parameter_sets.len();
         Self::new(Action::Execute(pb::SqlExecute { sql, parameter_sets, begin, many }), count)
+    }
+
+    /// None if a value is not plain.
+    #[staticmethod]
+    fn batch(steps: Vec<Step<'_>>) -> PyResult<Option<Self>> {
+        let step = |(sql, parameters, expected): Step<'_>| {
+            let expected = match expected {
+                Some(rows) => {
+                    Some(pb::SqlRows { rows: rows.iter().map(plain_row).collect::<Option<_>>()? })
+                }
+                None => None,
+            };
+            Some(pb::SqlStep { sql, parameters: Some(plain_row(&parameters)?), expected })
+        };
+        let steps = steps.into_iter().map(step).collect::<Option<_>>();
+        steps.map(|steps| Self::new(Action::Batch(pb::SqlBatch { steps }), 0)).transpose()
     }
 
     #[staticmethod]
@@ -149,6 +166,9 @@ pub struct Reply {
     parameter_names: Vec<String>,
     settings: Vec<(String, String)>,
     trace: Vec<String>,
+    declined: bool,
+    rows_afterwards: Py<PyList>,
+    takes_batches: bool,
 }
 
 impl Reply {
@@ -166,13 +186,19 @@ impl Reply {
                 }))
             }
         };
-        let rows = PyList::empty(py);
-        for row in response.rows {
-            rows.append(PyTuple::new(
-                py,
-                row.values.into_iter().map(&mut object).collect::<PyResult<Vec<_>>>()?,
-            )?)?;
-        }
+        let mut list = |rows: Vec<pb::SqlRow>| {
+            let list = PyList::empty(py);
+            for row in rows {
+                list.append(PyTuple::new(
+                    py,
+                    row.values.into_iter().map(&mut object).collect::<PyResult<Vec<_>>>()?,
+                )?)?;
+            }
+            PyResult::Ok(list)
+        };
+        let rows = list(response.rows)?;
+        let afterwards = response.rows_afterwards.into_iter().map(|each| list(each.rows));
+        let rows_afterwards = PyList::new(py, afterwards.collect::<PyResult<Vec<_>>>()?)?.unbind();
         Ok(Self {
             misuse: response.error.as_ref().map_or(0, |error| error.misuse),
             error: response.error.map(|error| (error.code, error.message)),
@@ -197,6 +223,9 @@ impl Reply {
                 .map(|setting| (setting.name, setting.sql))
                 .collect(),
             trace: response.trace,
+            declined: response.declined,
+            rows_afterwards,
+            takes_batches: response.takes_batches,
         })
     }
 }

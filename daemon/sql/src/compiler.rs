@@ -1,6 +1,7 @@
 //! Compiles a client's SQL under the policy, and keeps the statements that come again.
 
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hashlink::LruCache;
 use store::{Conn, Kind};
@@ -23,23 +24,42 @@ pub struct Compiled {
     pub setting: Option<&'static str>,
     pub answer: Option<Answer>,
     pub merges_search_index: bool,
+    /// It searches, or may change the indexes or their markers, so it must not meet a gap in them.
+    pub needs_whole_index: bool,
     pub effect: Effect,
+    defers_indexing: bool,
 }
 
 pub struct Compiler {
     conn: Rc<Conn>,
     policy: Policy,
     cache: LruCache<String, Compiled>,
+    /// The last statement that was compiled without indexing.
+    deferring: Option<Compiled>,
 }
 
 impl Compiler {
     pub fn new(conn: &Rc<Conn>, policy: Policy) -> Self {
-        Self { policy, conn: Rc::clone(conn), cache: LruCache::new(CACHED_STATEMENTS) }
+        Self {
+            policy,
+            conn: Rc::clone(conn),
+            cache: LruCache::new(CACHED_STATEMENTS),
+            deferring: None,
+        }
+    }
+
+    /// It has to stay on while the statement runs, since SQLite may compile that again.
+    pub fn defer_indexing(&self, defers: bool) {
+        self.policy.defers_indexing.store(defers, Relaxed);
     }
 
     /// The one statement in `sql`, if it has any. Pass it to [`Compiler::keep`] after use.
     pub fn one(&mut self, sql: &str) -> Result<Option<Compiled>, Failure> {
-        if let Some(cached) = self.cache.remove(sql) {
+        let cached = match self.policy.defers_indexing.load(Relaxed) {
+            true => self.deferring.take().filter(|compiled| compiled.sql == sql),
+            false => self.cache.remove(sql),
+        };
+        if let Some(cached) = cached {
             return Ok(Some(cached));
         }
         let (compiled, end) = self.next(sql, &Source::new(sql)?, 0)?;
@@ -79,6 +99,9 @@ impl Compiler {
                 && text::merges_search_index(sql),
             setting: seen.setting.filter(|_| verb == Verb::Pragma),
             answer: seen.answer.filter(|_| verb == Verb::Pragma),
+            needs_whole_index: (seen.names_index || verb == Verb::Other)
+                && self.conn.store().kind == Kind::State,
+            defers_indexing: self.policy.defers_indexing.load(Relaxed),
             effect: seen.effect,
             sql: sql.to_owned(),
             statement,
@@ -95,6 +118,10 @@ impl Compiler {
             return;
         }
         compiled.statement.clear();
-        self.cache.insert(compiled.sql.clone(), compiled);
+        if compiled.defers_indexing {
+            self.deferring = Some(compiled);
+        } else {
+            self.cache.insert(compiled.sql.clone(), compiled);
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! One client's connection: carries out its requests, one at a time.
 
+mod batch;
+
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,6 +10,7 @@ use std::time::{Duration, Instant};
 use base::{Cancel, Error, Reason, Result};
 use care::backup::safety::Safety;
 use care::upkeep::Upkeep;
+use format::fts::gap::Deferrable;
 use rusqlite::ffi;
 use store::{Conn, JournalMode, OUTSIDE_LOCK_WAIT, Operation, Purpose, Txn, without_triage};
 
@@ -43,6 +46,8 @@ pub struct ClientConnection {
     bare_begin: Option<String>,
     /// The client has asked for a merge of the search indexes, which was left to the background.
     merge_asked: bool,
+    /// For the schema with this cookie.
+    deferrable: Option<(i64, Option<Deferrable>)>,
     transactions: Transactions,
 }
 
@@ -76,6 +81,7 @@ impl ClientConnection {
             safeguard: Safeguard::default(),
             bare_begin: None,
             merge_asked: false,
+            deferrable: None,
             transactions: Transactions::new(&conn, interrupts, open.read_only, receipt, writer)?,
             conn,
         };
@@ -145,6 +151,7 @@ impl ClientConnection {
             _ if progress.failed => Err(Failure::new(ffi::SQLITE_CONSTRAINT, "constraint failed")),
             (Action::Execute(execute), None) => self.execute(&execute, &mut work),
             (Action::Script(script), None) => self.script(&script, &mut work),
+            (Action::Batch(steps), None) => self.batch(&steps, &mut work),
         };
         let committed = self.transactions.has_unsynced_commit();
         let ended = self.conn.is_autocommit().then_some(committed);
@@ -324,6 +331,12 @@ impl ClientConnection {
         // A migration only copies rows. An insert with parameters is a new message, so the migration is over.
         if matches!(compiled.effect, Effect::Appends) && compiled.statement.parameter_count() > 0 {
             self.let_others_in();
+        }
+        // A statement that writes closes the gap in its own transaction.
+        let may_wait =
+            self.conn.is_autocommit() && work.call.patience.is_none() && !self.keeps_others_out();
+        if compiled.needs_whole_index && !compiled.needs_slot && may_wait {
+            _ = self.conn.store().index_now(&work.call.cancel);
         }
         let is_begin = matches!(compiled.verb, Verb::Begin { .. }) && self.conn.is_autocommit();
         self.bare_begin = is_begin.then(|| compiled.sql.clone());

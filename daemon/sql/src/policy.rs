@@ -3,8 +3,12 @@
 //! Many pragmas act while they are compiled, so this is enforced by SQLite's authorizer.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use base::Result;
+use format::fts::Family;
+use format::fts::gap::Deferrable;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
@@ -87,26 +91,41 @@ pub enum Table {
 #[derive(Default)]
 pub struct Seen {
     pub changes_rows: bool,
+    /// It names a search index, or `state_meta`, which has the indexes' markers.
+    pub names_index: bool,
     pub effect: Effect,
     pub setting: Option<&'static str>,
     pub answer: Option<Answer>,
     pub refusal: Option<&'static str>,
 }
 
-pub struct Policy(Arc<Mutex<Seen>>);
+pub struct Policy {
+    seen: Arc<Mutex<Seen>>,
+    /// While it is set, a statement is compiled without what its triggers add to the search indexes.
+    pub defers_indexing: Arc<AtomicBool>,
+}
 
 impl Policy {
     pub fn attach(conn: &mut Connection) -> Result<Self> {
-        let seen = Arc::new(Mutex::new(Seen::default()));
-        let notes = Arc::clone(&seen);
-        conn.authorizer(Some(move |context: AuthContext<'_>| judge(&context, &mut notes.lock())))?;
-        Ok(Self(seen))
+        let policy = Self { seen: Arc::default(), defers_indexing: Arc::default() };
+        let (seen, defers) = (Arc::clone(&policy.seen), Arc::clone(&policy.defers_indexing));
+        conn.authorizer(Some(move |context: AuthContext<'_>| {
+            match (context.action, context.accessor) {
+                (AuthAction::Insert { table_name }, Some(trigger))
+                    if defers.load(Relaxed) && Deferrable::is_indexing(trigger, table_name) =>
+                {
+                    Authorization::Ignore
+                }
+                _ => judge(&context, &mut seen.lock()),
+            }
+        }))?;
+        Ok(policy)
     }
 
     pub fn watch<T>(&self, compile: impl FnOnce() -> T) -> (T, Seen) {
-        *self.0.lock() = Seen::default();
+        *self.seen.lock() = Seen::default();
         let compiled = compile();
-        (compiled, std::mem::take(&mut *self.0.lock()))
+        (compiled, std::mem::take(&mut *self.seen.lock()))
     }
 }
 
@@ -131,6 +150,16 @@ fn effect(context: &AuthContext<'_>) -> Effect {
 fn judge(context: &AuthContext<'_>, seen: &mut Seen) -> Authorization {
     if matches!(seen.effect, Effect::None) {
         seen.effect = effect(context);
+    }
+    if let AuthAction::Read { table_name, .. }
+    | AuthAction::Insert { table_name }
+    | AuthAction::Update { table_name, .. }
+    | AuthAction::Delete { table_name } = context.action
+    {
+        // The accessor is a trigger, a view or a common table expression.
+        let is_trigger = context.accessor.is_some_and(|name| name.starts_with("messages_"));
+        seen.names_index |= !is_trigger
+            && (table_name == "state_meta" || table_name.starts_with(Family::Words.table()));
     }
     match context.action {
         AuthAction::Insert { .. } | AuthAction::Update { .. } | AuthAction::Delete { .. } => {

@@ -48,6 +48,13 @@ pub enum Action {
     Execute(Execute),
     Script(String),
     Fetch(u64),
+    Batch(Vec<Step>),
+}
+
+/// One statement of a batch. One that reads comes with the rows that the client has assumed.
+pub struct Step {
+    pub execute: Execute,
+    pub expected: Option<Vec<Vec<Value>>>,
 }
 
 pub struct Execute {
@@ -71,6 +78,9 @@ pub struct Reply {
     pub parameter_names: Vec<String>,
     pub settings: Vec<Setting>,
     pub trace: Vec<String>,
+    /// For a batch: it has left nothing; or else what each of its reads gives now.
+    pub declined: bool,
+    pub rows_afterwards: Vec<Vec<Vec<Value>>>,
 }
 
 pub struct Column {

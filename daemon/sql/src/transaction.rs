@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use base::{Cancel, Reason, Result};
+use format::fts::gap;
 use format::schema;
 use rusqlite::ffi;
 use store::{Conn, JournalMode, Reservation, Ticket, Txn, Wait};
@@ -19,6 +20,9 @@ use crate::receipt::{Progress, Receipt};
 use crate::request::Failure;
 use crate::statement::{self, Statement};
 use crate::text::{self, Verb};
+
+/// A budget in which any gap in the search indexes is closed.
+const WHOLE_GAP: Duration = Duration::from_secs(3600);
 
 /// The request that is being served.
 pub struct Call {
@@ -200,6 +204,13 @@ impl Transactions {
                 read(&mut compiled.statement)
             }
             verb => {
+                if compiled.needs_whole_index
+                    && self.writing.is_some()
+                    && statement::is_writing(&self.conn)
+                {
+                    let conn = &self.conn;
+                    self.counters.unnoticed(conn, || gap::close_some(conn, WHOLE_GAP).map(drop))?;
+                }
                 if verb == Verb::Other
                     && let Some(Writing { schema_cookie: version @ None, .. }) = &mut self.writing
                 {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base::{Error, Reason, Result, files};
 use care::upkeep::usage::{self, Share, Text};
-use care::upkeep::{self, Operation, Outcome, Upkeep, journal, room};
+use care::upkeep::{self, Operation, Outcome, Upkeep, journal, room, shrink};
 use cron::Cron;
 use hermesd_proto::v1 as pb;
 use sql::Sql;
@@ -218,6 +218,49 @@ impl pb::maintenance_server::Maintenance for Rpc<Parts> {
             OptimizeStorageResponse,
             optimize_storage_response
         )
+    }
+
+    type ShrinkDatabaseStream = ReplyStream<pb::ShrinkDatabaseResponse>;
+
+    async fn shrink_database(
+        &self,
+        request: Request<pb::ShrinkDatabaseRequest>,
+    ) -> Result<Response<Self::ShrinkDatabaseStream>, Status> {
+        let pb::ShrinkDatabaseRequest { profile, dry_run, keep_search } = request.into_inner();
+        use pb::shrink_database_response::Event;
+        let reply = |event| pb::ShrinkDatabaseResponse { event: Some(event) };
+        self.task(
+            move |progress| reply(Event::Progress(progress)),
+            move |parts, task, replies| {
+                let store = find(parts, &profile, "state")?;
+                let shrink::Shrunk { steps, bytes_before, bytes_after } =
+                    shrink::run(&parts.upkeep, &store, keep_search, dry_run, task)?;
+                let step = |shrink::Step { name, description, bytes, cost }| pb::ShrinkStep {
+                    name: name.to_owned(),
+                    description: description.to_owned(),
+                    bytes,
+                    cost: cost.to_owned(),
+                };
+                let steps = steps.into_iter().map(step).collect();
+                replies.send(reply(Event::Result(pb::ShrunkDatabase {
+                    dry_run,
+                    steps,
+                    bytes_before,
+                    bytes_after,
+                })))
+            },
+        )
+    }
+
+    async fn catch_up_index(
+        &self,
+        request: Request<pb::CatchUpIndexRequest>,
+    ) -> Result<Response<pb::CatchUpIndexResponse>, Status> {
+        let profile = request.into_inner().profile;
+        self.blocking(move |parts, cancel| {
+            find(parts, &profile, "state")?.index_now(cancel).map(|()| pb::CatchUpIndexResponse {})
+        })
+        .await
     }
 
     async fn get_metrics(

@@ -11,7 +11,7 @@ use format::value::Value;
 use hermesd_proto::v1 as pb;
 use hermesd_proto::v1::run_sql_request::Action as Wire;
 use hermesd_proto::v1::sql_value;
-use sql::request::{self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting};
+use sql::request::{self, Action, Database, Execute, Misuse, Open, Reply, Resume, Setting, Step};
 use sql::{Sql, Stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -130,6 +130,7 @@ fn pass_on(stream: &mut Stream, request: pb::RunSqlRequest) -> base::Result<()> 
             begin: Some(execute.begin).filter(|begin| !begin.is_empty()),
             many: execute.many,
         }),
+        Some(Wire::Batch(batch)) => Action::Batch(batch.steps.into_iter().map(step).collect()),
         Some(Wire::Script(script)) => Action::Script(script),
         Some(Wire::Fetch(cursor)) => Action::Fetch(cursor),
         Some(Wire::CloseCursor(cursor)) => return stream.close_cursor(cursor),
@@ -173,6 +174,12 @@ fn open(profile: String, open: pb::SqlOpen) -> base::Result<Open> {
             total_changes: resume.total_changes,
         }),
     })
+}
+
+fn step(pb::SqlStep { sql, parameters, expected }: pb::SqlStep) -> Step {
+    let parameter_sets = vec![values(parameters.unwrap_or_default())];
+    let expected = expected.map(|expected| expected.rows.into_iter().map(values).collect());
+    Step { execute: Execute { sql, parameter_sets, begin: None, many: false }, expected }
 }
 
 fn values(row: pb::SqlRow) -> Vec<Value> {
@@ -230,6 +237,11 @@ impl ConvertFrom<Reply> for pb::RunSqlResponse {
                 .map(|Setting { name, sql }| pb::SqlSetting { name, sql })
                 .collect(),
             trace: reply.trace,
+            declined: reply.declined,
+            rows_afterwards: (reply.rows_afterwards.into_iter())
+                .map(|rows| pb::SqlRows { rows: rows.into_iter().map(row).collect() })
+                .collect(),
+            takes_batches: true,
         }
     }
 }

@@ -17,7 +17,7 @@ use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
 
 pub use self::open_sessions::OpenSessions;
-pub use self::touches::TouchRecorder;
+pub use self::touches::{Touch, TouchRecorder, Touches};
 
 /// A transaction that changes more rows is published as one change of the whole store.
 const MAX_CHANGES: usize = 2048;

@@ -84,6 +84,11 @@ impl Conn {
         &self.who
     }
 
+    /// Whether the kernel keeps every other writer out.
+    pub fn is_sole_writer(&self) -> bool {
+        !self.store.services.findings.has(crate::outsiders::SHARED, &self.store.name)
+    }
+
     pub fn journal_mode(&self) -> JournalMode {
         self.live.mode
     }

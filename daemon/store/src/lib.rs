@@ -17,6 +17,7 @@ mod follow;
 mod gate;
 mod health;
 mod hermes_process;
+mod indexer;
 mod keeper;
 mod lifecycle;
 mod live;
@@ -24,6 +25,7 @@ mod locks;
 mod markers;
 mod observer;
 mod opener;
+mod operation;
 mod outsiders;
 pub mod profiles;
 mod readers;
@@ -57,6 +59,7 @@ pub use layout::databases::{Kind, StoreId};
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
+pub use self::changes::{Touch, Touches};
 pub use self::checkpoint::{Checkpoint, Checkpointed};
 pub use self::conn::Conn;
 use self::env::Env;
@@ -64,10 +67,12 @@ pub use self::env::Hooks;
 use self::gate::Gate;
 pub use self::gate::{Reservation, SlotHolder, Wait};
 pub use self::health::without_triage;
+use self::indexer::Indexer;
 use self::keeper::Keeper;
 use self::lifecycle::Lifecycle;
-pub use self::observer::{Observer, Operation, Purpose, Touch, Touches};
+pub use self::observer::Observer;
 pub use self::opener::{OUTSIDE_LOCK_WAIT, PROGRESS_STEPS, open_plain};
+pub use self::operation::{Operation, Purpose};
 use self::outsiders::Outsiders;
 pub use self::outsiders::Settings;
 pub use self::readers::{check_read, end_of_read};
@@ -190,6 +195,7 @@ pub struct Store {
     damage: Mutex<Option<Error>>,
     outsiders: Mutex<Outsiders>,
     queue: Queue,
+    indexer: Indexer,
     /// Counts the writes that have asked for the slot, other than slices.
     writes_asked: AtomicU64,
     keeper: Arc<Keeper>,
@@ -222,6 +228,7 @@ impl Store {
             damage: Mutex::default(),
             outsiders: Mutex::default(),
             queue: Queue::default(),
+            indexer: Indexer::default(),
             writes_asked: AtomicU64::default(),
             keeper: Arc::new(Keeper::new(store.clone())),
             observer: OnceLock::new(),

@@ -1,52 +1,10 @@
 //! Lets one part above follow every commit to a store's sessions. The history does.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use base::Result;
 
-use crate::{Conn, Store};
-
-/// What a transaction has done to each session, by its id. A statement that was undone still counts.
-pub type Touches = HashMap<String, Touch>;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Touch {
-    /// Its row was inserted.
-    pub created: bool,
-    /// The lowest and the highest id of the messages that were inserted.
-    pub added: Option<(i64, i64)>,
-    /// The lowest id among the older messages that were updated or deleted.
-    pub rewritten_from: Option<i64>,
-}
-
-/// Why a write is made, where that is more than a client's own business.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Delete,
-    Prune,
-    Retention,
-    /// Of these no copy is to be kept.
-    DeleteForever,
-    PruneForever,
-    Restore,
-    Erase,
-    Sync,
-}
-
-/// One piece of work, which may take many transactions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Operation {
-    pub purpose: Purpose,
-    /// Random.
-    pub id: u32,
-}
-
-impl Operation {
-    pub fn new(purpose: Purpose) -> Self {
-        Self { purpose, id: uuid::Uuid::new_v4().as_fields().0 }
-    }
-}
+use crate::{Conn, Store, Touches};
 
 pub trait Observer: Send + Sync {
     /// Called with the write slot held, perhaps more than once, before a commit that touches sessions.

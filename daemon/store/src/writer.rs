@@ -63,7 +63,16 @@ impl Store {
         write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.writes_asked.fetch_add(1, Relaxed);
-        self.submit(who, false, write)
+        self.submit(who, false, true, write)
+    }
+
+    /// A slice that may be lost in a crash, and that publishes no change.
+    pub(crate) fn write_unsynced<T: Send + 'static>(
+        self: &Arc<Self>,
+        who: Who,
+        write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.submit(who, true, false, write)
     }
 
     /// [`Store::write`] for one slice of long work, which should take about [`SLICE`]. It never joins a
@@ -75,7 +84,7 @@ impl Store {
     ) -> Result<T> {
         self.let_checkpoint_finish();
         let (began, asked) = (Instant::now(), self.writes_asked.load(Relaxed));
-        let value = self.submit(who, true, write)?;
+        let value = self.submit(who, true, true, write)?;
         // A turn of Hermes is a dozen writes in a row, which should not wait for a slice each.
         if self.writes_asked.load(Relaxed) != asked {
             thread::sleep(began.elapsed().min(SLICE));
@@ -87,6 +96,7 @@ impl Store {
         self: &Arc<Self>,
         who: Who,
         is_slice: bool,
+        waits_for_sync: bool,
         mut write: impl FnMut(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let value = Arc::new(Mutex::new(None));
@@ -115,7 +125,8 @@ impl Store {
                 }
             };
             match outcome {
-                Ok(ticket) => ticket.wait()?,
+                Ok(ticket) if waits_for_sync => ticket.wait()?,
+                Ok(_) => {}
                 Err(error) if error.reason == Reason::Unavailable && reopened < REOPEN_TRIES => {
                     reopened += 1;
                     continue;

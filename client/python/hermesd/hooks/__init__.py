@@ -52,6 +52,15 @@ class Hook:
         self.otherwise = otherwise
 
 
+def schema_version() -> int | None:
+    """That of the Hermes in this process, once it has been imported."""
+    for name in ("hermes_state_common", "hermes_state"):
+        version = getattr(sys.modules.get(name), "SCHEMA_VERSION", None)
+        if isinstance(version, int):
+            return version
+    return None
+
+
 def protect_databases() -> None:
     """For `otherwise`, where Hermes's own code would replace a database under the daemon."""
     from hermesd.hooks import _file_guard

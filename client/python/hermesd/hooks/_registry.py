@@ -8,7 +8,7 @@ import sys
 
 from hermesd import homes
 from hermesd.errors import Error
-from hermesd.hooks import Hook, client_of
+from hermesd.hooks import Hook, client_of, schema_version
 from hermesd.hooks._fit import Misfit, find, misfit
 
 TYPE_CHECKING = False
@@ -52,7 +52,7 @@ def survey() -> list[dict[str, str]]:
 
 
 def _current_problems() -> list[dict[str, str]]:
-    schema = _schema_version()
+    schema = schema_version()
     if schema is not None:
         _note_absent_modules()
     found = []
@@ -107,14 +107,6 @@ def _install_whole(hook: Hook, module: ModuleType) -> None:
                 if name not in vars(owner) or vars(owner)[name] is not value:
                     setattr(owner, name, value)
         raise
-
-
-def _schema_version() -> int | None:
-    for name in ("hermes_state_common", "hermes_state"):
-        version = getattr(sys.modules.get(name), "SCHEMA_VERSION", None)
-        if isinstance(version, int):
-            return version
-    return None
 
 
 def _note_absent_modules() -> None:

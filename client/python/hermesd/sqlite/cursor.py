@@ -25,6 +25,11 @@ _ADAPTERS = sqlite3.adapters.keys()
 _ARRAY_SIZE = object()
 
 
+def binds_plainly() -> bool:
+    """Whether no adapter changes a number or a text."""
+    return _BASE_TYPES.isdisjoint(_ADAPTERS)
+
+
 class _Kind(Enum):
     CHANGE = auto()  # opens an implicit transaction and sets `rowcount`
     ROLLBACK = auto()
@@ -223,7 +228,7 @@ class Cursor(sqlite3.Cursor):
         """Runs the statement for at least the first of `sets`, and says for how many."""
         if held := session.begin_is_held:
             begin = BEGIN_IMMEDIATE
-        request = Request.execute(sql, sets if _BASE_TYPES.isdisjoint(_ADAPTERS) else (), begin, many)
+        request = Request.execute(sql, sets if binds_plainly() else (), begin, many)
         reply = session.run(request, with_begin=held)
         if sets and not request.sets and reply.error is None:
             # The first set is not a sequence of plain values, so that only compiled the statement.

@@ -72,6 +72,9 @@ class Reader:
             define(db)
         self._callbacks.setdefault(name.lower(), []).append(define)
 
+    def has_definitions(self) -> bool:
+        return bool(self._callbacks)
+
     def is_needed_for(self, sql: str) -> bool:
         """Whether the statement uses a function or a collation that is written in Python."""
         if not self._callbacks:

@@ -12,6 +12,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from hermesd import homes
 from hermesd._native import Link, Reply, Request
@@ -52,6 +53,9 @@ class Session:
         self.begin_is_held = False
         # For the threads that are deleting sessions, whether a person has asked; see `hooks/deletes.py`.
         self.is_asked_to_delete: dict[int, bool] = {}
+        self.takes_batches = False
+        # The columns and rows that a read is expected to give, by statement and parameters; see `batch.py`.
+        self.expectations: dict[object, tuple[tuple[str, ...], list[tuple[Any, ...]]]] = {}
         self._begin_failure: BaseException | None = None
         self._root = root
         self._busy_timeout = busy_timeout
@@ -106,6 +110,15 @@ class Session:
                 with suppress(Exception):
                     self.trace(sql)
         return reply
+
+    def run_before_begin(self, request: Request) -> Reply:
+        """Sends a request ahead of the BEGIN that is held, which stays held."""
+        with self._lock:
+            self.in_transaction = self.begin_is_held = False
+            try:
+                return self.run(request)
+            finally:
+                self.in_transaction = self.begin_is_held = True
 
     def command(self, sql: str) -> None:
         reply = self.run(Request.execute(sql, [()]))
@@ -280,7 +293,7 @@ class Session:
             # Kept before it is open, so that a fork in between finds it.
             link = self._link = Link(self._root)
             try:
-                self._exchange(link, request)
+                self.takes_batches = self._exchange(link, request).takes_batches
             except BaseException:
                 self._disconnect()
                 raise

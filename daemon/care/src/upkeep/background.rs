@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 
 use base::findings::Severity;
 use base::{Error, Reason, Result, Task, wakeup};
-use format::fts::{self, Condition, Index};
+use format::fts::gap::Gap;
+use format::fts::{self, Condition, Index, Layout};
 use format::integrity::Depth;
 use parking_lot::{Condvar, Mutex};
 use store::{Store, checks};
 
 use super::retention::Retention;
 use super::task::{self, TaskLock, UpkeepTask};
-use super::{Chore, Upkeep, damage, rebuild};
+use super::{Chore, Upkeep, damage, rebuild, shrink};
 
 const FAILING: &str = "upkeep_failing";
 
@@ -25,6 +26,10 @@ const LAST_RETRY: Duration = Duration::from_secs(3600);
 
 /// Changed messages between two merges.
 const MERGE_AFTER: u64 = 256;
+
+/// How long after the last delete its space is given back, and the wait for another try if a client was in the way.
+const RECLAIM_AFTER: Duration = Duration::from_secs(10);
+const RECLAIM_AGAIN: Duration = Duration::from_secs(1800);
 
 /// A multimodal message of this size has an attachment in it.
 const ATTACHMENT_BYTES: i64 = 32 << 10;
@@ -80,7 +85,10 @@ impl Background {
     }
 
     /// Notes that this many messages were added, changed or deleted.
-    pub fn saw_changes(self: &Arc<Self>, upkeep: &Arc<Upkeep>, messages: u64) {
+    pub fn saw_changes(self: &Arc<Self>, upkeep: &Arc<Upkeep>, messages: u64, any_deleted: bool) {
+        if any_deleted {
+            self.schedule(Chore::Reclaim, Some(RECLAIM_AFTER));
+        }
         let merge = {
             let mut agenda = self.agenda.lock();
             agenda.changes += messages;
@@ -95,7 +103,7 @@ impl Background {
 
     /// Has the rules read and applied afresh, and work that failed tried again.
     pub fn reconsider(self: &Arc<Self>, upkeep: &Arc<Upkeep>) {
-        self.agenda.lock().later.clear();
+        self.agenda.lock().later.retain(|(_, chore)| *chore == Chore::Reclaim);
         [Chore::Reconsider, Chore::Inspect, Chore::Retain]
             .into_iter()
             .for_each(|chore| self.request(upkeep, chore));
@@ -174,7 +182,11 @@ impl Background {
             task::run(upkeep, store, what, &Task::quiet(cancel), work)
         };
         match chore {
-            Chore::Inspect | Chore::Merge | Chore::Retain if store.has_newer_schema()? => Ok(()),
+            Chore::Inspect | Chore::Merge | Chore::Retain | Chore::Reclaim
+                if store.has_newer_schema()? =>
+            {
+                Ok(())
+            }
             Chore::Reconsider => {
                 self.notes.lock().retention = Retention::default();
                 Ok(())
@@ -186,6 +198,12 @@ impl Background {
             Chore::Check => checks::check_for_damage(store, Depth::Full, cancel),
             Chore::Inspect => run(rebuild::WHAT, &|task| self.inspect(task)),
             Chore::Merge => run("an index merge", &rebuild::tidy),
+            Chore::Reclaim => run("giving space back", &|task| {
+                if !shrink::reclaim(task)? {
+                    self.schedule(Chore::Reclaim, Some(RECLAIM_AGAIN));
+                }
+                Ok(())
+            }),
             Chore::Retain => {
                 let mut retention = self.notes.lock().retention.clone();
                 let next = retention.apply(upkeep, store)?;
@@ -201,11 +219,14 @@ impl Background {
         // Missing triggers alone start nothing: Hermes may be half-way through a migration.
         if condition.stale {
             rebuild::report_damage(task.upkeep, task.store);
-            rebuild::from_start(task, false)?;
+            rebuild::from_start(task, Layout::Same)?;
         } else if condition.is_rebuilding() {
             rebuild::resume(task)?;
         } else {
             task.upkeep.services.findings.clear(rebuild::INDEX_DAMAGED, &task.store.name);
+        }
+        if task.read(Gap::of)?.is_some() {
+            task.store.index_later(0);
         }
         if !task.read(fts::automerge::paused)?.is_empty() {
             task.slice(|conn, _| fts::automerge::resume(conn))?;

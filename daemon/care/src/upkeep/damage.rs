@@ -88,5 +88,5 @@ fn replace_index_if_tables_are_sound(upkeep: &Upkeep, store: &Arc<Store>) -> Res
             .raise(finding.remedy(format!("Run `{} doctor --fix`.", store.hermesctl())));
         return Ok(false);
     }
-    rebuild::empty_indexes(txn, false).map(|()| true)
+    rebuild::empty_indexes(txn, format::fts::Layout::Same).map(|()| true)
 }

@@ -12,17 +12,19 @@ mod optimize;
 mod rebuild;
 pub mod retention;
 pub mod room;
+pub mod shrink;
 mod task;
 pub mod usage;
 mod vacuum;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::watch::{Follower, Topic};
+use base::watch::{Follower, Op, Topic};
 use base::{Cancel, Result, Services, Task};
 use cron::Cron;
+use format::fts::Layout;
 use parking_lot::Mutex;
 use sessions::Sessions;
 use store::profiles::Profiles;
@@ -50,6 +52,8 @@ enum Chore {
     Merge,
     /// Applies the retention rules, if there are any and they are due.
     Retain,
+    /// Gives back the space of a large delete.
+    Reclaim,
 }
 
 pub struct Upkeep {
@@ -142,7 +146,7 @@ impl Upkeep {
 
     /// Rebuilds the search indexes from the messages, whatever state they are in, and frees the old ones.
     pub fn rebuild_index(self: &Arc<Self>, store: &Arc<Store>, task: &Task) -> Result<()> {
-        task::run(self, store, rebuild::WHAT, task, |task| rebuild::from_start(task, false))
+        task::run(self, store, rebuild::WHAT, task, |task| rebuild::from_start(task, Layout::Same))
     }
 
     /// Returns once no rebuild is needed or under way.
@@ -172,7 +176,14 @@ async fn follow_changes(upkeep: Arc<Upkeep>, mut changes: Follower) {
         upkeep.services.shutdown.run_until_cancelled(changes.next(GATHER)).await
     {
         let mut messages = BTreeMap::<&str, u64>::new();
+        let mut deleted_in = BTreeSet::new();
         for event in events.iter().flatten() {
+            // A large transaction is published as a change of the whole store.
+            if let (Topic::Message, Op::Deleted) | (Topic::Store, Op::Updated) =
+                (event.change.topic, event.change.op)
+            {
+                deleted_in.insert(&*event.profile);
+            }
             if let Topic::Message | Topic::Store = event.change.topic {
                 *messages.entry(&event.profile).or_default() +=
                     u64::from(event.change.topic == Topic::Message);
@@ -186,7 +197,8 @@ async fn follow_changes(upkeep: Arc<Upkeep>, mut changes: Follower) {
                 Some(u64::from(u32::MAX))
             };
             if let Some(changes) = changes {
-                upkeep.background(store).saw_changes(&upkeep, changes);
+                let any_deleted = events.is_none() || deleted_in.contains(store.profile.as_str());
+                upkeep.background(store).saw_changes(&upkeep, changes, any_deleted);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use base::{Result, Task};
 use format::fts::merge::Structure;
-use format::fts::{Condition, Index};
+use format::fts::{Condition, Index, Layout};
 use format::{newer_schema, schema};
 use store::{Checkpoint, Store};
 
@@ -95,7 +95,7 @@ pub fn perform(
 /// Returns whether the indexes were rebuilt.
 fn optimize(task: &UpkeepTask<'_>, from_start: bool) -> Result<bool> {
     if from_start {
-        return rebuild::from_start(task, false).map(|()| true);
+        return rebuild::from_start(task, Layout::Same).map(|()| true);
     }
     let mended = rebuild::mend(task)?;
     rebuild::merge_all(task).map(|()| mended)
@@ -106,20 +106,14 @@ fn compact(task: &UpkeepTask<'_>, vacuum: bool, outcome: &mut Outcome) -> Result
         task.read(|conn| Ok((Index::all(conn)?, Condition::of(conn)?, Pages::of(conn)?)))?;
     let already = !indexes.is_empty() && indexes.iter().all(Index::is_compact);
     if !already {
-        task.store.read(task.cancel(), |conn| {
-            newer_schema::refuse(conn, "`hermes sessions optimize-storage`")
-        })?;
-        // After an upgrade into a new environment, the Python that setup recorded is the old one.
-        let in_use = || task.upkeep.cron.hermes()?.importing_python();
-        let python = task.upkeep.services.root.setup().and_then(|setup| in_use().or(setup.python));
-        hermes::require_compact_support(task.read(schema::version)?, python.as_deref())?;
+        check_hermes_knows_compact(task)?;
     }
     if vacuum {
         // The compact layout takes about half. The vacuum checks again with the real figure.
         room::for_vacuum(task.store, pages.used_bytes() / if already { 1 } else { 2 })?;
     }
     outcome.rebuilt = if !already || (condition.cjk_stale && rebuild::cjk_loadable(task.store)) {
-        rebuild::from_start(task, true).map(|()| true)?
+        rebuild::from_start(task, Layout::Compact).map(|()| true)?
     } else {
         rebuild::mend(task)?
     };
@@ -129,7 +123,17 @@ fn compact(task: &UpkeepTask<'_>, vacuum: bool, outcome: &mut Outcome) -> Result
     Ok(())
 }
 
-fn on_disk(store: &Store) -> u64 {
+pub(super) fn check_hermes_knows_compact(task: &UpkeepTask<'_>) -> Result<()> {
+    task.store.read(task.cancel(), |conn| {
+        newer_schema::refuse(conn, "`hermes sessions optimize-storage`")
+    })?;
+    // After an upgrade into a new environment, the Python that setup recorded is the old one.
+    let in_use = || task.upkeep.cron.hermes()?.importing_python();
+    let python = task.upkeep.services.root.setup().and_then(|setup| in_use().or(setup.python));
+    hermes::require_compact_support(task.read(schema::version)?, python.as_deref())
+}
+
+pub(super) fn on_disk(store: &Store) -> u64 {
     let info = store.info();
     info.size_bytes + info.wal_bytes
 }

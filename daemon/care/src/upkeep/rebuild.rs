@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use base::findings::Severity;
 use base::{Result, hermes_config};
 use format::fts::merge::{self, Goal, Structure};
-use format::fts::{Condition, automerge, backfill, old_indexes, reset};
+use format::fts::{Condition, Layout, automerge, backfill, old_indexes, reset};
 use format::integrity::{self, Depth};
 use rusqlite::Connection;
 use store::checks::{self, long_read};
@@ -31,7 +31,7 @@ pub fn report_damage(upkeep: &Upkeep, store: &Store) {
 }
 
 /// Rebuilds the indexes from the start. If this is cut short, the background finishes it.
-pub fn from_start(task: &UpkeepTask<'_>, compact: bool) -> Result<()> {
+pub fn from_start(task: &UpkeepTask<'_>, layout: Layout) -> Result<()> {
     let store = task.store;
     room::for_slices(store)?;
     // An index cannot be rebuilt from a damaged transcript, and may hold the last copy of its text.
@@ -40,14 +40,14 @@ pub fn from_start(task: &UpkeepTask<'_>, compact: bool) -> Result<()> {
         long_read(store, WHAT, task.cancel(), |conn| integrity::check(conn, Depth::Tables))?;
     checks::stop_writes_if_endangered(store, &problems)?;
 
-    empty_indexes(store.txn(WHAT, task.cancel())?, compact)?;
+    empty_indexes(store.txn(WHAT, task.cancel())?, layout)?;
     resume(task).inspect_err(|_| task.upkeep.request(store, Chore::Inspect))
 }
 
 /// The first stage of a rebuild.
-pub fn empty_indexes(txn: Txn, compact: bool) -> Result<()> {
+pub fn empty_indexes(txn: Txn, layout: Layout) -> Result<()> {
     txn.begin()?;
-    reset::run(&txn, reset::Plan { compact, cjk_loadable: cjk_loadable(txn.store()) })?;
+    reset::run(&txn, reset::Plan { layout, cjk_loadable: cjk_loadable(txn.store()) })?;
     txn.commit()?.wait()
 }
 
@@ -154,7 +154,7 @@ fn merge_into_one(task: &UpkeepTask<'_>) -> Result<()> {
 pub fn mend(task: &UpkeepTask<'_>) -> Result<bool> {
     let condition = task.read(Condition::of)?;
     if condition.needs_reset() {
-        from_start(task, false)?;
+        from_start(task, Layout::Same)?;
     } else if condition.is_rebuilding() {
         resume(task)?;
     }

@@ -88,6 +88,14 @@ pub fn measure(conn: &Connection) -> base::Result<Usage> {
     Ok(Usage { pages, categories, objects, sources, largest_sessions: sessions })
 }
 
+pub fn search_index_bytes(conn: &Connection) -> Result<u64> {
+    Ok(objects(conn)?
+        .iter()
+        .filter(|object| object.category == "search_index")
+        .map(|object| object.bytes)
+        .sum())
+}
+
 fn objects(conn: &Connection) -> Result<Vec<Share>> {
     conn.prepare(
         "SELECT d.name, d.pgsize, EXISTS (SELECT 1 FROM sqlite_master WHERE name = d.name AND type = 'index')

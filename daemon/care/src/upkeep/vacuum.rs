@@ -17,10 +17,25 @@ use super::usage::Pages;
 const WHAT: &str = "a vacuum";
 
 /// How often progress is measured and cancellation noticed.
-const WATCH: Duration = Duration::from_millis(100);
+const WATCH: Duration = Duration::from_millis(25);
 
 /// Checks the room and the file, then vacuums.
 pub fn run(task: &UpkeepTask<'_>) -> Result<()> {
+    unchecked(task, check(task)?)
+}
+
+/// The same, but it gives way to a client's write, unless it is already writing back. Returns whether it finished.
+pub fn unless_others_write(task: &UpkeepTask<'_>) -> Result<bool> {
+    match vacuum(task, check(task)?, true) {
+        Err(error) if error.reason == Reason::Cancelled && !task.cancel().is_cancelled() => {
+            Ok(false)
+        }
+        outcome => outcome.map(|()| true),
+    }
+}
+
+/// Returns how many bytes are in use.
+fn check(task: &UpkeepTask<'_>) -> Result<u64> {
     let store = task.store;
     store.damage().map_or(Ok(()), Err)?;
     let bytes = task.read(Pages::of)?.used_bytes();
@@ -39,11 +54,15 @@ pub fn run(task: &UpkeepTask<'_>) -> Result<()> {
         );
         return Err(refusal.remedy(format!("Run `{} sessions repair` first.", store.hermesctl())));
     }
-    unchecked(task, bytes)
+    Ok(bytes)
 }
 
 /// The vacuum itself, of a file that has been checked and of which about `bytes` are in use.
 pub fn unchecked(task: &UpkeepTask<'_>, bytes: u64) -> Result<()> {
+    vacuum(task, bytes, false)
+}
+
+fn vacuum(task: &UpkeepTask<'_>, bytes: u64, gives_way: bool) -> Result<()> {
     let store = task.store;
     // An empty WAL makes its length a measure of progress.
     store.checkpoint(Checkpoint::Truncate)?;
@@ -51,7 +70,8 @@ pub fn unchecked(task: &UpkeepTask<'_>, bytes: u64) -> Result<()> {
     txn.expect_long_work();
     // The last phase runs no SQL, so the watchdog would take it for a hang.
     txn.set_watched(false);
-    let outcome = supervise(task, &mut txn, bytes).and_then(|()| Ok(old_indexes::reclaimed(&txn)?));
+    let outcome = supervise(task, &mut txn, bytes, gives_way)
+        .and_then(|()| Ok(old_indexes::reclaimed(&txn)?));
     let outcome = outcome.and_then(|()| txn.vacuumed().wait()).map_err(|error| {
         store.observe(&error);
         error.context(&store.name)
@@ -60,7 +80,7 @@ pub fn unchecked(task: &UpkeepTask<'_>, bytes: u64) -> Result<()> {
     outcome.and(store.checkpoint(Checkpoint::Truncate)).map(drop)
 }
 
-fn supervise(task: &UpkeepTask<'_>, conn: &mut Conn, bytes: u64) -> Result<()> {
+fn supervise(task: &UpkeepTask<'_>, conn: &mut Conn, bytes: u64, gives_way: bool) -> Result<()> {
     let log = task.store.sidecar(if conn.journal_mode() == JournalMode::Wal {
         "-wal"
     } else {
@@ -85,6 +105,7 @@ fn supervise(task: &UpkeepTask<'_>, conn: &mut Conn, bytes: u64) -> Result<()> {
                 Err(_) if task.cancel().is_cancelled() || revoked.is_cancelled() => {
                     interrupt.interrupt()
                 }
+                Err(_) if gives_way && task.store.info().queue_depth > 0 => interrupt.interrupt(),
                 Err(_) => {}
             }
         }

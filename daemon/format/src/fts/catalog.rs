@@ -1,4 +1,4 @@
-//! Reads from the schema which search indexes a store has, their shape and their condition.
+//! Reads from the schema which search indexes a store has, and their shape.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,6 @@ use regex::Regex;
 use rusqlite::{Connection, Result};
 
 use super::old_indexes;
-use crate::meta;
 use crate::schema::{exists, sql_of};
 
 pub(super) const STALE: &str = "fts_stale";
@@ -73,6 +72,17 @@ impl Family {
     }
 }
 
+/// What a rebuild makes of the indexes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Layout {
+    #[default]
+    Same,
+    /// Hermes's layout 3.
+    Compact,
+    /// Layout 0, with only CJK text in the trigram index. The word index is not rebuilt.
+    TrigramsForCjk,
+}
+
 /// One FTS5 table.
 #[derive(Clone, Debug)]
 pub struct Index {
@@ -130,27 +140,6 @@ impl Index {
             && (self.family != Family::Trigram || !self.columns.contains(&"tool_calls"))
     }
 
-    /// How many messages it lacks, and how many it holds that no longer exist. Those that a rebuild
-    /// has yet to reach do not count.
-    pub fn coverage(&self, conn: &Connection) -> Result<(i64, i64)> {
-        let (table, markers) = (self.table(), self.markers());
-        let source = self.source.as_deref().unwrap_or("messages");
-        let gap = [
-            meta::number(conn, markers.progress)?.unwrap_or(0),
-            meta::number(conn, markers.high_water)?.unwrap_or(0),
-        ];
-        conn.query_row(
-            &format!(
-                "SELECT (SELECT count(*) FROM {source} AS m WHERE NOT (m.id > ?1 AND m.id <= ?2)
-                           AND NOT EXISTS (SELECT 1 FROM {table}_docsize AS d WHERE d.id = m.id)),
-                        (SELECT count(*) FROM {table}_docsize AS d
-                         WHERE NOT EXISTS (SELECT 1 FROM messages AS m WHERE m.id = d.id))"
-            ),
-            gap,
-            |row| row.try_into(),
-        )
-    }
-
     /// The `state_meta` keys that bound the ids still to be indexed.
     ///
     /// Hermes's own keys on an inline index would send its `optimize-storage` into an endless loop.
@@ -179,61 +168,4 @@ impl Markers {
         Self { progress: "fts_rebuild_progress", high_water: "fts_rebuild_high_water" };
     pub const CJK: Self =
         Self { progress: "fts_cjk_rebuild_progress", high_water: "fts_cjk_rebuild_high_water" };
-}
-
-/// What keeps the indexes from answering a search in full.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Condition {
-    /// Hermes met corruption and dropped the triggers.
-    pub stale: bool,
-    /// A Hermes without the CJK tokenizer dropped that index's triggers.
-    pub cjk_stale: bool,
-    /// A table or trigger is missing, or belongs to another layout.
-    pub incomplete: bool,
-    /// Ids indexed so far, and ids to index, of a rebuild under way.
-    pub backfill: Option<(i64, i64)>,
-    /// Pages of a discarded index have yet to be freed.
-    pub old_indexes: bool,
-}
-
-impl Condition {
-    pub fn of(conn: &Connection) -> Result<Self> {
-        let mut condition = Self {
-            stale: meta::number(conn, STALE)?.is_some(),
-            cjk_stale: meta::number(conn, CJK_STALE)?.is_some()
-                && exists(conn, Family::Cjk.table())?,
-            old_indexes: !old_indexes::tables(conn)?.is_empty()
-                || meta::number(conn, old_indexes::ABANDONED)?.is_some(),
-            ..Self::default()
-        };
-        for family in Family::ALL {
-            let Some(index) = Index::find(conn, family)? else {
-                condition.incomplete |= family.has_remains(conn)?;
-                continue;
-            };
-            let triggers = family.trigger_sql(conn)?;
-            if triggers.len() < 3 {
-                condition.incomplete |= family != Family::Cjk || !triggers.is_empty();
-                continue;
-            }
-            // Hermes 0.19.0 fills a gap in a newer layout's triggers with its own.
-            condition.incomplete |=
-                index.columns.len() > 1 && !triggers.iter().all(|sql| sql.contains("high_water"));
-            let markers = index.markers();
-            if let Some(high_water) = meta::number(conn, markers.high_water)? {
-                let progress = meta::number(conn, markers.progress)?.unwrap_or(0);
-                condition.backfill.get_or_insert((progress, high_water));
-            }
-        }
-        Ok(condition)
-    }
-
-    /// Whether only a rebuild from the start can make the indexes whole.
-    pub fn needs_reset(&self) -> bool {
-        self.stale || self.incomplete
-    }
-
-    pub fn is_rebuilding(&self) -> bool {
-        self.backfill.is_some() || self.old_indexes
-    }
 }

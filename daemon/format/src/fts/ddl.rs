@@ -21,6 +21,9 @@ const JOINED_ONCE: &str = "|| (' '";
 const FOREGROUND: &str = "s.source NOT IN ('cron', 'subagent') AND json_extract(\
     CASE WHEN json_valid(s.model_config) THEN s.model_config ELSE '{}' END, '$._delegate_from') IS NULL";
 
+/// Matches a text with a character that Hermes counts as Chinese, Japanese or Korean.
+const HAS_CJK: &str = "GLOB '*[\u{3000}-\u{30ff}\u{3400}-\u{4dbf}\u{4e00}-\u{9fff}\u{ac00}-\u{d7af}\u{20000}-\u{2a6df}]*'";
+
 /// An index in layout 0, which every Hermes understands.
 pub(super) fn inline(family: Family) -> Index {
     declare(family, "content")
@@ -52,6 +55,8 @@ pub(super) struct Selection {
     clip_tools: bool,
     skip_tools: bool,
     skip_background: bool,
+    /// Hermes 0.19 asks the trigram index only for such text.
+    pub only_cjk: bool,
 }
 
 impl Selection {
@@ -61,17 +66,20 @@ impl Selection {
             clip_tools: family == Family::Words,
             skip_tools: family != Family::Words,
             skip_background: family == Family::Trigram,
+            only_cjk: false,
         }
     }
 
     /// The selection that the store has used for this index so far.
     pub fn current(conn: &Connection, index: &Index) -> Result<Self> {
         let family = index.family;
-        let all = Self { clip_tools: false, skip_tools: false, skip_background: false };
+        let all =
+            Self { clip_tools: false, skip_tools: false, skip_background: false, only_cjk: false };
         if index.is_inline() {
             let triggers = family.trigger_sql(conn)?;
             let clip_tools = triggers.iter().any(|sql| sql.contains(TOOL_CHARACTERS));
-            return Ok(Self { clip_tools, ..all });
+            let only_cjk = triggers.iter().any(|sql| keeps_only_cjk(sql));
+            return Ok(Self { clip_tools, only_cjk, ..all });
         }
         if index.source != Some(family.view()) {
             return Ok(all);
@@ -93,7 +101,13 @@ impl Selection {
         }
     }
 
-    fn filter(self, row: &str) -> String {
+    pub fn filter(self, row: &str) -> String {
+        if self.only_cjk {
+            // GLOB stops at the NUL that starts a multimodal message.
+            return format!(
+                "({row}.content {HAS_CJK} OR {row}.tool_calls {HAS_CJK} OR {row}.content BETWEEN char(0) AND char(1))"
+            );
+        }
         let role = if self.skip_tools { format!("{row}.role <> 'tool'") } else { "1".to_owned() };
         if self.skip_background {
             format!(
@@ -123,13 +137,17 @@ impl Selection {
         )
     }
 
-    fn values(self, index: &Index, row: &str) -> Vec<String> {
+    pub fn values(self, index: &Index, row: &str) -> Vec<String> {
         let value = |column: &&str| match *column {
             "content" => self.content(row),
             other => format!("{row}.{other}"),
         };
         index.columns.iter().map(value).collect()
     }
+}
+
+pub(super) fn keeps_only_cjk(trigger: &str) -> bool {
+    trigger.contains(HAS_CJK)
 }
 
 /// Creates the view that `index` reads, in place of any that exists.
@@ -167,11 +185,7 @@ pub(super) fn replace_triggers(
 ) -> Result<()> {
     let table = index.table();
     let (add, remove) = if index.is_inline() {
-        let text = selection.inline_text("new");
-        (
-            format!("INSERT INTO {table} (rowid, content) VALUES (new.id, {text});"),
-            format!("DELETE FROM {table} WHERE rowid = old.id;"),
-        )
+        (inline_insert(table, selection), format!("DELETE FROM {table} WHERE rowid = old.id;"))
     } else {
         let columns = index.columns.join(", ");
         let select = |row| {
@@ -199,6 +213,36 @@ pub(super) fn replace_triggers(
            OR old.tool_calls IS NOT new.tool_calls OR old.role IS NOT new.role
          BEGIN {remove} {add} END;"
     ))
+}
+
+fn inline_insert(table: &str, selection: Selection) -> String {
+    let text = selection.inline_text("new");
+    match selection.only_cjk {
+        true => format!(
+            "INSERT INTO {table} (rowid, content) SELECT new.id, {text} WHERE {};",
+            selection.filter("new")
+        ),
+        false => format!("INSERT INTO {table} (rowid, content) VALUES (new.id, {text});"),
+    }
+}
+
+/// Whether the index has the triggers of Hermes or of the daemon, so that a backfill adds what they would have.
+pub(super) fn has_known_triggers(conn: &Connection, index: &Index) -> Result<bool> {
+    if !index.is_inline() {
+        return Ok(index.is_compact() && index.can_keep_triggers(conn)?);
+    }
+    let (table, triggers) = (index.table(), index.family.trigger_sql(conn)?);
+    let [insert, _, _] = &triggers[..] else { return Ok(false) };
+    let squeezed = |sql: &str| sql.to_lowercase().replace(char::is_whitespace, "");
+    let joined = "coalesce(new.content, '') || ' ' || coalesce(new.tool_name, '') || ' ' || coalesce(new.tool_calls, '')";
+    let known = [
+        format!("INSERT INTO {table} (rowid, content) VALUES (new.id, {joined});"),
+        inline_insert(table, Selection::current(conn, index)?),
+    ];
+    let is_body = |body| {
+        squeezed(insert).ends_with(&squeezed(&format!("AFTER INSERT ON messages BEGIN {body} END")))
+    };
+    Ok(known.iter().any(is_body))
 }
 
 /// False for a row that a backfill has yet to reach. Deleting such a row from the index would

@@ -7,12 +7,16 @@
 //! A rebuild has three stages: [`reset`] swaps the indexes for empty ones, [`old_indexes`] frees the old
 //! pages, and [`backfill`] indexes the messages. Each step is one transaction and leaves a store
 //! that stock Hermes can open and write: all triggers exist, and they know which rows are indexed.
-//! The state of a rebuild is in the database alone, so it resumes after a crash.
+//! The state of a rebuild is in the database alone, so it resumes after a crash. A [`gap`] is the same state,
+//! for the few messages that appends have just added.
 
 pub mod automerge;
 pub mod backfill;
 mod catalog;
+mod condition;
 mod ddl;
+pub mod estimate;
+pub mod gap;
 pub mod merge;
 pub mod old_indexes;
 pub mod reset;
@@ -24,7 +28,8 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, Result};
 
-pub use self::catalog::{Condition, Family, Index};
+pub use self::catalog::{Family, Index, Layout};
+pub use self::condition::Condition;
 pub use self::ddl::{is_costly, skip_attachments};
 
 /// Rebuilds every index of a database that nobody else is using, such as a salvaged copy.

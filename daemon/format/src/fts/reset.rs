@@ -5,16 +5,15 @@
 
 use rusqlite::{Connection, Result};
 
-use super::catalog::{CJK_STALE, Family, Index, Markers, STALE};
+use super::catalog::{CJK_STALE, Family, Index, Layout, Markers, STALE};
 use super::ddl::{self, Selection};
-use super::{editing_schema, old_indexes};
+use super::{editing_schema, gap, old_indexes};
 use crate::meta;
 use crate::schema::exists;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Plan {
-    /// Moves to layout 3 rather than keep the layout.
-    pub compact: bool,
+    pub layout: Layout,
     /// Hermes can load the CJK tokenizer here. If it cannot, a CJK index without triggers must
     /// stay so, or Hermes could not write a message.
     pub cjk_loadable: bool,
@@ -37,7 +36,7 @@ pub fn run(conn: &Connection, plan: Plan) -> Result<()> {
         }
         conn.execute_batch("PRAGMA writable_schema = RESET")?;
         create(conn, &replacements)?;
-        if plan.compact {
+        if plan.layout == Layout::Compact {
             meta::set_number(conn, "fts_storage_version", 3)?;
             meta::remove(conn, "fts_optimize_available")?;
         }
@@ -46,6 +45,11 @@ pub fn run(conn: &Connection, plan: Plan) -> Result<()> {
 }
 
 fn replacements(conn: &Connection, plan: Plan) -> Result<Vec<Replacement>> {
+    if plan.layout == Layout::TrigramsForCjk {
+        let mut trigrams = replacement(conn, Family::Trigram, false, plan)?;
+        trigrams.selection.only_cjk = trigrams.index.is_inline();
+        return Ok(vec![trigrams]);
+    }
     let mut families = Vec::new();
     for family in Family::ALL {
         if family.has_remains(conn)? {
@@ -73,7 +77,7 @@ fn replacement(
     let attach =
         family != Family::Cjk || plan.cjk_loadable || !family.trigger_sql(conn)?.is_empty();
     let found = Index::find(conn, family)?;
-    if plan.compact && !found.as_ref().is_some_and(Index::is_compact) {
+    if plan.layout == Layout::Compact && !found.as_ref().is_some_and(Index::is_compact) {
         let (index, selection) = (ddl::compact(family), Selection::compact(family));
         return Ok(Replacement { index, selection, keep_triggers: false, attach });
     }
@@ -123,7 +127,9 @@ fn create(conn: &Connection, replacements: &[Replacement]) -> Result<()> {
         meta::remove(conn, markers.progress)?;
         meta::remove(conn, markers.high_water)?;
     }
-    for key in [STALE, CJK_STALE, "fts_rebuild_deferral", "fts_tool_full_content_high_water"] {
+    for key in
+        [STALE, CJK_STALE, gap::GAP, "fts_rebuild_deferral", "fts_tool_full_content_high_water"]
+    {
         meta::remove(conn, key)?;
     }
     let ids: (Option<i64>, Option<i64>) = conn.query_row(

@@ -15,7 +15,7 @@ use super::reset::Plan;
 use super::*;
 use crate::integrity::{self, Depth, Provenance};
 
-const COMPACT: Plan = Plan { compact: true, cjk_loadable: false };
+const COMPACT: Plan = Plan { layout: super::Layout::Compact, cjk_loadable: false };
 
 /// An index straight on `messages`, with a trigram view of three columns and no triggers.
 const LAYOUT_1: &str = "
@@ -123,7 +123,7 @@ proptest! {
         steps in prop::collection::vec((0..6u8, 1..30i64), 60),
     ) {
         let Fixture { conn, _folder, .. } = store(layout, 24);
-        reset::run(&conn, Plan { compact, ..Plan::default() }).unwrap();
+        reset::run(&conn, if compact { COMPACT } else { Plan::default() }).unwrap();
         for (action, id) in steps {
             match action {
                 0 => append(&conn, id as usize),

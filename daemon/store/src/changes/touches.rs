@@ -1,6 +1,7 @@
 //! Notes which sessions a transaction touches, for the store's observer. Unlike the feed's record, this
 //! has no cap: it grows with the number of sessions, not of rows.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use base::Result;
@@ -9,7 +10,19 @@ use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 
 use super::text;
-use crate::observer::Touches;
+
+/// What a transaction has done to each session, by its id. A statement that was undone still counts.
+pub type Touches = HashMap<String, Touch>;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Touch {
+    /// Its row was inserted.
+    pub created: bool,
+    /// The lowest and the highest id of the messages that were inserted.
+    pub added: Option<(i64, i64)>,
+    /// The lowest id among the older messages that were updated or deleted.
+    pub rewritten_from: Option<i64>,
+}
 
 /// What a trigger's row is, as the first argument of `hermesd_touched(KIND, session, message)`.
 const OF_SESSION: u8 = 0;

@@ -1,6 +1,7 @@
 //! `hermesctl db`.
 
 pub mod job;
+mod shrink;
 mod usage;
 
 use std::path::Path;
@@ -35,6 +36,8 @@ enum Command {
         #[arg(long)]
         all: bool,
     },
+    /// Make state.db as small as your Hermes allows; it first says what that would save
+    Shrink(shrink::Args),
     /// Move the write-ahead log into the database and empty it
     Checkpoint,
     /// Give free pages back to the filesystem; writes wait meanwhile
@@ -66,6 +69,11 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
             let reply = Progress::during("Measuring", call).await?;
             usage::print(reply.get_ref(), all, context)
         }
+        Command::Shrink(args) if database == "state" => shrink::run(args, context).await,
+        Command::Shrink(_) => Err(exit::usage(
+            "only state.db has a search index to shrink",
+            "Use `hermesctl db vacuum` for the others.",
+        )),
         Command::Checkpoint => {
             let call = maintenance
                 .checkpoint_database(v1::CheckpointDatabaseRequest { profile, database });
