@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, builder::Styles};
 
 use crate::{commands, context::Context};
 
-/// The command-line client of hermesd, the only writer of Hermes Agent's state.
+/// Search, manage and protect Hermes Agent's sessions, through the hermesd daemon.
 #[derive(Parser)]
 #[command(
     name = "hermesctl",
     version,
+    help_template = help_template(),
     after_help = "Exit status: 0 done, 1 failed or unhealthy, 2 usage, 3 daemon not reachable."
 )]
 pub struct Cli {
@@ -39,69 +40,99 @@ pub struct Global {
     pub json: bool,
 }
 
-/// Declares each command once: its help, its name, and the module with its `Args` and `run`.
+/// Declares each command once: its group and line in the help, its name, and the module with its `Args` and `run`.
 macro_rules! commands {
-    ($($(#[$help:meta])* $name:ident => $module:ident,)*) => {
+    ($($group:literal { $(#[doc = $help:literal] $name:ident => $($module:ident)::+,)* })*) => {
         // Deferred, so that only the options of the command in use are built.
         #[derive(Subcommand)]
         #[command(defer = true)]
         pub enum Command {
-            $($(#[$help])* $name(Box<commands::$module::Args>),)*
+            $($(#[doc = $help] $name(Box<commands::$($module)::+::Args>),)*)*
         }
 
         impl Command {
             pub async fn run(self, context: &Context) -> Result<()> {
                 match self {
-                    $(Self::$name(args) => commands::$module::run(*args, context).await,)*
+                    $($(Self::$name(args) => commands::$($module)::+::run(*args, context).await,)*)*
                 }
             }
         }
+
+        const GROUPS: &[(&str, &[(&str, &str)])] = &[$(($group, &[$((stringify!($name), $help)),*])),*];
     };
 }
 
 commands! {
-    /// List, read, search and manage conversations
-    Sessions => sessions,
-    /// List deleted conversations, and bring them back
-    Trash => trash,
-    /// Remove a secret from the stores, the history and the backups
-    Erase => erase,
-    /// Report usage: messages, tokens, cost, tools and activity
-    Insights => insights,
-    /// Manage scheduled jobs
-    Cron => cron,
-    /// List and manage session leases
-    Leases => leases,
-    /// Show the daemon, stores, gateway, clients, leases, next jobs and findings
-    Status => status,
-    /// List the profiles
-    Profiles => profiles,
-    /// Check everything, and say what to do about each finding
-    Doctor => doctor,
-    /// Dismiss findings about something that was lost or refused
-    Dismiss => dismiss,
-    /// Print a plain-text report for a bug report, with no content or secrets
-    Dump => dump,
-    /// Create, list, verify and restore backups
-    Backup => backup,
-    /// Keep the same conversations on several machines, through PostgreSQL
-    Sync => sync,
-    /// Inspect and maintain the database file
-    Db => db,
-    /// Run a SQL statement through the daemon
-    Sql => sql,
-    /// Print changes as they are committed
-    Watch => watch,
-    /// Serve the web dashboard on loopback
-    Dashboard => dashboard,
-    /// Install the bridge into Hermes and start the daemon
-    Setup => setup,
-    /// Undo setup, leaving every session to stock Hermes
-    Uninstall => uninstall,
-    /// Start, stop, reload or inspect the daemon
-    Daemon => daemon,
-    /// Print shell completions
-    Completions => completions,
+    "Everyday" {
+        /// Find a session by its words, its title or a question
+        Search => sessions::search,
+        /// List, read, export and delete sessions
+        Sessions => sessions,
+        /// Open the web dashboard
+        Dashboard => dashboard,
+        /// Show what is running, and whether all is well
+        Status => status,
+        /// Report messages, tokens, cost and activity
+        Insights => insights,
+        /// Manage scheduled jobs
+        Cron => cron,
+    }
+    "Look after your history" {
+        /// List deleted sessions, and bring them back
+        Trash => trash,
+        /// Create, check and restore backups, or go back to an earlier time
+        Backup => backup,
+        /// Remove a secret from the stores, the history and the backups
+        Erase => erase,
+        /// Keep the same sessions on several machines, through PostgreSQL
+        Sync => sync,
+        /// See what takes the space in the store, and shrink it
+        Db => db,
+    }
+    "When something is wrong" {
+        /// Check everything, and say what to do about each finding
+        Doctor => doctor,
+        /// Print the daemon's log
+        Logs => logs,
+        /// Dismiss findings about something that was lost or refused
+        Dismiss => dismiss,
+        /// Print a summary for a bug report, with no messages or secrets
+        Dump => dump,
+    }
+    "Set up" {
+        /// Connect Hermes to the daemon, and start it
+        Setup => setup,
+        /// Undo setup. Hermes keeps every session
+        Uninstall => uninstall,
+        /// Start, stop, reload or inspect the daemon
+        Daemon => daemon,
+        /// List the profiles
+        Profiles => profiles,
+        /// Print shell completions, or write man pages
+        Completions => completions,
+    }
+    "For scripts" {
+        /// Run a SQL statement through the daemon
+        Sql => sql,
+        /// Print changes as they are committed
+        Watch => watch,
+        /// See which process is using a session, or reserve one
+        Leases => leases,
+    }
+}
+
+/// clap lists commands under one heading only.
+fn help_template() -> String {
+    let styles = Styles::default();
+    let (heading, literal) = (styles.get_header(), styles.get_literal());
+    let mut template = "{about}\n\n{usage-heading} {usage}\n".to_owned();
+    for (group, commands) in GROUPS {
+        template += &format!("\n{heading}{group}:{heading:#}\n");
+        for (name, help) in *commands {
+            template += &format!("  {literal}{:<12}{literal:#}{help}\n", name.to_lowercase());
+        }
+    }
+    template + &format!("\n{heading}Options:{heading:#}\n{{options}}{{after-help}}")
 }
 
 #[cfg(test)]

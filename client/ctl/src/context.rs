@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The commands that act on a whole root, whatever the profile.
-const ROOT_COMMANDS: [&str; 4] = ["daemon", "profiles", "setup", "uninstall"];
+const ROOT_COMMANDS: [&str; 5] = ["daemon", "logs", "profiles", "setup", "uninstall"];
 
 pub struct Context {
     pub endpoint: Endpoint,

@@ -1,5 +1,6 @@
 //! The `hermesctl` command.
 
+mod all_profiles;
 mod cli;
 mod commands;
 mod context;

@@ -50,6 +50,10 @@ class BackupSourceInput(TypedDict, total=False):
     as_taken: bool
 
 
+class CatchUpIndexRequest(TypedDict, total=False):
+    profile: str
+
+
 class CheckpointDatabaseRequest(TypedDict, total=False):
     profile: str
     database: str
@@ -100,6 +104,7 @@ class CronJobFieldsInput(TypedDict, total=False):
     clear_skills: bool
     remove_skills: list[str]
     add_skills: list[str]
+    time_zone: str
 
 
 class DeleteBackupsRequest(TypedDict, total=False):
@@ -193,6 +198,8 @@ class GetInsightsRequest(TypedDict, total=False):
     days: int
     source: str
     time_zone: str
+    profiles: list[str]
+    job_id: str
 
 
 class GetJobRequest(TypedDict, total=False):
@@ -330,6 +337,7 @@ class ListSessionsRequest(TypedDict, total=False):
     include_children: bool
     include_row_json: bool
     include_totals: bool
+    filter: SessionFilterInput
 
 
 class ListTrashRequest(TypedDict, total=False):
@@ -551,7 +559,13 @@ class SearchMessagesRequest(TypedDict, total=False):
     profile: str
     query: str
     prefix: bool
-    mode: Literal["SEARCH_MODE_UNSPECIFIED", "SEARCH_MODE_WORDS", "SEARCH_MODE_SUBSTRING", "SEARCH_MODE_ANY_TERM"]
+    mode: Literal[
+        "SEARCH_MODE_UNSPECIFIED",
+        "SEARCH_MODE_WORDS",
+        "SEARCH_MODE_SUBSTRING",
+        "SEARCH_MODE_ANY_TERM",
+        "SEARCH_MODE_SIMILAR",
+    ]
     order: Literal["SEARCH_ORDER_UNSPECIFIED", "SEARCH_ORDER_RELEVANCE", "SEARCH_ORDER_NEWEST", "SEARCH_ORDER_OLDEST"]
     sources: list[str]
     exclude_sources: list[str]
@@ -564,6 +578,10 @@ class SearchMessagesRequest(TypedDict, total=False):
     limit: int
     cursor: str
     offset: int
+    by_conversation: bool
+    started_since: float
+    started_until: float
+    asking_session_id: str
 
 
 class SendTestAlertRequest(TypedDict, total=False):
@@ -599,6 +617,12 @@ class SetJournalModeRequest(TypedDict, total=False):
     profile: str
     database: str
     mode: str
+
+
+class ShrinkDatabaseRequest(TypedDict, total=False):
+    profile: str
+    dry_run: bool
+    keep_search: bool
 
 
 class StopDaemonRequest(TypedDict, total=False):
@@ -717,6 +741,10 @@ class BackupFile(TypedDict):
     sha256: str
 
 
+class CatchUpIndexResponse(TypedDict):
+    pass
+
+
 class Change(TypedDict):
     revision: int
     profile: str
@@ -827,6 +855,7 @@ class CronJob(TypedDict):
     status: str
     overdue: NotRequired[OverdueJob]
     runs_left: NotRequired[int]
+    time_zone: str
 
 
 class CronJobChange(TypedDict):
@@ -1076,6 +1105,8 @@ class GetInsightsResponse(TypedDict):
     top_sessions: list[RecordSession]
     daily: list[DailyUsage]
     warnings: list[str]
+    jobs: list[JobInsight]
+    profiles: list[ProfileInsight]
 
 
 class GetJobResponse(TypedDict):
@@ -1152,6 +1183,14 @@ class InsightsOverview(TypedDict):
     date_range_end: NotRequired[float]
     cost_usd: float
     unbilled_cost_usd: float
+
+
+class JobInsight(TypedDict):
+    profile: str
+    job_id: str
+    runs: int
+    total_tokens: int
+    cost_usd: float
 
 
 class JoinSyncResponse(TypedDict):
@@ -1372,6 +1411,14 @@ class Profile(TypedDict):
     stores: list[StoreInfo]
 
 
+class ProfileInsight(TypedDict):
+    profile: str
+    sessions: int
+    messages: int
+    total_tokens: int
+    cost_usd: float
+
+
 class Progress(TypedDict):
     step: str
     done: int
@@ -1565,12 +1612,30 @@ class SearchHit(TypedDict):
     conversation_name: str
     line: int
     in_tool_calls: bool
+    mode: Literal[
+        "SEARCH_MODE_UNSPECIFIED",
+        "SEARCH_MODE_WORDS",
+        "SEARCH_MODE_SUBSTRING",
+        "SEARCH_MODE_ANY_TERM",
+        "SEARCH_MODE_SIMILAR",
+    ]
+    in_title: bool
+    conversation_id: str
+    name_highlights: list[SearchHighlight]
+    job_id: str
+    score: float
 
 
 class SearchMessagesResponse(TypedDict):
     hits: list[SearchHit]
     next_cursor: str
-    mode: Literal["SEARCH_MODE_UNSPECIFIED", "SEARCH_MODE_WORDS", "SEARCH_MODE_SUBSTRING", "SEARCH_MODE_ANY_TERM"]
+    mode: Literal[
+        "SEARCH_MODE_UNSPECIFIED",
+        "SEARCH_MODE_WORDS",
+        "SEARCH_MODE_SUBSTRING",
+        "SEARCH_MODE_ANY_TERM",
+        "SEARCH_MODE_SIMILAR",
+    ]
     warnings: list[str]
 
 
@@ -1647,6 +1712,25 @@ class SetJournalModeResponse(TypedDict):
     previous_mode: str
     mode: str
     notes: list[str]
+
+
+class ShrinkDatabaseResponse(TypedDict):
+    progress: NotRequired[Progress]
+    result: NotRequired[ShrunkDatabase]
+
+
+class ShrinkStep(TypedDict):
+    name: str
+    description: str
+    bytes: int
+    cost: str
+
+
+class ShrunkDatabase(TypedDict):
+    dry_run: bool
+    steps: list[ShrinkStep]
+    bytes_before: int
+    bytes_after: int
 
 
 class SkillInsight(TypedDict):
@@ -2044,6 +2128,16 @@ class MaintenanceService:
         """Moves the search indexes to Hermes's compact layout, if the installed Hermes understands it."""
         return self._client.stream("Maintenance/OptimizeStorage", request)
 
+    def shrink_database(self, **request: Unpack[ShrinkDatabaseRequest]) -> Stream[ShrinkDatabaseResponse]:
+        """Makes `state.db` as small as the installed Hermes allows. Writes wait only for the last step, a
+        vacuum."""
+        return self._client.stream("Maintenance/ShrinkDatabase", request)
+
+    def catch_up_index(self, **request: Unpack[CatchUpIndexRequest]) -> CatchUpIndexResponse:
+        """Returns once the search indexes have every acknowledged message. It is for a client that reads the file
+        by itself, since a new message is indexed up to 100 ms after its commit."""
+        return cast("CatchUpIndexResponse", self._client.call("Maintenance/CatchUpIndex", request))
+
     def get_metrics(self, **request: Unpack[GetMetricsRequest]) -> GetMetricsResponse:
         """Returns the metrics of the whole daemon."""
         return cast("GetMetricsResponse", self._client.call("Maintenance/GetMetrics", request, idempotent=True))
@@ -2137,7 +2231,7 @@ class SessionsService:
         return self._client.stream("Sessions/ExportSessions", request)
 
     def search_messages(self, **request: Unpack[SearchMessagesRequest]) -> SearchMessagesResponse:
-        """Finds the messages that hold some text."""
+        """Finds messages and conversations by their words."""
         return cast("SearchMessagesResponse", self._client.call("Sessions/SearchMessages", request, idempotent=True))
 
     def get_stats(self, **request: Unpack[GetStatsRequest]) -> GetStatsResponse:

@@ -94,7 +94,7 @@ impl Rules<'_> {
         plan(
             job,
             true,
-            self.skip(&passed[1..], "it was missed, and one late run stands for all that were"),
+            self.skip(&passed[1..], "it was missed; missed runs are made up by a single late run"),
         )
     }
 
@@ -153,12 +153,12 @@ impl Rules<'_> {
                     .then(|| job.with(|record| set(record, "state", "error"))),
             };
         }
-        let (Schedule::Cron(expression), Some(due)) = (schedule, job.due()) else { return None };
+        let (Schedule::Cron(expression, _), Some(due)) = (schedule, job.due()) else { return None };
+        let zone = job.zone(self.zone);
         let written = Written::parse(job.field("next_run_at")).ok()?;
-        let other_zone =
-            written.offset? != self.zone.to_offset(due) && expression.matches(written.wall);
+        let other_zone = written.offset? != zone.to_offset(due) && expression.matches(written.wall);
         // Where the time has passed by both clocks, the run is simply late.
-        let to_come = due > self.now || written.wall > self.zone.to_datetime(self.now);
+        let to_come = due > self.now || written.wall > zone.to_datetime(self.now);
         (other_zone && to_come && !job.is_triggered())
             .then(|| self.moved_to(job, schedule.first(self.now, self.zone)))
     }

@@ -32,11 +32,7 @@ pub fn register(conn: &Connection) -> rusqlite::Result<()> {
         xDelete: Some(delete),
         xTokenize: Some(tokenize),
     };
-    let api = match fts5_api(conn).or_else(|error| despite_schema(conn, error)) {
-        // Nothing can be read from such a file, as the caller's first statement will say.
-        Err(error) if is_damage(&error) => return Ok(()),
-        api => api?,
-    };
+    let Some(api) = interface(conn)? else { return Ok(()) };
     // SAFETY: `api` belongs to the open connection and outlives its tokenizers. FTS5 copies the name and `methods`.
     check(unsafe {
         match api.as_ref().and_then(|api| api.xCreateTokenizer) {
@@ -44,6 +40,15 @@ pub fn register(conn: &Connection) -> rusqlite::Result<()> {
             None => ffi::SQLITE_ERROR,
         }
     })
+}
+
+/// The connection's FTS5 interface. `None` for a file from which nothing can be read, as the caller's
+/// first statement will say.
+pub(crate) fn interface(conn: &Connection) -> rusqlite::Result<Option<*mut ffi::fts5_api>> {
+    match fts5_api(conn).or_else(|error| despite_schema(conn, error)) {
+        Err(error) if is_damage(&error) => Ok(None),
+        api => api.map(Some),
+    }
 }
 
 fn is_damage(error: &rusqlite::Error) -> bool {
@@ -91,7 +96,7 @@ fn fts5_api(conn: &Connection) -> rusqlite::Result<*mut ffi::fts5_api> {
     Ok(api)
 }
 
-fn check(code: c_int) -> rusqlite::Result<()> {
+pub(crate) fn check(code: c_int) -> rusqlite::Result<()> {
     match code {
         ffi::SQLITE_OK => Ok(()),
         _ => Err(rusqlite::Error::SqliteFailure(ffi::Error::new(code), None)),

@@ -15,6 +15,7 @@ pub mod append;
 pub mod apply;
 pub mod bulk;
 mod compaction;
+mod cron_session;
 mod decode;
 pub mod delete;
 pub mod edit;

@@ -9,7 +9,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-use crate::filter::{Archived, contains};
+use crate::filter::{Archived, Filter, Verdict, contains};
 use crate::get::SessionDetails;
 use crate::lineage::{Conversation, LISTED};
 use crate::recency::{NO_TIME, Times};
@@ -36,6 +36,7 @@ pub struct Query {
     pub workspace: String,
     pub text: String,
     pub min_messages: i64,
+    pub filter: Option<Filter>,
     pub archived: Archived,
     pub only_pinned: bool,
     pub include_hidden: bool,
@@ -87,6 +88,7 @@ pub fn list(
     query: &Query,
     times: impl FnOnce(&Tables) -> Result<Times>,
 ) -> Result<Page> {
+    query.filter.iter().try_for_each(Filter::check)?;
     let tables = &*Tables::of(conn)?;
     let limit = if query.limit == 0 { DEFAULT_LIMIT } else { query.limit.min(MAX_LIMIT) };
     let after = Place::parse(&query.cursor, query.recent)?;
@@ -270,7 +272,8 @@ impl Lister<'_> {
             false => Conversation::starting_at(self.conn, self.tables, root, LISTED)?,
         };
         let passes = contains(conversation.tip().workspace(), query.workspace.trim())
-            && conversation.members.iter().any(|member| is_named(member, query.text.trim()));
+            && conversation.members.iter().any(|member| is_named(member, query.text.trim()))
+            && query.filter.as_ref().is_none_or(|it| it.judge(&conversation) == Verdict::Match);
         Ok(passes.then_some(conversation))
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::{Ordering, Reverse};
 
 use base::clock;
 use hermesd_proto::v1 as pb;
-use sessions::insights::{self, Report};
+use sessions::insights::{self, Report, Scope};
 use tonic::{Request, Response, Status};
 
 use super::Rpc;
@@ -35,13 +35,21 @@ pub async fn get_insights(
     rpc: &Rpc<SessionParts>,
     request: Request<pb::GetInsightsRequest>,
 ) -> Result<Response<pb::GetInsightsResponse>, Status> {
-    let pb::GetInsightsRequest { profile, days, source, time_zone } = request.into_inner();
+    let pb::GetInsightsRequest { profile, days, source, time_zone, profiles, job_id } =
+        request.into_inner();
     rpc.blocking(move |sessions, cancel| {
         let days = if days == 0 { DEFAULT_DAYS } else { days };
         let source = Some(source).filter(|source| !source.is_empty());
         let (now, zone) = (clock::now(), insights::time_zone(&time_zone)?);
         let since = now - f64::from(days) * 86_400.0;
-        let report = insights::report(sessions, cancel, &profile, since, source.as_deref(), &zone)?;
+        let mut names = Vec::new();
+        for given in if profiles.is_empty() { vec![profile] } else { profiles } {
+            let name = sessions.store(&given)?.profile.to_string();
+            names.extend((!names.contains(&name)).then_some(name));
+        }
+        let job_id = Some(job_id.as_str()).filter(|id| !id.is_empty());
+        let scope = Scope { profiles: &names, since, source: source.as_deref(), job_id };
+        let report = insights::report(sessions, cancel, &scope, &zone)?;
         Ok(pb::GetInsightsResponse {
             days,
             source_filter: source,
@@ -53,7 +61,9 @@ pub async fn get_insights(
             tools: tools(&report),
             skills: Some(skills(&report)),
             activity: Some(activity(&report)),
-            top_sessions: records(&report),
+            top_sessions: records(&report, names.len() > 1),
+            jobs: jobs(&report),
+            profiles: names.into_iter().map(|name| profile_totals(&report, name)).collect(),
             daily: daily(&report),
             warnings: report.warnings,
         })
@@ -129,6 +139,30 @@ fn platforms(report: &Report) -> Vec<pb::PlatformInsight> {
     platforms
 }
 
+fn jobs(report: &Report) -> Vec<pb::JobInsight> {
+    let jobs = report.jobs.iter().map(|((profile, job_id), usage)| pb::JobInsight {
+        profile: profile.clone(),
+        job_id: job_id.clone(),
+        runs: usage.sessions,
+        total_tokens: usage.total_tokens(),
+        cost_usd: usage.cost(),
+    });
+    let mut jobs: Vec<_> = jobs.collect();
+    jobs.sort_by(|left, right| right.cost_usd.total_cmp(&left.cost_usd));
+    jobs
+}
+
+fn profile_totals(report: &Report, profile: String) -> pb::ProfileInsight {
+    let usage = report.profiles.get(&profile).copied().unwrap_or_default();
+    pb::ProfileInsight {
+        profile,
+        sessions: usage.sessions,
+        messages: usage.messages,
+        total_tokens: usage.total_tokens(),
+        cost_usd: usage.cost(),
+    }
+}
+
 fn daily(report: &Report) -> Vec<pb::DailyUsage> {
     let rows = report.daily.iter().map(|((date, model, source), usage)| {
         with_usage!(DailyUsage, usage, date: date.to_string(), model: model.clone(), source: source.clone(), messages: usage.messages)
@@ -195,13 +229,16 @@ fn activity(report: &Report) -> pb::ActivityInsights {
     }
 }
 
-fn records(report: &Report) -> Vec<pb::RecordSession> {
+fn records(report: &Report, names_profiles: bool) -> Vec<pb::RecordSession> {
     let records = report.records.iter().map(|(kind, record)| {
         let (label, value) = kind.describe(record.amount);
         let date = record.date.strftime("%b %d").to_string();
         pb::RecordSession {
             label: label.into(),
-            session_id: record.session_id.clone(),
+            session_id: match names_profiles {
+                true => format!("@session:{}/{}", record.profile, record.session_id),
+                false => record.session_id.clone(),
+            },
             value,
             date,
         }

@@ -1,5 +1,7 @@
 //! `Sessions.SearchMessages`.
 
+use std::ops::Range;
+
 use hermesd_proto::v1 as pb;
 use sessions::search::{self, Filter, Hit, Mode, Order};
 use tonic::{Request, Response, Status};
@@ -16,19 +18,29 @@ pub async fn search_messages(
     let profile = std::mem::take(&mut request.profile);
     rpc.blocking(move |sessions, cancel| {
         let page = search::run(&sessions.store(&profile)?, cancel, &request.convert())?;
-        let mode = match page.mode {
-            Mode::Words => pb::SearchMode::Words,
-            Mode::Substring => pb::SearchMode::Substring,
-            Mode::AnyTerm => pb::SearchMode::AnyTerm,
-        };
         Ok(pb::SearchMessagesResponse {
             hits: page.hits.into_iter().map(Convert::convert).collect(),
             next_cursor: page.next_cursor.unwrap_or_default(),
-            mode: mode.into(),
+            mode: mode(page.mode).into(),
             warnings: page.warnings,
         })
     })
     .await
+}
+
+fn mode(mode: Mode) -> pb::SearchMode {
+    match mode {
+        Mode::Words => pb::SearchMode::Words,
+        Mode::Similar => pb::SearchMode::Similar,
+        Mode::Substring => pb::SearchMode::Substring,
+        Mode::AnyTerm => pb::SearchMode::AnyTerm,
+    }
+}
+
+fn highlights(ranges: Vec<Range<usize>>) -> Vec<pb::SearchHighlight> {
+    let convert =
+        |it: Range<usize>| pb::SearchHighlight { start: it.start as u32, end: it.end as u32 };
+    ranges.into_iter().map(convert).collect()
 }
 
 impl ConvertFrom<pb::SearchMessagesRequest> for search::Request {
@@ -37,6 +49,7 @@ impl ConvertFrom<pb::SearchMessagesRequest> for search::Request {
             mode: match request.mode() {
                 pb::SearchMode::Unspecified => None,
                 pb::SearchMode::Words => Some(Mode::Words),
+                pb::SearchMode::Similar => Some(Mode::Similar),
                 pb::SearchMode::Substring => Some(Mode::Substring),
                 pb::SearchMode::AnyTerm => Some(Mode::AnyTerm),
             },
@@ -54,9 +67,13 @@ impl ConvertFrom<pb::SearchMessagesRequest> for search::Request {
                 since: request.since,
                 until: request.until,
                 session_id: Some(request.session_id).filter(|id| !id.is_empty()),
+                started_since: request.started_since,
+                started_until: request.started_until,
+                asker: Some(request.asking_session_id).filter(|id| !id.is_empty()),
                 include_inactive: request.include_inactive,
             },
             with_context: request.include_context,
+            by_conversation: request.by_conversation,
             limit: request.limit as usize,
             offset: request.offset as usize,
             cursor: request.cursor,
@@ -66,19 +83,19 @@ impl ConvertFrom<pb::SearchMessagesRequest> for search::Request {
 
 impl ConvertFrom<Hit> for pb::SearchHit {
     fn convert_from(hit: Hit) -> Self {
-        let highlights = hit.snippet.highlights.into_iter();
         let context = hit.context.into_iter();
         Self {
             id: hit.id,
             session_id: hit.session_id,
             role: hit.role,
             snippet: hit.snippet.text,
-            highlights: highlights
-                .map(|range| pb::SearchHighlight {
-                    start: range.start as u32,
-                    end: range.end as u32,
-                })
-                .collect(),
+            highlights: highlights(hit.snippet.highlights),
+            name_highlights: highlights(hit.name_highlights),
+            conversation_id: hit.conversation_id,
+            job_id: hit.job_id.unwrap_or_default(),
+            mode: mode(hit.mode).into(),
+            in_title: hit.in_title,
+            score: hit.score.into(),
             timestamp: hit.timestamp,
             tool_name: hit.tool_name,
             source: hit.source,

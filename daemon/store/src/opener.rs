@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use base::{Cancel, Result, files, pulse};
-use format::{cjk, schema, trigram};
+use format::{cjk, fts, schema, trigram};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
@@ -73,6 +73,7 @@ impl Opener {
         let conn = self.open(OpenFlags::SQLITE_OPEN_READ_ONLY, &Permit::granted())?;
         // SQLite opens the WAL at the first read.
         schema::cookie(&conn)?;
+        fts::postings::register(&conn)?;
         Ok(conn)
     }
 

@@ -12,6 +12,7 @@ pub mod dump;
 pub mod erase;
 pub mod insights;
 pub mod leases;
+pub mod logs;
 pub mod profiles;
 pub mod sessions;
 pub mod setup;

@@ -8,6 +8,7 @@ use hermesd_client::{
 use serde_json::json;
 
 use crate::{
+    all_profiles::is_session_store,
     context::Context,
     output::{self, Table, wire},
 };
@@ -33,8 +34,7 @@ pub async fn run(_: Args, context: &Context) -> Result<()> {
     }
     let mut table = Table::new(["", "Profile", "Store", "Size", "Home"]).numbers([3]).whole([0, 1]);
     for profile in &profiles {
-        let store =
-            profile.stores.iter().find(|store| store.name.rsplit('/').next() == Some("state.db"));
+        let store = profile.stores.iter().find(|store| is_session_store(store));
         table.row([
             if selected(profile) { "*" } else { "" },
             &profile.name,

@@ -7,13 +7,10 @@ use hermesd_client::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    backup::{next_result, no_result},
-    sessions::counted,
-};
+use super::backup::{next_result, no_result};
 use crate::{
     context::Context,
-    output::{self, Table, plain, say},
+    output::{self, Table, counted, plain, say},
 };
 
 /// How many conversations a question or a result names.

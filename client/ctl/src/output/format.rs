@@ -57,6 +57,16 @@ pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 
+/// Such as `1 session` or `1,200 sessions`.
+pub fn counted(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(0);
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+pub fn dollars(amount: f64) -> String {
+    if amount > 0.0 && amount < 0.005 { format!("${amount:.4}") } else { format!("${amount:.2}") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

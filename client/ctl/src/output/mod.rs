@@ -15,7 +15,7 @@ use std::{
 };
 
 use anyhow::Result;
-pub use format::{ago, bytes, count, duration, local_time, now};
+pub use format::{ago, bytes, count, counted, dollars, duration, local_time, now};
 pub use hermesd_proto::layout::text::{plain, plain_json, plain_lines, shell_word};
 pub use progress::Progress;
 pub use table::Table;

@@ -4,13 +4,13 @@ import { call, unlessGone } from "../lib/api.js";
 import { quoted } from "../lib/commands.js";
 import { dialog } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
-import { counted, moment, relative, whole } from "../lib/format.js";
+import { counted, dollars, moment, relative, whole } from "../lib/format.js";
 import { Panel } from "../lib/panel.js";
 import { go } from "../lib/router.js";
 import { badge, button, command, notice, properties, toast, verbatim } from "../lib/widgets.js";
 
 /** @import { Tone } from "../lib/widgets.js" */
-/** @import { CronJob, GetJobResponse } from "../types.js" */
+/** @import { CronJob, GetJobResponse, JobInsight } from "../types.js" */
 
 /** @type {Record<string, [label: string, tone: Tone] | undefined>} By the job's `status`. One that is just scheduled has none. */
 const BADGES = {
@@ -24,6 +24,7 @@ const BADGES = {
   failed: ["Last run failed", "bad"],
 };
 
+const COST_DAYS = 30;
 const RESTING = "It came with a clone, a copy or a move, and does not run here until you adopt it.";
 
 /** @param {CronJob} job */
@@ -97,15 +98,16 @@ function heading(name, state, buttons) {
 
 /**
  * @param {string} profile
- * @param {GetJobResponse | undefined} answer
+ * @param {{ answer: GetJobResponse | undefined, cost: JobInsight | undefined }} loaded
  */
-function draw(profile, answer) {
+function draw(profile, { answer, cost }) {
   if (!answer?.job) {
     const why = "It was removed, or it belongs to another profile. Hermes up to 0.19 removes a job after its last run.";
     return [heading("This job is not here"), h("p", { class: "muted" }, why)];
   }
   const { job, next_runs, health } = answer;
-  const zone = job.schedule_kind === "cron" && health?.time_zone ? ` (${health.time_zone})` : "";
+  const zoneName = job.time_zone || health?.time_zone;
+  const zone = job.schedule_kind === "cron" && zoneName ? ` (${zoneName})` : "";
   return [
     heading(job.name || job.id, statusBadge(job), controls(profile, job)),
     job.problem && notice("bad", "This job cannot run", job.problem),
@@ -118,6 +120,7 @@ function draw(profile, answer) {
       "Next runs": next_runs.length > 0 && next_runs.map((time) => h("div", { class: "pair" }, moment(time), h("span", { class: "muted" }, time - Date.now() / 1000 < 7 * 86400 && relative(time)))),
       "Paused because": job.paused_reason,
       Runs: job.repeat_times !== undefined && `${whole(job.repeat_completed)} of ${whole(job.repeat_times)}`,
+      Cost: cost && `${dollars(cost.cost_usd)} in the last ${String(COST_DAYS)} days (${counted(cost.runs, "run")}, ${counted(cost.total_tokens, "token")})`,
       "Last error": job.last_error && h("div", { class: "problem plain prompt" }, job.last_error),
       Prompt: job.prompt && h("div", { class: "plain prompt", dir: "auto" }, job.prompt),
       Script: job.script && h("code", {}, job.script),
@@ -135,8 +138,13 @@ function draw(profile, answer) {
  */
 export function jobPanel(profile, job) {
   return new Panel({
-    load: (signal) => call("Cron/GetJob", { profile, job }, signal).catch(unlessGone),
-    draw: (answer) => draw(profile, answer),
+    async load(signal) {
+      const answer = await call("Cron/GetJob", { profile, job }, signal).catch(unlessGone);
+      // A job is shown even while the store of sessions cannot be read.
+      const report = answer?.job && (await call("Sessions/GetInsights", { profile, days: COST_DAYS, job_id: answer.job.id }, signal).catch(() => undefined));
+      return { answer, cost: report?.jobs.find(({ job_id }) => job_id === answer?.job?.id) };
+    },
+    draw: (loaded) => draw(profile, loaded),
     props: { class: "stack" },
   });
 }

@@ -62,14 +62,24 @@ function tools(insights) {
   return lines.length > 0 && card("Most used tools", table(["Tool", ">Calls"], lines));
 }
 
+/**
+ * @param {GetInsightsResponse} insights
+ * @param {Record<string, string | undefined>} names By id.
+ */
+function jobCosts({ jobs }, names) {
+  const named = (/** @type {string} */ id) => h("a", { href: link({ view: "cron", id }), "data-focus": id }, names[id] ?? id);
+  const lines = jobs.map(({ job_id, runs, total_tokens, cost_usd }) => [named(job_id), whole(runs), whole(total_tokens), dollars(cost_usd)]);
+  return lines.length > 0 && card("By job", table(["Job", ">Runs", ">Tokens", ">Cost"], lines));
+}
+
 /** @param {GetInsightsResponse} insights */
 function records({ top_sessions }) {
   const lines = top_sessions.map(({ label, session_id, date, value }) => [h("a", { href: link({ view: "sessions", id: session_id }), "data-focus": label }, label), date, value]);
   return lines.length > 0 && card("Records", table(["Session", "Started", ">Value"], lines));
 }
 
-/** @param {{ insights: GetInsightsResponse, params: Route["params"] }} answer */
-function draw({ insights, params }) {
+/** @param {{ insights: GetInsightsResponse, jobNames: Record<string, string>, params: Route["params"] }} answer */
+function draw({ insights, jobNames, params }) {
   const { daily, days, overview, warnings } = insights;
   if (insights.empty || !overview) {
     const wider = days < 365 && h("a", { href: link({ params: { days: "365" } }) }, "Look at the whole year");
@@ -85,7 +95,7 @@ function draw({ insights, params }) {
   return [
     tiles(overview, measure),
     card([`${measure.label} by day`, split], chart(daily, days, measure, dimension)),
-    h("div", { class: "columns" }, breakdowns(insights, overview), tools(insights), records(insights)),
+    h("div", { class: "columns" }, breakdowns(insights, overview), jobCosts(insights, jobNames), tools(insights), records(insights)),
     warnings.length > 0 && notice("warn", "Some stored values could not be read", ...warnings),
     h("p", { class: "facts" }, `A session counts on the day it started. ${cost}`),
   ];
@@ -125,7 +135,9 @@ export class InsightsView {
       // Without its time stamp, an answer that is the same is not drawn again.
       this.#insights = { ...(await call("Sessions/GetInsights", { profile, days, time_zone: timeZone }, signal)), generated_at: 0 };
     }
-    return { insights: this.#insights, params: this.#route.params };
+    const insights = this.#insights;
+    const { jobs } = insights.jobs.length > 0 ? await call("Cron/ListJobs", { profile, include_disabled: true, limit: 1000 }, signal) : { jobs: [] };
+    return { insights, jobNames: Object.fromEntries(jobs.map(({ id, name }) => [id, name])), params: this.#route.params };
   }
 
   #offerWindows() {

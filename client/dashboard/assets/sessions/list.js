@@ -105,8 +105,9 @@ export class SessionList {
       const element = this.#body.children[index];
       if (!(element instanceof HTMLAnchorElement)) continue;
       if ("hit" in row) {
-        element.href = link({ id: row.hit.session_id, params: { m: parameterOf(row.hit) } });
-        element.ariaCurrent = targetOf(params.m).id === row.hit.id ? "true" : null;
+        element.href = link({ id: row.hit.session_id, params: { m: row.hit.in_title ? "" : parameterOf(row.hit) } });
+        const open = row.hit.in_title ? row.hit.session_id === id : targetOf(params.m).id === row.hit.id;
+        element.ariaCurrent = open ? "true" : null;
       } else if ("session" in row) {
         const open = row.session.id === id || row.session.lineage_ids.includes(id);
         element.href = link({ id: row.session.id, params: { m: "" } });

@@ -7,10 +7,11 @@ import { badge } from "../lib/widgets.js";
 
 /** @import { Route } from "../lib/router.js" */
 /** @import { RequestOf, SearchHit, Session } from "../types.js" */
-/** @typedef {{ heading: string } | { note: string } | { session: Session } | { hit: SearchHit }} Row */
+/** @typedef {{ heading: string } | { note: string } | { session: Session } | { hit: SearchHit, further: boolean }} Row A `further` hit belongs to the session above it. */
 /** @typedef {{ rows: Row[], more: boolean }} Rows */
 
-const TITLE_MATCHES = 5;
+const ID_MATCHES = 5;
+const PART_OF_AN_ID = /^(?=.*\d)[\w-]{6,}$/;
 const UNTITLED = "Untitled session";
 
 /** @param {Session} session */
@@ -70,23 +71,39 @@ async function search(scope, query, newest, wanted, signal) {
   /** @type {Set<string>} */
   const notes = new Set();
   const order = newest ? "SEARCH_ORDER_NEWEST" : "SEARCH_ORDER_RELEVANCE";
-  const [titles, messages] = await Promise.all([
-    sessions({ ...scope, query: query.trim(), archived: "ARCHIVED_SESSIONS_INCLUDE" }, TITLE_MATCHES, signal),
+  const id = query.trim();
+  const [named, found] = await Promise.all([
+    PART_OF_AN_ID.test(id) ? sessions({ ...scope, query: id, archived: "ARCHIVED_SESSIONS_INCLUDE" }, ID_MATCHES, signal) : { items: [] },
     gather(wanted, async (limit, cursor) => {
-      const page = await call("Sessions/SearchMessages", { ...scope, query, prefix: !query.endsWith(" "), order, limit, cursor }, signal);
+      const page = await call("Sessions/SearchMessages", { ...scope, query, prefix: !query.endsWith(" "), order, by_conversation: true, limit, cursor }, signal);
       if (page.hits.length > 0 && page.mode === "SEARCH_MODE_ANY_TERM") notes.add("No message has all of these words; these have some.");
       for (const warning of page.warnings) notes.add(warning);
-      return [page.hits.map((hit) => ({ hit })), page.next_cursor];
+      return [byConversation(page.hits), page.next_cursor];
     }),
   ]);
-  const rows = [...[...notes].map((note) => ({ note })), ...under("Sessions", titles.items), ...under("Messages", messages.items)];
-  return { rows, more: messages.more };
+  const byId = named.items.filter(({ session }) => [session.id, ...session.lineage_ids].some((each) => each.includes(id)));
+  const hits = found.items.flatMap((group) => group.map((hit, index) => ({ hit, further: index > 0 })));
+  return { rows: [...[...notes].map((note) => ({ note })), ...byId, ...hits], more: found.more };
 }
 
-/** @param {SearchHit} hit */
-function highlighted({ snippet, highlights }) {
-  const points = Array.from(snippet);
-  // A narrow list shows two lines, so a match far into the snippet would be cut off.
+/** @param {SearchHit[]} hits Those of one conversation follow each other. */
+function byConversation(hits) {
+  /** @type {SearchHit[][]} */
+  const groups = [];
+  for (const hit of hits) {
+    if (groups.at(-1)?.[0]?.conversation_id !== hit.conversation_id) groups.push([]);
+    groups.at(-1)?.push(hit);
+  }
+  return groups;
+}
+
+/**
+ * @param {string} text
+ * @param {SearchHit["highlights"]} highlights
+ */
+function highlighted(text, highlights) {
+  const points = Array.from(text);
+  // A narrow list shows two lines, so a match far into the text would be cut off.
   let done = Math.max(0, (highlights[0]?.start ?? 0) - 32);
   /** @type {(Node | string)[]} */
   const parts = done > 0 ? ["…"] : [];
@@ -100,7 +117,7 @@ function highlighted({ snippet, highlights }) {
 /** @param {Row} row */
 export function keyOf(row) {
   if ("session" in row) return `session ${row.session.lineage_ids[0] ?? row.session.id}`;
-  return "hit" in row ? `hit ${String(row.hit.id)}` : JSON.stringify(row);
+  return "hit" in row ? `hit ${row.hit.session_id} ${String(row.hit.id)}` : JSON.stringify(row);
 }
 
 /**
@@ -110,16 +127,18 @@ export function keyOf(row) {
 export function drawRow(row) {
   if ("heading" in row) return h("h2", { class: "heading" }, row.heading);
   if ("note" in row) return h("p", { class: "note" }, row.note);
-  /** @type {(name: string, time: number | undefined, ...lines: import("../lib/dom.js").Child[]) => HTMLElement} */
+  /** @type {(name: string | (Node | string)[], time: number | undefined, ...lines: import("../lib/dom.js").Child[]) => HTMLElement} */
   const frame = (name, time, ...lines) =>
     h("a", { class: "row", "data-focus": keyOf(row) }, h("div", { class: "first" }, h("span", { class: "name clip", dir: "auto" }, name), relative(time)), ...lines);
   if ("hit" in row) {
     const { hit } = row;
+    const snippet = h("div", { class: "snippet", dir: "auto" }, highlighted(hit.snippet, hit.highlights));
+    if (row.further) return h("a", { class: "row further", "data-focus": keyOf(row) }, snippet);
     return frame(
-      hit.conversation_name || UNTITLED,
+      highlighted(hit.conversation_name || UNTITLED, hit.name_highlights),
       hit.timestamp,
-      h("div", { class: "snippet", dir: "auto" }, highlighted(hit)),
-      h("div", { class: "facts clip" }, h("span", {}, hit.source), h("span", {}, hit.tool_name ?? hit.role)),
+      h("div", { class: "facts clip" }, h("span", {}, hit.source), !hit.in_title && h("span", {}, hit.tool_name ?? hit.role)),
+      !hit.in_title && snippet,
     );
   }
   const { session } = row;

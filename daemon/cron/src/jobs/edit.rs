@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::job::{Record, set};
 use super::{Document, Job};
-use crate::schedule::Schedule;
 use crate::schedule::text::{self, BareDuration};
+use crate::schedule::{Schedule, own_zone};
 use crate::time;
 
 const MAX_PROMPT_BYTES: usize = 256 << 10;
@@ -30,6 +30,7 @@ pub struct Fields {
     pub workdir: Option<String>,
     pub model: Option<String>,
     pub provider: Option<String>,
+    pub time_zone: Option<String>,
     pub clear_skills: bool,
     pub remove_skills: Vec<String>,
     pub add_skills: Vec<String>,
@@ -68,10 +69,17 @@ impl Editor<'_> {
         if let Some(no_agent) = fields.no_agent {
             set(&mut record, "no_agent", no_agent);
         }
+        if let Some(name) = &fields.time_zone {
+            bounded("the time zone", name, MAX_FIELD_BYTES)?;
+            match own_zone(&json!({ "timezone": name })).map_err(Error::invalid)? {
+                Some(zone) => set(&mut record, "timezone", time::zone_name(&zone)),
+                None => _ = record.shift_remove("timezone"),
+            }
+        }
+        let zone = &Job::new(record.clone().into()).zone(self.zone);
         let (mut times, mut completed) = job.repeat();
         if let Some(typed) = &fields.schedule {
-            let schedule =
-                text::parse(typed, self.bare, self.now, self.zone).map_err(Error::invalid)?;
+            let schedule = text::parse(typed, self.bare, self.now, zone).map_err(Error::invalid)?;
             let once = schedule["kind"] == "once";
             if once || job.state() == "completed" {
                 completed = 0;
@@ -102,6 +110,11 @@ impl Editor<'_> {
             if updated.state() != "paused" {
                 updated = scheduled;
             }
+        } else if fields.time_zone.is_some()
+            && updated.enabled()
+            && let Some(schedule @ Schedule::Cron(..)) = updated.schedule()
+        {
+            updated = updated.with_next_run(schedule.first(self.now, zone), zone);
         }
         Ok(updated)
     }
@@ -121,7 +134,7 @@ impl Editor<'_> {
     /// Schedules the job from now.
     pub fn resume(&self, job: &Job) -> Result<Job> {
         const NEW_SCHEDULE: &str = "Give a schedule that has a due time to come.";
-        let schedule = Schedule::from_record(&job.value()["schedule"])
+        let schedule = Schedule::of_job(job.value())
             .map_err(|why| Error::invalid(why).remedy(NEW_SCHEDULE))?;
         let next = schedule.first(self.now, self.zone).ok_or_else(|| {
             let why = if schedule.recurs() {
@@ -141,7 +154,7 @@ impl Editor<'_> {
         set(&mut record, "state", "scheduled");
         set(&mut record, "paused_at", Value::Null);
         set(&mut record, "paused_reason", Value::Null);
-        set(&mut record, "next_run_at", time::iso(next, self.zone));
+        set(&mut record, "next_run_at", time::iso(next, &job.zone(self.zone)));
         record.shift_remove("pending_slot");
         Ok(Job::new(record.into()))
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
 
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, own_zone};
 use crate::time;
 
 pub type Record = Map<String, Value>;
@@ -43,7 +43,7 @@ impl Job {
                 .map(Some)
                 .ok_or("`next_run_at` is not an ISO time"),
         };
-        let schedule = Schedule::from_record(&value["schedule"]);
+        let schedule = Schedule::of_job(&value);
         // Any one of Hermes's pause markers is enough to stop a job.
         let enabled = value.get("enabled").is_none_or(|it| truthy(it) && !is_off(it))
             && !matches!(value["state"].as_str().map(str::trim), Some("paused" | "completed"))
@@ -78,7 +78,13 @@ impl Job {
         Self::new(record.into()).foreign(self.foreign)
     }
 
+    /// Its own zone, or else the profile's.
+    pub fn zone(&self, of_profile: &TimeZone) -> TimeZone {
+        own_zone(&self.value).ok().flatten().unwrap_or_else(|| of_profile.clone())
+    }
+
     pub fn with_next_run(&self, at: Option<Timestamp>, zone: &TimeZone) -> Self {
+        let zone = &self.zone(zone);
         self.with(|record| set(record, "next_run_at", at.map(|at| time::iso(at, zone))))
     }
 

@@ -84,7 +84,7 @@ fn merged(current: &Job, before: &Job, after: &Job, timing: &Timing) -> Job {
 /// Replaces a coming due time that the client worked out, perhaps in a stale zone, with ours.
 fn retimed(job: Job, timing: &Timing) -> Job {
     match (job.schedule(), job.due()) {
-        (Some(schedule @ Schedule::Cron(_)), Some(due)) if timing.clock_on && due > timing.now => {
+        (Some(schedule @ Schedule::Cron(..)), Some(due)) if timing.clock_on && due > timing.now => {
             job.with_next_run(schedule.first(timing.now, timing.zone), timing.zone)
         }
         _ => job,

@@ -20,7 +20,8 @@ const MAX_GRACE: SignedDuration = SignedDuration::from_hours(2);
 pub enum Schedule {
     Once(Timestamp),
     Interval(SignedDuration),
-    Cron(Box<Expression>),
+    /// With the job's own zone, if it has one.
+    Cron(Box<Expression>, Option<TimeZone>),
 }
 
 impl Schedule {
@@ -42,10 +43,19 @@ impl Schedule {
                 None => Err("`schedule.minutes` is not a number".into()),
             },
             Some("cron") => Expression::parse(record["expr"].as_str().unwrap_or_default())
-                .map(|expression| Self::Cron(Box::new(expression)))
+                .map(|expression| Self::Cron(Box::new(expression), None))
                 .map_err(|why| format!("`schedule.expr` is not a cron expression: {why}")),
             _ => Err("`schedule` is not an object whose `kind` is once, interval or cron".into()),
         }
+    }
+
+    /// Reads a job record's `schedule`, and its `timezone`.
+    pub fn of_job(job: &Value) -> Result<Self, String> {
+        let own = own_zone(job)?;
+        Ok(match Self::from_record(&job["schedule"])? {
+            Self::Cron(expression, _) => Self::Cron(expression, own),
+            other => other,
+        })
     }
 
     pub fn recurs(&self) -> bool {
@@ -68,7 +78,8 @@ impl Schedule {
         match self {
             Self::Once(_) => None,
             Self::Interval(period) => base.checked_add(*period).ok(),
-            Self::Cron(expression) => {
+            Self::Cron(expression, own) => {
+                let zone = own.as_ref().unwrap_or(zone);
                 let wall = zone.to_ambiguous_timestamp(expression.next(zone.to_datetime(base))?);
                 [wall.compatible(), wall.later()].into_iter().flatten().find(|at| *at > base)
             }
@@ -89,5 +100,17 @@ impl Schedule {
     pub fn grace(&self, due: Timestamp, zone: &TimeZone) -> SignedDuration {
         let period = self.after(due, zone).map(|next| next.duration_since(due));
         (period.unwrap_or_default() / 2).clamp(MIN_GRACE, MAX_GRACE)
+    }
+}
+
+/// The zone that a job record names. Hermes knows nothing of the field, and keeps it.
+pub fn own_zone(job: &Value) -> Result<Option<TimeZone>, String> {
+    match &job["timezone"] {
+        Value::Null => Ok(None),
+        Value::String(name) if name.trim().is_empty() => Ok(None),
+        Value::String(name) => TimeZone::get(name.trim())
+            .map(Some)
+            .map_err(|_| format!("`{name}` is not a known time zone, as Asia/Tokyo is")),
+        _ => Err("`timezone` is not a name such as Asia/Tokyo".into()),
     }
 }

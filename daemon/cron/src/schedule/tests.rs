@@ -106,7 +106,7 @@ proptest! {
             for at in schedule.from(schedule.after(now, &zone), &zone).take(3) {
                 prop_assert!(at > before);
                 prop_assert_eq!(time::stored(&time::iso(at, &zone)), Some(at));
-                if let Schedule::Cron(expression) = &schedule {
+                if let Schedule::Cron(expression, _) = &schedule {
                     // A time that the spring change skipped is served an hour later.
                     let wall = zone.to_datetime(at);
                     let skipped = wall - jiff::SignedDuration::from_hours(1);

@@ -19,10 +19,12 @@ pub mod estimate;
 pub mod gap;
 pub mod merge;
 pub mod old_indexes;
+pub mod postings;
 pub mod reset;
 #[cfg(test)]
 pub(crate) mod tests;
 pub mod usable;
+pub mod vocabulary;
 
 use std::time::Duration;
 

@@ -23,6 +23,7 @@ use self::tally::Tally;
 pub use self::usage::Usage;
 use self::window::{SessionUsage, Window};
 use crate::Sessions;
+use crate::cron_session::Runs;
 
 /// The counts, and the database's size in bytes.
 pub fn stats(sessions: &Sessions, cancel: &Cancel, profile: &str) -> Result<(Stats, i64)> {
@@ -31,38 +32,63 @@ pub fn stats(sessions: &Sessions, cancel: &Cancel, profile: &str) -> Result<(Sta
     })
 }
 
-/// Covers the sessions that started at or after `since`.
+/// Which sessions a report covers.
+pub struct Scope<'a> {
+    pub profiles: &'a [String],
+    /// The earliest start.
+    pub since: f64,
+    pub source: Option<&'a str>,
+    pub job_id: Option<&'a str>,
+}
+
 pub fn report(
     sessions: &Sessions,
     cancel: &Cancel,
-    profile: &str,
-    since: f64,
-    source: Option<&str>,
+    scope: &Scope,
     zone: &TimeZone,
 ) -> Result<Report> {
-    read(sessions, cancel, profile, |conn, cache| {
-        let Window { sessions, warnings } = Window::since(conn, since, source)?;
-        let names = ModelNames::of(&sessions);
-        let mut report = Report { warnings, ..Report::default() };
-        let mut kept = HashMap::new();
-        for session in sessions {
-            if cancel.is_cancelled() {
-                return Err(Error::cancelled());
-            }
-            let tally = cache
-                .tallies
-                .remove(&session.id)
-                .map_or_else(|| Tally::of(conn, &session.id), Ok)?;
-            report.add(&session, &tally, &names, zone);
-            if kept.len() < MAX_TALLIES {
-                kept.insert(session.id, tally);
-            }
+    let (mut report, mut windows) = (Report::default(), Vec::new());
+    for profile in scope.profiles {
+        windows.push(read(sessions, cancel, profile, |conn, cache| {
+            let Window { mut sessions, warnings } = Window::since(conn, scope.since, scope.source)?;
+            let runs = Runs::of(conn)?;
+            sessions.iter_mut().for_each(|session| session.job_id = runs.job_of(&session.id));
+            sessions.retain(|it| scope.job_id.is_none() || it.job_id.as_deref() == scope.job_id);
+            report.warnings.extend(warnings);
+            add_messages(conn, cancel, cache, &sessions, &mut report)?;
+            Ok(sessions)
+        })?);
+    }
+    let names = ModelNames::of(windows.iter().flatten());
+    for (profile, window) in scope.profiles.iter().zip(&windows) {
+        window.iter().for_each(|session| report.add(profile, session, &names, zone));
+    }
+    Ok(report)
+}
+
+/// The tallies of `sessions` are the last to be dropped from the cache.
+fn add_messages(
+    conn: &Connection,
+    cancel: &Cancel,
+    cache: &mut Cache,
+    sessions: &[SessionUsage],
+    report: &mut Report,
+) -> Result<()> {
+    let mut kept = HashMap::new();
+    for SessionUsage { id, .. } in sessions {
+        if cancel.is_cancelled() {
+            return Err(Error::cancelled());
         }
-        let room = MAX_TALLIES - kept.len();
-        kept.extend(cache.tallies.drain().take(room));
-        cache.tallies = kept;
-        Ok(report)
-    })
+        let tally = cache.tallies.remove(id).map_or_else(|| Tally::of(conn, id), Ok)?;
+        report.add_messages(&tally);
+        if kept.len() < MAX_TALLIES {
+            kept.insert(id.clone(), tally);
+        }
+    }
+    let room = MAX_TALLIES - kept.len();
+    kept.extend(cache.tallies.drain().take(room));
+    cache.tallies = kept;
+    Ok(())
 }
 
 /// What these sessions add to a report.

@@ -10,6 +10,7 @@ use jiff::{Timestamp, ZonedDateTime};
 use super::tally::{SkillUse, Tally};
 use super::usage::Usage;
 use super::window::{Model, SessionUsage};
+use crate::cron_session;
 
 #[derive(Debug, Default)]
 pub struct Report {
@@ -24,6 +25,9 @@ pub struct Report {
     pub range: Option<(f64, f64)>,
     pub models: BTreeMap<String, Usage>,
     pub sources: BTreeMap<String, Usage>,
+    pub profiles: BTreeMap<String, Usage>,
+    /// By profile and job id. Here `sessions` counts runs.
+    pub jobs: BTreeMap<(String, String), Usage>,
     /// By date, model and source.
     pub daily: BTreeMap<(Date, String, String), Usage>,
     pub tools: BTreeMap<String, i64>,
@@ -46,6 +50,7 @@ pub enum RecordKind {
 
 #[derive(Debug)]
 pub struct Record {
+    pub profile: String,
     pub session_id: String,
     pub amount: f64,
     pub date: Date,
@@ -55,8 +60,8 @@ impl Report {
     /// Of sessions that tie for a record, the first one added keeps it.
     pub fn add(
         &mut self,
+        profile: &str,
         session: &SessionUsage,
-        tally: &Tally,
         names: &ModelNames,
         zone: &TimeZone,
     ) {
@@ -64,9 +69,15 @@ impl Report {
             .unwrap_or_default()
             .to_zoned_datetime(zone.clone());
         self.add_usage(session, names, start.date());
-        self.add_messages(tally);
         self.add_start(session, &start);
         let Usage { messages, tool_calls, .. } = session.counters;
+        let whole = Usage { sessions: 1, messages, ..session.total() };
+        *self.profiles.entry(profile.into()).or_default() += whole;
+        if let Some(job) = &session.job_id {
+            let sessions = cron_session::job_of(&session.id).is_some().into();
+            *self.jobs.entry((profile.into(), job.clone())).or_default() +=
+                Usage { sessions, ..whole };
+        }
         for (kind, amount) in [
             (RecordKind::Duration, session.duration.unwrap_or(0.0)),
             (RecordKind::Messages, messages as f64),
@@ -76,7 +87,12 @@ impl Report {
             if amount > self.records.get(&kind).map_or(0.0, |record| record.amount) {
                 self.records.insert(
                     kind,
-                    Record { session_id: session.id.clone(), amount, date: start.date() },
+                    Record {
+                        profile: profile.into(),
+                        session_id: session.id.clone(),
+                        amount,
+                        date: start.date(),
+                    },
                 );
             }
         }
@@ -104,7 +120,7 @@ impl Report {
         }
     }
 
-    fn add_messages(&mut self, tally: &Tally) {
+    pub fn add_messages(&mut self, tally: &Tally) {
         self.user_messages += tally.user_messages;
         self.assistant_messages += tally.assistant_messages;
         self.tool_messages += tally.tool_messages;
@@ -166,9 +182,10 @@ fn duration(seconds: f64) -> String {
 pub struct ModelNames(HashMap<Model, String>);
 
 impl ModelNames {
-    pub fn of(sessions: &[SessionUsage]) -> Self {
-        let mut models: BTreeSet<&Model> = sessions.iter().map(|session| &session.model).collect();
-        models.extend(sessions.iter().flat_map(|it| &it.spending).map(|(model, _)| model));
+    pub fn of<'a>(sessions: impl Iterator<Item = &'a SessionUsage>) -> Self {
+        let used =
+            |it: &'a SessionUsage| it.spending.iter().map(|(model, _)| model).chain([&it.model]);
+        let models: BTreeSet<&Model> = sessions.flat_map(used).collect();
         let mut alike: HashMap<&str, Vec<&Model>> = HashMap::new();
         for model in models {
             let short = model.0.rsplit('/').find(|part| !part.is_empty()).unwrap_or("unknown");

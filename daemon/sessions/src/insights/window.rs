@@ -24,6 +24,8 @@ pub type Model = (String, String);
 pub struct SessionUsage {
     pub id: String,
     pub source: String,
+    /// The cron job that it is a run of, or that its ancestor is.
+    pub job_id: Option<String>,
     pub model: Model,
     pub started: f64,
     /// In seconds, once it has ended.
@@ -163,6 +165,7 @@ impl Window {
                 self.sessions.push(SessionUsage {
                     id,
                     source,
+                    job_id: None,
                     model,
                     started,
                     duration,

@@ -1,12 +1,15 @@
 //! What is reported of a message that matched.
 
+use std::ops::Range;
+
 use base::Result;
 use format::cell::{self, Cells};
 use format::content;
 use rusqlite::{Connection, Row};
 
-use super::query::Query;
-use super::snippet::Snippet;
+use super::matches::Match;
+use super::request::Mode;
+use super::snippet::{self, Snippet};
 use super::text::{COLUMNS, Text};
 use crate::lineage::Names;
 use crate::session::COMPRESSION;
@@ -28,6 +31,12 @@ pub struct Hit {
     pub session_started: Option<f64>,
     pub session_title: Option<String>,
     pub conversation_name: String,
+    pub name_highlights: Vec<Range<usize>>,
+    pub conversation_id: String,
+    pub job_id: Option<String>,
+    pub mode: Mode,
+    pub in_title: bool,
+    pub score: f32,
     pub context: Vec<Neighbour>,
     /// The columns whose stored values make no sense.
     pub unreadable: Vec<&'static str>,
@@ -44,19 +53,19 @@ impl Hit {
         conn: &Connection,
         tables: &Tables,
         names: &mut Names,
-        id: i64,
-        query: &Query,
+        found: &Match,
         with_context: bool,
     ) -> Result<Self> {
+        let (id, query) = (found.id, &*found.stage.query);
         let source = source::shown(&tables.schema);
         let mut statement = conn.prepare_cached(&format!(
-            "SELECT {COLUMNS}, m.session_id, m.timestamp,
+            "SELECT {COLUMNS}, m.timestamp,
                     {source} AS source, s.model, s.started_at, s.title,
                     s.end_reason IS '{COMPRESSION}' AS compressed
-             FROM messages AS m JOIN sessions AS s ON s.id = m.session_id WHERE m.id = ?"
+             FROM sessions AS s LEFT JOIN messages AS m ON m.id = ? AND m.session_id = s.id WHERE s.rowid = ?"
         ))?;
         let context = if with_context { context(conn, id)? } else { Vec::new() };
-        let mut hit = statement.query_row([id], |row| {
+        let mut hit = statement.query_row([id, found.session_rowid], |row| {
             let mut cells = Cells::new(|column| row.get_ref_unwrap(column));
             let [tool_name, model, session_title] = ["tool_name", "model", "title"]
                 .map(|column| (!cells.is_null(column)).then(|| cells.string(column)));
@@ -65,16 +74,25 @@ impl Hit {
             let name = session_title.clone().filter(|_| is_newest_title).unwrap_or_default();
             Ok(Self {
                 id,
-                session_id: cells.string("session_id"),
+                session_id: found.session_id.clone(),
                 role: cells.string("role"),
-                snippet: Snippet::of(&Text::read(row), query),
-                timestamp: cells.time("timestamp"),
+                snippet: match &session_title {
+                    Some(title) if found.in_title => Snippet::of(&Text::plain(title), query),
+                    _ => Snippet::of(&Text::read(row), query),
+                },
+                timestamp: cells.time("timestamp").or(found.time),
                 tool_name,
                 source: cells.string("source"),
                 model,
                 session_started: cells.time("started_at"),
                 session_title,
                 conversation_name: name,
+                name_highlights: Vec::new(),
+                conversation_id: found.group.root.clone(),
+                job_id: found.group.job.clone(),
+                mode: found.stage.mode,
+                in_title: found.in_title,
+                score: found.score,
                 context,
                 unreadable: cells.unreadable,
             })
@@ -82,6 +100,7 @@ impl Hit {
         if hit.conversation_name.is_empty() {
             hit.conversation_name = names.of(conn, tables, &hit.session_id)?;
         }
+        hit.name_highlights = snippet::highlights(&hit.conversation_name, query);
         Ok(hit)
     }
 }

@@ -1,20 +1,36 @@
-//! Full-text search over messages.
+//! Full-text search over messages and titles.
 //!
 //! What matches is defined here, by [`query`] and [`term`], and not by an index. Hermes's indexes
-//! only say where to look, so a store without a usable one gives the same messages, more slowly.
+//! only say where to look, so a store without a usable one gives the same exact matches, more slowly.
+//!
+//! [`stages`] widens a query step by step, with the words that [`forms`] and [`typos`] find for it.
+//! In each step [`score`] orders the messages, [`conversations`] their conversations, and [`matches`]
+//! checks and keeps them.
 
 mod candidates;
 mod chars;
+mod conversations;
 mod filter;
+mod forms;
+mod group;
 mod hit;
+mod language;
 mod matches;
+mod period;
 mod plan;
 mod query;
+mod ranked;
+mod request;
+mod score;
 mod snippet;
+mod stages;
 mod term;
 #[cfg(test)]
 mod tests;
 mod text;
+mod titles;
+mod typos;
+mod vocabulary;
 
 use std::sync::Arc;
 
@@ -27,44 +43,15 @@ use store::Store;
 use self::candidates::Candidates;
 pub use self::filter::Filter;
 pub use self::hit::Hit;
-use self::matches::Matches;
+use self::matches::{Match, Matches};
 use self::query::Query;
+pub use self::request::{Mode, Order, Request};
+use self::score::Lists;
+use self::stages::Stages;
 use crate::lineage::Names;
 use crate::tables::Tables;
 
 const DEFAULT_LIMIT: usize = 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Words,
-    Substring,
-    AnyTerm,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Order {
-    #[default]
-    Relevance,
-    Newest,
-    Oldest,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    pub query: String,
-    /// The last term is still being typed.
-    pub prefix: bool,
-    /// `None` widens the search until something matches.
-    pub mode: Option<Mode>,
-    pub order: Order,
-    pub filter: Filter,
-    pub with_context: bool,
-    /// Zero means the default.
-    pub limit: usize,
-    pub offset: usize,
-    /// Empty on the first page.
-    pub cursor: String,
-}
 
 #[derive(Debug)]
 pub struct Page {
@@ -76,12 +63,8 @@ pub struct Page {
     index_damaged: bool,
 }
 
-/// The ids that one mode found, up to one beyond the page.
-struct Found {
-    ids: Vec<i64>,
-    mode: Mode,
-    query: Query,
-}
+/// The entries that a search found, up to one beyond the page.
+type Found = Vec<Vec<Match>>;
 
 struct Search<'a> {
     conn: &'a Connection,
@@ -93,14 +76,16 @@ struct Search<'a> {
 }
 
 pub fn run(store: &Arc<Store>, cancel: &Cancel, request: &Request) -> Result<Page> {
-    let page = store.read(cancel, |conn| search(conn, cancel, request))?;
+    let is_behind = store.index_now(cancel).is_err();
+    let page = store.read(cancel, |conn| search(conn, cancel, request, is_behind))?;
     if page.index_damaged {
         store.request_triage();
     }
     Ok(page)
 }
 
-fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page> {
+/// `is_behind` says that the indexes lack the newest messages.
+fn search(conn: &Connection, cancel: &Cancel, request: &Request, is_behind: bool) -> Result<Page> {
     let query = Query::parse(&request.query, request.prefix)?;
     // A cursor keeps to the messages that the first page saw, so new ones shift nothing.
     let cursor =
@@ -117,21 +102,22 @@ fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page>
     let end = skip.saturating_add(limit);
     let search = Search { conn, cancel, request, query, bounds, wanted: end.saturating_add(1) };
 
-    let (found, problem) = match search.with_indexes() {
+    let (found, problem) = match search.with_indexes(is_behind) {
         Err(error) if error.reason != Reason::Cancelled => {
-            (search.widen(&Indexes::default())?, Some(DAMAGED))
+            (search.find(&Indexes::default())?, Some(DAMAGED))
         }
         outcome => outcome?,
     };
     let (tables, mut names) = (&*Tables::of(conn)?, Names::default());
-    let start = cursor.map_or(Ok(skip), |cursor| cursor.start_in(&found.ids))?;
-    let page = found.ids.iter().skip(start).take(limit);
-    let next_cursor = match found.ids.get(start.saturating_add(limit) - 1..) {
+    let keys: Vec<_> = found.iter().map(|entry| Cursor::key(&entry[0])).collect();
+    let start = cursor.map_or(Ok(skip), |cursor| cursor.start_in(&keys))?;
+    let page = found.iter().skip(start).take(limit).flatten();
+    let next_cursor = match keys.get(start.saturating_add(limit) - 1..) {
         Some([last, next, ..]) => Some(format!("{end}.{}.{last}.{next}", bounds.1)),
         _ => None,
     };
     let hits: Vec<_> = page
-        .map(|&id| Hit::read(conn, tables, &mut names, id, &found.query, request.with_context))
+        .map(|found| Hit::read(conn, tables, &mut names, found, request.with_context))
         .collect::<Result<_>>()?;
 
     let slow = problem.map(|problem| {
@@ -148,7 +134,11 @@ fn search(conn: &Connection, cancel: &Cancel, request: &Request) -> Result<Page>
     });
     Ok(Page {
         next_cursor,
-        mode: found.mode,
+        mode: found
+            .first()
+            .map(|entry| entry[0].stage.mode)
+            .or(request.mode)
+            .unwrap_or(Mode::Words),
         warnings: slow.into_iter().chain(flaws).collect(),
         index_damaged: problem == Some(DAMAGED),
         hits,
@@ -165,6 +155,11 @@ struct Cursor {
 }
 
 impl Cursor {
+    /// What an entry that starts with this match is known by.
+    fn key(found: &Match) -> i64 {
+        if found.id == 0 { found.session_rowid.saturating_neg() } else { found.id }
+    }
+
     fn parse(text: &str) -> Result<Self> {
         let numbers: Option<Vec<i64>> = text.split('.').map(|part| part.parse().ok()).collect();
         match numbers.as_deref() {
@@ -189,67 +184,36 @@ impl Cursor {
 
 impl Search<'_> {
     /// Also says why the indexes were of no use, if they were not.
-    fn with_indexes(&self) -> Result<(Found, Option<&'static str>)> {
-        let indexes = Indexes::of(self.conn)?;
-        let found = self.widen(&indexes)?;
-        let as_asked =
-            !found.ids.is_empty() && found.mode == self.request.mode.unwrap_or(Mode::Words);
-        if !as_asked && let Some(problem) = indexes.silent_problem(self.conn)? {
-            return Ok((self.widen(&Indexes::default())?, Some(problem)));
+    fn with_indexes(&self, is_behind: bool) -> Result<(Found, Option<&'static str>)> {
+        let indexes = if is_behind {
+            Indexes::without("behind the newest messages")
+        } else {
+            Indexes::of(self.conn)?
+        };
+        let found = self.find(&indexes)?;
+        let is_from_the_index = |found: &Match| {
+            !found.in_title && (found.stage.mode != Mode::Substring || self.request.mode.is_some())
+        };
+        if !found.iter().flatten().any(is_from_the_index)
+            && let Some(problem) = indexes.silent_problem(self.conn)?
+        {
+            return Ok((self.find(&Indexes::default())?, Some(problem)));
         }
         Ok((found, indexes.problem))
     }
 
-    /// Tries each mode that could find more than the one before, until one finds something.
-    fn widen(&self, indexes: &Indexes) -> Result<Found> {
-        let first = self.find(self.request.mode.unwrap_or(Mode::Words), indexes)?;
-        if !first.ids.is_empty() || self.request.mode.is_some() {
-            return Ok(first);
-        }
-        // Newer Hermes settles for some of the terms and older Hermes does not. Each store keeps its way.
-        let settles_for_less = Schema::of(self.conn)?.has_column("messages", "display_kind");
-        let wider = [
-            (Mode::Substring, self.query.sought().any(|term| term.wordy)),
-            (Mode::AnyTerm, settles_for_less && self.query.is_plain_list()),
-        ];
-        for (mode, _) in wider.into_iter().filter(|(_, differs)| *differs) {
-            let found = self.find(mode, indexes)?;
-            if !found.ids.is_empty() {
-                return Ok(found);
-            }
-        }
-        Ok(first)
-    }
-
-    fn find(&self, mode: Mode, indexes: &Indexes) -> Result<Found> {
-        let Self { conn, request, bounds, .. } = *self;
-        let query = match mode {
-            Mode::Words => self.query.clone(),
-            Mode::Substring => self.query.as_substrings(),
-            Mode::AnyTerm => self.query.as_alternatives(),
-        };
-        let schema = Schema::of(conn)?;
-        let condition = request.filter.condition(&schema);
-        let passes = plan::plan(
-            conn,
-            &query,
+    fn find(&self, indexes: &Indexes) -> Result<Found> {
+        let Self { conn, cancel, request, bounds, wanted, .. } = *self;
+        let (filter, schema) = (&request.filter, Schema::of(conn)?);
+        let condition = &filter.condition(&schema);
+        let stages = Stages {
+            request,
+            typed: &self.query,
             indexes,
-            request.filter.roles.iter().any(|role| role == "tool"),
-        )?;
-        let mut matches = Matches::new(conn, &schema, &query, &condition)?;
-        Candidates { conn, query: &query, condition: &condition, bounds }.visit(
-            &passes,
-            request.order,
-            &mut |id| {
-                if self.cancel.is_cancelled() {
-                    return Err(Error::cancelled());
-                }
-                matches.consider(id)?;
-                Ok(matches.count() < self.wanted)
-            },
-        )?;
-        let ids = matches.ids();
-        drop(matches);
-        Ok(Found { ids, mode, query })
+            candidates: Candidates { conn, filter, condition, bounds },
+            lists: Lists::new(conn, cancel, bounds),
+            matches: Matches::new(conn, cancel, request, condition, bounds.1, wanted)?,
+        };
+        stages.run()
     }
 }

@@ -33,7 +33,7 @@ const SEVERAL_ESCAPES: [&str; 4] = ["n ", "n n", "r n", "n t"];
 
 #[derive(Debug)]
 pub enum Pass {
-    /// The rows of `table` that match an FTS5 expression: best first if it `ranks`, else newest first.
+    /// The rows of `table` that match an FTS5 expression: a score of its terms means something if it `ranks`.
     Index { table: &'static str, expression: String, ranks: bool },
     /// Every message.
     Scan,
@@ -192,6 +192,22 @@ fn spellings(conn: &Connection, words: &[String]) -> Result<Option<String>> {
     Ok(any_of(phrases.iter().filter(|phrase| !phrase.is_empty()).map(|phrase| quote(phrase))))
 }
 
+/// The index that is best at finding a term by itself.
+pub fn table_for(term: &Term, indexes: &Indexes) -> Option<&'static str> {
+    let has_pairs = indexes.cjk && !indexes.trigrams_complete && pairs(term).is_some();
+    let usable = [(WORDS, term.wordy), (CJK, has_pairs), (TRIGRAMS, indexes.trigrams)];
+    usable.into_iter().find(|(_, is_usable)| *is_usable).map(|(table, _)| table)
+}
+
+/// One phrase that every row of `table` has if it has the term.
+pub fn phrase_in(table: &str, term: &Term) -> Option<String> {
+    match table {
+        WORDS => phrase(&term.pieces.join(" "), term.prefix),
+        CJK => cjk_runs(term).max_by_key(|run| run.len()).map(start_of),
+        _ => long_stretches(term).max_by_key(|stretch| stretch.len()).map(start_of),
+    }
+}
+
 /// Each different expression once, in parentheses. `None` if there is none.
 fn joined(expressions: impl Iterator<Item = String>, operator: &str) -> Option<String> {
     let different = Vec::from_iter(expressions.collect::<BTreeSet<_>>());
@@ -202,7 +218,7 @@ fn any_of(expressions: impl Iterator<Item = String>) -> Option<String> {
     joined(expressions, " OR ")
 }
 
-fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     format!("\"{}\"", text.replace('"', "\"\""))
 }
 
@@ -221,22 +237,26 @@ fn stretches(term: &Term) -> impl Iterator<Item = &str> {
         .flat_map(|piece| piece.split(|c| matches!(fold(c), None | Some('\'' | '\\'))))
 }
 
-fn all_of<'a>(texts: impl Iterator<Item = &'a str>) -> Option<String> {
-    // Each trigram is a word of the phrase that FTS5 makes of a text.
-    let start = |text: &str| quote(&text.chars().take(2 * MAX_WORDS).collect::<String>());
-    joined(texts.map(start), " AND ")
+/// Each trigram is a word of the phrase that FTS5 makes of a text.
+fn start_of(text: &str) -> String {
+    quote(&text.chars().take(2 * MAX_WORDS).collect::<String>())
+}
+
+fn long_stretches(term: &Term) -> impl Iterator<Item = &str> {
+    stretches(term).filter(|stretch| stretch.chars().count() >= 3)
+}
+
+fn cjk_runs(term: &Term) -> impl Iterator<Item = &str> {
+    let runs = stretches(term).flat_map(|stretch| stretch.split(|c| !is_cjk(c)));
+    runs.filter(|run| run.chars().count() >= 2)
 }
 
 fn trigrams(term: &Term) -> Option<String> {
-    all_of(stretches(term).filter(|stretch| stretch.chars().count() >= 3))
+    joined(long_stretches(term).map(start_of), " AND ")
 }
 
 fn pairs(term: &Term) -> Option<String> {
-    all_of(
-        stretches(term)
-            .flat_map(|stretch| stretch.split(|c| !is_cjk(c)))
-            .filter(|run| run.chars().count() >= 2),
-    )
+    joined(cjk_runs(term).map(start_of), " AND ")
 }
 
 /// Finds a text of one or two characters through the trigrams that start with it.

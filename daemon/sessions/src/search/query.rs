@@ -2,6 +2,7 @@
 
 use base::{Error, Result};
 
+use super::language;
 use super::term::Term;
 
 const MAX_CHARACTERS: usize = 2048;
@@ -13,6 +14,8 @@ pub struct Query {
     pub groups: Vec<Vec<Term>>,
     /// Whether terms match whole words only.
     pub whole_words: bool,
+    /// It has `AND`, `OR` or `NOT`, so each term counts as it says.
+    has_operators: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +32,8 @@ impl Query {
                 .remedy("Shorten it."));
         }
         let input = input.replace(char::is_control, " ").replace(['“', '”'], "\"");
-        let mut groups = group(&tokenize(&input));
+        let tokens = tokenize(&input);
+        let mut groups = group(&tokens);
         if groups.is_empty() {
             // Only operators and punctuation, so they are what is sought.
             groups.extend(Term::new(&input, false).map(|term| vec![term]));
@@ -42,7 +46,10 @@ impl Query {
             return Err(Error::invalid(format!("the query has over {MAX_TERMS} terms"))
                 .remedy("Shorten it."));
         }
-        Ok(Self { groups, whole_words: true })
+        let has_operators = groups.len() > 1
+            || groups[0].iter().any(|term| term.negated)
+            || tokens.contains(&Token::Bare("AND"));
+        Ok(Self { groups, whole_words: true, has_operators })
     }
 
     /// The terms that a hit contains.
@@ -70,10 +77,62 @@ impl Query {
         Self { groups: groups.collect(), ..*self }
     }
 
-    /// Whether it is several terms with no `OR` or `NOT`.
-    pub fn is_plain_list(&self) -> bool {
-        matches!(&self.groups[..], [terms] if terms.len() > 1 && terms.iter().all(|term| !term.negated))
+    /// For a plain list: any one term is enough, but those in quotes are always needed.
+    pub fn with_optional_words(&self) -> Self {
+        let (quoted, bare): (Vec<_>, Vec<_>) = self.sought().cloned().partition(|term| term.quoted);
+        let groups = bare.into_iter().map(|term| [vec![term], quoted.clone()].concat());
+        let mut groups: Vec<_> = groups.collect();
+        groups.extend((!quoted.is_empty()).then_some(quoted));
+        Self { groups, ..*self }
     }
+
+    /// For a plain list: its terms in their order, as if all stood in quotes.
+    pub fn as_phrase(&self) -> Option<Self> {
+        let pieces: Vec<_> = self.sought().flat_map(|term| term.pieces.clone()).collect();
+        let phrase = Term::new(&pieces.join(" "), self.sought().last()?.prefix)?;
+        Some(Self { groups: vec![vec![phrase]], ..*self })
+    }
+
+    /// The query without its stop words, and with `Anna` for `Anna's`. `None` if that is all or nothing.
+    pub fn gist(&self) -> Option<Self> {
+        let is_stop_word = language::stop_words_among(&self.typed_words());
+        let is_shouted = self.sought().all(|term| !term.pieces[0].contains(char::is_lowercase));
+        let (mut terms, mut differs) = (Vec::new(), false);
+        for term in self.sought() {
+            let typed = &term.pieces[0];
+            let is_acronym =
+                !is_shouted && typed.len() > 1 && typed.chars().all(char::is_uppercase);
+            let word = lower_case(typed);
+            let parts: Vec<_> =
+                word.split('\'').filter(|it| it.chars().count() > 1 && !is_stop_word(it)).collect();
+            if term.quoted || term.prefix || term.pieces.len() > 1 || is_acronym {
+                terms.push(term.clone());
+            } else if is_stop_word(&word) {
+                differs = true;
+            } else if let ([part], true) = (&parts[..], word.contains('\'')) {
+                differs = true;
+                terms.extend(Term::new(part, false));
+            } else {
+                terms.push(term.clone());
+            }
+        }
+        (differs && !terms.is_empty() && !self.has_operators)
+            .then(|| Self { groups: vec![terms], ..*self })
+    }
+
+    /// The pieces of the sought terms, in lower case.
+    pub fn typed_words(&self) -> Vec<String> {
+        self.sought().flat_map(|term| &term.pieces).map(|piece| lower_case(piece)).collect()
+    }
+
+    /// Whether it is several terms with no operator.
+    pub fn is_plain_list(&self) -> bool {
+        !self.has_operators && self.groups[0].len() > 1
+    }
+}
+
+fn lower_case(word: &str) -> String {
+    word.to_lowercase().replace('’', "'")
 }
 
 /// A quote that is never closed counts as a space.
@@ -112,6 +171,7 @@ fn group(tokens: &[Token]) -> Vec<Vec<Term>> {
         };
         if let Some(mut term) = term {
             term.negated = std::mem::take(&mut negated);
+            term.quoted = matches!(token, Token::Quoted { .. });
             terms.push(term);
         }
     }

@@ -1,5 +1,7 @@
 //! Cuts one line around a match, and says which of its characters matched.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::chars::{fold, folded};
@@ -11,13 +13,15 @@ const BEFORE: usize = 40;
 const AFTER: usize = 120;
 /// How far a cut moves to fall between words.
 const SLACK: usize = 16;
+/// How many occurrences of each term are compared for the best place.
+const MAX_PLACES: usize = 100;
 
 #[derive(Debug, Default)]
 pub struct Snippet {
     pub text: String,
     /// In characters, in order and apart.
     pub highlights: Vec<Range<usize>>,
-    /// The line of the first match, from 1.
+    /// The line of its first match, from 1.
     pub line: usize,
     pub in_tool_calls: bool,
 }
@@ -25,7 +29,7 @@ pub struct Snippet {
 impl Snippet {
     pub fn of(text: &Text, query: &Query) -> Self {
         let found =
-            (0..text.0.len()).find_map(|index| Some((index, first_match(&text.0[index], query)?)));
+            (0..text.0.len()).find_map(|index| Some((index, best_match(&text.0[index], query)?)));
         let (index, range) = found.unwrap_or((0, 0..0));
         let field = &text.0[index];
         let value = field[..range.start].rsplit(BETWEEN_VALUES).next().unwrap_or_default();
@@ -35,11 +39,22 @@ impl Snippet {
     }
 }
 
-/// The bytes of `field` that hold the earliest match.
-fn first_match(field: &str, query: &Query) -> Option<Range<usize>> {
+/// The bytes of `field` that hold the match which has the most different terms soon after it, or the
+/// earliest such.
+fn best_match(field: &str, query: &Query) -> Option<Range<usize>> {
     let folded = folded(field);
-    let matches = query.sought().filter_map(|term| term.find(&folded, query.whole_words).next());
-    let range = matches.min_by_key(|range| range.start)?;
+    let mut found = Vec::new();
+    for term in query.sought() {
+        let ranges = term.find(&folded, query.whole_words).take(MAX_PLACES);
+        found.extend(ranges.map(|range| (range, &term.pieces)));
+    }
+    found.sort_by_key(|(range, _)| range.start);
+    let terms_from = |first: &usize| {
+        let end = found[*first].0.end + AFTER;
+        let near = found[*first..].iter().take_while(|(range, _)| range.end <= end);
+        Reverse(near.map(|(_, term)| term).collect::<BTreeSet<_>>().len())
+    };
+    let range = &found[(0..found.len()).min_by_key(terms_from)?].0;
     let mut origins = origins(field).map(|(at, _)| at);
     let start = origins.nth(range.start)?;
     Some(start..origins.nth(range.len() - 1).unwrap_or(field.len()))
@@ -69,7 +84,8 @@ fn cut_point(characters: impl Iterator<Item = (usize, char)>, count: usize) -> O
     space.or(near.first().filter(|_| near.len() == SLACK)).map(|(at, _)| *at)
 }
 
-fn highlights(snippet: &str, query: &Query) -> Vec<Range<usize>> {
+/// The characters of a text that match.
+pub fn highlights(snippet: &str, query: &Query) -> Vec<Range<usize>> {
     let folded = folded(snippet);
     let indexes: Vec<_> =
         origins(snippet).map(|(_, index)| index).chain([snippet.chars().count()]).collect();

@@ -1,8 +1,10 @@
 //! One term of a query, and where it occurs in a text.
 
+use std::iter;
 use std::ops::Range;
 
 use memchr::memmem::Finder;
+use unicode_normalization::char::is_combining_mark;
 
 use super::chars::{folded, is_joiner, is_word};
 
@@ -19,6 +21,12 @@ pub struct Term {
     pub negated: bool,
     /// It is made of words and ASCII punctuation. Any other term, such as an emoji, matches anywhere.
     pub wordy: bool,
+    /// It was typed in quotes.
+    pub quoted: bool,
+    /// It was typed with `*`. An unfinished term is a prefix too, but can have forms.
+    pub starred: bool,
+    /// Other words that count as this one.
+    pub forms: Vec<Term>,
     folded: Vec<String>,
     first: Finder<'static>,
 }
@@ -37,18 +45,35 @@ impl Term {
         let first = Finder::new(folded.first()?).into_owned();
         let characters = || folded.iter().flat_map(|piece| piece.chars());
         let wordy = characters().any(is_word) && characters().all(|c| c.is_ascii() || is_word(c));
-        Some(Self { pieces, prefix, negated: false, wordy, folded, first })
+        let (negated, quoted, forms) = Default::default();
+        Some(Self { pieces, prefix, negated, wordy, quoted, starred: prefix, forms, folded, first })
     }
 
-    /// Its occurrences in a folded text, which may overlap.
+    /// The term in lower case, if it is one word of letters that need not be found as it is.
+    pub fn word(&self) -> Option<String> {
+        let [piece] = &self.pieces[..] else { return None };
+        let is_letter = |c: char| c.is_alphabetic() && is_word(c) || is_combining_mark(c);
+        let is_free = !(self.quoted || self.starred || self.negated);
+        (is_free && piece.chars().all(is_letter)).then(|| piece.to_lowercase())
+    }
+
+    /// Its occurrences in a folded text, and then those of each of its forms. They may overlap.
     pub fn find<'a>(
+        &'a self,
+        text: &'a str,
+        whole_words: bool,
+    ) -> impl Iterator<Item = Range<usize>> + 'a {
+        iter::once(self).chain(&self.forms).flat_map(move |term| term.find_own(text, whole_words))
+    }
+
+    fn find_own<'a>(
         &'a self,
         text: &'a str,
         whole_words: bool,
     ) -> impl Iterator<Item = Range<usize>> + 'a {
         let whole_words = whole_words && self.wordy;
         let mut from = 0;
-        std::iter::from_fn(move || {
+        iter::from_fn(move || {
             loop {
                 let start = from + self.first.find(text.as_bytes().get(from..)?)?;
                 from = start + 1;

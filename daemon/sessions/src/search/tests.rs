@@ -16,6 +16,7 @@ fn finds(query: &str, text: &str) -> bool {
 fn store(texts: &[String]) -> Connection {
     let conn = Connection::open_in_memory().unwrap();
     conn.execute_batch(STATE_SCHEMA).unwrap();
+    format::fts::postings::register(&conn).unwrap();
     conn.execute("INSERT INTO sessions (id, source, started_at) VALUES ('s', 'cli', 1)", [])
         .unwrap();
     for (time, text) in (1..).zip(texts) {
@@ -26,7 +27,7 @@ fn store(texts: &[String]) -> Connection {
 }
 
 fn run(conn: &Connection, request: &Request) -> Page {
-    search(conn, &Cancel::new(), request).unwrap()
+    search(conn, &Cancel::new(), request, false).unwrap()
 }
 
 fn marked(hit: &Hit) -> Vec<String> {
@@ -113,8 +114,37 @@ fn a_snippet_is_one_line_around_the_match() {
     assert!(text.chars().count() < 200);
 }
 
+/// The ceilings that spare most lookups must not change the order.
 #[test]
-fn pages_cover_more_matches_than_are_ranked_together() {
+fn the_order_is_that_of_sqlites_bm25_over_all_matches() {
+    let text = |n: usize| {
+        let (before, after) = ("pad ".repeat(n * 7 % 41), "pad ".repeat(n * 13 % 67));
+        format!(
+            "{before}{}{after}",
+            if n.is_multiple_of(3) { "" } else { "common " }.repeat(1 + n % 4)
+        )
+    };
+    let conn = store(&(0..8000).map(text).collect::<Vec<_>>());
+    let request = Request {
+        query: "common".into(),
+        mode: Some(Mode::Words),
+        limit: 200,
+        ..Request::default()
+    };
+    let mut statement =
+        conn.prepare("SELECT rowid, rank FROM messages_fts('common') ORDER BY rank").unwrap();
+    let ranks: Vec<(i64, f64)> =
+        statement.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect();
+    let hits = run(&conn, &request).hits;
+    assert_eq!(hits.len(), 200);
+    for (hit, (_, expected)) in hits.iter().zip(&ranks) {
+        let (_, rank) = ranks.iter().find(|(id, _)| *id == hit.id).unwrap();
+        assert!((rank / expected - 1.0).abs() < 1e-5, "{} has {rank} for {expected}", hit.id);
+    }
+}
+
+#[test]
+fn pages_cover_every_match() {
     let conn = store(&(0..5200).map(|n| format!("common {n}")).collect::<Vec<_>>());
     for order in [Order::Relevance, Order::Oldest] {
         let request = Request {
@@ -235,7 +265,12 @@ proptest! {
                 let mut found: Vec<_> = page.hits.iter().map(|hit| hit.id).collect();
                 found.sort_unstable();
                 let scanned = (1..).zip(&texts).filter(|(_, text)| query.matches(&folded(text))).map(|(id, _)| id);
-                prop_assert_eq!(found, scanned.collect::<Vec<i64>>(), "{:?} as {:?}", input, mode);
+                prop_assert_eq!(&found, &scanned.collect::<Vec<i64>>(), "{:?} as {:?}", input, mode);
+                if mode == Mode::Words {
+                    let wider = run(&conn, &Request { mode: None, ..request });
+                    prop_assert!(wider.warnings.is_empty(), "{input:?}: {:?}", wider.warnings);
+                    prop_assert!(found.iter().all(|id| wider.hits.iter().any(|hit| hit.id == *id)), "{input:?}");
+                }
             }
         }
     }

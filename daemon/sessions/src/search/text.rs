@@ -25,6 +25,10 @@ impl<'a> Text<'a> {
         Self([readable(stored, role == "tool"), tool, calls.into(), ids.into()])
     }
 
+    pub fn plain(text: &'a str) -> Self {
+        Self([text, "", "", ""].map(Cow::Borrowed))
+    }
+
     /// Folds all of it into `buffer`, which a scan reuses.
     pub fn fold<'b>(&self, buffer: &'b mut String) -> &'b str {
         buffer.clear();

@@ -52,6 +52,7 @@ pub fn job(job: &Job) -> pb::CronJob {
         status: String::new(),
         overdue: None,
         runs_left: job.runs_left(),
+        time_zone: text("timezone"),
     }
 }
 
@@ -188,6 +189,7 @@ pub fn fields(fields: Option<pb::CronJobFields>) -> Fields {
         workdir: fields.workdir,
         model: fields.model,
         provider: fields.provider,
+        time_zone: fields.time_zone,
         clear_skills: fields.clear_skills,
         remove_skills: fields.remove_skills,
         add_skills: fields.add_skills,

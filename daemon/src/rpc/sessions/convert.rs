@@ -127,6 +127,7 @@ impl ConvertFrom<pb::ListSessionsRequest> for list::Query {
             workspace: request.workspace,
             text: request.query,
             min_messages: request.min_messages,
+            filter: request.filter.map(Convert::convert),
             only_pinned: request.only_pinned,
             include_hidden: request.include_hidden,
             include_subagents: request.include_subagents,

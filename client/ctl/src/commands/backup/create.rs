@@ -7,11 +7,11 @@ use hermesd_client::{
 };
 use serde_json::{Value, json};
 
-use super::{Target, backup_json, counted, history, next_result, no_result};
+use super::{Target, backup_json, history, next_result, no_result};
 use crate::{
     context::Context,
     exit,
-    output::{self, plain, say},
+    output::{self, counted, plain, say},
 };
 
 #[derive(clap::Args)]

@@ -7,10 +7,10 @@ use hermesd_client::{
 };
 use serde_json::json;
 
-use super::{Target, backup_json, counted, list};
+use super::{Target, backup_json, list};
 use crate::{
     context::Context,
-    output::{self, plain, say},
+    output::{self, counted, plain, say},
 };
 
 #[derive(clap::Args)]

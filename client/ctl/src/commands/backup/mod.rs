@@ -17,10 +17,9 @@ use hermesd_client::{
 use serde_json::{Value, json};
 
 use crate::{
-    commands::sessions::counted,
     context::Context,
     exit,
-    output::{self, plain, say},
+    output::{self, counted, plain, say},
 };
 
 const CHECK_SETTINGS: &str = "Check [backup] in hermesd/config.toml.";

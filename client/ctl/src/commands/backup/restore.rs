@@ -7,10 +7,10 @@ use hermesd_client::{
 };
 use serde_json::{Value, json};
 
-use super::{Source, counted, history, next_result, no_result};
+use super::{Source, history, next_result, no_result};
 use crate::{
     context::Context,
-    output::{self, plain, say, shell_word},
+    output::{self, counted, plain, say, shell_word},
 };
 
 #[derive(clap::Args)]

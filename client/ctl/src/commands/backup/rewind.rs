@@ -10,13 +10,10 @@ use serde_json::json;
 
 use super::{next_result, no_result};
 use crate::{
-    commands::{
-        sessions::counted,
-        trash::{NAMED, label, restored_json, some_of},
-    },
+    commands::trash::{NAMED, label, restored_json, some_of},
     context::Context,
     exit,
-    output::{self, plain, say, shell_word},
+    output::{self, counted, plain, say, shell_word},
 };
 
 pub async fn run(context: &Context, request: v1::RestoreToTimeRequest, yes: bool) -> Result<()> {

@@ -78,6 +78,9 @@ struct Common {
     /// That model's provider; '' for none
     #[arg(long)]
     provider: Option<String>,
+    /// The zone that the schedule is read in, such as Asia/Tokyo; '' for the profile's
+    #[arg(long, value_name = "ZONE", visible_aliases = ["timezone", "tz"])]
+    time_zone: Option<String>,
     /// Accept a name that another job has, and a target or a skill that is not known here
     #[arg(long)]
     force: bool,
@@ -104,7 +107,17 @@ pub struct Pause {
 impl Common {
     fn fields(self, schedule: Option<String>, prompt: Option<String>) -> v1::CronJobFields {
         let Self {
-            name, deliver, repeat, skill, script, no_agent, workdir, model, provider, ..
+            name,
+            deliver,
+            repeat,
+            skill,
+            script,
+            no_agent,
+            workdir,
+            model,
+            provider,
+            time_zone,
+            ..
         } = self;
         v1::CronJobFields {
             schedule,
@@ -117,6 +130,7 @@ impl Common {
             workdir,
             model,
             provider,
+            time_zone,
             clear_skills: !skill.is_empty(),
             remove_skills: Vec::new(),
             add_skills: skill,
@@ -137,7 +151,13 @@ pub async fn create(args: Create, mut cron: Cron, context: &Context) -> Result<(
         paused: args.paused,
     };
     let reply = cron.client.create_job(request).await?.into_inner();
-    View::new(reply.health).print_job("Created job", reply.job, &reply.next_runs, cron.json)?;
+    View::new(reply.health).print_job(
+        "Created job",
+        reply.job,
+        &reply.next_runs,
+        None,
+        cron.json,
+    )?;
     reply.notes.iter().for_each(|note| output::note(note));
     Ok(())
 }
@@ -163,7 +183,13 @@ pub async fn edit(args: Edit, mut cron: Cron, context: &Context) -> Result<()> {
         fields: Some(fields),
     };
     let reply = cron.client.update_job(request).await?.into_inner();
-    View::new(reply.health).print_job("Updated job", reply.job, &reply.next_runs, cron.json)?;
+    View::new(reply.health).print_job(
+        "Updated job",
+        reply.job,
+        &reply.next_runs,
+        None,
+        cron.json,
+    )?;
     reply.notes.iter().for_each(|note| output::note(note));
     Ok(())
 }
@@ -181,7 +207,7 @@ pub async fn pause(Pause { job, reason }: Pause, mut cron: Cron) -> Result<()> {
 pub async fn resume(job: String, mut cron: Cron) -> Result<()> {
     let request = v1::ResumeJobRequest { profile: cron.profile, request_id: request_id(), job };
     let reply = cron.client.resume_job(request).await?.into_inner();
-    View::new(reply.health).print_job("Resumed job", reply.job, &reply.next_runs, cron.json)
+    View::new(reply.health).print_job("Resumed job", reply.job, &reply.next_runs, None, cron.json)
 }
 
 pub async fn remove(Remove { mut job, yes }: Remove, mut cron: Cron) -> Result<()> {

@@ -3,10 +3,13 @@
 use anyhow::Result;
 use hermesd_client::{
     Client, stub,
-    v1::{self, profiles_client::ProfilesClient},
+    v1::{self, profiles_client::ProfilesClient, sessions_client::SessionsClient},
 };
 
-use super::{Cron, view::View};
+use super::{
+    Cron,
+    view::{COST_DAYS, View},
+};
 use crate::{
     context::Context,
     output::{self, Table, plain, say},
@@ -47,7 +50,10 @@ pub async fn list(args: List, mut cron: Cron, context: &Context, client: &Client
             table.row([
                 job.id.as_str(),
                 &job.name,
-                &job.schedule_display,
+                &match job.time_zone.as_str() {
+                    "" => job.schedule_display.clone(),
+                    zone => format!("{} ({zone})", job.schedule_display),
+                },
                 &job.status,
                 &job.next_run_at.map(|at| view.time(at)).unwrap_or_default(),
                 &job.last_run_at
@@ -84,8 +90,20 @@ async fn say_none(all: bool, cron: &mut Cron, context: &Context, client: &Client
     Ok(())
 }
 
-pub async fn show(job: String, mut cron: Cron) -> Result<()> {
-    let reply =
-        cron.client.get_job(v1::GetJobRequest { profile: cron.profile, job }).await?.into_inner();
-    View::new(reply.health).print_job("Job", reply.job, &reply.next_runs, cron.json)
+pub async fn show(job: String, mut cron: Cron, client: &Client) -> Result<()> {
+    let request = v1::GetJobRequest { profile: cron.profile.clone(), job };
+    let reply = cron.client.get_job(request).await?.into_inner();
+    let job_id = reply.job.as_ref().map(|job| job.id.clone()).unwrap_or_default();
+    let request = v1::GetInsightsRequest {
+        profile: cron.profile,
+        days: COST_DAYS,
+        job_id: job_id.clone(),
+        ..Default::default()
+    };
+    // A job is shown even while the store of conversations cannot be read.
+    let report = stub!(SessionsClient, client).get_insights(request).await.ok();
+    let cost = report.map(|it| {
+        it.into_inner().jobs.into_iter().find(|it| it.job_id == job_id).unwrap_or_default()
+    });
+    View::new(reply.health).print_job("Job", reply.job, &reply.next_runs, cost, cron.json)
 }

@@ -84,7 +84,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     };
     match args.command.unwrap_or(Command::List(jobs::List::default())) {
         Command::List(args) => jobs::list(args, cron, context, &client).await,
-        Command::Show(Job { job }) => jobs::show(job, cron).await,
+        Command::Show(Job { job }) => jobs::show(job, cron, &client).await,
         Command::Create(args) => edit::create(args, cron, context).await,
         Command::Edit(args) => edit::edit(args, cron, context).await,
         Command::Pause(args) => edit::pause(args, cron).await,

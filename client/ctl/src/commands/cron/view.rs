@@ -1,11 +1,14 @@
 //! Jobs and runs as words and as JSON, with times in the zone that the schedules are read in.
 
 use anyhow::Result;
-use hermesd_client::v1::{CronHealth, CronJob, CronRun};
+use hermesd_client::v1::{CronHealth, CronJob, CronRun, JobInsight};
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::{Map, Value, json};
 
 use crate::output::{self, plain, plain_lines, say};
+
+/// How far back `cron show` adds up what a job has cost.
+pub const COST_DAYS: u32 = 30;
 
 pub struct View {
     pub health: CronHealth,
@@ -110,23 +113,28 @@ impl View {
         })
     }
 
-    /// Prints a job in full under `heading`.
+    /// Prints a job in full under `heading`, with times in its own zone.
     pub fn print_job(
-        &self,
+        mut self,
         heading: &str,
         job: Option<CronJob>,
         next_runs: &[f64],
+        cost: Option<JobInsight>,
         as_json: bool,
     ) -> Result<()> {
         let job = job.unwrap_or_default();
+        self.zone = TimeZone::get(&job.time_zone).unwrap_or(self.zone);
         if as_json {
             let mut record = self.job_json(&job);
             record["next_runs"] = next_runs.iter().map(|at| self.iso(*at)).collect();
+            if let Some(JobInsight { runs, total_tokens, cost_usd, .. }) = cost {
+                record["usage"] = json!({ "days": COST_DAYS, "runs": runs, "total_tokens": total_tokens, "cost_usd": cost_usd });
+            }
             output::json(&record)?;
         } else {
             say!("{heading}: {}", plain(&job.id));
             for (label, text) in
-                self.details(&job, next_runs).iter().filter(|(_, text)| !text.is_empty())
+                self.details(&job, next_runs, cost).iter().filter(|(_, text)| !text.is_empty())
             {
                 say!(
                     "  {:<11}{}",
@@ -139,7 +147,12 @@ impl View {
         Ok(())
     }
 
-    fn details(&self, job: &CronJob, next_runs: &[f64]) -> Vec<(&'static str, String)> {
+    fn details(
+        &self,
+        job: &CronJob,
+        next_runs: &[f64],
+        cost: Option<JobInsight>,
+    ) -> Vec<(&'static str, String)> {
         let when = |condition: bool, text: String| if condition { text } else { String::new() };
         let open = job.latest_run.as_ref().filter(|_| job.status == "running");
         vec![
@@ -159,6 +172,7 @@ impl View {
                     .unwrap_or_default(),
             ),
             ("Schedule", job.schedule_display.clone()),
+            ("Time zone", job.time_zone.clone()),
             (
                 "Repeat",
                 job.repeat_times.map_or("forever".to_owned(), |times| {
@@ -189,9 +203,20 @@ impl View {
                 "Failures",
                 when(job.failures_in_a_row > 1, format!("{} in a row", job.failures_in_a_row)),
             ),
+            ("Cost", cost.filter(|it| it.runs > 0).map(describe_cost).unwrap_or_default()),
             ("Error", job.last_error.clone()),
             ("Delivery", job.last_delivery_error.clone()),
             ("Next runs", next_runs.iter().map(|at| self.long_time(*at) + "\n").collect()),
         ]
     }
+}
+
+fn describe_cost(JobInsight { runs, total_tokens, cost_usd, .. }: JobInsight) -> String {
+    format!(
+        "{} in the last {COST_DAYS} days ({}, {}, {} a run)",
+        output::dollars(cost_usd),
+        output::counted(runs, "run"),
+        output::counted(total_tokens, "token"),
+        output::dollars(cost_usd / runs as f64),
+    )
 }

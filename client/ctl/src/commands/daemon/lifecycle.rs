@@ -41,7 +41,7 @@ pub async fn start(endpoint: &Endpoint) -> Result<v1::DaemonInfo> {
                 let message = format!("hermesd has not answered after {START_WAIT:?}");
                 return Err(exit::failed(
                     message,
-                    "See the service's log, or run `hermesctl setup` again.",
+                    "See `hermesctl logs`, or run `hermesctl setup` again.",
                 ));
             }
         }

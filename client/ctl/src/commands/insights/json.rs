@@ -3,9 +3,10 @@
 use hermesd_client::v1;
 use serde_json::Value;
 
+use super::job_names::JobNames;
 use crate::output::wire::{array, object};
 
-pub fn report(report: &v1::GetInsightsResponse) -> Value {
+pub fn report(report: &v1::GetInsightsResponse, names: &JobNames) -> Value {
     let mut json = object!(report; days, source_filter, empty, generated_at, warnings);
     json["overview"] = object!(report.overview.unwrap_or_default();
         total_sessions, total_messages, total_tool_calls, total_input_tokens, total_output_tokens,
@@ -19,6 +20,13 @@ pub fn report(report: &v1::GetInsightsResponse) -> Value {
     json["platforms"] = array!(report.platforms;
         platform, sessions, messages, input_tokens, output_tokens, cache_read_tokens,
         cache_write_tokens, total_tokens, tool_calls, cost, actual_cost, cost_usd);
+    json["profiles"] = array!(report.profiles; profile, sessions, messages, total_tokens, cost_usd);
+    let job = |job: &v1::JobInsight| {
+        let mut row = object!(job; profile, job_id, runs, total_tokens, cost_usd);
+        row["name"] = names.get(job).into();
+        row
+    };
+    json["jobs"] = report.jobs.iter().map(job).collect();
     json["tools"] = array!(report.tools; tool, count, percentage);
 
     let skills = report.skills.clone().unwrap_or_default();

@@ -1,5 +1,6 @@
 //! `hermesctl insights`.
 
+mod job_names;
 mod json;
 mod text;
 
@@ -10,7 +11,8 @@ use hermesd_client::{
 };
 use jiff::tz::TimeZone;
 
-use crate::{context::Context, output};
+use self::job_names::JobNames;
+use crate::{all_profiles, context::Context, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,19 +22,30 @@ pub struct Args {
     /// Only sessions from this source, such as cli or telegram
     #[arg(long)]
     source: Option<String>,
+    /// Print only this table
+    #[arg(long, value_name = "WHAT")]
+    by: Option<text::Breakdown>,
+    #[command(flatten)]
+    profiles: all_profiles::Choice,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
+    let client = context.connect().await?;
     let request = v1::GetInsightsRequest {
-        profile: context.profile.clone(),
+        profiles: args.profiles.names(&client, context).await?,
         days: args.days,
         source: args.source.unwrap_or_default(),
         time_zone: time_zone(),
+        ..Default::default()
     };
-    let report =
-        stub!(SessionsClient, context.connect().await?).get_insights(request).await?.into_inner();
+    let report = stub!(SessionsClient, client).get_insights(request).await?.into_inner();
     report.warnings.iter().for_each(|warning| output::warn(warning));
-    if context.json { output::json(&json::report(&report)) } else { text::print(&report) }
+    let names = JobNames::of(&client, &report.jobs).await?;
+    if context.json {
+        output::json(&json::report(&report, &names))
+    } else {
+        text::print(&report, &names, args.by)
+    }
 }
 
 /// The user's zone, which a daemon under a service manager may not share. Empty if it has no name.

@@ -3,14 +3,27 @@
 use anyhow::Result;
 use hermesd_client::v1;
 
-use crate::output::{self, Style, Table, paint, plain, say};
+use super::job_names::JobNames;
+use crate::output::{self, Style, Table, dollars, paint, plain, say};
 
 /// The most rows in the tables of tools and skills.
 const TOP: usize = 15;
 const BAR: f64 = 30.0;
 const LEVELS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-pub fn print(report: &v1::GetInsightsResponse) -> Result<()> {
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Breakdown {
+    Profile,
+    Model,
+    Source,
+    Job,
+}
+
+pub fn print(
+    report: &v1::GetInsightsResponse,
+    names: &JobNames,
+    only: Option<Breakdown>,
+) -> Result<()> {
     let from = report
         .source_filter
         .as_deref()
@@ -21,22 +34,20 @@ pub fn print(report: &v1::GetInsightsResponse) -> Result<()> {
         return Ok(());
     }
     say!("{}", paint(&format!("Sessions{from} in the last {period}"), Style::Bold));
-    overview(&report.overview.unwrap_or_default())?;
-
-    let models = report.models.iter().map(|it| {
-        [it.model.clone(), count(it.sessions), count(it.total_tokens), dollars(it.cost_usd)]
-    });
-    table(["Model", "Sessions", "Tokens", "Cost"], models)?;
-    let sources = report.platforms.iter().map(|it| {
-        [
-            it.platform.clone(),
-            count(it.sessions),
-            count(it.messages),
-            count(it.total_tokens),
-            dollars(it.cost_usd),
-        ]
-    });
-    table(["Source", "Sessions", "Messages", "Tokens", "Cost"], sources)?;
+    match only {
+        Some(Breakdown::Job) if report.jobs.is_empty() => {
+            say!("No job has used a model.");
+            return Ok(());
+        }
+        Some(only) => return breakdown(report, names, only),
+        None => overview(&report.overview.unwrap_or_default())?,
+    }
+    if report.profiles.len() > 1 {
+        breakdown(report, names, Breakdown::Profile)?;
+    }
+    for by in [Breakdown::Model, Breakdown::Source, Breakdown::Job] {
+        breakdown(report, names, by)?;
+    }
     let tools = report
         .tools
         .iter()
@@ -59,6 +70,55 @@ pub fn print(report: &v1::GetInsightsResponse) -> Result<()> {
         records.print()?;
     }
     Ok(())
+}
+
+fn breakdown(report: &v1::GetInsightsResponse, names: &JobNames, by: Breakdown) -> Result<()> {
+    match by {
+        Breakdown::Profile => {
+            let rows = report.profiles.iter().map(|it| {
+                [
+                    it.profile.clone(),
+                    count(it.sessions),
+                    count(it.messages),
+                    count(it.total_tokens),
+                    dollars(it.cost_usd),
+                ]
+            });
+            table(["Profile", "Sessions", "Messages", "Tokens", "Cost"], rows)
+        }
+        Breakdown::Model => {
+            let rows = report.models.iter().map(|it| {
+                [it.model.clone(), count(it.sessions), count(it.total_tokens), dollars(it.cost_usd)]
+            });
+            table(["Model", "Sessions", "Tokens", "Cost"], rows)
+        }
+        Breakdown::Source => {
+            let rows = report.platforms.iter().map(|it| {
+                [
+                    it.platform.clone(),
+                    count(it.sessions),
+                    count(it.messages),
+                    count(it.total_tokens),
+                    dollars(it.cost_usd),
+                ]
+            });
+            table(["Source", "Sessions", "Messages", "Tokens", "Cost"], rows)
+        }
+        Breakdown::Job => {
+            let rows = report.jobs.iter().map(|it| {
+                let profile = if report.profiles.len() > 1 {
+                    format!("{}: ", it.profile)
+                } else {
+                    String::new()
+                };
+                let name =
+                    format!("{profile}{} ({})", names.get(it).unwrap_or("removed"), it.job_id);
+                let each = it.cost_usd / it.runs.max(1) as f64;
+                [name, count(it.runs), count(it.total_tokens), dollars(it.cost_usd), dollars(each)]
+            });
+            table(["Job", "Runs", "Tokens", "Cost", "Per run"], rows)
+        }
+    }
 }
 
 fn overview(totals: &v1::InsightsOverview) -> Result<()> {
@@ -128,8 +188,4 @@ fn activity(activity: &v1::ActivityInsights) -> Result<()> {
 
 fn count(number: i64) -> String {
     output::count(number.unsigned_abs())
-}
-
-fn dollars(amount: f64) -> String {
-    if amount > 0.0 && amount < 0.005 { format!("${amount:.4}") } else { format!("${amount:.2}") }
 }

@@ -12,13 +12,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{json, value::RawValue};
 
 use super::{
-    common::{Named, counted, sessions},
+    common::{Named, sessions},
     when,
 };
 use crate::{
     context::Context,
     exit,
-    output::{self, say},
+    output::{self, counted, say},
 };
 
 #[derive(clap::Args)]

@@ -5,13 +5,13 @@ use hermesd_client::v1::{self, ArchivedSessions};
 use serde_json::json;
 
 use super::{
-    common::{Named, counted, sessions},
+    common::{Named, sessions},
     filters::{Filters, SHOWN_BEFORE_ASKING, matches_json, print_matches},
 };
 use crate::{
     context::Context,
     exit,
-    output::{self, say},
+    output::{self, counted, say},
 };
 
 /// Each call is one write, which this keeps short.

@@ -129,12 +129,6 @@ pub async fn list(
     Ok(found)
 }
 
-/// Such as `1 session` or `1,200 sessions`.
-pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
-    let count = count.try_into().unwrap_or(0);
-    format!("{} {noun}{}", output::count(count), if count == 1 { "" } else { "s" })
-}
-
 pub fn minute(time: Option<f64>) -> String {
     time.map_or("?".to_owned(), |time| output::local_time(time, "%Y-%m-%d %H:%M"))
 }

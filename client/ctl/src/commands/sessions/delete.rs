@@ -7,11 +7,11 @@ use hermesd_client::{
 };
 use serde_json::{Value, json};
 
-use super::common::{Named, counted, sessions};
+use super::common::{Named, sessions};
 use crate::{
     commands::trash,
     context::Context,
-    output::{self, say},
+    output::{self, counted, say},
 };
 
 #[derive(clap::Args)]

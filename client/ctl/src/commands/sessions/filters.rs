@@ -1,25 +1,43 @@
-//! The flags that select conversations for `prune`, `archive` and `export`, and the table of what they select.
+//! The flags that select conversations for `list`, `prune`, `archive` and `export`, and the table of what they select.
 
 use anyhow::Result;
 use hermesd_client::{Client, v1};
 use serde_json::{Value, json};
 
 use super::{
-    common::{counted, minute, sessions},
+    common::{minute, sessions},
     when::ago_or_at,
 };
 use crate::{
     exit,
-    output::{self, Table},
+    output::{self, Table, counted},
 };
 
 pub const SHOWN_BEFORE_ASKING: usize = 15;
 
+const HEADING: &str =
+    "Filters (all must hold; WHEN is 5h, 2d, 1w, a number of days or an ISO time)";
+
 #[derive(clap::Args, Clone, Default, PartialEq)]
-#[command(
-    next_help_heading = "Filters (all must hold; WHEN is 5h, 2d, 1w, a number of days or an ISO time)"
-)]
+#[command(next_help_heading = HEADING)]
 pub struct Filters {
+    /// From this source, such as cli or cron
+    #[arg(long, value_parser = given)]
+    source: Option<String>,
+    /// Run in this directory or below it
+    #[arg(long, value_name = "DIR", value_parser = given)]
+    cwd: Option<String>,
+    /// With at least this many messages
+    #[arg(long, value_name = "N")]
+    min_messages: Option<i64>,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+// What `list` shares. It has its own forms of the three above.
+#[derive(clap::Args, Clone, Default, PartialEq)]
+#[command(next_help_heading = HEADING)]
+pub struct Conditions {
     /// Last active before this
     #[arg(long, value_name = "WHEN", value_parser = ago_or_at)]
     older_than: Option<f64>,
@@ -32,9 +50,6 @@ pub struct Filters {
     /// Started since this
     #[arg(long, value_name = "WHEN", value_parser = ago_or_at)]
     after: Option<f64>,
-    /// From this source, such as cli or cron
-    #[arg(long, value_parser = given)]
-    source: Option<String>,
     /// Ended for this reason
     #[arg(long, value_name = "REASON", value_parser = given)]
     end_reason: Option<String>,
@@ -59,12 +74,6 @@ pub struct Filters {
     /// With this text in its Git branch
     #[arg(long, value_name = "TEXT", value_parser = given)]
     branch: Option<String>,
-    /// Run in this directory or below it
-    #[arg(long, value_name = "DIR", value_parser = given)]
-    cwd: Option<String>,
-    /// With at least this many messages
-    #[arg(long, value_name = "N")]
-    min_messages: Option<i64>,
     /// With at most this many messages
     #[arg(long, value_name = "N")]
     max_messages: Option<i64>,
@@ -93,11 +102,7 @@ fn given(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("it is empty") } else { Ok(text.to_owned()) }
 }
 
-impl Filters {
-    pub fn any(&self) -> bool {
-        *self != Self::default()
-    }
-
+impl Conditions {
     pub fn to_wire(&self) -> Result<v1::SessionFilter> {
         for (from, until) in [
             (self.newer_than, self.older_than),
@@ -116,7 +121,6 @@ impl Filters {
             active_after: self.newer_than,
             started_before: self.before,
             started_after: self.after,
-            source: text(&self.source),
             user_id: text(&self.user),
             chat_id: text(&self.chat_id),
             chat_type: text(&self.chat_type),
@@ -125,8 +129,6 @@ impl Filters {
             title: text(&self.title),
             model: text(&self.model),
             branch: text(&self.branch),
-            cwd: text(&self.cwd),
-            min_messages: self.min_messages,
             max_messages: self.max_messages,
             min_tokens: self.min_tokens,
             max_tokens: self.max_tokens,
@@ -134,6 +136,22 @@ impl Filters {
             max_tool_calls: self.max_tool_calls,
             min_cost_usd: self.min_cost,
             max_cost_usd: self.max_cost,
+            ..Default::default()
+        })
+    }
+}
+
+impl Filters {
+    pub fn any(&self) -> bool {
+        *self != Self::default()
+    }
+
+    pub fn to_wire(&self) -> Result<v1::SessionFilter> {
+        Ok(v1::SessionFilter {
+            source: self.source.clone().unwrap_or_default(),
+            cwd: self.cwd.clone().unwrap_or_default(),
+            min_messages: self.min_messages,
+            ..self.conditions.to_wire()?
         })
     }
 

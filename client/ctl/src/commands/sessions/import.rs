@@ -13,11 +13,11 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::common::{counted, sessions};
+use super::common::sessions;
 use crate::{
     context::Context,
     exit,
-    output::{self, say},
+    output::{self, counted, say},
 };
 
 const PART_BYTES: u64 = 1 << 20;

@@ -2,9 +2,14 @@
 
 use anyhow::Result;
 use hermesd_client::v1::{self, ArchivedSessions, SessionOrder};
+use serde_json::{Map, Value};
 
-use super::common::{list, raw};
+use super::{
+    common::{list, raw},
+    filters::Conditions,
+};
 use crate::{
+    all_profiles,
     context::Context,
     output::{self, Table},
 };
@@ -53,6 +58,10 @@ pub struct Args {
     /// Every session as a row of its own, the earlier parts of compressed conversations included
     #[arg(long)]
     include_children: bool,
+    #[command(flatten)]
+    profiles: all_profiles::Choice,
+    #[command(flatten)]
+    conditions: Conditions,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<()> {
@@ -62,8 +71,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         _ => ArchivedSessions::Exclude,
     };
     let request = v1::ListSessionsRequest {
-        profile: context.profile.clone(),
-        offset: args.offset,
+        filter: Some(args.conditions.to_wire()?).filter(|it| *it != Default::default()),
         order: if args.recent { SessionOrder::Recent } else { SessionOrder::Started }.into(),
         sources: args.source,
         cwd: args.cwd.unwrap_or_default(),
@@ -79,7 +87,27 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         ..Default::default()
     };
     let wanted = if args.limit == 0 { usize::MAX } else { args.limit };
-    let found = list(&context.connect().await?, request, wanted).await?;
+    let client = context.connect().await?;
+    if args.profiles.all_profiles {
+        let (skipped, mut lists) = (args.offset as usize, Vec::new());
+        for profile in args.profiles.names(&client, context).await? {
+            let request = v1::ListSessionsRequest { profile: profile.clone(), ..request.clone() };
+            let found = list(&client, request, wanted.saturating_add(skipped)).await?;
+            lists.push(found.into_iter().map(|session| (profile.clone(), session)).collect());
+        }
+        let all =
+            all_profiles::merged(
+                lists,
+                |(_, it)| if args.recent { it.last_active } else { it.started_at },
+            );
+        return print_with_profiles(all.into_iter().skip(skipped).take(wanted), context);
+    }
+    let request = v1::ListSessionsRequest {
+        profile: context.profile.clone(),
+        offset: args.offset,
+        ..request
+    };
+    let found = list(&client, request, wanted).await?;
     if context.json {
         return output::json(
             &found.into_iter().map(|session| raw(session.row_json)).collect::<Result<Vec<_>>>()?,
@@ -87,6 +115,30 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     }
     if found.is_empty() {
         return context.say_none("No sessions found.");
+    }
+    print(&found)
+}
+
+fn print_with_profiles(
+    found: impl Iterator<Item = (String, v1::Session)>,
+    context: &Context,
+) -> Result<()> {
+    if context.json {
+        let row = |(profile, session): (String, v1::Session)| {
+            let mut row: Map<String, Value> = serde_json::from_str(&session.row_json)?;
+            row.insert("profile".to_owned(), profile.into());
+            Ok(row)
+        };
+        return output::json(&found.map(row).collect::<Result<Vec<_>>>()?);
+    }
+    let named = |(profile, it): (String, v1::Session)| v1::Session {
+        id: all_profiles::reference(&profile, &it.id),
+        ..it
+    };
+    let found: Vec<_> = found.map(named).collect();
+    if found.is_empty() {
+        output::say!("No sessions found.");
+        return Ok(());
     }
     print(&found)
 }

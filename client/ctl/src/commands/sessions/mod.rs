@@ -18,13 +18,12 @@ mod prune;
 mod rename;
 pub mod render;
 mod repair;
-mod search;
+pub mod search;
 mod show;
 mod stats;
 pub mod when;
 
 use anyhow::Result;
-pub use common::counted;
 
 use crate::context::Context;
 
@@ -41,7 +40,7 @@ enum Command {
     List(list::Args),
     /// Print a conversation
     Show(show::Args),
-    /// Find messages by their text
+    /// The same as `hermesctl search`
     Search(search::Args),
     /// Pick a session from a list with a preview
     Browse(browse::Args),

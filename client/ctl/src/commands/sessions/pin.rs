@@ -4,10 +4,10 @@ use anyhow::Result;
 use hermesd_client::v1;
 use serde_json::json;
 
-use super::common::{Named, counted, sessions};
+use super::common::{Named, sessions};
 use crate::{
     context::Context,
-    output::{self, say},
+    output::{self, counted, say},
 };
 
 #[derive(clap::Args)]

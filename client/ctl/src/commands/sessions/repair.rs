@@ -7,12 +7,11 @@ use hermesd_client::{
 };
 use serde_json::{Value, json};
 
-use super::counted;
 use crate::{
     commands::backup::{history, next_result},
     context::Context,
     exit,
-    output::{self, plain, say},
+    output::{self, counted, plain, say},
 };
 
 #[derive(clap::Args)]

@@ -7,12 +7,12 @@ use hermesd_client::v1;
 use serde_json::{Map, Value};
 
 use super::{
-    common::{Named, counted, minute, sessions, warn_unreadable},
+    common::{Named, minute, sessions, warn_unreadable},
     render::{COMPACTED, speaker},
 };
 use crate::{
     context::Context,
-    output::{self, Style, paint, plain, plain_lines, wire},
+    output::{self, Style, counted, paint, plain, plain_lines, wire},
 };
 
 const PAGE: u32 = 2000;

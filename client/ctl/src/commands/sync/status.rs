@@ -5,9 +5,8 @@ use hermesd_client::v1;
 use serde_json::{Value, json};
 
 use crate::{
-    commands::sessions::counted,
     context::Context,
-    output::{self, Table, plain, say},
+    output::{self, Table, counted, plain, say},
 };
 
 /// `key` goes into JSON only.

@@ -11,11 +11,8 @@ use crossterm::{
 use hermesd_client::v1::{Message, Session};
 use unicode_width::UnicodeWidthStr;
 
-use super::{
-    super::common::{counted, minute},
-    picker::Picker,
-};
-use crate::output::{ago, fit, plain};
+use super::{super::common::minute, picker::Picker};
+use crate::output::{ago, counted, fit, plain};
 
 const KEYS: &str = "Type to filter · ↑↓ move · Enter choose · Esc leave";
 /// The most lines that one message takes in the preview.

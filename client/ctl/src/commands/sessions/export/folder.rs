@@ -15,7 +15,6 @@ use sha2::{Digest, Sha256};
 use super::{Args, Document, Format, OutputFile};
 use crate::{
     commands::sessions::{
-        common::counted,
         delete,
         render::{
             self, Source,
@@ -25,7 +24,7 @@ use crate::{
     },
     context::Context,
     exit,
-    output::{self, plain, say},
+    output::{self, counted, plain, say},
 };
 
 struct Written {

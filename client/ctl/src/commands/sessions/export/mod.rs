@@ -11,7 +11,7 @@ use serde_json::json;
 
 use self::output_file::OutputFile;
 use super::{
-    common::{Named, counted},
+    common::Named,
     filters::{Filters, matches_json, print_matches},
     render::{
         self, Exported, Source, html::Html, markdown::Markdown, prompts::Prompts, trace::Trace,
@@ -20,7 +20,7 @@ use super::{
 use crate::{
     context::Context,
     exit,
-    output::{self, plain, say},
+    output::{self, counted, plain, say},
 };
 
 #[derive(clap::Args)]

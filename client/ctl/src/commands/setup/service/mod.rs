@@ -62,6 +62,24 @@ impl Kind {
     }
 }
 
+/// Where the daemon's log is.
+pub enum Log {
+    /// With the arguments of `journalctl` that select it.
+    Journal(Vec<String>),
+    File(PathBuf),
+    Elsewhere,
+}
+
+impl fmt::Display for Log {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Journal(selection) => write!(formatter, "`journalctl {}`", selection.join(" ")),
+            Self::File(path) => path.display().fmt(formatter),
+            Self::Elsewhere => formatter.write_str("the daemon's log"),
+        }
+    }
+}
+
 pub enum Service {
     Systemd(Units),
     Launchd(Agent),
@@ -128,13 +146,12 @@ impl Service {
         }
     }
 
-    /// Where to read why the daemon did not start.
-    pub fn log(&self, root: &Root) -> String {
+    pub fn log(&self, root: &Root) -> Log {
         match self {
-            Self::Systemd(units) => format!("`{}`", units.log_command()),
-            Self::Launchd(agent) => agent.log().display().to_string(),
-            Self::OnDemand => root.daemon_dir().join("hermesd.log").display().to_string(),
-            Self::External => "the daemon's log".to_owned(),
+            Self::Systemd(units) => Log::Journal(units.journal_selection()),
+            Self::Launchd(agent) => Log::File(agent.log()),
+            Self::OnDemand => Log::File(root.daemon_dir().join("hermesd.log")),
+            Self::External => Log::Elsewhere,
         }
     }
 

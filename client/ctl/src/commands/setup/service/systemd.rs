@@ -254,12 +254,9 @@ impl Units {
         self.scope == Scope::User && !env::var_os("USER").is_some_and(lingers)
     }
 
-    pub fn log_command(&self) -> String {
-        format!(
-            "journalctl {}-u {}",
-            if self.scope == Scope::User { "--user " } else { "" },
-            self.name
-        )
+    pub fn journal_selection(&self) -> Vec<String> {
+        let scope = (self.scope == Scope::User).then_some("--user");
+        scope.into_iter().chain(["-u", &self.name]).map(str::to_owned).collect()
     }
 }
 
