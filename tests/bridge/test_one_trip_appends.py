@@ -54,7 +54,9 @@ def assert_indexes_agree(database):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_turns_leave_what_they_leave_in_stock_hermes(daemon, version, tmp_path):
+def test_turns_leave_what_they_leave_in_stock_hermes(stopped, version, tmp_path):
+    hermes(version).db(stopped.home, "")
+    daemon = stopped.start()
     (tmp_path / "stock").mkdir()
     assert hermes(version).bridged().db(daemon.home, TURNS) == hermes(version).db(tmp_path / "stock", TURNS)
     daemon.stop()

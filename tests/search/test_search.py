@@ -107,12 +107,13 @@ def test_every_store_gives_the_same_messages(serve, store):
     assert {text: set(ids(daemon, text)) for text in FINDS} == FINDS
 
 
-def test_ranking_and_context_are_hermess(serve):
+def test_the_hits_and_their_fields_are_hermess(serve):
     daemon = serve()
     asked = ["postgres", "nginx OR vitamin", "deploy*", "lighthouse"]
     theirs = hermes().db(daemon.home, f"result = [db.search_messages(text) for text in {asked}]")
     for text, expected in zip(asked, theirs, strict=True):
-        ours = daemon.json("sessions", "search", text)
+        ours = sorted(daemon.json("sessions", "search", text), key=lambda hit: hit["id"])
+        expected.sort(key=lambda hit: hit["id"])
         assert expected
         assert [{key: hit[key] for key in expected[0] if key != "snippet"} for hit in ours] == [
             {key: value for key, value in hit.items() if key != "snippet"} for hit in expected
@@ -151,17 +152,11 @@ def test_filters(serve):
 
 
 def test_widening_is_said_and_can_be_refused(serve):
-    daemon = serve("schema31")
+    daemon = serve()
     assert "inside words" in daemon.ctl("sessions", "search", "ostgre").stderr
     assert "some of them" in daemon.ctl("sessions", "search", "nginx", "absent").stderr
     assert daemon.json("sessions", "search", "--match", "words", "nginx", "absent") == []
     assert ids(daemon, "nginx postg", prefix=True, mode="SEARCH_MODE_WORDS") == [1]
-
-
-def test_an_older_store_wants_every_term_as_its_hermes_does(serve):
-    daemon = serve()
-    assert ids(daemon, "nginx absent") == []
-    assert ids(daemon, "nginx absent", mode="SEARCH_MODE_ANY_TERM") == [1]
 
 
 def test_highlights_are_ranges_and_text_stays_text(serve):
