@@ -163,7 +163,7 @@ def test_a_copied_home_rests_until_one_command_adopts_it(stopped, home, tmp_path
 
         restored = second.ctl("backup", "restore", archive, "--only", "cron", "--yes")
         assert "`hermesctl cron adopt --all`" in restored.stdout + restored.stderr
-        assert "belongs to another home, and rests" in restored.stdout and "and runs" not in restored.stdout
+        assert "belongs to another home, and does not run here" in restored.stdout and "and runs" not in restored.stdout
         assert states(second)["late"] == "resting"
 
     start(daemon).ctl("backup", "restore", archive, "--only", "cron", "--yes")

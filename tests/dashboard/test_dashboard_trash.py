@@ -21,7 +21,7 @@ def test_undo_restore_and_delete_for_good(daemon, dashboard, page):
     converse(daemon, "s2", "untitled")
     daemon.ctl("sessions", "delete", "s1", "s2", "--yes")
     page.get_by_role("row").filter(has_text="<b>Plans</b>").get_by_role("button", name="Restore").click()
-    expect(page.get_by_role("heading", name="1 conversation")).to_be_visible()
+    expect(page.get_by_role("heading", name="1 session")).to_be_visible()
     page.get_by_role("button", name="Empty the trash").click()
     dialog.get_by_role("button", name="Delete for good").click()
     expect(page.get_by_text("The trash is empty")).to_be_visible()

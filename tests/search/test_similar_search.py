@@ -124,7 +124,8 @@ ASK = """
     tool._summarize_session = summary
     db.create_session("asking", "cli")
     db.append_message("asking", "user", "What did we feed the starter?")
-    result = [json.loads(session_search(query=query, db=db, current_session_id="asking"))["results"] for query in {queries!r}]
+    replies = [session_search(query=query, db=db, current_session_id="asking") for query in {queries!r}]
+    result = [json.loads(reply)["results"] for reply in replies]
     result.append(db.search_messages("postgress"))
 """
 

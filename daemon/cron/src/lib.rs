@@ -174,7 +174,7 @@ impl Cron {
     pub fn resting_note(&self, profile: &Profile) -> Option<String> {
         let status = self.status(profile).ok().filter(|status| !status.resting.is_empty())?;
         Some(format!(
-            "Cron jobs from another home rest here ({}). To run them here, run `{}`.",
+            "Cron jobs from another home do not run here ({}). To run them, run `{}`.",
             status.resting.len(),
             status.adopt_command()
         ))

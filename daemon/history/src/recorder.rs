@@ -211,7 +211,7 @@ impl Recorder {
         folder::set_aside(&self.folder)?;
         self.changed_unseen();
         let message = format!(
-            "its history was damaged ({cause}) and starts anew, so its trash is empty. No stored conversation is affected"
+            "its history was damaged ({cause}) and starts anew, so its trash is empty. No stored session is affected"
         );
         let store = self.store()?;
         let remedy = format!(

@@ -71,7 +71,7 @@ impl Restore<'_> {
         let in_use = InUse::now(&self.history.sessions, &store, cancel)?;
         let (mut restored, mut plan) = (Restored::default(), Vec::new());
         for (done, conversation) in conversations.iter().enumerate() {
-            self.task.step("Comparing conversations", done as u64, conversations.len() as u64)?;
+            self.task.step("Comparing sessions", done as u64, conversations.len() as u64)?;
             store.read(cancel, |conn| {
                 let planned = self.plan(conn, conversation)?;
                 match is_in_use(conn, &in_use, &planned)? {
@@ -90,8 +90,9 @@ impl Restore<'_> {
         let outcome = self.carry_out(&plan, &in_use, &mut done, &mut restored);
         outcome.map_err(|error| match done {
             0 => error,
-            _ => error
-                .context(format!("stopped after restoring {done} of {} conversations", plan.len())),
+            _ => {
+                error.context(format!("stopped after restoring {done} of {} sessions", plan.len()))
+            }
         })?;
         // The restore is done either way, and a log that fails has a finding.
         _ = self.recorder.record_commits(cancel);
@@ -182,7 +183,7 @@ impl Restore<'_> {
             plan.iter().flatten().map(|(entry, _)| entry.id.as_str()).collect::<HashSet<_>>(),
         );
         while *done < plan.len() {
-            self.task.step("Restoring conversations", *done as u64, plan.len() as u64)?;
+            self.task.step("Restoring sessions", *done as u64, plan.len() as u64)?;
             let txn = Txn::acquire(&conn, &Wait::default())?;
             // Indexing one long conversation takes a while. Other writes wait, and none fails.
             txn.expect_long_work();

@@ -194,7 +194,7 @@ impl<'a> BulkWrite<'a> {
             let message = format!(
                 "sessions from an interrupted delete or import are hidden, but not removed yet: {error}"
             );
-            let remedy = "Mend the cause. The next delete, prune or import finishes the work, and so does a restart.";
+            let remedy = "Fix the cause. The next delete, prune or import finishes the work, and so does a restart.";
             self.sessions
                 .services
                 .findings
@@ -229,7 +229,7 @@ impl<'a> BulkWrite<'a> {
         self.abandon();
         Err(match outcome.removed.conversations {
             0 => error,
-            count => error.context(format!("stopped after deleting {count} conversations")),
+            count => error.context(format!("stopped after deleting {count} sessions")),
         })
     }
 

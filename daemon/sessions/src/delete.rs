@@ -140,7 +140,7 @@ pub fn run(
     )?;
     if let Some((id, why)) = outcome.spared.first() {
         return Err(refusal(id, *why).context(format!(
-            "deleted {} of {} conversations",
+            "deleted {} of {} sessions",
             outcome.removed.conversations, totals.conversations
         )));
     }

@@ -56,11 +56,8 @@ pub fn with_suffix(conn: &Connection, wanted: &str, word: &str) -> Result<String
 pub fn set(conn: &Connection, tables: &Tables, session: &Session, title: &str) -> Result<()> {
     let title = clean(title)?;
     if is_bot_chat(session) && title != BOT_CHAT {
-        return Err(Error::new(
-            Reason::Conflict,
-            "Hermes finds this bot's conversation by its title",
-        )
-        .remedy("Keep the title, or create a new bot in Hermes."));
+        return Err(Error::new(Reason::Conflict, "Hermes finds this bot's session by its title")
+            .remedy("Keep the title, or create a new bot in Hermes."));
     }
     if let Some(holder) =
         holder(conn, &title)?.filter(|holder| !title.is_empty() && *holder != session.id)

@@ -164,7 +164,7 @@ fn search_indexes(
         && pages.used_bytes() > WORTH_RECLAIMING
     {
         let message = "the search index has the older layout, which takes about twice the space";
-        raise("fts_old_layout", Severity::Info, message.to_owned(), "sessions optimize-storage");
+        raise("fts_old_layout", Severity::Info, message.to_owned(), "db shrink");
     }
     if pages.free_bytes > WORTH_RECLAIMING.max(pages.total_bytes / 4) && !condition.is_rebuilding()
     {

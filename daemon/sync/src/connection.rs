@@ -60,9 +60,9 @@ pub fn column<T: FromSqlOwned>(row: &Row, index: usize) -> Result<T> {
 }
 
 pub fn server_error(message: String) -> Error {
-    Error::new(Reason::Io, message).named(FROM_SERVER).remedy(
-        "Check the server, the network and the URL. Conversations are saved here meanwhile.",
-    )
+    Error::new(Reason::Io, message)
+        .named(FROM_SERVER)
+        .remedy("Check the server, the network and the URL. Sessions are saved here meanwhile.")
 }
 
 pub fn is_from_server(error: &Error) -> bool {

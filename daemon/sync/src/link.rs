@@ -65,6 +65,6 @@ impl Link {
 
 pub fn must_join(why: String) -> Error {
     Error::new(Reason::Conflict, why).named("SYNC_NOT_JOINED").remedy(
-        "Run `hermesctl sync join URL` to sync here, or `hermesctl sync leave` to stop. Your conversations stay either way.",
+        "Run `hermesctl sync join URL` to sync here, or `hermesctl sync leave` to stop. Your sessions stay either way.",
     )
 }

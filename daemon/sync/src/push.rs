@@ -105,7 +105,7 @@ impl Round<'_> {
         if let Some(old) =
             live.filter(|_| local.has_lost_messages || local.presence == Presence::Lost)
         {
-            let message = "conversations were found missing or shortened, as after a restore, and are fetched again from the server";
+            let message = "sessions were found missing or shortened, as after a restore, and are fetched again from the server";
             let remedy = "Nothing was lost. To remove one from every machine, use `hermesctl sessions delete`.";
             self.parts.tell(self.parts.finding(
                 "sync_fetched_back",

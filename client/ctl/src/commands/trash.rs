@@ -24,14 +24,14 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List the deleted conversations that can be brought back, the latest first
+    /// List the deleted sessions that can be brought back, the latest first
     #[command(visible_alias = "ls")]
     List {
         /// How many to show; 0 shows all
         #[arg(long, value_name = "N", default_value_t = 50)]
         limit: u32,
     },
-    /// Bring deleted conversations back
+    /// Bring deleted sessions back
     #[command(group = clap::ArgGroup::new("which").args(["sessions", "batch", "all"]).required(true))]
     Restore {
         #[command(flatten)]
@@ -46,7 +46,7 @@ enum Command {
         #[arg(short, long, hide = true)]
         yes: bool,
     },
-    /// Remove everything from the trash for good, or only the conversations named
+    /// Remove everything from the trash for good, or only the sessions named
     Empty {
         #[command(flatten)]
         selection: Selection,
@@ -64,7 +64,7 @@ struct Selection {
     /// Ids, unique starts of ids, or titles
     #[arg(value_name = "SESSION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     sessions: Vec<String>,
-    /// All that one prune or delete removed; `trash list` shows each conversation's batch
+    /// All that one prune or delete removed; `trash list` shows each session's batch
     #[arg(long, conflicts_with = "sessions", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     batch: Option<String>,
 }
@@ -114,8 +114,7 @@ async fn list(client: &Client, context: &Context, limit: u32) -> Result<()> {
         output::json(&conversations.iter().map(to_json).collect::<Vec<_>>())?;
     } else if conversations.is_empty() {
         let days = counted(days, "day");
-        context
-            .say_none(&format!("The trash is empty. It keeps deleted conversations for {days}."))?;
+        context.say_none(&format!("The trash is empty. It keeps deleted sessions for {days}."))?;
     } else {
         let mut table = Table::new(["ID", "Title", "Messages", "Deleted", "By", "Batch"])
             .numbers([2])
@@ -160,7 +159,7 @@ async fn restore(
     say!(
         "{} {} ({}).",
         if result.dry_run { "Would restore" } else { "Restored" },
-        counted(conversations().count(), "conversation"),
+        counted(conversations().count(), "session"),
         messages(&result.changes)
     );
     let lines = conversations().map(|changes| {
@@ -186,7 +185,7 @@ async fn empty(
     };
     let size = |all: &[v1::TrashedConversation]| {
         let messages: u64 = all.iter().map(|it| it.messages).sum();
-        format!("{} ({})", counted(all.len(), "conversation"), counted(messages, "message"))
+        format!("{} ({})", counted(all.len(), "session"), counted(messages, "message"))
     };
     let dry_run = request.dry_run;
     if !dry_run && !yes {

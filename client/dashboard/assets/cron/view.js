@@ -49,7 +49,7 @@ function drawWarnings({ jobs, health }) {
     health?.file_error && notice("bad", "The jobs file cannot be read", health.file_error),
     stalled && notice("warn", "Jobs are not firing", health.cause, health.remedy),
     health && health.failing_count > 0 && notice("bad", "Jobs keep failing", "Open one that is marked to see its last error."),
-    health && health.resting_count > 0 && notice("warn", "Jobs from another home rest here", `Adopt those that should run here, or run \`${health.adopt_command}\`.`),
+    health && health.resting_count > 0 && notice("warn", "Jobs from another home do not run here", `Adopt those that should run here, or run \`${health.adopt_command}\`.`),
   ];
 }
 

@@ -8,7 +8,7 @@ import { badge, card, notice, prose, table } from "../lib/widgets.js";
 
 /** @param {SyncStatus} status */
 export function drawSync({ enabled, server, error, remedy, machines, to_send, to_fetch, waiting, held, conflicts }) {
-  if (!enabled) return card(["Sync"], h("p", { class: "facts" }, prose("Off. `hermesctl sync init URL` shares your conversations with other machines.")));
+  if (!enabled) return card(["Sync"], h("p", { class: "facts" }, prose("Off. `hermesctl sync init URL` shares your sessions with other machines.")));
   const rows = machines.map(({ name, is_this, seen_at, behind, lag_seconds, has_erasure_left }) => [
     h("span", {}, name, " ", is_this && badge("this one"), has_erasure_left && badge("has a secret to erase", "warn")),
     relative(seen_at),

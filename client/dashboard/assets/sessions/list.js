@@ -26,7 +26,7 @@ function nothing({ q = "", source, show }) {
   if (show === "pinned") return empty("pin", "Nothing is pinned", "A pinned session stays at the top of the list and is never pruned.", widen);
   if (show === "archived") return empty("archive", "Nothing is archived", "An archived session leaves the list, and search still finds it.", widen);
   if (source) return empty("sessions", `No sessions from ${source}`, widen);
-  return empty("sessions", "No sessions yet", "Start a conversation with Hermes and it appears here as it happens.", command("hermes chat"));
+  return empty("sessions", "No sessions yet", "Start a chat with Hermes and it appears here as it happens.", command("hermes chat"));
 }
 
 export class SessionList {

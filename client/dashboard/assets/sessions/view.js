@@ -14,7 +14,7 @@ export class SessionsView {
   #profile;
   #filters;
   #list;
-  #detail = h("section", { class: "detail", "aria-label": "Conversation" });
+  #detail = h("section", { class: "detail", "aria-label": "Session" });
   /** @type {Conversation | undefined} */
   #conversation;
 

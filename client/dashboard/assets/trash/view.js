@@ -38,7 +38,7 @@ export class TrashView {
 
   /** @param {ListTrashResponse} answer */
   #draw({ conversations, total, days }) {
-    const kept = `A deleted conversation stays here for ${counted(days, "day")}.`;
+    const kept = `A deleted session stays here for ${counted(days, "day")}.`;
     if (conversations.length === 0) return empty("trash", "The trash is empty", kept);
     const rows = conversations.map((it) => [
       h("span", { class: "clip process", title: it.id, dir: "auto" }, nameOf(it)),
@@ -55,8 +55,8 @@ export class TrashView {
     const isAll = total === conversations.length;
     const more = isAll ? "" : ` \`hermesctl trash list --limit 0\` shows all ${whole(total)}.`;
     return card(
-      [counted(total, "conversation"), isAll && button("Empty the trash", this.#remove.bind(this, conversations))],
-      table(["Conversation", ">Messages", "Deleted", "By", "Actions"], rows),
+      [counted(total, "session"), isAll && button("Empty the trash", this.#remove.bind(this, conversations))],
+      table(["Session", ">Messages", "Deleted", "By", "Actions"], rows),
       h("p", { class: "facts" }, prose(kept + more)),
     );
   }
@@ -73,7 +73,7 @@ export class TrashView {
    */
   #remove(conversations) {
     const [first] = conversations;
-    const what = first && conversations.length === 1 ? nameOf(first) : counted(conversations.length, "conversation");
+    const what = first && conversations.length === 1 ? nameOf(first) : counted(conversations.length, "session");
     const run = async () => {
       await call("History/EmptyTrash", { profile: this.#profile, selection: { sessions: conversations.map(({ id }) => id), batch: "", all: false } });
       this.reload();

@@ -17,6 +17,8 @@ use crate::wakeup::Wakeup;
 use crate::watch::{Change, Feed, Op, Topic};
 use crate::{Error, Reason, Result, clock};
 
+const CATALOG: &str = include_str!("../../../../proto/findings.toml");
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -56,6 +58,7 @@ type Key = (&'static str, String);
 
 impl Finding {
     pub fn new(id: &'static str, severity: Severity, message: impl Into<String>) -> Self {
+        debug_assert!(CATALOG.contains(&format!("\n{id} = ")), "proto/findings.toml lacks {id}");
         let (subject, profile, remedy) = Default::default();
         Self {
             id,

@@ -76,9 +76,8 @@ pub fn profile_removed(backups: &Backups, profile: &str) {
     let elsewhere = settings.target.is_some() && owner.profile.deleted;
     if elsewhere || local.iter().any(|backup| owner.is_orphaned(backup) && owner.owns(backup)) {
         let hermesctl = hermesctl(profile);
-        let message = format!(
-            "profile {profile} is gone; any backups of it are kept, with its conversations"
-        );
+        let message =
+            format!("profile {profile} is gone; any backups of it are kept, with its sessions");
         let remedy = format!(
             "Run `{hermesctl} backup delete --orphaned` if they should go too. To bring the profile back, restore one from `{hermesctl} backup list`."
         );

@@ -166,7 +166,7 @@ fn check_stores(profile: &Profile, kind: Kind, task: &BackupTask) {
 fn had_faults(profile: &str, message: &str) -> Finding {
     let hermesctl = hermesctl(profile);
     let remedy = format!(
-        "Mend what `{hermesctl} doctor --deep` reports, then run `{hermesctl} backup create`. The last backup without faults is kept."
+        "Fix what `{hermesctl} doctor --deep` reports, then run `{hermesctl} backup create`. The last backup without faults is kept."
     );
     warning(HAD_FAULTS, profile, message.trim_end_matches('.')).remedy(remedy)
 }

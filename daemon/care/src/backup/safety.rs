@@ -117,7 +117,7 @@ impl Safety<'_> {
                 || self.store.read(self.cancel, |conn| LastMessage::up_to(conn, last.id));
             Ok(last.id >= last_id && same_store()? == Some(last))
         };
-        let label = format!("before {rule} deletes conversations");
+        let label = format!("before {rule} deletes sessions");
         self.find_or_take(&Need {
             kind: Kind::PreDelete,
             label,

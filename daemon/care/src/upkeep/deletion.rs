@@ -79,7 +79,7 @@ impl Deletion {
             return Ok(());
         }
         let (rule, hermesctl) = (self.rule.name(), store.hermesctl());
-        tracing::info!(store = store.name, sessions, messages, "{rule} deleted old conversations");
+        tracing::info!(store = store.name, sessions, messages, "{rule} deleted old sessions");
         let is_most = messages > self.messages / 2;
         if !(self.is_first || is_most || self.backup.is_err()) {
             return Ok(());
@@ -115,7 +115,7 @@ impl Deletion {
         };
         let first = if self.is_first { " for the first time" } else { "" };
         let message = format!(
-            "{rule} has deleted old conversations{first} (sessions: {sessions}; messages: {messages} of {}). {kept}",
+            "{rule} has deleted old sessions{first} (sessions: {sessions}; messages: {messages} of {}). {kept}",
             self.messages
         );
         let finding = store.finding(DELETED, Severity::Warning, message).subject(subject);

@@ -54,7 +54,7 @@ impl LeaseFile {
     fn unreadable(&self, why: impl std::fmt::Display) -> Error {
         Error::new(Reason::Conflict, format!("{} cannot be read: {why}", self.path.display()))
             .named("SESSION_COORDINATION_UNAVAILABLE")
-            .remedy("Mend or remove that file. Removing it forgets which chats are open, and loses no history.")
+            .remedy("Fix or remove that file. Removing it forgets which chats are open, and loses no history.")
     }
 
     pub fn write(&self, contents: &Contents) -> Result<()> {

@@ -70,7 +70,7 @@ fn look(cache: &StatusCache) -> (Exits, bool) {
         });
         cache.context.warn("gateway_status_unwritten", problem);
     }
-    let remedy = "Mend or remove the file; a running gateway writes it anew with its next update.";
+    let remedy = "Fix or remove the file; a running gateway writes it anew with its next update.";
     cache.context.warn(
         "gateway_status_unreadable",
         cache.reread().map(|why| (format!("cannot read {why}"), remedy)),

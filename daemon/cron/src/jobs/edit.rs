@@ -243,7 +243,7 @@ pub fn new_id() -> String {
 fn identified(job: &Job) -> Result<Record> {
     if !job.value().is_object() {
         return Err(
-            Error::invalid("that entry of jobs.json is not an object").remedy("Mend or remove it.")
+            Error::invalid("that entry of jobs.json is not an object").remedy("Fix or remove it.")
         );
     }
     let mut record = job.record();

@@ -136,7 +136,7 @@ impl JobsFile {
                 .remedy(if snapshot.unreadable {
                     MAKE_READABLE
                 } else {
-                    "Mend the file. Nothing was changed."
+                    "Fix the file. Nothing was changed."
                 }));
             }
             let mut document = Document::clone(&snapshot.document);

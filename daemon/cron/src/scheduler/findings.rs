@@ -87,7 +87,7 @@ impl Scheduler {
         }
         let broken = status.file_error.as_ref().map(|why| {
             let (state, remedy) = match &unwritable {
-                _ if !is_unreadable => ("is broken", "Mend the file. Until then it is left alone, the jobs that can be read keep running, and edits are refused."),
+                _ if !is_unreadable => ("is broken", "Fix the file. Until then it is left alone, the jobs that can be read keep running, and edits are refused."),
                 Some(unwritable) => ("cannot be read", unwritable.remedy.as_str()),
                 None => ("cannot be read", MAKE_READABLE),
             };
@@ -108,7 +108,7 @@ impl Scheduler {
         let jobs = status.document.jobs.iter().enumerate();
         let invalid = jobs.filter_map(|(at, job)| Some((job, status.document.problem_at(at)?)));
         for (index, (job, problem)) in invalid.take(MAX_NAMED).enumerate() {
-            let remedy = "Mend the entry, or run `hermesctl cron resume JOB` or `hermesctl cron edit JOB --schedule …`.";
+            let remedy = "Fix the entry, or run `hermesctl cron resume JOB` or `hermesctl cron edit JOB --schedule …`.";
             let finding = self.finding(
                 "cron_job_invalid",
                 error_if(job.enabled()),

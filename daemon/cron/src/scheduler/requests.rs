@@ -261,7 +261,7 @@ impl Scheduler {
         }
         let Listed { job, problem, .. } = self.get(wanted)?;
         if let Some(problem) = problem {
-            return Err(Error::new(Reason::Conflict, problem).remedy("Mend the job first."));
+            return Err(Error::new(Reason::Conflict, problem).remedy("Fix the job first."));
         }
         if !job.has_runs_left() {
             return Err(Error::new(Reason::Conflict, "the job has had all its runs")

@@ -39,7 +39,7 @@ enum Command {
     List(list::Args),
     /// Check that a backup can be restored
     Verify(verify::Args),
-    /// Bring back a backup, some sessions from it, or the conversations of a moment; it can be undone
+    /// Restore a backup, some sessions from it, or an earlier moment. This can be undone
     Restore(restore::Args),
     /// Delete backups for good
     #[command(visible_alias = "rm")]

@@ -17,11 +17,11 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     source: Source,
-    /// Bring back only this session (an id or a title) and the missing parts of its conversation, from
+    /// Bring back only this session (an id or a title), from
     /// the newest backup that has it unless one is named; may be repeated
     #[arg(long = "session", visible_alias = "session-id", value_name = "SESSION", conflicts_with_all = ["only", "all_profiles"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
     sessions: Vec<String>,
-    /// Use no backup, and put conversations back as they were at this moment of the last 30 days: 10m,
+    /// Use no backup, and put sessions back as they were at this moment of the last 30 days: 10m,
     /// 2h, 14:30, "2026-07-05 14:30" or Unix seconds
     #[arg(long, value_name = "TIME", value_parser = crate::commands::sessions::when::moment, conflicts_with_all = ["name", "target", "identity", "all_profiles", "only", "as_taken"])]
     at: Option<f64>,
@@ -174,7 +174,7 @@ fn describe(result: &v1::RestoreBackupResult) -> Vec<String> {
             "added" => "comes back, and runs",
             "resumed" => "was paused or finished, and runs again",
             "paused" => "stops running",
-            "resting" => "belongs to another home, and rests",
+            "resting" => "belongs to another home, and does not run here",
             "edited" => "gets back its earlier schedule, prompt, script or delivery",
             _ => "is removed",
         };

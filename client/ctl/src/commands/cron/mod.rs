@@ -27,28 +27,28 @@ pub struct Args {
 enum Command {
     /// List jobs (the default)
     List(jobs::List),
-    /// Show one job and its next three runs
+    /// Show one job, its cost and its next three runs
     Show(Job),
     /// Create a job
     #[command(visible_alias = "add")]
     Create(edit::Create),
     /// Change a job
     Edit(edit::Edit),
-    /// Stop a job from falling due
+    /// Stop a job from running until it is resumed
     Pause(edit::Pause),
     /// Schedule a paused job again, from now
     Resume(Job),
-    /// Let jobs that came with a clone, a copy or a move of the home run here
+    /// Let jobs that came from another home or machine run here
     Adopt(adopt::Adopt),
     /// Run a job now and print its output
     Run(runs::Run),
     /// Remove a job and its saved outputs
     #[command(visible_aliases = ["rm", "delete"])]
     Remove(edit::Remove),
-    /// List what became of each due time, newest first
+    /// List past runs, skipped ones included, newest first
     #[command(visible_alias = "runs")]
     History(runs::History),
-    /// Say whether jobs are firing, and which are overdue, failing or resting
+    /// Say whether jobs are running on time, and which need attention
     Status,
     /// Run what is due now, even if the daemon's clock is turned off
     Tick(runs::Hooks),

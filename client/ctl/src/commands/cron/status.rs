@@ -57,7 +57,7 @@ fn print(view: &View, status: &v1::GetCronStatusResponse) -> Result<()> {
         say!("{}", paint(&format!("Jobs keep failing: {}.", health.failing_count), Style::Red));
     }
     if health.resting_count > 0 {
-        let resting = format!("Jobs from another home rest here: {}.", health.resting_count);
+        let resting = format!("Jobs from another home do not run here: {}.", health.resting_count);
         let command = plain(&health.adopt_command);
         say!("{} To run them here, run `{command}`.", paint(&resting, Style::Yellow));
     }
@@ -77,7 +77,7 @@ fn print(view: &View, status: &v1::GetCronStatusResponse) -> Result<()> {
     }
     if !health.file_error.is_empty() {
         say!(
-            "{}: {}.\nThe jobs that can be read keep running. Mend the file.",
+            "{}: {}.\nThe jobs that can be read keep running. Fix the file.",
             paint("cron/jobs.json is broken", Style::Red),
             plain(&health.file_error)
         );

@@ -68,7 +68,7 @@ impl View {
         let CronHealth { failing_count, resting_count, adopt_command, .. } = &self.health;
         if *resting_count > 0 {
             output::warn(&format!(
-                "jobs from another home rest here ({resting_count}). To run them here, run `{adopt_command}`."
+                "jobs from another home do not run here ({resting_count}). To run them, run `{adopt_command}`."
             ));
         }
         if *failing_count > 0 {
@@ -78,7 +78,7 @@ impl View {
         }
         if !file_error.is_empty() {
             output::warn(&format!(
-                "cron/jobs.json is broken: {file_error}. These are the jobs that could be read; mend the file."
+                "cron/jobs.json is broken: {file_error}. These are the jobs that could be read; fix the file."
             ));
         }
     }

@@ -24,7 +24,7 @@ const GREETING_WAIT: std::time::Duration = std::time::Duration::from_secs(10);
 
 #[derive(clap::Args, Default)]
 pub struct Args {
-    /// Apply the cures that cannot lose anything: checkpoint, merge or rebuild the search index
+    /// Also apply the fixes that lose nothing, such as rebuilding the search index
     #[arg(long)]
     fix: bool,
     /// Check every page and row; writes go on meanwhile

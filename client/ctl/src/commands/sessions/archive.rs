@@ -58,7 +58,7 @@ pub async fn run(args: Args, context: &Context, unarchive: bool) -> Result<()> {
             (false, _) => {}
         }
         output::confirm(
-            &format!("{verb} {}?", counted(matches.len(), "conversation")),
+            &format!("{verb} {}?", counted(matches.len(), "session")),
             args.yes || matches.is_empty(),
         )?;
         ids.extend(matches.into_iter().map(|found| found.id));
@@ -66,7 +66,7 @@ pub async fn run(args: Args, context: &Context, unarchive: bool) -> Result<()> {
 
     let (mut changed, mut progress) = (0, output::Progress::default());
     for (index, some) in ids.chunks(PER_CALL).enumerate() {
-        progress.set("Updating conversations", (index * PER_CALL) as u64, ids.len() as u64);
+        progress.set("Updating sessions", (index * PER_CALL) as u64, ids.len() as u64);
         let request = v1::ArchiveSessionsRequest {
             profile: profile.clone(),
             session_ids: some.to_vec(),
@@ -81,6 +81,6 @@ pub async fn run(args: Args, context: &Context, unarchive: bool) -> Result<()> {
             &json!({ "archived": !unarchive, "changed": changed, "session_ids": ids }),
         );
     }
-    say!("{verb}d {}.", counted(changed, "conversation"));
+    say!("{verb}d {}.", counted(changed, "session"));
     Ok(())
 }

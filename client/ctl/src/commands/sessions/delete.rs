@@ -102,12 +102,9 @@ pub fn describe(removed: &v1::RemovedSessions) -> String {
         ..=0 => String::new(),
         more => format!(", and {more} more in copies, undone turns or subagent runs"),
     };
-    format!(
-        "{} ({}, {}{more})",
-        counted(conversations, "conversation"),
-        counted(sessions, "session"),
-        counted(shown, "message")
-    )
+    let parts =
+        if sessions > conversations { format!("{sessions} parts, ") } else { String::new() };
+    format!("{} ({parts}{}{more})", counted(conversations, "session"), counted(shown, "message"))
 }
 
 pub fn removed_json(removed: &v1::RemovedSessions) -> Value {

@@ -188,11 +188,11 @@ pub fn warn_spared(spared: &[v1::SparedSession]) {
 /// Prints how many match and from when, and the first `limit` of them.
 pub fn print_matches(matches: &[v1::MatchedSession], limit: usize) -> Result<()> {
     let (Some(oldest), Some(newest)) = (matches.first(), matches.last()) else {
-        output::say!("No conversation matches.");
+        output::say!("No session matches.");
         return Ok(());
     };
     let (from, until) = (minute(oldest.last_active), minute(newest.last_active));
-    output::say!("{}, last active from {from} to {until}:", counted(matches.len(), "conversation"));
+    output::say!("{}, last active from {from} to {until}:", counted(matches.len(), "session"));
     let mut table = Table::new(["ID", "Last Active", "Source", "Model", "Messages", "Title"])
         .whole([0, 1])
         .numbers([4]);

@@ -55,7 +55,7 @@ pub struct Args {
     /// Subagent runs too
     #[arg(long)]
     include_subagents: bool,
-    /// Every session as a row of its own, the earlier parts of compressed conversations included
+    /// Show each part of a compressed session as a row of its own
     #[arg(long)]
     include_children: bool,
     #[command(flatten)]

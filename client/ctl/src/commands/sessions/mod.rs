@@ -36,9 +36,9 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// List conversations, newest first
+    /// List sessions, newest first
     List(list::Args),
-    /// Print a conversation
+    /// Print a session
     Show(show::Args),
     /// The same as `hermesctl search`
     Search(search::Args),
@@ -46,23 +46,23 @@ enum Command {
     Browse(browse::Args),
     /// Start an empty session and print its id
     Create(create::Args),
-    /// Add a message to a conversation
+    /// Add a message to a session
     Append(append::Args),
-    /// Mark a conversation as ended
+    /// Mark a session as ended
     End(end::Args),
-    /// Set a conversation's title
+    /// Set a session's title
     Rename(rename::Args),
-    /// Hide conversations from lists
+    /// Hide sessions from lists
     Archive(archive::Args),
-    /// Bring archived conversations back
+    /// Bring archived sessions back
     Unarchive(archive::Args),
-    /// Keep conversations from being pruned
+    /// Keep sessions from being pruned
     Pin(pin::Args),
     /// Remove a pin
     Unpin(pin::Args),
-    /// Delete whole conversations, with their subagent runs
+    /// Delete whole sessions, with their subagent runs
     Delete(delete::Args),
-    /// Delete ended conversations by filter; with none, those last active over 90 days ago
+    /// Delete ended sessions by filter. Without a filter, those last active over 90 days ago
     Prune(prune::Args),
     /// Write sessions as JSONL, Markdown or HTML
     Export(export::Args),
@@ -74,7 +74,7 @@ enum Command {
     Optimize(optimize::Args),
     /// Move the search indexes to Hermes's compact layout
     OptimizeStorage(optimize_storage::Args),
-    /// Check the store, and mend it with the lightest cure that works
+    /// Check the store, and repair it if it is damaged
     Repair(repair::Args),
 }
 

@@ -33,6 +33,6 @@ pub async fn run(args: Args, context: &Context, unpin: bool) -> Result<()> {
             &json!({ "pinned": !unpin, "changed": changed, "session_ids": session_ids }),
         );
     }
-    say!("{} {}.", if unpin { "Unpinned" } else { "Pinned" }, counted(changed, "conversation"));
+    say!("{} {}.", if unpin { "Unpinned" } else { "Pinned" }, counted(changed, "session"));
     Ok(())
 }

@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Archived conversations too
+    /// Archived sessions too
     #[arg(long)]
     include_archived: bool,
     /// Also cron, subagent and tool runs that never ended and have been silent for a day

@@ -24,7 +24,7 @@ pub struct Args {
     /// Only the last N messages
     #[arg(long, value_name = "N")]
     last: Option<u32>,
-    /// Only this session, without the other parts of a compressed conversation
+    /// Only the part with this id, of a session that was compressed
     #[arg(long)]
     single: bool,
     /// Compacted and rewound messages too

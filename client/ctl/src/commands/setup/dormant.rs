@@ -43,7 +43,7 @@ pub async fn name(root: &Root, report: &mut Report) {
         (
             "scheduled",
             format!(
-                "Nothing is running these cron jobs now. The daemon {will}, when they fall due:"
+                "Nothing is running these cron jobs now. The daemon {will}, on their schedules:"
             ),
         ),
         (

@@ -49,7 +49,7 @@ pub struct Args {
     /// Skip the backup
     #[arg(long)]
     no_backup: bool,
-    /// Do not look for Hermes. The home gets its loaders all the same
+    /// Do not look for Hermes. It still loads the bridge from the home
     #[arg(long, conflicts_with = "python")]
     no_bridge: bool,
     /// Only copy the bridge into Hermes's environment, as for an image

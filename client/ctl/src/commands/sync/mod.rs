@@ -26,9 +26,9 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// On the first machine: set the server up, print the key, and send your conversations
+    /// On the first machine: set the server up, print the key, and send your sessions
     Init(Server),
-    /// On each other machine: read the key from standard input, and merge the conversations
+    /// On each other machine: read the key from standard input, and merge the sessions
     Join(Server),
     /// Show each machine, how far behind it is, and any conflict
     Status,
@@ -38,7 +38,7 @@ enum Command {
     Key,
     /// Check every session on the server, and replace those that are damaged there
     Resend,
-    /// Stop syncing this profile. Its conversations stay
+    /// Stop syncing this profile. Its sessions stay
     Leave {
         /// It asks nothing. The flag is accepted for scripts that pass it to every command
         #[arg(short, long, hide = true)]
@@ -110,8 +110,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
                     "the server was not told ({error}). Run `hermesctl sync forget` on another machine."
                 ));
             }
-            let text =
-                "This profile no longer syncs. Its conversations stay here, and on the server.";
+            let text = "This profile no longer syncs. Its sessions stay here, and on the server.";
             answer(context, json!({ "left": true, "server_error": error }), text)
         }
         Command::Forget { machine, .. } => {

@@ -33,7 +33,7 @@ pub struct Args {
     /// Only this session: an id, a unique start of one, a title, or @session:PROFILE/ID
     #[arg(long, value_name = "SESSION", conflicts_with = "Filters")]
     session_id: Option<String>,
-    /// Take the parts of a compressed conversation one by one, or together
+    /// Take the parts of a compressed session one by one, or together
     #[arg(long, value_enum, default_value_t = Lineage::Single)]
     lineage: Lineage,
     /// Only what the user said, as jsonl or md
@@ -51,7 +51,7 @@ pub struct Args {
     /// Overwrite files in the folder, or a file with an export of nothing
     #[arg(long)]
     force: bool,
-    /// With md or qmd: write the whole conversation, read the file back, then delete the conversation
+    /// With md or qmd: write the whole session, read the file back, then delete the session
     #[arg(long, requires = "session_id", conflicts_with_all = ["only", "only_live"])]
     delete_after_verified: bool,
     /// Show what would be exported, and write nothing
@@ -210,7 +210,7 @@ impl Args {
         let whole = self.lineage == Lineage::Logical || self.delete_after_verified;
         if !whole && named.lineage.len() > 1 {
             output::note(&format!(
-                "This is one of {} parts of a conversation; --lineage logical exports them all.",
+                "This is one of {} parts of a session; --lineage logical exports them all.",
                 named.lineage.len()
             ));
         }
