@@ -1,4 +1,5 @@
 mypy --strict --config-file client/python/pyproject.toml client/python/hermesd client/python/generate.py
+mypy --strict --config-file client/python/pyproject.toml docs/generate.py
 # The scripts that the Rust programs embed.
 git ls-files -z 'daemon/*.py' 'client/ctl/*.py' |
     MYPYPATH=client/python xargs -0 mypy --strict --config-file client/python/pyproject.toml

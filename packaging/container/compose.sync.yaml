@@ -1,4 +1,4 @@
-# A PostgreSQL server for `hermesctl sync`, with a certificate of its own. docs/sync.md has the steps.
+# A PostgreSQL server for `hermesctl sync`, with a certificate of its own. docs/reference/sync.md has the steps.
 #
 #   SYNC_HOST=db.example.com PGPASSWORD=... docker compose -f compose.sync.yaml up -d
 name: hermesd-sync

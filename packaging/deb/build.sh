@@ -23,7 +23,9 @@ install -D -t "$tree/usr/libexec/hermesd" "$here/each-home"
 install -D -m 644 -t "$tree/usr/lib/systemd/system" "$checkout"/systemd/hermesd*
 install -D -m 644 -t "$tree/usr/lib/systemd/user" "$checkout"/systemd/user/hermesd*
 install -D -m 644 "$checkout/LICENSE" "$tree/usr/share/doc/hermesd/copyright"
-install -D -m 644 -t "$tree/usr/share/doc/hermesd" "$checkout"/docs/*.md
+for folder in . guides reference; do
+    install -D -m 644 -t "$tree/usr/share/doc/hermesd/$folder" "$checkout/docs/$folder"/*.md
+done
 "$here/../share.sh" "$binaries/hermesctl" "$tree/usr/share"
 mv "$tree/usr/share/zsh/site-functions" "$tree/usr/share/zsh/vendor-completions"
 gzip -9n "$tree"/usr/share/man/man1/*.1

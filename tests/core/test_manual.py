@@ -1,10 +1,13 @@
-"""The manual's links lead somewhere, and its index has every finding."""
+"""The manual's links lead somewhere, and its generated pages are the product's."""
 
 import re
+import subprocess
+import sys
+import tomllib
 
-from harness import REPO
+from harness import BIN, REPO
 
-PAGES = [REPO / "README.md", *REPO.glob("docs/*.md")]
+PAGES = [REPO / "README.md", *REPO.glob("docs/**/*.md")]
 
 
 def anchors(page):
@@ -21,10 +24,11 @@ def test_every_link_has_a_target():
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {link}"
 
 
-def test_troubleshooting_lists_every_documented_finding():
-    tables = "".join(page.read_text().partition("\n## Findings\n")[2].partition("\n## ")[0] for page in PAGES)
-    documented = {
-        name for cell in re.findall(r"^\|([^|]*)", tables, re.MULTILINE) for name in re.findall("`(.*?)`", cell)
-    }
-    index = (REPO / "docs/troubleshooting.md").read_text().partition("## Findings by id")[2]
-    assert documented == set(re.findall("`(.*?)`", index))
+def test_the_generated_pages_are_up_to_date():
+    subprocess.run([sys.executable, REPO / "docs/generate.py", "--check", BIN / "hermesctl"], check=True)
+
+
+def test_every_listed_finding_exists():
+    groups = tomllib.loads((REPO / "proto/findings.toml").read_text()).values()
+    source = "".join(file.read_text() for folder in ("daemon", "client/ctl") for file in (REPO / folder).rglob("*.rs"))
+    assert [name for group in groups for name in group if f'"{name}"' not in source] == []

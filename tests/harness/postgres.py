@@ -108,6 +108,10 @@ class Database:
     def url(self, port=None, host="127.0.0.1", password=PASSWORD):
         return f"postgres://hermes:{password}@{host}:{port or self.server.port}/{self.name}"
 
+    def socket_url(self):
+        """For a client that has no network."""
+        return f"postgres://hermes@/{self.name}?host={self.server.folder}&port={self.server.port}"
+
     def sql(self, sql):
         return self.server.sql(self.name, sql)
 

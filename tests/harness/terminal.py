@@ -14,13 +14,14 @@ class Terminal:
         termios.tcsetwinsize(self.ours, (24, 80))
         self.shown = b""
 
-    def expect(self, text):
-        def appeared():
-            while select.select([self.ours], [], [], 0)[0]:
-                self.shown += os.read(self.ours, 65536)
-            return text.encode() in self.shown
+    def read(self):
+        """All that has been shown since the last typing."""
+        while select.select([self.ours], [], [], 0)[0]:
+            self.shown += os.read(self.ours, 65536)
+        return self.shown.decode(errors="replace")
 
-        wait_for(appeared)
+    def expect(self, text):
+        wait_for(lambda: text in self.read())
 
     def type(self, keys):
         self.shown = b""
