@@ -51,7 +51,9 @@ def sentence(comment: str) -> str:
 def api() -> Iterator[str]:
     yield "# API\n\nEach service's file describes its messages. [Clients](clients.md#grpc) says how to call it."
     for file in sorted(REPO.glob("proto/hermes/v1/*.proto")):
-        for about, service, body in re.findall(r"((?:^//.*\n)*)service (\w+) \{\n((?:.*\n)*?)\}", file.read_text(), re.M):
+        for about, service, body in re.findall(
+            r"((?:^//.*\n)*)service (\w+) \{\n((?:.*\n)*?)\}", file.read_text(), re.M
+        ):
             calls = re.findall(r"((?:  //.*\n)*)  rpc (\w+)", body)
             rows = "\n".join(f"| `{call}` | {sentence(comment)} |" for comment, call in calls)
             link = f"[`{file.name}`](../../{file.relative_to(REPO)})"

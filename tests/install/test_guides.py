@@ -11,7 +11,7 @@ import pytest
 
 from harness import BIN, REPO, needs, query, wait_for
 from harness.hermes import NO_NETWORK, ONLY_THE_MOCK_MODEL, hermes
-from harness.install import Machine, copy_programs
+from harness.install import Machine
 from harness.postgres import PASSWORD, Postgres
 from harness.terminal import Terminal
 
@@ -47,10 +47,12 @@ class Reader:
         path = f"{self.user}/.local/bin:{release.venv}/bin:{os.environ['PATH']}"
         self.env = release.env(self.home, HOME=self.user, PATH=path, BINARIES=BIN, XDG_RUNTIME_DIR=folder / "run")
         self.shown = ""
+        # A debug build looks for the bridge's library beside itself.
+        (self.user / ".local/bin").mkdir(parents=True)
+        (self.user / ".local/bin/libhermesd_native.so").symlink_to(BIN / "libhermesd_native.so")
 
     def install(self):
-        copy_programs(self.user / ".local/bin")
-        self.run("hermesctl setup")
+        self.run("packaging/install.sh")
         return self
 
     def fill_in(self, text):
@@ -130,11 +132,11 @@ def test_a_guide_can_be_followed(guide, tmp_path):
                 who.write("hermesd/config.toml" if language == "toml" else "config.yaml", block)
 
         assert {"Docker deploy checklist", "Trip to Oslo"} <= (other or reader).titles()
-        assert OUTCOMES[guide](reader)
+        assert OUTCOMES[guide](reader), reader.shown
 
 
 OUTCOMES = {
-    "back-up-and-move": lambda reader: "pre-restore" in reader.shown,
+    "back-up-and-move": lambda reader: list(reader.user.parent.parent.glob("drive/hermes/default/*.age")),
     "find-a-session": lambda reader: "No messages found" not in reader.shown and "No sessions" not in reader.shown,
     "get-started": lambda reader: "Healthy." in reader.shown and len(reader.titles()) == 5,
     "leave": lambda reader: "Trip to Oslo" in reader.shown and not list(reader.home.rglob("*hermesd*")),

@@ -382,5 +382,6 @@ impl Store {
             }
         }
         sys::release_memory();
+        sys::release_program_pages();
     }
 }

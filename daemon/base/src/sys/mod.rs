@@ -19,7 +19,7 @@ use std::fmt;
 pub use layout::invocation::Invocation;
 pub use platform::{
     FileEvents, WatchId, birth_time, filesystem, holders, machine_id, process, release_memory,
-    service,
+    release_program_pages, service,
 };
 use serde::Serialize;
 

@@ -1,4 +1,4 @@
-//! What a backup says about itself. This is a stored format: see `docs/backup.md`.
+//! What a backup says about itself. This is a stored format: see `docs/reference/backup.md`.
 
 use std::collections::BTreeMap;
 

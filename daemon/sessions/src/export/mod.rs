@@ -4,6 +4,8 @@ mod timings;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
 
 use base::{Cancel, Error, Result};
 use format::redact;
@@ -29,6 +31,11 @@ const PIECE_BYTES: usize = 256 << 10;
 /// A session that grows a piece to this size is sent while its snapshot is still open.
 const MAX_PIECE_BYTES: usize = 4 * PIECE_BYTES;
 
+/// Threads take turns at this many sessions each. More threads than cores help while they wait for the disk.
+const SESSIONS_PER_TURN: usize = 16;
+const LANES: usize = 4;
+const PIECES_AHEAD: usize = 3;
+
 /// `ExportSessionsRequest` in `sessions.proto` describes the fields.
 pub struct Export {
     pub session_ids: Vec<String>,
@@ -48,6 +55,7 @@ pub struct Piece {
     pub records: Vec<Record>,
     pub sessions_done: usize,
     pub sessions_total: usize,
+    left_out: usize,
     pub warnings: Vec<String>,
 }
 
@@ -58,32 +66,68 @@ pub fn run(
     send: &mut dyn FnMut(Piece) -> Result<()>,
 ) -> Result<()> {
     let ids = store.read(cancel, |conn| choose(conn, export))?;
-    let piece = Piece { sessions_total: ids.len(), ..Piece::default() };
-    let mut names = Names::default();
+    // A record depends on the session before it. A line does not, so several threads can read and encode.
+    let lanes = if export.as_records { 1 } else { LANES };
+    let turns = ids.len().div_ceil(SESSIONS_PER_TURN);
+    let (mut done, mut total) = (0, ids.len());
+    thread::scope(|scope| {
+        let mut receivers = Vec::new();
+        for lane in 0..lanes.min(turns) {
+            let (sender, receiver) = mpsc::sync_channel(PIECES_AHEAD);
+            let share = ids.chunks(SESSIONS_PER_TURN).skip(lane).step_by(lanes);
+            thread::Builder::new().name("export".into()).spawn_scoped(scope, move || {
+                if let Err(error) = write_lane(store, export, cancel, share, &sender) {
+                    _ = sender.send(Err(error));
+                }
+            })?;
+            receivers.push(receiver);
+        }
+        for receiver in receivers.iter().cycle().take(turns) {
+            while let Some(piece) = receiver.recv().map_err(Error::internal)?? {
+                (done, total) = (done + piece.sessions_done, total - piece.left_out);
+                send(Piece { sessions_done: done, sessions_total: total, ..piece })?;
+            }
+        }
+        if turns == 0 { send(Piece::default()) } else { Ok(()) }
+    })
+}
+
+/// Sends the pieces of each turn, and then None. Their counts are of that piece alone.
+fn write_lane<'a>(
+    store: &Arc<Store>,
+    export: &Export,
+    cancel: &Cancel,
+    turns: impl Iterator<Item = &'a [String]>,
+    sender: &SyncSender<Result<Option<Piece>>>,
+) -> Result<()> {
+    let pass = |piece| sender.send(Ok(piece)).map_err(|_| Error::cancelled());
+    let (send, mut names) = (&mut |piece| pass(Some(piece)), Names::default());
     names.masked = export.redact;
-    let mut writer = Writer { export, piece, record_bytes: 0, send, names, previous: None };
-    let mut ids = ids.iter().peekable();
-    loop {
-        store.read(cancel, |conn| {
-            let tables = &*Tables::of(conn)?;
-            while writer.size() < PIECE_BYTES
-                && let Some(id) = ids.next()
-            {
-                match session::find(conn, tables, id)? {
-                    Some(session) => writer.session(conn, tables, session)?,
-                    None => {
-                        writer.piece.sessions_total -= 1;
-                        writer.piece.warnings.push(format!("session {id} is left out: it was deleted meanwhile, or its id is not text"));
+    let mut writer =
+        Writer { export, piece: Piece::default(), record_bytes: 0, send, names, previous: None };
+    for turn in turns {
+        let mut ids = turn.iter();
+        while ids.len() > 0 {
+            store.read(cancel, |conn| {
+                let tables = &*Tables::of(conn)?;
+                while writer.size() < PIECE_BYTES
+                    && let Some(id) = ids.next()
+                {
+                    match session::find(conn, tables, id)? {
+                        Some(session) => writer.session(conn, tables, session)?,
+                        None => {
+                            writer.piece.left_out += 1;
+                            writer.piece.warnings.push(format!("session {id} is left out: it was deleted meanwhile, or its id is not text"));
+                        }
                     }
                 }
-            }
-            Ok(())
-        })?;
-        writer.flush()?;
-        if ids.peek().is_none() {
-            return Ok(());
+                Ok(())
+            })?;
+            writer.flush()?;
         }
+        pass(None)?;
     }
+    Ok(())
 }
 
 fn choose(conn: &Connection, export: &Export) -> Result<Vec<String>> {
@@ -124,13 +168,9 @@ impl Writer<'_> {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let Piece { sessions_done, sessions_total, .. } = self.piece;
         let jsonl = Vec::with_capacity(if self.export.as_records { 0 } else { 2 * PIECE_BYTES });
         self.record_bytes = 0;
-        (self.send)(std::mem::replace(
-            &mut self.piece,
-            Piece { jsonl, sessions_done, sessions_total, ..Piece::default() },
-        ))
+        (self.send)(std::mem::replace(&mut self.piece, Piece { jsonl, ..Piece::default() }))
     }
 
     fn flush_if_full(&mut self) -> Result<()> {

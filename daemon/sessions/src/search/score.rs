@@ -23,9 +23,6 @@ const B: f32 = 0.75;
 /// What [`saturated`] approaches.
 pub const SATURATION: f32 = K1 + 1.0;
 
-/// What another form of a word counts, beside the word as it was typed.
-const FORM_WEIGHT: f32 = 0.5;
-
 /// The lists of a query's words are read from the rarest on, up to twice as many entries as there are
 /// messages, within these limits. The words that are left over are too common to tell messages apart.
 const POSTINGS_READ: (f64, f64) = (100_000.0, 1_500_000.0);
@@ -76,12 +73,11 @@ impl<'a> Lists<'a> {
             return self.get(only);
         }
         let mut all = Vec::new();
-        for (lookup, weight) in lookups.iter().zip(iter::once(1.0).chain(iter::repeat(FORM_WEIGHT)))
-        {
+        for lookup in lookups {
             let is_comparable = lookup.0 == table;
             all.extend(self.get(lookup)?.iter().map(|it| Posting {
                 id: it.id,
-                count: it.count * weight,
+                count: it.count,
                 reach: if is_comparable { it.reach } else { 0 },
             }));
         }

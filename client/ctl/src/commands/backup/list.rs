@@ -53,8 +53,15 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 pub fn print(backups: &[v1::Backup]) -> Result<()> {
-    let header = ["ID", "Taken", "Kind", "Sessions", "Messages", "Jobs", "Size", "Notes"];
-    let mut table = Table::new(header).numbers([3, 4, 5, 6]).whole([0]);
+    // The id has the time too, so a narrow terminal goes without that column.
+    let skipped = usize::from(output::width().is_some_and(|width| width < 100));
+    let shown = |cells: [&str; 8]| {
+        let mut cells = cells.map(str::to_owned).to_vec();
+        cells.drain(1..1 + skipped);
+        cells
+    };
+    let header = shown(["ID", "Taken", "Kind", "Sessions", "Messages", "Jobs", "Size", "Notes"]);
+    let mut table = Table::new(header).numbers(3 - skipped..7 - skipped).whole([0, 2 - skipped]);
     let known = |number: Option<u64>| number.map_or("?".to_owned(), output::count);
     for backup in backups {
         let marks = [
@@ -65,7 +72,7 @@ pub fn print(backups: &[v1::Backup]) -> Result<()> {
             (!backup.notes.is_empty(), "had faults"),
             (!backup.label.is_empty(), &backup.label),
         ];
-        table.row([
+        table.row(shown([
             &backup.id,
             &output::local_time(backup.created_at, "%Y-%m-%d %H:%M"),
             &backup.kind,
@@ -74,7 +81,7 @@ pub fn print(backups: &[v1::Backup]) -> Result<()> {
             &known(backup.cron_jobs),
             &output::bytes(backup.size_bytes),
             &marks.iter().filter(|mark| mark.0).map(|mark| mark.1).collect::<Vec<_>>().join("; "),
-        ]);
+        ]));
     }
     table.print()?;
     for backup in backups.iter().filter(|backup| !backup.notes.is_empty()) {

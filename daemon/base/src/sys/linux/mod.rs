@@ -11,5 +11,5 @@ pub mod service;
 pub use self::file_events::{FileEvents, WatchId};
 pub use self::holders::holders;
 pub use self::identity::{birth_time, machine_id};
-pub use self::memory::release_memory;
+pub use self::memory::{release_memory, release_program_pages};
 pub use self::mounts::filesystem;

@@ -17,3 +17,5 @@ pub use self::mounts::filesystem;
 
 /// The system's allocator returns freed pages by itself.
 pub fn release_memory() {}
+
+pub fn release_program_pages() {}
