@@ -30,8 +30,10 @@ HISTORY = f"""
         db.append_message(name, "user", text)
         db.append_message(name, "assistant", "Let me see.")
         db.end_session(name, "cli_close")
-    for sql in ("sessions SET started_at = 1.6e9, ended_at = 1.6e9 WHERE id", "messages SET timestamp = 1.6e9 WHERE session_id"):
-        db._execute_write(lambda conn: conn.execute(f"UPDATE {{sql}} LIKE 'cron%'"))
+    db._conn.executescript(
+        "UPDATE sessions SET started_at = 1.6e9, ended_at = 1.6e9 WHERE source = 'cron';"
+        "UPDATE messages SET timestamp = 1.6e9 WHERE session_id LIKE 'cron%'"
+    )
 """
 
 

@@ -52,7 +52,7 @@ impl pb::sync_server::Sync for Rpc<Sync> {
     async fn get_sync_status(
         &self,
         request: Request<pb::GetSyncStatusRequest>,
-    ) -> Reply<pb::SyncStatus> {
+    ) -> Reply<pb::GetSyncStatusResponse> {
         let profile = request.into_inner().profile;
         self.blocking(move |sync, cancel| status(sync, &profile, cancel)).await
     }
@@ -95,15 +95,17 @@ fn invitation(profile: String, server: Option<pb::SyncServer>) -> Invitation {
     Invitation { profile, url, password, name: machine_name }
 }
 
-fn status(sync: &Sync, profile: &str, cancel: &Cancel) -> base::Result<pb::SyncStatus> {
-    let Some(status) = sync.status(profile, cancel)? else { return Ok(pb::SyncStatus::default()) };
+fn status(sync: &Sync, profile: &str, cancel: &Cancel) -> base::Result<pb::GetSyncStatusResponse> {
+    let Some(status) = sync.status(profile, cancel)? else {
+        return Ok(pb::GetSyncStatusResponse::default());
+    };
     let machine =
         |Machine { id, name, is_this, seen_at, behind, lag_seconds, has_erasure_left }| {
             pb::SyncMachine { id, name, is_this, seen_at, behind, lag_seconds, has_erasure_left }
         };
     let conflict =
         |Conflict { session, branch, title }| pb::SyncConflict { session, branch, title };
-    Ok(pb::SyncStatus {
+    Ok(pb::GetSyncStatusResponse {
         enabled: true,
         server: status.server,
         remedy: status

@@ -1,4 +1,4 @@
-//! How a profile's sync stands. `SyncStatus` in `sync.proto` describes the fields.
+//! How a profile's sync stands. `GetSyncStatusResponse` in `sync.proto` describes the fields.
 
 use base::{Cancel, Error, Result, clock};
 use rusqlite::Connection;

@@ -1,14 +1,14 @@
-// The machines that share this profile's conversations.
+// The machines that share this profile's sessions.
 
 import { h } from "../lib/dom.js";
 import { counted, duration, relative } from "../lib/format.js";
 import { badge, card, notice, prose, table } from "../lib/widgets.js";
 
-/** @import { SyncStatus } from "../types.js" */
+/** @import { GetSyncStatusResponse } from "../types.js" */
 
-/** @param {SyncStatus} status */
+/** @param {GetSyncStatusResponse} status */
 export function drawSync({ enabled, server, error, remedy, machines, to_send, to_fetch, waiting, held, conflicts }) {
-  if (!enabled) return card(["Sync"], h("p", { class: "facts" }, prose("Off. `hermesctl sync init URL` shares your sessions with other machines.")));
+  if (!enabled) return card("Sync", h("p", { class: "facts" }, prose("Off. `hermesctl sync init URL` shares your sessions with other machines.")));
   const rows = machines.map(({ name, is_this, seen_at, behind, lag_seconds, has_erasure_left }) => [
     h("span", {}, name, " ", is_this && badge("this one"), has_erasure_left && badge("has a secret to erase", "warn")),
     relative(seen_at),
@@ -25,5 +25,5 @@ export function drawSync({ enabled, server, error, remedy, machines, to_send, to
     waiting.length > 0 && table(["Waits until Hermes closes it here"], waiting.map((session) => [session])),
     h("p", { class: "facts" }, [`Through ${server}.`, ...left].filter(Boolean).join(" ")),
   );
-  return card(["Sync"], body);
+  return card("Sync", body);
 }

@@ -28,8 +28,8 @@ pub fn without_credentials(config: &[u8]) -> Vec<u8> {
             continue;
         }
         let item = body.trim_start_matches(['-', ' ']);
-        let item = if body.starts_with("- ") {
-            body[2..].trim_start()
+        let item = if let Some(rest) = body.strip_prefix("- ") {
+            rest.trim_start()
         } else if item.is_empty() {
             item
         } else {

@@ -135,7 +135,11 @@ fn answer(context: &Context, value: serde_json::Value, text: &str) -> Result<()>
     Ok(())
 }
 
-async fn sync_now(client: &Client, context: &Context, resend: bool) -> Result<v1::SyncStatus> {
+async fn sync_now(
+    client: &Client,
+    context: &Context,
+    resend: bool,
+) -> Result<v1::GetSyncStatusResponse> {
     let request = v1::SyncNowRequest { profile: context.profile.clone(), resend };
     let mut stream = stub!(SyncClient, client).sync_now(request).await?.into_inner();
     next_result!(stream, sync_now_response).ok_or_else(no_result)
@@ -143,11 +147,12 @@ async fn sync_now(client: &Client, context: &Context, resend: bool) -> Result<v1
 
 /// The profile syncs whatever happens here, so a failure is part of the status, and the key is not lost with it.
 async fn first_sync(client: &Client, context: &Context, key: Option<String>) -> Result<()> {
-    let status = sync_now(client, context, false).await.unwrap_or_else(|error| v1::SyncStatus {
-        enabled: true,
-        error: error.to_string(),
-        remedy: "The daemon keeps trying. See `hermesctl sync status`.".to_owned(),
-        ..Default::default()
-    });
+    let status =
+        sync_now(client, context, false).await.unwrap_or_else(|error| v1::GetSyncStatusResponse {
+            enabled: true,
+            error: error.to_string(),
+            remedy: "The daemon keeps trying. See `hermesctl sync status`.".to_owned(),
+            ..Default::default()
+        });
     status::show(context, &status, key)
 }

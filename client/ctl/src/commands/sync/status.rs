@@ -10,7 +10,11 @@ use crate::{
 };
 
 /// `key` goes into JSON only.
-pub fn show(context: &Context, status: &v1::SyncStatus, key: Option<String>) -> Result<()> {
+pub fn show(
+    context: &Context,
+    status: &v1::GetSyncStatusResponse,
+    key: Option<String>,
+) -> Result<()> {
     if context.json {
         let mut value = to_json(status);
         if let Some(key) = key {
@@ -78,7 +82,7 @@ fn lag(machine: &v1::SyncMachine) -> String {
     if machine.has_erasure_left { format!("{lag}; has a secret to erase") } else { lag }
 }
 
-fn to_json(status: &v1::SyncStatus) -> Value {
+fn to_json(status: &v1::GetSyncStatusResponse) -> Value {
     let machine = |it: &v1::SyncMachine| {
         json!({
             "id": it.id, "name": it.name, "is_this": it.is_this, "seen_at": it.seen_at, "behind": it.behind,
