@@ -76,8 +76,8 @@ def test_an_unbridged_hermes_still_writes_its_board(daemon, home):
     assert titles(home / "kanban.db") == ["bridged", "unbridged"]
 
 
-@pytest.mark.parametrize("while_running", [False, True])
-def test_a_damaged_board_comes_back_and_healthy_stores_stay(daemon, home, while_running):
+@pytest.mark.parametrize("while_running, is_emptied", [(False, False), (True, False), (False, True)])
+def test_a_damaged_board_comes_back_and_healthy_stores_stay(daemon, home, while_running, is_emptied):
     on_boards(home, "kanban.create_board('ops'); add('saved'); add('saved', 'ops')")
     create(daemon)
     daemon.ctl("backup", "create")
@@ -86,11 +86,11 @@ def test_a_damaged_board_comes_back_and_healthy_stores_stay(daemon, home, while_
     daemon.ctl("db", "checkpoint", "--database", "board")
     if not while_running:
         daemon.stop()
-    spoil_first_page(home / "kanban.db")
+    (home / "kanban.db").write_text("") if is_emptied else spoil_first_page(home / "kanban.db")
     if not while_running:
         daemon.start()
 
-    assert "kanban.db" in daemon.ctl("doctor", "--deep", status=1).stdout
+    assert "kanban.db" in daemon.ctl("doctor", "--deep", status=0 if is_emptied else 1).stdout
     assert daemon.json("backup", "restore", "--yes")["files"] == ["kanban.db"]
     assert "saved" in hermes().bridged().run(home, "kanban", "list").stdout
     assert titles(home / NAMED) == ["later", "saved"]

@@ -27,6 +27,8 @@ def test_a_job_keeps_to_its_own_zone(stopped):
     assert "timezone" not in saved(daemon.home)[job["id"]]
     once = daemon.json("cron", "create", "2099-01-01T09:00", "party", "--time-zone", "Asia/Kolkata")
     assert once["next_run_at"] == "2099-01-01T09:00:00+05:30"
+    moved = daemon.json("cron", "edit", once["id"], "--time-zone", "UTC")
+    assert (moved["next_run_at"], moved["schedule_display"]) == (once["next_run_at"], "once at 2099-01-01 03:30")
 
     # As after an edit by hand.
     save(daemon.home, saved(daemon.home)[job["id"]] | {"timezone": "Asia/Kolkata"})

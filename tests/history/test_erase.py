@@ -115,3 +115,16 @@ def test_on_a_terminal_it_asks_without_showing_the_secret(daemon):
         terminal.type("y\n")
         terminal.expect("Revoke the secret")
     assert (process.returncode, texts(daemon, "s")) == (0, ["key [erased]"])
+
+
+def test_links_in_the_home_are_followed(daemon, home, tmp_path):
+    (tmp_path / "outputs").mkdir()
+    (home / "cron/output").mkdir(parents=True)
+    for link, target in {".env": "env", "cron/output/one.md": "one.md", "cron/output/job": "outputs"}.items():
+        (home / link).symlink_to(tmp_path / target)
+    (tmp_path / "outputs/loop").symlink_to(tmp_path / "outputs")
+    for name in ("env", "one.md", "outputs/two.md"):
+        (tmp_path / name).write_text(f"key {SECRET}")
+    result = daemon.json("erase", "--yes", input=SECRET)
+    assert [place["name"] for place in result["out_of_reach"]] == [".env"]
+    assert [(tmp_path / name).read_text() for name in ("one.md", "outputs/two.md")] == ["key [erased]"] * 2

@@ -137,6 +137,27 @@ def test_a_server_that_is_rolled_back_or_emptied_is_filled_again(machines):
     assert held(machines.add("fourth")[0].db) == expected
 
 
+def test_a_rollback_is_noticed_by_a_machine_whose_last_round_was_cut_short(machines):
+    laptop, server = machines.add("laptop", "server")
+    earlier = machines.database.dump()
+    machines.database.sql(
+        """CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'going down'; END$$;
+           CREATE TRIGGER fail BEFORE UPDATE OF pulled_seq ON hermesd.machines
+           FOR EACH ROW WHEN (NEW.name = 'server') EXECUTE FUNCTION fail()"""
+    )
+    for name in "abc":
+        converse(laptop, name, "text")
+        sync_now(laptop)
+    server.ctl("sync", "now", status=1)
+    with offline(laptop, server):
+        machines.database.sql(earlier)
+        [third] = machines.add("third")
+        converse(third, "after", "the rollback")
+        sync_now(third)
+    machines.settle()
+    assert texts(server, "after") == ["the rollback"]
+
+
 def test_a_tampered_row_holds_only_its_session(machines):
     [laptop] = machines.add("laptop")
     for session in ("altered", "swapped", "sound"):

@@ -1147,6 +1147,19 @@ class GetSyncKeyResponse(TypedDict):
     key: str
 
 
+class GetSyncStatusResponse(TypedDict):
+    enabled: bool
+    server: str
+    error: str
+    remedy: str
+    machines: list[SyncMachine]
+    to_send: int
+    to_fetch: int
+    waiting: list[str]
+    held: list[HeldSession]
+    conflicts: list[SyncConflict]
+
+
 class HeldSession(TypedDict):
     session: str
     why: str
@@ -1804,20 +1817,7 @@ class SyncMachine(TypedDict):
 
 class SyncNowResponse(TypedDict):
     progress: NotRequired[Progress]
-    result: NotRequired[SyncStatus]
-
-
-class SyncStatus(TypedDict):
-    enabled: bool
-    server: str
-    error: str
-    remedy: str
-    machines: list[SyncMachine]
-    to_send: int
-    to_fetch: int
-    waiting: list[str]
-    held: list[HeldSession]
-    conflicts: list[SyncConflict]
+    result: NotRequired[GetSyncStatusResponse]
 
 
 class TakeRunResponse(TypedDict):
@@ -2296,9 +2296,9 @@ class SyncService:
         nothing."""
         return self._client.stream("Sync/SyncNow", request)
 
-    def get_sync_status(self, **request: Unpack[GetSyncStatusRequest]) -> SyncStatus:
+    def get_sync_status(self, **request: Unpack[GetSyncStatusRequest]) -> GetSyncStatusResponse:
         """Answers also if the server cannot be reached."""
-        return cast("SyncStatus", self._client.call("Sync/GetSyncStatus", request, idempotent=True))
+        return cast("GetSyncStatusResponse", self._client.call("Sync/GetSyncStatus", request, idempotent=True))
 
     def get_sync_key(self, **request: Unpack[GetSyncKeyRequest]) -> GetSyncKeyResponse:
         """Gives the key that another machine needs to join."""

@@ -9,7 +9,7 @@ use crate::History;
 use crate::conversation::{self, Conversation};
 use crate::expire::DAY;
 use crate::folder::DAMAGED_LOG;
-use crate::log::{Entry, Log};
+use crate::log::{Entry, Log, State};
 use crate::recorder::Recorder;
 use crate::restore::{Restore, Restored};
 use crate::revision::{Cause, Revision};
@@ -201,6 +201,17 @@ pub fn after_deleting_forever(history: &History, profile: &str, task: &Task) -> 
     let recorder = history.of(profile)?;
     recorder.record_commits(task.cancel())?;
     leave_no_bytes(&recorder)
+}
+
+/// Removes one session from the trash, if it is there.
+pub fn forget(recorder: &Recorder, id: &str) -> Result<()> {
+    let was_there = recorder.with_log(|log| match log.entry(id)? {
+        Some(entry) if entry.state != State::Stored => {
+            log.transaction(|| log.forget(id)).map(|()| true)
+        }
+        _ => Ok(false),
+    })?;
+    if was_there { leave_no_bytes(recorder) } else { Ok(()) }
 }
 
 fn leave_no_bytes(recorder: &Recorder) -> Result<()> {

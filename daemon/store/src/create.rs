@@ -1,12 +1,14 @@
 //! Making a new database, and telling a new one from one that has lost its contents.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use base::findings::Severity;
-use base::{Error, Reason, Result, files};
+use base::{Cancel, Error, Reason, Result, files};
 use format::schema::STATE_SCHEMA;
-use rusqlite::OpenFlags;
+use layout::text::shell_word;
+use rusqlite::{Connection, OpenFlags};
 
 use crate::markers::Marker;
 use crate::opener::open_plain;
@@ -51,7 +53,10 @@ impl Store {
                     Severity::Warning,
                     format!("found {found}, and began a new store"),
                 );
-                let remedy = format!("If it held history, see `{} backup list`.", self.hermesctl());
+                let (hermesctl, part) = (self.hermesctl(), shell_word(self.id.path()));
+                let remedy = format!(
+                    "If it held anything, see `{hermesctl} backup list`, and run `{hermesctl} backup restore --only {part}`."
+                );
                 self.services.findings.raise(finding.remedy(remedy).until_dismissed());
             }
         }
@@ -59,6 +64,21 @@ impl Store {
             tracing::warn!(store = self.name, %error, "cannot record that the store exists");
         }
         Ok(())
+    }
+
+    /// Whether its file was found emptied, and Hermes has not made its tables again.
+    pub fn is_still_emptied(self: &Arc<Self>, cancel: &Cancel) -> bool {
+        let has_tables = |conn: &Connection| {
+            Ok(conn
+                .prepare("SELECT 1 FROM sqlite_schema WHERE tbl_name <> 'state_meta'")?
+                .exists([])?)
+        };
+        self.services
+            .findings
+            .all()
+            .iter()
+            .any(|it| it.id == STARTED_EMPTY && it.subject == self.name)
+            && matches!(self.read(cancel, has_tables), Ok(false))
     }
 
     /// A Hermes without the bridge may just have made the file. Were it replaced now, that Hermes

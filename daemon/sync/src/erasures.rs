@@ -105,9 +105,8 @@ pub fn carry_out(
 
 /// Returns what is left.
 fn erase_here(parts: &Parts, profile: &str, secret: Secret, task: &Task) -> Result<Option<String>> {
-    let profile = Some(profile.to_owned());
     let request = erase::Request {
-        profile,
+        profile: Some(profile.to_owned()),
         secret,
         dry_run: false,
         identity_file: None,
@@ -116,6 +115,16 @@ fn erase_here(parts: &Parts, profile: &str, secret: Secret, task: &Task) -> Resu
     match erase::run(&parts.recovery, &parts.history, &request, &parts.recovery.backups.task(task))
     {
         Ok(report) => {
+            let files = report.out_of_reach.iter().filter(|place| place.kind == erase::Kind::File);
+            let files: Vec<_> = files.take(20).map(|place| place.name.as_str()).collect();
+            if !files.is_empty() {
+                let message = format!(
+                    "another machine has erased a secret, and it is still in {}",
+                    files.join(", ")
+                );
+                let remedy = "Edit or delete those files. hermesd does not change them.";
+                parts.tell(parts.finding("sync_secret_in_files", profile, message, remedy));
+            }
             Ok(report.left.first().map(|place| format!("{}: {}", place.name, place.detail)))
         }
         Err(error)

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use format::secret::MASK;
 use sessions::session::COMPRESSION;
 use sessions::snapshot::{self, Row};
 
@@ -27,6 +28,36 @@ pub fn essence(message: &Row) -> i64 {
     let is_essential =
         |name: &str| matches!(name, "role" | "content" | "timestamp" | "tool_call_id");
     snapshot::digest_of(message.iter().filter(|(name, _)| is_essential(name)))
+}
+
+fn masked_cells(message: &Row) -> impl Iterator<Item = &String> {
+    message
+        .keys()
+        .filter(|name| snapshot::text(message, name).is_some_and(|text| text.contains(MASK)))
+}
+
+pub fn has_erased_text(message: &Row) -> bool {
+    masked_cells(message).next().is_some()
+}
+
+/// Erases in our messages what has been erased in their copies, and says whether there was any. A machine that was
+/// not a member at the time has missed the order.
+pub fn copy_erasures(ours: &mut [Row], theirs: &[Row]) -> bool {
+    let mut has_changed = false;
+    for (ours, theirs) in std::iter::zip(ours, theirs) {
+        if ["role", "timestamp", "tool_call_id"]
+            .iter()
+            .all(|name| ours.get(*name) == theirs.get(*name))
+        {
+            for name in masked_cells(theirs) {
+                if let Some(cell) = ours.get_mut(name).filter(|cell| **cell != theirs[name]) {
+                    cell.clone_from(&theirs[name]);
+                    has_changed = true;
+                }
+            }
+        }
+    }
+    has_changed
 }
 
 pub fn is_compressed(head: &Row) -> bool {

@@ -19,7 +19,12 @@ impl Round<'_> {
         while seq < last_seq {
             let listed = self.server.list(seq)?;
             seq = listed.last().map_or(last_seq, |last| last.seq);
-            self.recorder.with_log(|log| ledger::note_listed(log, &listed, seq))?;
+            // The server hears of it first. Otherwise a rollback could give out these numbers again unnoticed.
+            self.server.report_listed(seq)?;
+            self.recorder.with_log(|log| {
+                ledger::set_mark(log, Mark::Known, seq.max(ledger::mark(log, Mark::Known)?))?;
+                ledger::note_listed(log, &listed, seq)
+            })?;
         }
         let was_waiting = std::mem::take(self.waiting);
         if self.fetch_all(&was_waiting, true)? {

@@ -72,10 +72,7 @@ impl Merge<'_> {
                 // The deletion has yet to reach the server. Only messages that nobody has seen here undo it.
                 Some(old)
                     if !self.base.is_some_and(|base| base.is_deleted)
-                        && !merge::has_others(
-                            &merged.messages,
-                            [&old.messages, &local.messages],
-                        ) =>
+                        && !self.has_new_messages(&merged, old) =>
                 {
                     Ok(Outcome::Merged(merged))
                 }
@@ -96,12 +93,17 @@ impl Merge<'_> {
                 (false, true) => Transcript::Theirs,
                 (true, true) if !theirs.is_whole => return Ok(Outcome::NeedsWhole),
                 (true, true) => {
-                    let rows = local.rows_from(self.round.recorder, &theirs.session, 0)?;
+                    let mut rows = local.rows_from(self.round.recorder, &theirs.session, 0)?;
+                    let has_secret = merge::copy_erasures(&mut rows, &theirs.messages);
                     let courses = (
                         merge::course(&local.head, &rows),
                         merge::course(&theirs.head, &theirs.messages),
                     );
-                    let transcript = merge::compare(&courses.0, &courses.1);
+                    let transcript = match merge::compare(&courses.0, &courses.1) {
+                        // Ours must not be sent as it is. The branch gets it without the secret.
+                        Transcript::Ours if has_secret => Transcript::Diverged,
+                        transcript => transcript,
+                    };
                     if transcript == Transcript::Diverged {
                         if self.writer.is_in_use(&theirs.session)? {
                             return Ok(Outcome::Waits);
@@ -115,17 +117,31 @@ impl Merge<'_> {
         self.write(merged, transcript, base)
     }
 
+    /// Whether the server has messages that this machine has never had. One in which a secret was erased is not new.
+    fn has_new_messages(&self, merged: &Base, old: &Base) -> bool {
+        let is_erased = |place: usize| {
+            place < old.messages.len()
+                && self.theirs.is_whole
+                && self.theirs.messages.get(place).is_some_and(merge::has_erased_text)
+        };
+        let places = merged.messages.iter().enumerate().filter(|(place, _)| !is_erased(*place));
+        let others: Vec<_> = places.map(|(_, digest)| *digest).collect();
+        merge::has_others(&others, [&old.messages, &self.local.messages])
+    }
+
     fn delete(&self, deletion: &Deletion) -> Result<Outcome> {
         let Self { theirs, local, writer, .. } = *self;
         let agreed = self.base.map_or(&[][..], |base| &base.messages);
-        // Otherwise it stays, and the next push brings it back everywhere.
-        if local.presence == Presence::Stored
-            && !merge::has_others(&local.messages, [agreed, &deletion.messages])
-        {
+        // With others it stays, and the next push brings it back everywhere.
+        let has_no_others = !merge::has_others(&local.messages, [agreed, &deletion.messages]);
+        let forever = deletion.forever && self.base.is_some();
+        if has_no_others && local.presence == Presence::Stored {
             if writer.is_in_use(&theirs.session)? {
                 return Ok(Outcome::Waits);
             }
-            writer.remove(&theirs.session, local, deletion.forever && self.base.is_some())?;
+            writer.remove(&theirs.session, local, forever)?;
+        } else if has_no_others && forever {
+            history::trash::forget(self.round.recorder, &theirs.session)?;
         }
         let messages = [agreed, &deletion.messages].concat();
         Ok(Outcome::Merged(Base { is_deleted: true, messages, ..Base::default() }))

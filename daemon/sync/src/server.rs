@@ -135,9 +135,13 @@ impl Server {
         })
     }
 
+    pub fn report_listed(&self, seq: i64) -> Result<()> {
+        let sql = "UPDATE hermesd.machines SET known_seq = greatest(known_seq, $3) WHERE profile = $1 AND machine = $2";
+        self.query(sql, &[&seq]).map(drop)
+    }
+
     pub fn report_pulled(&self, seq: i64) -> Result<()> {
-        let sql = "UPDATE hermesd.machines SET pulled_seq = $3, known_seq = greatest(known_seq, $3), seen_at = now()
-             WHERE profile = $1 AND machine = $2";
+        let sql = "UPDATE hermesd.machines SET pulled_seq = $3, seen_at = now() WHERE profile = $1 AND machine = $2";
         self.query(sql, &[&seq]).map(drop)
     }
 

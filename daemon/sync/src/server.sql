@@ -17,7 +17,7 @@ CREATE TABLE IF NOT EXISTS hermesd.revisions (profile text REFERENCES hermesd.pr
     number bigint, body bytea NOT NULL, PRIMARY KEY (profile, session, number));
 ALTER TABLE hermesd.revisions ALTER body SET STORAGE EXTERNAL;
 
--- `known_seq` is the highest that the machine has pushed or pulled. If it remembers a higher one, the server was rolled back.
+-- `known_seq` is the highest that the machine has pushed or listed. If it remembers a higher one, the server was rolled back.
 CREATE TABLE IF NOT EXISTS hermesd.machines (profile text REFERENCES hermesd.profiles ON DELETE CASCADE, machine text,
     name text NOT NULL, is_forgotten boolean NOT NULL DEFAULT false, seen_at timestamptz NOT NULL DEFAULT now(),
     pulled_seq bigint NOT NULL DEFAULT 0, known_seq bigint NOT NULL DEFAULT 0, erasing_seq bigint NOT NULL DEFAULT 0,

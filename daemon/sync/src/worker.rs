@@ -266,9 +266,6 @@ impl Worker {
         {
             server.report_pulled(pulled)?;
             memory.reported = Some(Instant::now());
-            recorder.with_log(|log| {
-                ledger::set_mark(log, Mark::Known, pulled.max(ledger::mark(log, Mark::Known)?))
-            })?;
         }
         round.push()?;
 

@@ -1,6 +1,7 @@
 //! The secret in files. Those that hold copies of sessions and of cron's work are masked. The others of a
 //! home are Hermes's or the user's, and are only named.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -24,19 +25,50 @@ const MASKED: [&str; 5] =
 const NOT_SEARCHED: [&str; 7] =
     ["hermes-agent", "node_modules", "site-packages", "venv", ".venv", ".git", "__pycache__"];
 
-/// The regular files below a folder, in order. It follows no link.
-pub fn walk(folder: &Path, enter: &dyn Fn(&Path) -> bool) -> Vec<PathBuf> {
+/// The regular files and the links below a folder, in order, and the folders that cannot be read. It follows no link.
+fn walk(folder: &Path, enter: &dyn Fn(&Path) -> bool) -> Vec<PathBuf> {
     let (mut folders, mut found) = (vec![folder.to_owned()], Vec::new());
     while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let Ok(entries) = fs::read_dir(&folder) else {
+            found.extend(folder.exists().then_some(folder));
+            continue;
+        };
+        for entry in entries.flatten() {
             match entry.file_type() {
                 Ok(kind) if kind.is_dir() && enter(&entry.path()) => folders.push(entry.path()),
-                Ok(kind) if kind.is_file() => found.push(entry.path()),
+                Ok(kind) if kind.is_file() || kind.is_symlink() => found.push(entry.path()),
                 _ => {}
             }
         }
     }
     found.sort();
+    found
+}
+
+fn is_masked(home: &Path, path: &Path) -> bool {
+    let below = format!("{}/", path.strip_prefix(home).unwrap_or(path).display());
+    MASKED.iter().any(|start| below.starts_with(start))
+}
+
+/// People move files and folders of a home elsewhere, and leave a link. A link to a folder is followed if it is
+/// directly in the home, or leads to what is masked.
+fn walk_home(home: &Path, enter: &dyn Fn(&Path) -> bool) -> Vec<PathBuf> {
+    let (mut folders, mut seen, mut found) = (vec![home.to_owned()], HashSet::new(), Vec::new());
+    while let Some(folder) = folders.pop() {
+        if !seen.insert(folder.canonicalize().unwrap_or_default()) {
+            continue;
+        }
+        for path in walk(&folder, enter) {
+            if !path.is_symlink() || path.is_file() {
+                found.push(path);
+            } else if path.is_dir()
+                && enter(&path)
+                && (path.parent() == Some(home) || is_masked(home, &path))
+            {
+                folders.push(path);
+            }
+        }
+    }
     found
 }
 
@@ -129,26 +161,16 @@ impl Erasure<'_> {
                 && *folder != profile.home.join(DAEMON_DIR)
                 && !NOT_SEARCHED.iter().any(|name| folder.ends_with(name))
         };
-        let mut paths = walk(&profile.home, &is_searched);
-        // People move these to a larger disk, and leave a link.
-        for folder in ["sessions", "cron", "cron/output"].map(|it| profile.home.join(it)) {
-            paths.extend(if folder.is_symlink() {
-                walk(&folder, &is_searched)
-            } else {
-                Vec::new()
-            });
-        }
+        let mut paths = walk_home(&profile.home, &is_searched);
         if profile.name == DEFAULT_PROFILE {
             paths.extend(walk(&root.daemon_dir(), &|_| false));
         }
         let jobs = profile.home.join("cron/jobs.json");
-        paths.extend(jobs.is_symlink().then(|| jobs.clone()));
         paths.retain(|path| !live.contains(&path.canonicalize().unwrap_or_default()));
         for (done, path) in paths.iter().enumerate() {
             task.step("Searching the home's files", done as u64, paths.len() as u64)?;
-            let (name, below) =
-                (self.name_of(path), path.strip_prefix(&profile.home).unwrap_or(path));
-            if !MASKED.iter().any(|start| below.to_string_lossy().starts_with(start)) {
+            let name = self.name_of(path);
+            if !is_masked(&profile.home, path) {
                 if secret.is_in_file(path).unwrap_or(false) {
                     let place = self.place(Kind::File, &name, "");
                     self.report.out_of_reach.push(place);
@@ -163,7 +185,7 @@ impl Erasure<'_> {
                 let outcome = if *path == jobs {
                     self.mask_jobs(&jobs)
                 } else {
-                    mask_copy(path, secret, task)
+                    path.canonicalize().at(path).and_then(|file| mask_copy(&file, secret, task))
                 };
                 self.attempt(Kind::File, &name, outcome)?;
             }

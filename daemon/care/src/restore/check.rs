@@ -96,7 +96,12 @@ pub fn verify(
     let mut name = String::new();
     let checked = source
         .unpack(&lock, profile, task, |chosen| chosen.clone_into(&mut name))
-        .and_then(|unpacked| unpacked.check(Depth::Full, task));
+        .and_then(|unpacked| {
+            let mut checked = unpacked.check(Depth::Full, task)?;
+            let faults = unpacked.manifest.iter().flat_map(|manifest| &manifest.notes);
+            checked.notes.extend(faults.map(|fault| format!("When it was taken: {fault}")));
+            Ok(checked)
+        });
     match checked {
         Err(error) if error.name() != manifest::DAMAGED => Err(error),
         checked => Ok((name, checked.map_err(|error| error.message))),

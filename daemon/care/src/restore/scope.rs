@@ -137,6 +137,7 @@ fn needed(profile: &Profile, task: &BackupTask) -> (Scope, bool) {
     stores.retain(|store| {
         let probe = || store.read(task.cancel(), |conn| Ok(integrity::check(conn, Depth::Tables)?));
         store.info().problem.is_some()
+            || store.is_still_emptied(task.cancel())
             // Hermes checks a board by itself, and may have found what the daemon has not.
             || store.kind.is_auxiliary() && probe().is_ok_and(|all| all.iter().any(Problem::endangers_writes))
     });

@@ -115,6 +115,15 @@ impl Editor<'_> {
             && let Some(schedule @ Schedule::Cron(..)) = updated.schedule()
         {
             updated = updated.with_next_run(schedule.first(self.now, zone), zone);
+        } else if fields.time_zone.is_some()
+            && let Some(&Schedule::Once(at)) = updated.schedule()
+        {
+            // Its moment stays, so its time of day changes.
+            let display = zone.to_datetime(at).strftime("once at %Y-%m-%d %H:%M").to_string();
+            updated = updated.with(|record| {
+                set(record, "schedule_display", display.as_str());
+                record["schedule"]["display"] = display.into();
+            });
         }
         Ok(updated)
     }

@@ -108,9 +108,9 @@ pub fn own_zone(job: &Value) -> Result<Option<TimeZone>, String> {
     match &job["timezone"] {
         Value::Null => Ok(None),
         Value::String(name) if name.trim().is_empty() => Ok(None),
-        Value::String(name) => TimeZone::get(name.trim())
-            .map(Some)
-            .map_err(|_| format!("`{name}` is not a known time zone, as Asia/Tokyo is")),
+        Value::String(name) => TimeZone::get(name.trim()).map(Some).map_err(|_| {
+            format!("`{name}` is not a known time zone. Use a name such as Asia/Tokyo")
+        }),
         _ => Err("`timezone` is not a name such as Asia/Tokyo".into()),
     }
 }

@@ -39,7 +39,7 @@ const ENOUGH_TO_TELL: usize = 2;
 
 /// The words with which one asks for a conversation, and which say nothing of its subject.
 const ASKING: &str = "conversation conversations could discuss discussed mention mentioned please \
-                      remember said talk talked told would";
+                      remember said say talk talked told would";
 
 /// A word and its forms on each line.
 const IRREGULAR: &str = include_str!("irregular.txt");

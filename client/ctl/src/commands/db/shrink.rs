@@ -40,7 +40,7 @@ pub async fn run(Args { dry_run, keep_search, yes }: Args, context: &Context) ->
     }
     if !dry_run {
         if result.steps.iter().any(|step| !step.cost.is_empty()) {
-            output::confirm("Go ahead? With --keep-search, search stays as it is.", yes)?;
+            output::confirm("Make the search index simpler (--keep-search skips that)?", yes)?;
         }
         result = call(client, v1::ShrinkDatabaseRequest { dry_run, ..request }).await?;
     }

@@ -111,8 +111,11 @@ fn breakdown(report: &v1::GetInsightsResponse, names: &JobNames, by: Breakdown) 
                 } else {
                     String::new()
                 };
-                let name =
-                    format!("{profile}{} ({})", names.get(it).unwrap_or("removed"), it.job_id);
+                let name = format!(
+                    "{profile}{} ({})",
+                    names.get(it).unwrap_or("finished or removed"),
+                    it.job_id
+                );
                 let each = it.cost_usd / it.runs.max(1) as f64;
                 [name, count(it.runs), count(it.total_tokens), dollars(it.cost_usd), dollars(each)]
             });

@@ -16,7 +16,7 @@ use crate::{
 pub const SHOWN_BEFORE_ASKING: usize = 15;
 
 const HEADING: &str =
-    "Filters (all must hold; WHEN is 5h, 2d, 1w, a number of days or an ISO time)";
+    "Filters (all must hold; WHEN is 30m (minutes), 5h, 2d, 1w, 3mo, 1y or a date)";
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = HEADING)]
@@ -27,14 +27,11 @@ pub struct Filters {
     /// Run in this directory or below it
     #[arg(long, value_name = "DIR", value_parser = given)]
     cwd: Option<String>,
-    /// With at least this many messages
-    #[arg(long, value_name = "N")]
-    min_messages: Option<i64>,
     #[command(flatten)]
     conditions: Conditions,
 }
 
-// What `list` shares. It has its own forms of the three above.
+// What `list` shares. It has its own forms of the two above.
 #[derive(clap::Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = HEADING)]
 pub struct Conditions {
@@ -42,7 +39,7 @@ pub struct Conditions {
     #[arg(long, value_name = "WHEN", value_parser = ago_or_at)]
     older_than: Option<f64>,
     /// Last active since this
-    #[arg(long, value_name = "WHEN", value_parser = ago_or_at)]
+    #[arg(long, alias = "since", value_name = "WHEN", value_parser = ago_or_at)]
     newer_than: Option<f64>,
     /// Started before this; for prune, also last active before it
     #[arg(long, value_name = "WHEN", value_parser = ago_or_at)]
@@ -74,6 +71,9 @@ pub struct Conditions {
     /// With this text in its Git branch
     #[arg(long, value_name = "TEXT", value_parser = given)]
     branch: Option<String>,
+    /// With at least this many messages
+    #[arg(long, value_name = "N")]
+    min_messages: Option<i64>,
     /// With at most this many messages
     #[arg(long, value_name = "N")]
     max_messages: Option<i64>,
@@ -129,6 +129,7 @@ impl Conditions {
             title: text(&self.title),
             model: text(&self.model),
             branch: text(&self.branch),
+            min_messages: self.min_messages,
             max_messages: self.max_messages,
             min_tokens: self.min_tokens,
             max_tokens: self.max_tokens,
@@ -150,7 +151,6 @@ impl Filters {
         Ok(v1::SessionFilter {
             source: self.source.clone().unwrap_or_default(),
             cwd: self.cwd.clone().unwrap_or_default(),
-            min_messages: self.min_messages,
             ..self.conditions.to_wire()?
         })
     }

@@ -37,9 +37,6 @@ pub struct Args {
     /// Only those with this text in an id or title
     #[arg(long, value_name = "TEXT")]
     query: Option<String>,
-    /// Only those with at least this many messages
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    min_messages: i64,
     /// Only archived ones
     #[arg(long, conflicts_with = "include_archived")]
     archived: bool,
@@ -77,7 +74,6 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         cwd: args.cwd.unwrap_or_default(),
         workspace: args.workspace.unwrap_or_default(),
         query: args.query.unwrap_or_default(),
-        min_messages: args.min_messages,
         archived: archived.into(),
         only_pinned: args.pinned,
         include_hidden: args.include_hidden,
@@ -114,7 +110,11 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         );
     }
     if found.is_empty() {
-        return context.say_none("No sessions found.");
+        return context.say_none(if args.offset > 0 {
+            "There are no more sessions."
+        } else {
+            "No sessions found."
+        });
     }
     print(&found)
 }

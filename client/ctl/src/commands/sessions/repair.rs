@@ -92,7 +92,13 @@ fn print(result: &v1::RepairStoreResult) -> Result<()> {
             say!("The search index was rebuilt. The transcripts were intact: {held}.")
         }
         "salvaged" if has_sessions => print_salvage(result)?,
-        "salvaged" => say!("It was rebuilt from what could be read, and verified."),
+        "salvaged" if result.backup.is_empty() => {
+            say!("It was rebuilt. Rows that could not be read are lost.")
+        }
+        "salvaged" => say!(
+            "It was rebuilt, and backup {} filled the gaps. Changes since then that could not be read are lost.",
+            plain(&result.backup)
+        ),
         _ => {}
     }
     for note in &result.notes {

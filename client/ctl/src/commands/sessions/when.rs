@@ -20,12 +20,15 @@ pub fn ago_or_at(text: &str) -> Result<f64, String> {
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let seconds = match (number.parse::<f64>(), unit.trim().to_lowercase().as_str()) {
         (Ok(days), "") if days > MAX_DAYS => return Err("that is too many days; write a date as 2026-07-05".to_owned()),
+        (Ok(2000.0..=2100.0), "") => return Err(format!("that could be a year or a number of days; write {number}-01-01 or {number}d")),
         (Ok(count), "s" | "sec" | "secs" | "second" | "seconds") => count,
         (Ok(count), "m" | "min" | "mins" | "minute" | "minutes") => count * 60.0,
         (Ok(count), "h" | "hr" | "hrs" | "hour" | "hours") => count * 3600.0,
         (Ok(count), "" | "d" | "day" | "days") => count * DAY,
         (Ok(count), "w" | "wk" | "wks" | "week" | "weeks") => count * 7.0 * DAY,
-        _ => return iso(text).ok_or_else(|| "use 30m, 5h, 2d, 1w, a number of days, or a date such as 2026-07-05 or \"2026-07-05 14:30\"".to_owned()),
+        (Ok(count), "mo" | "month" | "months") => count * 30.0 * DAY,
+        (Ok(count), "y" | "yr" | "yrs" | "year" | "years") => count * 365.0 * DAY,
+        _ => return iso(text).ok_or_else(|| "use 30m (minutes), 5h, 2d, 1w, 3mo, 1y, a number of days, or a date such as 2026-07-05 or \"2026-07-05 14:30\"".to_owned()),
     };
     Ok(output::now() - seconds)
 }
@@ -73,9 +76,13 @@ mod tests {
 
     #[test]
     fn every_spelling_gives_its_time() {
-        for (text, seconds) in
-            [("90", 90.0 * DAY), ("30m", 1800.0), ("1.5 Hours", 5400.0), ("2w", 14.0 * DAY)]
-        {
+        for (text, seconds) in [
+            ("90", 90.0 * DAY),
+            ("30m", 1800.0),
+            ("1.5 Hours", 5400.0),
+            ("2w", 14.0 * DAY),
+            ("3 months", 90.0 * DAY),
+        ] {
             assert!((output::now() - seconds - ago_or_at(text).unwrap()).abs() < 30.0, "{text}");
         }
         assert_eq!(ago_or_at("1970-01-02T01:00+01:00"), Ok(DAY));
@@ -83,7 +90,7 @@ mod tests {
             ago_or_at("2026-07-05 14:30").unwrap() - ago_or_at("2026-07-05").unwrap(),
             14.5 * 3600.0
         );
-        for text in ["", "-5", "3 months", "20260705", "05/07/2026"] {
+        for text in ["", "-5", "2026", "20260705", "05/07/2026"] {
             assert!(ago_or_at(text).is_err(), "{text}");
         }
     }

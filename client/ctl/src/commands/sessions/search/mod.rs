@@ -168,6 +168,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
         return print::json(&entries, names_profiles);
     }
     match (entries.is_empty(), names_profiles) {
+        (true, _) if args.offset > 0 => say!("There are no more results."),
         (true, true) => say!("No messages found."),
         (true, false) => context.say_none("No messages found.")?,
         _ if by_conversation => print::sessions(&entries, names_profiles)?,
