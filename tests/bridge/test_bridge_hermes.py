@@ -136,7 +136,7 @@ def test_hermess_upkeep_is_handed_over_and_costs_nobody_a_turn(daemon, python, t
     for run in (keeper, writer):
         run("from hermes_state import SessionDB; db = SessionDB(); db.create_session(name := str(os.getpid()), 'cli')")
     keeper("db._conn.execute(\"INSERT INTO messages_fts(messages_fts, rank) VALUES ('automerge', 0)\")")
-    keeper("for n in range(12): db.append_message(name, 'user', f'word{n}')")
+    keeper("for n in range(12): db.append_message(name, 'user', f'word{n}'); db.search_messages('word')")
     segments = "SELECT count(DISTINCT segid) FROM messages_fts_idx"
     assert query(daemon.db, segments) == [(12,)]
 

@@ -81,6 +81,13 @@ def test_an_append_is_one_request_and_every_search_sees_it(daemon, python, versi
     assert (len(reply["hits"]), reply["warnings"]) == (1, [])
 
 
+def test_hermess_own_backup_has_every_message_indexed(daemon, python, tmp_path):
+    run = python()
+    run(OPEN + "    from hermes_cli import backup\n    from pathlib import Path\n")
+    run(f"db.append_message('s', 'user', 'okapi'); backup._safe_copy_db(Path(STATE), Path('{tmp_path}/copy.db'))")
+    assert query(tmp_path / "copy.db", "SELECT count(*) FROM messages_fts('okapi')") == [(1,)]
+
+
 def test_a_change_that_the_client_did_not_expect_is_met_as_in_stock_hermes(daemon, python):
     run, other = python("schema31"), python("schema31")
     run(OPEN)

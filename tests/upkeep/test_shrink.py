@@ -1,5 +1,5 @@
 import pytest
-from upkeep_stores import appending, assert_whole, count, edit
+from upkeep_stores import append, appending, assert_whole, count, edit
 
 from harness import wait_for
 from harness.hermes import hermes
@@ -24,7 +24,7 @@ def test_it_says_what_it_would_save_and_asks_before_search_gets_simpler(store):
         ("trigrams", True),
     ]
     refused = daemon.ctl("db", "shrink", status=1)
-    assert "whole words" in refused.stdout and "--yes" in refused.stderr
+    assert "middle of a word" in refused.stdout and "--yes" in refused.stderr
     assert size(daemon) >= before
 
     daemon.ctl("db", "shrink", "--keep-search")
@@ -36,6 +36,9 @@ def test_it_says_what_it_would_save_and_asks_before_search_gets_simpler(store):
     assert [step["name"] for step in daemon.json("db", "shrink", "--dry-run")["steps"]] == ["free", "merge"]
     assert len(daemon.json("search", "eedl", "--limit", "0")) == count(daemon.db, "messages")
     assert daemon.json("doctor", "--deep")["findings"] == []
+    daemon.ctl("sessions", "optimize", "--rebuild")
+    append(daemon)
+    assert count(daemon.db, "messages_fts_trigram('eedl')") == count(daemon.db, "messages")
     assert_whole(daemon)
 
 

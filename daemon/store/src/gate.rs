@@ -154,6 +154,10 @@ impl Gate {
         Ok(Slot(Arc::clone(&self.0)))
     }
 
+    pub fn has_waiters(&self) -> bool {
+        self.0.lock().has_waiters()
+    }
+
     pub fn depth(&self) -> usize {
         self.0.lock().waiting.len()
     }
@@ -176,6 +180,11 @@ impl Gate {
 }
 
 impl Line {
+    /// Housekeeping and impatient writes do not count.
+    fn has_waiters(&self) -> bool {
+        self.waiting.iter().any(|waiter| waiter.priority == Priority::Normal)
+    }
+
     fn is_closed_to(&self, wait: &Wait) -> bool {
         self.holding.is_some()
             || self.is_reserved_for_another() && wait.priority != Priority::Housekeeping
@@ -221,7 +230,7 @@ impl Line {
 
 impl Slot {
     pub fn has_waiters(&self) -> bool {
-        self.0.lock().waiting.iter().any(|waiter| waiter.priority == Priority::Normal)
+        self.0.lock().has_waiters()
     }
 
     pub fn expect_long_work(&self) {

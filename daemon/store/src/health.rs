@@ -176,6 +176,13 @@ impl Store {
             Busy if error.sqlite_code.is_some() => {
                 error.context("another writer, outside the daemon, has the store")
             }
+            // The check that this error set off knows what is damaged.
+            StoreDamaged
+                if error.sqlite_code.is_some()
+                    && let Some(damage) = self.damage() =>
+            {
+                damage
+            }
             _ if about_files && !error.message.contains(&self.name) => error.context(&self.name),
             _ => error,
         };

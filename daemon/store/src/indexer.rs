@@ -7,7 +7,7 @@ use base::{Cancel, Reason, Result};
 use format::fts::gap::{self, Gap};
 use parking_lot::{Condvar, Mutex};
 
-use crate::{SLICE, Store, Txn, Wait, Who};
+use crate::{Kind, SLICE, Store, Txn, Wait, Who, without_triage};
 
 const WHAT: &str = "indexing new messages";
 
@@ -15,7 +15,7 @@ const WHAT: &str = "indexing new messages";
 const DELAY: Duration = Duration::from_millis(100);
 const SLICE_BYTES: usize = 48 << 10;
 
-/// How long a search waits for the write slot.
+/// How long a search waits for the write slot, less the time for which its holder has had it already.
 const SEARCH_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The thread ends when it has had nothing to do for this long.
@@ -53,7 +53,9 @@ impl Store {
         let Some(wanted) = self.read(cancel, |conn| Ok(Gap::of(conn)?))? else { return Ok(()) };
         let conn = self.connect(Who::daemon(WHAT).until(cancel))?;
         loop {
-            let txn = Txn::acquire(&conn, &Wait::housekeeping(SEARCH_PATIENCE))?;
+            let held = self.gate.holder().map(|holder| holder.since.elapsed()).unwrap_or_default();
+            let txn =
+                Txn::acquire(&conn, &Wait::housekeeping(SEARCH_PATIENCE.saturating_sub(held)))?;
             txn.begin()?;
             let rest = gap::close_some(&txn, 4 * SLICE)?;
             // Nothing is lost if this commit is, so nobody waits for its sync.
@@ -61,6 +63,13 @@ impl Store {
             if rest.is_none_or(|rest| rest.after >= wanted.last) {
                 return Ok(());
             }
+        }
+    }
+
+    /// Stock Hermes may be the next to open the file.
+    pub(crate) fn index_before_closing(self: &Arc<Self>) {
+        if self.kind == Kind::State && self.live_now().is_some() && self.damage().is_none() {
+            _ = without_triage(|| self.index_now(&Cancel::new()));
         }
     }
 

@@ -257,6 +257,11 @@ impl Store {
         }
     }
 
+    /// Whether a write is waiting for the slot, other than the store's own housekeeping.
+    pub fn has_waiting_writes(&self) -> bool {
+        self.gate.has_waiters()
+    }
+
     /// The path of `-wal`, `-shm` or `-journal`. SQLite keeps them beside the target of a link.
     pub fn sidecar(&self, suffix: &str) -> PathBuf {
         files::sidecar(&self.real_path(), suffix)

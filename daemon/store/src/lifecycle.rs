@@ -258,9 +258,7 @@ impl Store {
 
     /// Finishes the writes that were accepted, empties the WAL and lets go of the files for good.
     pub(crate) fn close(self: &Arc<Self>) {
-        if self.kind == crate::Kind::State && self.live_now().is_some() && self.damage().is_none() {
-            _ = crate::without_triage(|| self.index_now(&Cancel::new()));
-        }
+        self.index_before_closing();
         self.queue.close();
         self.keeper.stop();
         let deadline = Instant::now() + DRAIN_WAIT;

@@ -1,4 +1,4 @@
-"""Gives the agent's `session_search` the daemon's search, and lets Hermes's own see the newest messages."""
+"""Gives the agent the daemon's search, and has new messages indexed before Hermes searches or copies the store."""
 
 from __future__ import annotations
 
@@ -66,24 +66,24 @@ def _ask_daemon(path: str, asker: str, options: dict[str, Any]) -> list[dict[str
     return [row for row in map(_row, reply["hits"]) if row["id"]]
 
 
-def _catch_up(db: Any, path: str) -> None:
+def _catch_up(path: str, has_gap: Callable[[], bool]) -> None:
     try:
-        if db.get_meta(_GAP) is not None and (served := client_for(path)):
+        if os.path.basename(path) == "state.db" and has_gap() and (served := client_for(path)):
             served[0].call("Maintenance/CatchUpIndex", {"profile": served[1]}, timeout=_TIMEOUT, idempotent=True)
-    except Exception as error:  # The search can still find all the rest.
+    except Exception as error:  # Hermes can go on with all the rest.
         import logging
 
-        logging.getLogger("hermesd").warning("the newest messages may be missing from this search: %s", error)
+        logging.getLogger("hermesd").warning("the newest messages may be missing from the search index: %s", error)
 
 
 def _searching(search_messages: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(search_messages)
     def wrapper(self: Any, *args: Any, **options: Any) -> Any:
         path, asker = os.fspath(self.db_path), _asking.get(get_ident())
-        if os.path.basename(path) == "state.db":
-            if asker is not None and not args and (rows := _ask_daemon(path, asker, options)):
-                return rows
-            _catch_up(self, path)
+        is_for_the_agent = asker is not None and not args and os.path.basename(path) == "state.db"
+        if is_for_the_agent and (rows := _ask_daemon(path, asker or "", options)):
+            return rows
+        _catch_up(path, lambda: self.get_meta(_GAP) is not None)
         return search_messages(self, *args, **options)
 
     return wrapper
@@ -91,6 +91,20 @@ def _searching(search_messages: Callable[..., Any]) -> Callable[..., Any]:
 
 def _install_on_store(state: Any) -> None:
     state.SessionDB.search_messages = _searching(state.SessionDB.search_messages)
+
+
+def _install_on_backup(backup: Any) -> None:
+    """Up to 0.19, a Hermes that restores such a copy without the daemon would never index what it lacks."""
+    copy = getattr(backup, "_safe_copy_db", None)
+    if copy is None:
+        return
+
+    @functools.wraps(copy)
+    def wrapper(src: Any, *args: Any, **options: Any) -> Any:
+        _catch_up(os.fspath(src), lambda: True)
+        return copy(src, *args, **options)
+
+    backup._safe_copy_db = wrapper
 
 
 def _install_on_tool(tool: Any) -> None:
@@ -111,5 +125,6 @@ HOOKS = [
     Hook(
         "hermes_state", ("SessionDB.search_messages(self, *args)", "SessionDB.get_meta(self, key)"), _install_on_store
     ),
+    Hook("hermes_cli.backup", ("?_safe_copy_db(src, *args)",), _install_on_backup),
     Hook("tools.session_search_tool", ("session_search(query, *args)",), _install_on_tool),
 ]

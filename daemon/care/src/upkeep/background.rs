@@ -16,6 +16,7 @@ use store::{Store, checks};
 
 use super::retention::Retention;
 use super::task::{self, TaskLock, UpkeepTask};
+use super::usage::Pages;
 use super::{Chore, Upkeep, damage, rebuild, shrink};
 
 const FAILING: &str = "upkeep_failing";
@@ -27,9 +28,10 @@ const LAST_RETRY: Duration = Duration::from_secs(3600);
 /// Changed messages between two merges.
 const MERGE_AFTER: u64 = 256;
 
-/// How long after the last delete its space is given back, and the wait for another try if a client was in the way.
+/// How long after the last delete its space is given back.
 const RECLAIM_AFTER: Duration = Duration::from_secs(10);
-const RECLAIM_AGAIN: Duration = Duration::from_secs(1800);
+/// A store counts as quiet this long after its last change. It is also the wait for another try at that.
+const QUIET_AFTER: Duration = Duration::from_secs(300);
 
 /// A multimodal message of this size has an attachment in it.
 const ATTACHMENT_BYTES: i64 = 32 << 10;
@@ -51,6 +53,7 @@ struct Agenda {
     later: Vec<(Instant, Chore)>,
     has_thread: bool,
     changes: u64,
+    changed_at: Option<Instant>,
 }
 
 /// What the thread remembers between chores.
@@ -92,6 +95,7 @@ impl Background {
         let merge = {
             let mut agenda = self.agenda.lock();
             agenda.changes += messages;
+            agenda.changed_at = Some(Instant::now());
             agenda.changes >= MERGE_AFTER && std::mem::take(&mut agenda.changes) > 0
         };
         self.request(upkeep, Chore::Inspect);
@@ -189,6 +193,16 @@ impl Background {
             }
             Chore::Reconsider => {
                 self.notes.lock().retention = Retention::default();
+                // The daemon may have stopped before it gave the space of a delete back.
+                let is_planned =
+                    self.agenda.lock().later.iter().any(|(_, it)| *it == Chore::Reclaim);
+                if !is_planned
+                    && store
+                        .read(cancel, |conn| Ok(Pages::of(conn)?))
+                        .is_ok_and(|it| shrink::is_worth_reclaiming(&it))
+                {
+                    self.schedule(Chore::Reclaim, Some(QUIET_AFTER));
+                }
                 Ok(())
             }
             Chore::Triage => {
@@ -199,8 +213,10 @@ impl Background {
             Chore::Inspect => run(rebuild::WHAT, &|task| self.inspect(task)),
             Chore::Merge => run("an index merge", &rebuild::tidy),
             Chore::Reclaim => run("giving space back", &|task| {
-                if !shrink::reclaim(task)? {
-                    self.schedule(Chore::Reclaim, Some(RECLAIM_AGAIN));
+                let is_quiet =
+                    self.agenda.lock().changed_at.is_none_or(|at| at.elapsed() >= QUIET_AFTER);
+                if !shrink::reclaim(task, is_quiet)? {
+                    self.schedule(Chore::Reclaim, Some(QUIET_AFTER));
                 }
                 Ok(())
             }),

@@ -95,7 +95,7 @@ pub fn perform(
 /// Returns whether the indexes were rebuilt.
 fn optimize(task: &UpkeepTask<'_>, from_start: bool) -> Result<bool> {
     if from_start {
-        return rebuild::from_start(task, Layout::Same).map(|()| true);
+        return rebuild::from_start(task, Layout::AllTrigrams).map(|()| true);
     }
     let mended = rebuild::mend(task)?;
     rebuild::merge_all(task).map(|()| mended)

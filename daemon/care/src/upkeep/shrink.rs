@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base::{Reason, Result, Task, hermes_config};
 use format::fts::{Layout, estimate};
 use store::checks::long_read;
-use store::{Checkpoint, Store};
+use store::{Checkpoint, State, Store};
 
 use super::optimize::{check_hermes_knows_compact, on_disk};
 use super::task::{self, UpkeepTask};
@@ -16,6 +16,9 @@ const WHAT: &str = "shrinking the store";
 
 /// Space comes back unasked once a delete has freed this much, and a tenth of the file.
 const WORTH_RECLAIMING: u64 = 4 << 20;
+
+/// A larger store is vacuumed unasked only when nobody has written for a while.
+const QUICK_TO_WRITE_BACK: u64 = 32 << 20;
 
 /// `ShrinkStep` in `maintenance.proto` describes the fields.
 pub struct Step {
@@ -90,7 +93,7 @@ fn plan(task: &UpkeepTask<'_>, layout: Layout, on_disk: u64) -> Result<Vec<Step>
     // The sample overstates both layouts alike.
     let saved = (fresh.min(now) as f64 * (1.0 - smallest as f64 / fresh.max(1) as f64)) as u64;
     steps.extend(match layout {
-        Layout::Same => None,
+        Layout::Same | Layout::AllTrigrams => None,
         Layout::Compact => Some(step(
             "compact",
             "Move the search index to Hermes's compact layout",
@@ -102,22 +105,33 @@ fn plan(task: &UpkeepTask<'_>, layout: Layout, on_disk: u64) -> Result<Vec<Step>
             "trigrams",
             "Keep the index of word parts only for Chinese, Japanese and Korean text",
             saved,
-            "Hermes's own search will find other text by whole words and their beginnings only. \
-             `hermesctl search` still finds parts of words, more slowly.",
+            "Hermes's own search will not find the middle of a word in other text, and a query with such characters \
+             will find only messages that have some. `hermesctl search` still finds everything. \
+             `hermesctl sessions optimize --rebuild` undoes this.",
         )),
     });
     Ok(steps)
 }
 
-/// For after a delete. Returns false if a client wanted to write, and it has to be tried again.
-pub(super) fn reclaim(task: &UpkeepTask<'_>) -> Result<bool> {
+pub(super) fn is_worth_reclaiming(pages: &Pages) -> bool {
+    pages.free_bytes >= WORTH_RECLAIMING.max(pages.total_bytes / 10)
+}
+
+/// For after a delete. Returns false if it would be in a client's way, and has to be tried again.
+pub(super) fn reclaim(task: &UpkeepTask<'_>, is_quiet: bool) -> Result<bool> {
     let pages = task.read(Pages::of)?;
     let config = || hermes_config::read(&task.store.home).unwrap_or_default();
-    if pages.free_bytes < WORTH_RECLAIMING.max(pages.total_bytes / 10)
+    if !is_worth_reclaiming(&pages)
         || hermes_config::is_off(&config()["sessions"]["vacuum_after_prune"])
         || room::for_vacuum(task.store, pages.used_bytes()).is_err()
     {
         return Ok(true);
+    }
+    // The vacuum cannot give way to a writer that it does not see, or to any while it writes back.
+    if task.store.info().state != State::Owned
+        || pages.used_bytes() > QUICK_TO_WRITE_BACK && !is_quiet
+    {
+        return Ok(false);
     }
     // Deleted messages hold their pages in the index until it is merged.
     rebuild::merge_all(task)?;

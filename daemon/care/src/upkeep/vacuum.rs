@@ -5,10 +5,11 @@ use std::thread;
 use std::time::Duration;
 
 use base::{Error, Reason, Result, files};
+use format::fts::gap::{self, Gap};
 use format::fts::old_indexes;
 use format::integrity::{self, Depth, Provenance};
 use store::checks::{self, long_read};
-use store::{Checkpoint, Conn, JournalMode};
+use store::{Checkpoint, Conn, JournalMode, Kind};
 
 use super::room;
 use super::task::UpkeepTask;
@@ -70,6 +71,12 @@ fn vacuum(task: &UpkeepTask<'_>, bytes: u64, gives_way: bool) -> Result<()> {
     txn.expect_long_work();
     // The last phase runs no SQL, so the watchdog would take it for a hang.
     txn.set_watched(false);
+    // No search could have them indexed until the vacuum has ended.
+    if store.kind == Kind::State && Gap::of(&txn)?.is_some() {
+        let indexing = txn.unchecked_transaction()?;
+        gap::close_some(&indexing, Duration::from_secs(3600))?;
+        indexing.commit()?;
+    }
     let outcome = supervise(task, &mut txn, bytes, gives_way)
         .and_then(|()| Ok(old_indexes::reclaimed(&txn)?));
     let outcome = outcome.and_then(|()| txn.vacuumed().wait()).map_err(|error| {
@@ -105,7 +112,7 @@ fn supervise(task: &UpkeepTask<'_>, conn: &mut Conn, bytes: u64, gives_way: bool
                 Err(_) if task.cancel().is_cancelled() || revoked.is_cancelled() => {
                     interrupt.interrupt()
                 }
-                Err(_) if gives_way && task.store.info().queue_depth > 0 => interrupt.interrupt(),
+                Err(_) if gives_way && task.store.has_waiting_writes() => interrupt.interrupt(),
                 Err(_) => {}
             }
         }

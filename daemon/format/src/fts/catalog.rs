@@ -81,6 +81,8 @@ pub enum Layout {
     Compact,
     /// Layout 0, with only CJK text in the trigram index. The word index is not rebuilt.
     TrigramsForCjk,
+    /// The same layout, with all text back in the trigram index.
+    AllTrigrams,
 }
 
 /// One FTS5 table.

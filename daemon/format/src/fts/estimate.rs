@@ -36,6 +36,7 @@ pub fn bytes(conn: &Connection, layout: Layout) -> Result<u64> {
         let mut selection = Selection::current(conn, &index)?;
         match layout {
             Layout::Same => {}
+            Layout::AllTrigrams => selection.only_cjk = false,
             Layout::Compact => {
                 (selection, index) = (Selection::compact(index.family), ddl::compact(index.family))
             }

@@ -85,8 +85,9 @@ fn replacement(
     let index = found.unwrap_or_else(|| {
         if external || family == Family::Cjk { ddl::compact(family) } else { ddl::inline(family) }
     });
-    let selection = Selection::current(conn, &index)?;
-    let keep_triggers = declared && index.can_keep_triggers(conn)?;
+    let mut selection = Selection::current(conn, &index)?;
+    let is_widened = plan.layout == Layout::AllTrigrams && std::mem::take(&mut selection.only_cjk);
+    let keep_triggers = declared && !is_widened && index.can_keep_triggers(conn)?;
     Ok(Replacement { index, selection, keep_triggers, attach })
 }
 

@@ -4,8 +4,9 @@ mod timings;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, SyncSender, TrySendError};
 use std::thread;
+use std::time::Duration;
 
 use base::{Cancel, Error, Result};
 use format::redact;
@@ -100,7 +101,7 @@ fn write_lane<'a>(
     turns: impl Iterator<Item = &'a [String]>,
     sender: &SyncSender<Result<Option<Piece>>>,
 ) -> Result<()> {
-    let pass = |piece| sender.send(Ok(piece)).map_err(|_| Error::cancelled());
+    let pass = |piece| hand_over(sender, piece);
     let (send, mut names) = (&mut |piece| pass(Some(piece)), Names::default());
     names.masked = export.redact;
     let mut writer =
@@ -128,6 +129,20 @@ fn write_lane<'a>(
         pass(None)?;
     }
     Ok(())
+}
+
+/// Waits for room. Inside a snapshot, that ends when the store needs its connection back.
+fn hand_over(sender: &SyncSender<Result<Option<Piece>>>, piece: Option<Piece>) -> Result<()> {
+    let mut item = Ok(piece);
+    while store::end_of_read().is_some() {
+        match sender.try_send(item) {
+            Err(TrySendError::Full(back)) => item = back,
+            outcome => return outcome.map_err(|_| Error::cancelled()),
+        }
+        store::check_read()?;
+        thread::sleep(Duration::from_millis(2));
+    }
+    sender.send(item).map_err(|_| Error::cancelled())
 }
 
 fn choose(conn: &Connection, export: &Export) -> Result<Vec<String>> {
