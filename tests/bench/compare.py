@@ -42,8 +42,8 @@ LONG = 24 * 3600
 SETTINGS = "[backup]\nenabled = false\n"
 
 
-def last_json(hermes_release, home, script, *args):
-    done = hermes_release.execute(home, hermes_release.executable, HERE / script, home, *args, timeout=LONG)
+def last_json(release, home, script, *args, status=0):
+    done = release.execute(home, release.executable, HERE / script, home, *args, timeout=LONG, status=status)
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -228,7 +228,8 @@ class Comparison:
 
     def kanban(self):
         with self.home_to_write(empty=True) as home:
-            peer = last_json(hermes(), home, "kanban_load.py")
+            # Stock Hermes meets errors under this load.
+            peer = last_json(hermes(), home, "kanban_load.py", status=None)
         with self.home_to_write(empty=True) as home, Daemon(home) as daemon:
             ours = last_json(hermes().bridged(), daemon.start().home, "kanban_load.py")
         row("Kanban, 30 workers: tasks", ours["tasks_per_s"], peer["tasks_per_s"], "/s", higher_is_better=True)

@@ -189,3 +189,18 @@ def test_the_server_keeps_few_rows_of_a_long_conversation(machines):
     machines.settle()
     assert held(laptop.db) == held(server.db)
     assert int(machines.database.sql("SELECT count(*) FROM hermesd.revisions")) < 20
+
+
+def test_a_child_that_arrived_while_its_parent_was_in_the_trash_is_linked_when_that_comes_back(machines):
+    laptop, server = machines.add("laptop", "server")
+    converse(laptop, "parent", "one")
+    machines.settle()
+    with offline(server):
+        converse(laptop, "child", "two", parent_session_id="parent")
+        sync_now(laptop)
+        server.ctl("sessions", "delete", "parent", "--yes")
+    machines.settle()
+    server.ctl("trash", "restore", "parent")
+    machines.settle()
+    assert held(laptop.db) == held(server.db)
+    assert query(server.db, "SELECT id FROM sessions WHERE parent_session_id = 'parent'") == [("child",)]

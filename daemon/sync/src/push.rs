@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use base::Result;
+use rusqlite::Connection;
 use sessions::snapshot::Row;
 
 use crate::change::{self, Change, Deletion};
@@ -11,6 +12,7 @@ use crate::local::{Local, Presence};
 use crate::merge;
 use crate::round::{BATCH_BYTES, Round};
 use crate::server::Push;
+use crate::write::Writer;
 
 /// A session is sent whole once the server has this many small changes of it, or half as many as it has messages.
 /// That bounds the rows on the server, and costs each change a constant share.
@@ -115,6 +117,9 @@ impl Round<'_> {
             ));
             return Ok(Step::Fetch(Base { was_lost: true, ..old.clone() }));
         }
+        if local.presence == Presence::Stored {
+            self.link_children(id)?;
+        }
         let mut base = Base { revision: local.revision, began_here: true, ..Base::default() };
         if let Some(old) = old {
             base = Base { revision: local.revision, ..old.clone() };
@@ -152,6 +157,19 @@ impl Round<'_> {
             base.whole_number = push.number;
         }
         Ok(Step::Send(push, base))
+    }
+
+    /// A session that comes out of the trash does not know the children that arrived meanwhile.
+    fn link_children(&self, id: &str) -> Result<()> {
+        let children = self.recorder.with_log(|log| ledger::children(log, id))?;
+        let has_orphan = |conn: &Connection| {
+            let sql = "SELECT 1 FROM sessions WHERE id IN (SELECT value FROM json_each(?1)) AND parent_session_id IS NULL";
+            Ok(conn.prepare_cached(sql)?.exists([serde_json::to_string(&children)?])?)
+        };
+        if !children.is_empty() && self.recorder.store()?.read(self.cancel, has_orphan)? {
+            Writer::new(&self.parts.history, self.recorder, self.cancel)?.link(id, &children)?;
+        }
+        Ok(())
     }
 
     /// The change that makes `base` equal to `local`, if they differ. It brings `base` up to date.

@@ -135,6 +135,13 @@ impl<'a> Writer<'a> {
         })
     }
 
+    pub fn link(&self, id: &str, children: &[String]) -> Result<()> {
+        self.transaction(Purpose::Sync, |conn| match snapshot::bare_head(conn, id)? {
+            Some(_) => apply::link(conn, id, children),
+            None => Ok(()),
+        })
+    }
+
     pub fn set_parent(&self, children: &[String], parent: &str) -> Result<()> {
         self.transaction(Purpose::Sync, |conn| {
             let mut update =

@@ -1,5 +1,6 @@
 //! Keeps other people's text from acting in a terminal, a log or a pasted command.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 
 /// Whether a terminal would obey this character rather than show it: a control character, a line
@@ -32,14 +33,24 @@ pub fn plain_lines(text: &str) -> String {
 /// The same JSON value, with the characters that JSON allows in a string but a terminal would obey
 /// written as `\uXXXX`.
 pub fn plain_json(json: &str) -> String {
-    let mut shown = String::with_capacity(json.len());
-    let mut copied = 0;
-    for (at, found) in json.match_indices(|character| character > '~' && is_obeyed(character)) {
-        shown += &json[copied..at];
-        shown.extend(found.chars().map(|character| format!("\\u{:04x}", u32::from(character))));
-        copied = at + found.len();
+    String::from_utf8_lossy(&plain_json_bytes(json.as_bytes())).into_owned()
+}
+
+/// As [`plain_json`], and fast enough for a whole export. Bytes that are not UTF-8 stay as they are.
+pub fn plain_json_bytes(json: &[u8]) -> Cow<'_, [u8]> {
+    let (mut shown, mut copied) = (Vec::new(), 0);
+    // Each such character starts with one of these bytes, and has at most three.
+    for at in memchr::memchr3_iter(0x7f, 0xc2, 0xe2, json) {
+        let start = json[at..json.len().min(at + 3)].utf8_chunks().next();
+        if let Some(character) =
+            start.and_then(|it| it.valid().chars().next()).filter(|it| is_obeyed(*it))
+        {
+            shown.extend_from_slice(&json[copied..at]);
+            shown.extend_from_slice(format!("\\u{:04x}", u32::from(character)).as_bytes());
+            copied = at + character.len_utf8();
+        }
     }
-    shown + &json[copied..]
+    if copied == 0 { Cow::Borrowed(json) } else { Cow::Owned([&shown, &json[copied..]].concat()) }
 }
 
 /// A path or an id as one word of a command that the user is told to run.
@@ -63,6 +74,15 @@ pub fn shell_word(word: impl AsRef<OsStr>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn json_has_an_escape_for_exactly_the_obeyed_characters() {
+        for character in '~'..='\u{3000}' {
+            let escape = format!("\\u{:04x}", u32::from(character));
+            let wanted = if is_obeyed(character) { escape } else { character.into() };
+            assert_eq!(plain_json(&format!("é{character}")), format!("é{wanted}"));
+        }
+    }
 
     #[test]
     fn escapes_are_shown_not_obeyed() {

@@ -16,7 +16,9 @@ use std::{
 
 use anyhow::Result;
 pub use format::{ago, bytes, count, counted, dollars, duration, local_time, now};
-pub use hermesd_proto::layout::text::{plain, plain_json, plain_lines, shell_word};
+pub use hermesd_proto::layout::text::{
+    plain, plain_json, plain_json_bytes, plain_lines, shell_word,
+};
 pub use progress::Progress;
 pub use table::Table;
 pub use text::{fit, markup};

@@ -30,7 +30,7 @@ pub fn pack(
     recipients: &[Recipient],
     task: &BackupTask,
 ) -> Result<()> {
-    let file = stream::create(archive)?;
+    let file = stream::Synced::new(stream::create(archive)?);
     let mut identities: Vec<Identity> = Vec::new();
     if recipients.is_empty() {
         compress(manifest, folder, file, archive, task)?;

@@ -77,12 +77,41 @@ impl<'a> Output<'a> {
     }
 }
 
+/// A file that goes to the disk as it is written. One large sync at its end would hold up the syncs of turns.
+pub struct Synced {
+    file: File,
+    unsynced: usize,
+}
+
+impl Synced {
+    pub fn new(file: File) -> Self {
+        Self { file, unsynced: 0 }
+    }
+}
+
+impl Write for Synced {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced >= 8 * CHUNK {
+            layout::sync::data(&self.file)?;
+            self.unsynced = 0;
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
 /// Copies a file durably.
 pub fn copy(from: &Path, to: &Path, step: &str, task: &BackupTask) -> Result<()> {
     files::create_dirs(files::parent(to))?;
     task.need_room(to, files::size(from))?;
-    let mut output = Output::create(to, task)?;
-    file_chunks(from, step, task, |chunk| output.put(chunk))?;
+    let mut output = Synced::new(create(to)?);
+    file_chunks(from, step, task, |chunk| {
+        task.need_room(to, chunk.len() as u64)?;
+        output.write_all(chunk).at(to)
+    })?;
     sync(to)
 }
 

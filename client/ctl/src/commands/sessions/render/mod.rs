@@ -63,10 +63,7 @@ pub async fn jsonl(
         unwritten.extend_from_slice(&piece.jsonl);
         // A piece can end in the middle of a character, but never does after an ASCII byte.
         let whole = unwritten.iter().rposition(u8::is_ascii).map_or(0, |at| at + 1);
-        for chunk in unwritten[..whole].utf8_chunks() {
-            out.write_all(output::plain_json(chunk.valid()).as_bytes())?;
-            out.write_all(chunk.invalid())?;
-        }
+        out.write_all(&output::plain_json_bytes(&unwritten[..whole]))?;
         unwritten.drain(..whole);
         Ok(())
     })
