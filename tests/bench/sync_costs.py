@@ -4,7 +4,7 @@ import statistics
 import time
 
 from history_costs import settled
-from measure import elapsed_ms, resident_mb, row, wakeups
+from measure import elapsed_ms, resident_mb, row
 
 from harness import query
 from harness.daemon import Daemon
@@ -54,7 +54,3 @@ def fleet(scratch):
                 times = [seconds_until_everywhere(writers, machines.all) for _ in range(ROUNDS)]
                 row(f"{size} machines, {label}: a turn is everywhere after", statistics.median(times), unit="s")
                 row("… worst", max(times), unit="s")
-        time.sleep(5)
-        before = wakeups(machines.all[0].pid)
-        time.sleep(10)
-        row("A machine that syncs and is idle: wake-ups", wakeups(machines.all[0].pid) - before, unit="in 10 s")
