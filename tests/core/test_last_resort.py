@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from harness import is_fenced, needs, query, wait_for
-from harness.hermes import VERSIONS, hermes
+from harness.hermes import USUALLY_ONE_VERSION, hermes
 from harness.install import SAVE, Machine
 from harness.writes import Writers, check_store, create, set_journal_mode
 
@@ -52,7 +52,7 @@ def await_state(daemon, state, name="state.db"):
     wait_for(lambda: (daemon.store(name) or {}).get("state") == f"STORE_STATE_{state}")
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", USUALLY_ONE_VERSION)
 def test_an_unbridged_hermes_keeps_its_turn(daemon, version):
     # Stock 0.22.2 can crash as it exits, while its thread for titles is still at work.
     assert "echo: remember" in hermes(version).chat(daemon.home, "remember the lantern", status=None).stdout

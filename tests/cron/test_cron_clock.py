@@ -193,6 +193,7 @@ def test_a_schedule_edited_by_hand_takes_effect(daemon, home):
     wait_for(lambda: daemon.rpc("Cron/GetJob", job="a")["job"].get("next_run_at", 2e9) < time.time() + HOUR)
 
 
+@pytest.mark.slow
 def test_three_thousand_jobs(daemon, home):
     waiting = job(home, "waiting", HOUR, {"kind": "cron", "expr": "0 0 1 1 *"}, prompt="x" * 500)
     due = [job(home, f"due{number}", 0, every(HOUR)) for number in range(40)]

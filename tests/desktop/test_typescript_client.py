@@ -33,6 +33,7 @@ def run(*command, cwd, env=None):
 
 @needs("npm")
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_the_packed_client_and_the_example_work_outside_the_checkout(tmp_path_factory):
     app = tmp_path_factory.mktemp("app")  # A short path: one daemon puts its socket in it.
     run("npm", "pack", "--pack-destination", app, cwd=PACKAGE)

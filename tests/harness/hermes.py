@@ -11,11 +11,15 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+import pytest
+
 from . import BIN, CACHE, REPO, environment
 
 VERSIONS = ("0.13.0", "0.19.0", "schema31")
 # For the few tests of what differs from one release to the next.
 ALL_VERSIONS = ("0.13.0", "0.19.0", "0.21.5", "schema31")
+# For a long test, whose other releases run with `-m slow`.
+USUALLY_ONE_VERSION = [pytest.param(it, marks=() if it == "0.19.0" else pytest.mark.slow) for it in VERSIONS]
 NO_NETWORK = ["unshare", "--net", *(["--map-current-user"] if os.geteuid() else [])]
 ONLY_THE_MOCK_MODEL = ["bash", str(Path(__file__).with_name("with-mock-llm.sh"))]
 

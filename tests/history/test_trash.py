@@ -11,11 +11,11 @@ from harness import needs_root, query, wait_for
 from harness.clock import LIBRARY, FakeClock
 from harness.dashboard import append, converse
 from harness.disk import fill, small_disk
-from harness.hermes import hermes
+from harness.hermes import USUALLY_ONE_VERSION, hermes
 from harness.history import configure, files_with, held, log_file, texts, trashed
 
 
-@pytest.mark.parametrize("version", ["0.13.0", "0.19.0", "schema31"])
+@pytest.mark.parametrize("version", USUALLY_ONE_VERSION)
 def test_what_hermes_deletes_just_before_a_kill_comes_back_and_resumes(daemon, home, version):
     release = hermes(version).bridged()
     release.python(

@@ -98,6 +98,7 @@ def test_on_a_shared_mount_a_fresh_record_from_another_host_blocks_a_start(home)
 
 
 @needs_root
+@pytest.mark.slow
 def test_the_recipe_for_the_official_image():
     """As `compose.official.yaml` has it: user 10000, and a Hermes that is root's and has no bridge."""
     # The capability lets that user read the programs and Hermes wherever they are, and write nothing.

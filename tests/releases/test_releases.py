@@ -1,5 +1,7 @@
 """The releases that the tests install. `tests/releases/run` does the same for every release."""
 
+from itertools import pairwise
+
 import pytest
 import release_scenario as scenario
 
@@ -11,15 +13,9 @@ def test_every_hook_fits(tmp_path, version):
     assert scenario.misfits(hermes(version), tmp_path) == []
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(
-    ("before", "version"),
-    [
-        pytest.param("0.13.0", "0.19.0", marks=pytest.mark.slow),
-        ("0.19.0", "0.21.5"),
-        pytest.param("0.21.5", "schema31", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize(("before", "version"), list(pairwise(ALL_VERSIONS)))
 def test_the_scenario(tmp_path, before, version):
     assert scenario.start_using(hermes(before), tmp_path / "a") == {"setup": "ok", "turn": "ok", "findings": []}
     assert scenario.play(hermes(version), tmp_path / "b", tmp_path / "a") == {

@@ -109,6 +109,7 @@ def test_a_lease_outlives_the_daemon_but_not_its_process(daemon, sleeper):
     wait_for(lambda: on_disk(daemon) == [])
 
 
+@pytest.mark.slow
 def test_held_leases_wake_no_thread(stopped, sleeper, tmp_path_factory):
     # In the usual folder, the coming and going of other tests' sockets would wake it.
     daemon = stopped.start("--socket", tmp_path_factory.mktemp("s") / "s")

@@ -16,7 +16,7 @@ def size(daemon):
 def test_it_says_what_it_would_save_and_asks_before_search_gets_simpler(store):
     daemon = store()
     edit(daemon.db, MOSTLY_LATIN)
-    before = size(daemon.start())
+    before = daemon.start().db.stat().st_size
     plan = daemon.json("db", "shrink", "--dry-run")
     assert [(step["name"], bool(step["cost"])) for step in plan["steps"]] == [
         ("free", False),
@@ -25,14 +25,13 @@ def test_it_says_what_it_would_save_and_asks_before_search_gets_simpler(store):
     ]
     refused = daemon.ctl("db", "shrink", status=1)
     assert "middle of a word" in refused.stdout and "--yes" in refused.stderr
-    assert size(daemon) >= before
+    assert daemon.db.stat().st_size >= before
 
     daemon.ctl("db", "shrink", "--keep-search")
     assert count(daemon.db, "messages_fts_trigram('eedl')") == count(daemon.db, "messages")
-    with appending(daemon):
-        done = daemon.json("db", "shrink", "--yes")
-    assert done["bytes_after"] < before / 2
-    assert plan["bytes_after"] == pytest.approx(done["bytes_after"], rel=0.5)
+    daemon.ctl("db", "shrink", "--yes")
+    assert daemon.db.stat().st_size < before / 2
+    assert plan["bytes_after"] == pytest.approx(daemon.db.stat().st_size, rel=0.5)
     assert [step["name"] for step in daemon.json("db", "shrink", "--dry-run")["steps"]] == ["free", "merge"]
     assert len(daemon.json("search", "eedl", "--limit", "0")) == count(daemon.db, "messages")
     assert daemon.json("doctor", "--deep")["findings"] == []
@@ -46,7 +45,8 @@ def test_it_says_what_it_would_save_and_asks_before_search_gets_simpler(store):
 def test_hermes_goes_on_searching_and_writing_with_the_daemon_and_without(store, version):
     daemon = store(version)
     edit(daemon.db, MOSTLY_LATIN)
-    daemon.start().ctl("db", "shrink", "--yes")
+    with appending(daemon.start()):
+        daemon.ctl("db", "shrink", "--yes")
     write = "db.append_message('s0', 'user', 'needle 東京都庁'); db.append_message('s0', 'user', 'needle alone');"
     assert hermes(version).bridged().db(daemon.home, write + SEARCH) == [5, 5, 5]
     assert_whole(daemon)
